@@ -1,0 +1,1 @@
+"""What the kernel drives: databases, telemetry, queues and LangChain."""

@@ -1,0 +1,1 @@
+"""Foldline: workflows that pause for people, survive crashes and never repeat a call."""

@@ -1,0 +1,189 @@
+"""What the kernel needs of a database. A backend brings statements; every rule lives above it.
+
+A backend stores opaque bytes and is safe to call from many threads. It raises `LogUnavailable`
+when the server is out of reach or a reply was lost (the kernel tries again), and `LogError` for
+what trying again cannot mend. No driver's exception and no password escapes it.
+
+Thread ids and graph names are at most 255 characters, hold no control character or lone
+surrogate, and are compared exactly. Labels, claims and owners are ASCII, at most 64 characters.
+"""
+
+import enum
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from foldline.kernel.errors import LogError
+
+FORMAT = 1
+"""The version of the stored format. A backend records it, and refuses a log with a newer one."""
+
+MAX_BODY = 256 * 2**20
+"""The largest commit or snapshot that the kernel hands to a backend."""
+
+MAX_RECORD_KEY = 1024
+
+
+class Commit(Struct, frozen=True, gc=False):
+    thread_id: str
+    position: int  # from 1, and on across an erasure
+    hash: bytes  # 32 bytes
+    body: bytes
+
+
+class Head(Struct, frozen=True, gc=False):
+    """A thread's row in the index, and the fence against stale writers. It is never deleted."""
+
+    thread_id: str
+    position: int
+    hash: bytes
+    status: str
+    graph: str  # may be empty
+    since: int  # when the thread entered this status, in microseconds since the epoch
+    owner: str | None = None
+    wake_at: int | None = None  # when a worker should look at the thread, in microseconds
+
+
+class Append(Struct, frozen=True, gc=False):
+    """All that changes with one commit: either all of it is stored or none."""
+
+    expected: int  # the position that the head must have now; 0 if there must be no head
+    head: Head
+    body: bytes | None  # the commit at `head.position`; None only rewrites the indexes
+    reindex: bool = True  # False promises that only the head's position and hash change
+    labels: Sequence[str] = ()  # names to find this thread by; adding one again changes nothing
+    claims: Sequence[str] = ()  # names that no other thread may hold
+    releases: Sequence[str] = ()  # claims to give up, if this thread holds them
+    snapshot: bytes | None = None  # the fold at `head.position`; it replaces the one before
+    erase: bool = False  # first destroy the thread's commits, snapshot and labels; claims stay
+
+
+class Refusal(enum.Enum):
+    MOVED = "the head is not where the writer expected"
+    CLAIMED = "another thread holds one of the claims"
+
+
+class Tail(Struct, frozen=True, gc=False):
+    """What opens a thread: its snapshot, if any, and every commit after that, as of one moment."""
+
+    snapshot: bytes | None
+    commits: Sequence[Commit]
+
+
+class Lease(Struct, frozen=True, gc=False):
+    """Both in microseconds, on the database's clock."""
+
+    expires_at: int
+    now: int
+
+
+class Backend(ABC):
+    blocking = True
+    """Whether calls wait on a disk or a network, and so must stay off an event loop."""
+
+    # Commits
+
+    @abstractmethod
+    def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        """Store each append durably, or refuse it; MOVED goes before CLAIMED.
+
+        Appends succeed or are refused one by one, as if in order, but should share a round trip
+        and an fsync. A batch never names a thread twice.
+        """
+
+    def append_within(self, transaction: object, append: Append) -> Refusal | None:
+        """Append inside the application's own open transaction, without ending it."""
+        raise LogError("tx= needs a log on SQLite or PostgreSQL")
+
+    @abstractmethod
+    def tail(self, thread_id: str) -> Tail: ...
+
+    @abstractmethod
+    def read(self, thread_id: str, after: int, limit: int) -> Sequence[Commit]:
+        """The thread's first `limit` commits past position `after`, in order."""
+
+    @abstractmethod
+    def feed(self, after: int, limit: int) -> Sequence[tuple[int, Commit]]:
+        """Commits of all threads with their cursors, which are positive and rise, perhaps with gaps.
+
+        No commit ever appears at or below a cursor that was handed out, and a thread's commits
+        come in their order.
+        """
+
+    @abstractmethod
+    def feed_end(self) -> int:
+        """A cursor from which `feed` gives every commit that begins after this call."""
+
+    # Indexes
+
+    @abstractmethod
+    def head(self, thread_id: str) -> Head | None: ...
+
+    @abstractmethod
+    def heads(
+        self,
+        status: str,
+        *,
+        graph: str | None = None,
+        before: int | None = None,
+        after: Head | None = None,
+        newest_first: bool = False,
+        limit: int,
+    ) -> Sequence[Head]:
+        """A page of threads with `since < before`, by `since` and then id, that follows `after`."""
+
+    @abstractmethod
+    def due(self, graph: str, until: int, limit: int) -> Sequence[Head]:
+        """The graph's threads with `wake_at <= until`, earliest first."""
+
+    @abstractmethod
+    def counts(self) -> Mapping[str, int]:
+        """How many threads have each status that occurs."""
+
+    @abstractmethod
+    def labelled(self, label: str) -> Sequence[str]:
+        """The ids of the threads with this label."""
+
+    @abstractmethod
+    def claimant(self, claim: str) -> str | None: ...
+
+    @abstractmethod
+    def drop_snapshot(self, thread_id: str) -> None: ...
+
+    # Liveness
+
+    @abstractmethod
+    def beat(self, owner: str, seconds: float) -> None:
+        """Let the owner's lease end `seconds` from now; 0 removes it. Never queues behind a pool."""
+
+    @abstractmethod
+    def lease(self, owner: str) -> Lease | None:
+        """The owner's lease. One that has expired may be gone."""
+
+    def listen(self, seconds: float) -> None:
+        """Wait at most this long; less, if the database can tell that a head got a `wake_at`."""
+        time.sleep(seconds)
+
+    # Records: plain keys and values beside the log, for the long-term store
+
+    @abstractmethod
+    def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
+        """Write durably, all or none. None deletes. Keys have 1 to MAX_RECORD_KEY bytes."""
+
+    @abstractmethod
+    def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]: ...
+
+    @abstractmethod
+    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
+        """Records whose key begins with `prefix` and is above `after`, in byte order."""
+
+    # Upkeep
+
+    @abstractmethod
+    def sizes(self) -> Mapping[str, int]:
+        """Bytes taken, as far as the database tells, by: commits, snapshots, indexes, records."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The one driver: it runs nodes and commits what the rules decide."""

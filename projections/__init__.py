@@ -1,0 +1,1 @@
+"""Pure folds of the log, for readers. None needs the application's code."""
