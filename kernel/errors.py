@@ -35,3 +35,119 @@ class UnstorableValue(FoldlineError, TypeError):
 
 class LimitExceeded(FoldlineError, ValueError):
     """An id or a value is past a stated limit."""
+
+
+class NotFound(FoldlineError, LookupError):
+    """The log has no such thread, request, checkpoint, interrupt or effect."""
+
+
+# Graphs
+
+
+class InvalidGraph(FoldlineError, ValueError):
+    """A graph that cannot run as it was built."""
+
+
+class UnknownNode(FoldlineError, ValueError):
+    """A route, or a thread's open step, names a node that the graph does not have."""
+
+
+class InvalidUpdateError(FoldlineError):
+    """A node returned something that cannot be applied to the state."""
+
+
+class EmptyInputError(FoldlineError):
+    """There is neither input nor a run to continue."""
+
+
+class GraphRecursionError(FoldlineError, RecursionError):
+    """A call made more steps than its `recursion_limit` allows."""
+
+
+class NodeTimeoutError(FoldlineError):
+    """A node ran, or was silent, for longer than its timeout."""
+
+    def __init__(self, node: str, elapsed: float, kind: str, timeout: float) -> None:
+        super().__init__(f"node {node} passed its {kind} timeout of {timeout:g} s")
+        self.node, self.elapsed, self.kind, self.timeout = node, elapsed, kind, timeout
+
+
+class GraphDrained(FoldlineError):
+    """The run stopped between two steps because it was asked to. It can be continued."""
+
+    def __init__(self, reason: str = "shutdown") -> None:
+        super().__init__(f"the run was drained ({reason}); continue it with invoke(None, config)")
+        self.reason = reason
+
+
+class OutsideRun(FoldlineError, RuntimeError):
+    """An effect or an interrupt was called where it cannot be recorded."""
+
+
+# Threads
+
+
+class ThreadBusy(FoldlineError):
+    """Another caller runs this thread, or has taken it over."""
+
+
+class ThreadBlocked(FoldlineError):
+    """The thread has unfinished business that this call would drop."""
+
+
+class ThreadErased(FoldlineError):
+    """The thread's data was erased."""
+
+
+class RequestConflict(FoldlineError):
+    """A request id was used before on this thread, with other input."""
+
+
+class Abort(FoldlineError):
+    """Raise this in a node to end the run and compensate its effects."""
+
+    def __init__(self, reason: str = "aborted") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class RunCancelled(Abort):
+    """The run was aborted or cancelled, and its effects have been compensated."""
+
+
+class CompensationFailed(FoldlineError):
+    """Undoing an effect failed or needs a person. The thread can be continued."""
+
+
+# Interrupts
+
+
+class InvalidAnswer(FoldlineError, ValueError):
+    """The answer fits no open question. Nothing was changed."""
+
+
+class AlreadyAnswered(InvalidAnswer):
+    """The question has another answer."""
+
+
+class InterruptTimeout(FoldlineError):
+    """Raised by `interrupt()` when its deadline passed and it has no default."""
+
+
+# Effects
+
+
+class EffectInDoubt(FoldlineError):
+    """A call may or may not have happened."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class EffectConflict(FoldlineError):
+    """A call does not agree with what the log holds for it."""
+
+
+class RecordedFailure(FoldlineError):
+    """Stands in, on replay, for a logged exception whose class this program has not loaded."""
