@@ -1,0 +1,163 @@
+"""What a journal's frames say, folded into a log in memory that holds references in place of data."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct, msgpack
+
+from foldline.adapters.logs.files.journal import Frame, Journal, size_of
+from foldline.adapters.logs.memory import MemoryBackend
+from foldline.kernel.errors import LogDamaged
+from foldline.kernel.port import Append, Head, Refusal
+
+
+class _Entry(Struct, array_like=True, gc=False):
+    """An append as it is stored. What an erasure must destroy is a reference to a payload."""
+
+    expected: int
+    thread_id: str
+    position: int
+    hash: bytes
+    row: tuple[str, str, int, str | None, int | None]
+    reindex: bool
+    erase: bool
+    claims: Sequence[str]
+    releases: Sequence[str]
+    body: bytes | None
+    snapshot: bytes | None
+    labels: bytes | None
+
+
+class _Account(Struct, array_like=True, gc=False):
+    entries: Sequence[_Entry] = ()
+    records: Sequence[tuple[bytes, bytes | None]] = ()
+    dropped_snapshot: str | None = None
+
+
+_decode = msgpack.Decoder(_Account).decode
+
+
+class Index:
+    """A write changes the index before the journal, so an index whose write failed must be thrown away."""
+
+    def __init__(self, journal: Journal) -> None:
+        journal.rewind()
+        self._journal = journal
+        self.log = MemoryBackend()
+        self.sizes = Counter(commits=0, snapshots=0, records=0)
+        self._attachments: defaultdict[str, list[bytes]] = defaultdict(list)  # all snapshots and labels
+        self._doomed: list[bytes] = []
+
+    def catch_up(self) -> None:
+        if self._journal.size == self._journal.end:
+            return
+        unreadable: set[str] = set()
+        for stored in self._journal.unread():
+            self._doomed.clear()  # whoever wrote this frame had finished the one before
+            account = _decode(stored)
+            for entry in account.entries:
+                labels = self._journal.read(entry.labels) if entry.labels else b"\x90"
+                if entry.erase:
+                    unreadable.discard(entry.thread_id)
+                if labels is None:
+                    unreadable.add(entry.thread_id)
+                if self._apply(entry, msgpack.decode(labels) if labels else ()):
+                    raise self.damaged(f"commit {entry.position} of thread {entry.thread_id}")
+            self._apply_rest(account)
+        if unreadable:
+            raise self.damaged(f"a label of thread {min(unreadable)}")
+        self._wipe()
+
+    def damaged(self, what: str) -> LogDamaged:
+        return LogDamaged(f"{what} in {self._journal.path} is not what was written: restore a backup")
+
+    def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        frame = self._journal.begin()
+        entries, outcomes = [], []
+        for append in batch:
+            payloads = len(frame.payloads)
+            entry = _entry(append, frame)
+            outcomes.append(refusal := self._apply(entry, append.labels))
+            if refusal:
+                frame.keep(payloads)
+            else:
+                entries.append(entry)
+        if entries:
+            self._commit(frame, _Account(entries))
+        return outcomes
+
+    def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
+        frame = self._journal.begin()
+        references = [(key, None if value is None else frame.add(value)) for key, value in records.items()]
+        self._commit(frame, _Account(records=references))
+
+    def drop_snapshot(self, thread_id: str) -> None:
+        self._commit(self._journal.begin(), _Account(dropped_snapshot=thread_id))
+
+    def _commit(self, frame: Frame, account: _Account) -> None:
+        self._apply_rest(account)
+        self._journal.commit(frame, msgpack.encode(account))
+        self._wipe()
+
+    def _apply(self, entry: _Entry, labels: Sequence[str]) -> Refusal | None:
+        thread_id = sys.intern(entry.thread_id)
+        erased = self.log.read(thread_id, 0, entry.expected) if entry.erase else ()
+        head = Head(thread_id, entry.position, entry.hash, *entry.row)
+        body, snapshot = entry.body, entry.snapshot
+        append = Append(
+            entry.expected,
+            head,
+            body,
+            entry.reindex,
+            labels,
+            entry.claims,
+            entry.releases,
+            snapshot,
+            entry.erase,
+        )
+        if refusal := self.log.append([append])[0]:
+            return refusal
+        if entry.erase:
+            self._doomed += [commit.body for commit in erased] + self._attachments.pop(thread_id, [])
+        if body:
+            self.sizes["commits"] += size_of(body)
+        if snapshot:
+            self.sizes["snapshots"] += size_of(snapshot)
+            self._attachments[thread_id].append(snapshot)
+        if entry.labels:
+            self._attachments[thread_id].append(entry.labels)
+        return None
+
+    def _apply_rest(self, account: _Account) -> None:
+        if account.records:
+            records = dict(account.records)
+            self._doomed += self.log.get_records(list(records)).values()
+            self.log.put_records(records)
+            self.sizes["records"] += sum(size_of(value) for value in records.values() if value)
+        if account.dropped_snapshot is not None:
+            self.log.drop_snapshot(account.dropped_snapshot)
+
+    def _wipe(self) -> None:
+        """Only after the frame that dooms them is on disk. If we die here, the next reader finishes."""
+        if self._doomed:
+            self._journal.wipe(self._doomed)
+            self._doomed.clear()
+
+
+def _entry(append: Append, frame: Frame) -> _Entry:
+    head = append.head
+    return _Entry(
+        append.expected,
+        head.thread_id,
+        head.position,
+        head.hash,
+        (head.status, head.graph, head.since, head.owner, head.wake_at),
+        append.reindex,
+        append.erase,
+        list(append.claims),
+        list(append.releases),
+        None if append.body is None else frame.add(append.body),
+        None if append.snapshot is None else frame.add(append.snapshot),
+        frame.add(msgpack.encode(list(append.labels))) if append.labels else None,
+    )

@@ -1,0 +1,264 @@
+"""The log on MongoDB. Writes are majority and journaled; reads see only what cannot be rolled back."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from pymongo import DeleteOne, IndexModel, ReplaceOne, WriteConcern
+from pymongo.read_concern import ReadConcern
+
+from foldline.adapters.logs.mongodb.appends import LAST_COMMIT, Appender
+from foldline.adapters.logs.mongodb.chunks import Chunks
+from foldline.adapters.logs.mongodb.cursors import last_cursor, number_commits
+from foldline.adapters.logs.mongodb.server import Document, Server, Session
+from foldline.adapters.logs.urls import no_log
+from foldline.kernel.errors import LogError
+from foldline.kernel.port import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
+
+# Each collection, with the part of `sizes` that its documents count towards, and its indexes.
+_COLLECTIONS: dict[str, tuple[str, list[IndexModel]]] = {
+    "foldline_commits": (
+        "commits",
+        [IndexModel(["thread", "position"], unique=True), IndexModel("cursor", unique=True)],
+    ),
+    "foldline_chunks": ("commits", [IndexModel(["value", "start"]), IndexModel("thread")]),
+    "foldline_heads": (
+        "indexes",
+        [
+            IndexModel(["status", "since", "_id"]),
+            IndexModel(["status", "graph", "since", "_id"]),
+            IndexModel(["graph", "wake_at", "_id"]),
+        ],
+    ),
+    "foldline_labels": ("indexes", [IndexModel(["label", "thread"])]),
+    "foldline_claims": ("indexes", []),
+    "foldline_counts": ("indexes", []),
+    "foldline_snapshots": ("snapshots", []),
+    "foldline_records": ("records", []),
+    "foldline_leases": ("indexes", [IndexModel("expires_at", expireAfterSeconds=3600)]),
+}
+_UNERASED = {"body": {"$exists": True}}
+
+
+def open_url(url: str, *, create: bool) -> Backend:
+    server = Server(url)
+    try:
+        with server.translated():
+            server.admit()
+            if (found := server.database.foldline_counts.find_one("format")) is None:
+                if not create:
+                    raise no_log(url)
+                _create(server)
+            elif found["format"] > FORMAT:
+                raise LogError(
+                    f"the log in {server.name} has the newer format {found['format']}: upgrade foldline"
+                )
+    except BaseException:
+        server.close()
+        raise
+    return MongoBackend(server)
+
+
+def _create(server: Server) -> None:
+    """Every step may be repeated, and the format, which says that a log is there, comes last."""
+    database = server.database.with_options(write_concern=WriteConcern(w=1))
+    for name, (_, indexes) in _COLLECTIONS.items():
+        database[name].create_indexes(indexes or [IndexModel("_id")])
+    server.write({"insert": "foldline_counts", "documents": [{"_id": "format", "format": FORMAT}]})
+
+
+class MongoBackend(Backend):
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._database = server.database
+        self._chunks = Chunks(server)
+        self._appender = Appender(server, self._chunks)
+        # Safety never rests on a lease, so a heartbeat need not wait for a disk or for other nodes.
+        self._leases = server.database.get_collection(
+            "foldline_leases", write_concern=WriteConcern(w=1), read_concern=ReadConcern("local")
+        )
+
+    @contextlib.contextmanager
+    def _moment(self) -> Iterator[Session]:
+        with self._server.translated(), self._server.moment() as session:
+            yield session
+
+    def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        with self._server.translated():
+            return self._appender.append(batch)
+
+    def tail(self, thread_id: str) -> Tail:
+        with self._moment() as session:
+            if found := self._database.foldline_snapshots.find_one({"_id": thread_id}, session=session):
+                snapshot = self._chunks.load(found["body"], session)
+                return Tail(snapshot, self._read(thread_id, found["position"], 0, session))
+            return Tail(None, self._read(thread_id, 0, 0, session))
+
+    def read(self, thread_id: str, after: int, limit: int) -> Sequence[Commit]:
+        with self._moment() as session:
+            return self._read(thread_id, after, limit, session) if limit else []
+
+    def _read(self, thread_id: str, after: int, limit: int, session: Session) -> list[Commit]:
+        query = {"thread": thread_id, "position": {"$gt": after}} | _UNERASED
+        found = self._database.foldline_commits.find(query, session=session).sort("position").limit(limit)
+        return [self._commit(document, session) for document in found]
+
+    def _commit(self, found: Document, session: Session) -> Commit:
+        body = self._chunks.load(found["body"], session)
+        return Commit(found["thread"], int(found["position"]), found["hash"], body)
+
+    def feed(self, after: int, limit: int) -> Sequence[tuple[int, Commit]]:
+        page: list[tuple[int, Commit]] = []
+        more = True
+        while more and len(page) < limit:
+            with self._moment() as session:
+                more = number_commits(self._server)  # the session's moment begins with its first read
+                query = {"cursor": {"$gt": page[-1][0] if page else after}} | _UNERASED
+                found = self._database.foldline_commits.find(query, session=session)
+                for document in found.sort("cursor").limit(limit - len(page)):
+                    page.append((int(document["cursor"]), self._commit(document, session)))
+        return page
+
+    def feed_end(self) -> int:
+        with self._server.translated():
+            while number_commits(self._server):
+                pass
+            return last_cursor(self._server)
+
+    def head(self, thread_id: str) -> Head | None:
+        return next(iter(self._heads({"_id": thread_id}, {"_id": 1}, 1)), None)
+
+    def heads(
+        self,
+        status: str,
+        *,
+        graph: str | None = None,
+        before: int | None = None,
+        after: Head | None = None,
+        newest_first: bool = False,
+        limit: int,
+    ) -> Sequence[Head]:
+        direction, past = (-1, "$lt") if newest_first else (1, "$gt")
+        common: list[Document] = [{"status": status}]
+        if graph is not None:
+            common.append({"graph": graph})
+        if before is not None:
+            common.append({"since": {"$lt": before}})
+        # One query for each range: joined by $or, they are not sure to be read from the index.
+        ranges: list[Document] = [{}]
+        if after is not None:
+            ranges = [{"since": after.since, "_id": {past: after.thread_id}}, {"since": {past: after.since}}]
+        index = ["status", *(["graph"] if graph is not None else []), "since", "_id"]
+        page: list[Head] = []
+        for bounds in ranges:
+            order = dict.fromkeys(index, direction)
+            page += self._heads({"$and": [*common, bounds]}, order, limit - len(page))
+        return page
+
+    def due(self, graph: str, until: int, limit: int) -> Sequence[Head]:
+        order = {"graph": 1, "wake_at": 1, "_id": 1}
+        return self._heads({"graph": graph, "wake_at": {"$lte": until}}, order, limit)
+
+    def _heads(self, query: Document, order: dict[str, int], limit: int) -> list[Head]:
+        """`order` names the fields of the index to read."""
+        if limit <= 0:
+            return []
+        pipeline: list[Document] = [{"$match": query}, {"$sort": order}, {"$limit": limit}, LAST_COMMIT]
+        with self._moment() as session:
+            found = self._database.foldline_heads.aggregate(pipeline, session, hint=dict.fromkeys(order, 1))
+            return [_head(row) for row in found]
+
+    def counts(self) -> Mapping[str, int]:
+        totals: Counter[str] = Counter()
+        with self._moment() as session:
+            for counter in self._database.foldline_counts.find(
+                {"_id": {"$gte": 0}}, {"_id": 0}, session=session
+            ):
+                totals.update(counter)
+        return dict(+totals)
+
+    def labelled(self, label: str) -> Sequence[str]:
+        with self._server.translated():
+            return [found["thread"] for found in self._database.foldline_labels.find({"label": label})]
+
+    def claimant(self, claim: str) -> str | None:
+        with self._server.translated():
+            found = self._database.foldline_claims.find_one({"_id": claim})
+        return str(found["thread"]) if found else None
+
+    def drop_snapshot(self, thread_id: str) -> None:
+        def drop(session: Session) -> None:
+            snapshots = self._database.foldline_snapshots
+            found = snapshots.find_one_and_delete({"_id": thread_id}, {"body.id": 1}, session=session)
+            self._chunks.discard([found and found.get("body")], session)
+
+        with self._server.translated():
+            self._server.transact(drop)
+
+    def beat(self, owner: str, seconds: float) -> None:
+        with self._server.translated():
+            if seconds:
+                renewal = [{"$set": {"expires_at": {"$add": ["$$NOW", round(seconds * 1000)]}}}]
+                self._leases.update_one({"_id": owner}, renewal, upsert=True)
+            else:
+                self._leases.delete_one({"_id": owner})
+
+    def lease(self, owner: str) -> Lease | None:
+        times = {"expires_at": {"$toLong": "$expires_at"}, "now": {"$toLong": "$$NOW"}}
+        with self._server.translated():
+            found = self._leases.find_one({"_id": owner}, times)
+        return Lease(found["expires_at"] * 1000, found["now"] * 1000) if found else None
+
+    # MongoDB orders binary values by length first, so a record's key is stored in hexadecimal.
+
+    def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
+        def put(session: Session) -> None:
+            chunked = {"_id": {"$in": [key.hex() for key in records]}, "value.id": {"$exists": True}}
+            replaced = self._database.foldline_records.find(chunked, session=session)
+            self._chunks.discard([record["value"] for record in replaced], session)
+            self._database.foldline_records.bulk_write(writes, session=session)
+
+        with self._server.translated():
+            writes: list[DeleteOne | ReplaceOne[Document]] = [
+                DeleteOne({"_id": key.hex()})
+                if value is None
+                else ReplaceOne({"_id": key.hex()}, {"value": self._chunks.store(value)}, upsert=True)
+                for key, value in records.items()
+            ]
+            if writes:
+                self._server.transact(put)
+
+    def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]:
+        return dict(self._records({"$in": [key.hex() for key in keys]}, len(keys)))
+
+    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
+        return self._records({"$gte": prefix.hex(), "$lt": f"{prefix.hex()}g", "$gt": after.hex()}, limit)
+
+    def _records(self, keys: Document, limit: int) -> list[tuple[bytes, bytes]]:
+        if limit <= 0:
+            return []
+        with self._moment() as session:
+            found = (
+                self._database.foldline_records.find({"_id": keys}, session=session).sort("_id").limit(limit)
+            )
+            return [(bytes.fromhex(row["_id"]), self._chunks.load(row["value"], session)) for row in found]
+
+    def sizes(self) -> Mapping[str, int]:
+        sizes: Counter[str] = Counter()
+        database = self._database.with_options(read_concern=ReadConcern("local"))
+        with self._server.translated():
+            for name, (part, _) in _COLLECTIONS.items():
+                for found in database[name].aggregate([{"$collStats": {"storageStats": {}}}]):
+                    sizes[part] += int(found["storageStats"]["size"])
+                    sizes["indexes"] += int(found["storageStats"]["totalIndexSize"])
+        return dict(sizes)
+
+    def close(self) -> None:
+        self._server.close()
+
+
+def _head(row: Document) -> Head:
+    (last,) = row["last"]
+    wake_at = None if row["wake_at"] is None else int(row["wake_at"])
+    position, since = int(last["position"]), int(row["since"])
+    return Head(row["_id"], position, last["hash"], row["status"], row["graph"], since, row["owner"], wake_at)
