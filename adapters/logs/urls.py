@@ -33,7 +33,7 @@ _FORMS = (
 # Group 1 of each is a secret. They also hold for URLs that no parser accepts, where a password
 # has a bare "@" or "/", or the scheme is mistyped: those are the URLs that errors show.
 _SECRETS = (
-    r"(?is)^(?!\s*(?:sqlite|file):/)(?>[^:/@]*:?/+(?=[^@]*[:/][^@]*@)|[^:/@]*://|)[^:/]*[:/](.*)@",
+    r"(?is)^(?!\s*(?:sqlite|file):/)(?>[^:/@]*[:/]/+|)[^:/]*[:/](.*)@",
     r"(?i)(?:password|passwd|pwd|secret|token|_key)(?:=|:|%3A|\s+=)\s*('[^']*'|[^&]*)",
 )
 

@@ -1,0 +1,312 @@
+"""The port on any SQL database. A subclass brings a dialect, tables and connections."""
+
+import os
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, Literal, Protocol, TypeVar
+
+from msgspec.structs import astuple
+
+from foldline.adapters.logs.statements import Dialect, Statements
+from foldline.adapters.logs.urls import no_log, redact, scrub
+from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.port import (
+    FORMAT,
+    MAX_BODY,
+    MAX_RECORD_KEY,
+    Append,
+    Backend,
+    Commit,
+    Head,
+    Lease,
+    Refusal,
+    Tail,
+)
+
+T = TypeVar("T")
+Lane = Literal["read", "scan", "write", "beat"]
+"""What a connection is wanted for. A scan is a read that may take long."""
+
+PATIENCE = 30.0
+"""Seconds for which a call waits on other transactions."""
+
+_PAGE = 500  # appends in a transaction, or keys in a statement: below every limit on parameters
+
+
+class Contention(LogUnavailable):
+    """The transaction lost to another and was rolled back, so it can simply run again."""
+
+
+class Session(Protocol):
+    """One connection, used by one thread at a time."""
+
+    def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]: ...
+
+    def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int:
+        """Run a statement, and tell how many rows it matched."""
+
+    def send(self, statement: str, parameters: Sequence[Any] = (), /) -> object:
+        """Run a statement now, or together with the next one whose result is needed."""
+
+    def rollback(self) -> None: ...
+
+
+class SqlBackend(Backend):
+    def __init__(self, url: str, dialect: Dialect) -> None:
+        self._url = url
+        self._dialect = dialect
+        self._sql = Statements(dialect)
+        self._log_id = ""
+
+    # What a database brings
+
+    @abstractmethod
+    def _attempt(self, lane: Lane, work: Callable[[Session], T]) -> T:
+        """Lend a connection to `work`, and turn the driver's errors into ours."""
+
+    @abstractmethod
+    def _create_tables(self, session: Session) -> None:
+        """Create what is missing, while other processes may do the same."""
+
+    # Transactions
+
+    def _run(self, lane: Lane, work: Callable[[Session], T]) -> T:
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return self._attempt(lane, work)
+            except Contention:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.001)
+
+    def _rows(self, statement: str, *parameters: Any) -> Sequence[Any]:
+        return self._run("read", lambda session: session.rows(statement, parameters))
+
+    def _transact(self, work: Callable[[Session], T], lane: Lane = "write") -> T:
+        def transaction(session: Session) -> T:
+            try:
+                for statement in self._dialect.begin:
+                    session.send(statement)
+                result = work(session)
+                session.count(self._dialect.commit)
+            except BaseException:
+                session.rollback()
+                raise
+            return result
+
+        return self._run(lane, transaction)
+
+    def _error(self, kind: type[LogError], cause: object) -> LogError:
+        return kind(f"the log at {redact(self._url)}: {scrub(cause, self._url)}")
+
+    # Setting up
+
+    def open(self, *, create: bool) -> Backend:
+        try:
+            found = self._run("read", self._format)
+            if not found:
+                if not create:
+                    raise no_log(self._url)
+                found = self._transact(self._set_up)
+            version, self._log_id = found[0]
+            if version > FORMAT:
+                cause = f"it has format {version}, and this Foldline reads {FORMAT}. Upgrade Foldline"
+                raise self._error(LogError, cause)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _format(self, session: Session) -> Sequence[Any]:
+        return session.rows(self._dialect.has_log) and session.rows(self._sql.format)
+
+    def _set_up(self, session: Session) -> Sequence[Any]:
+        self._create_tables(session)
+        # The row comes last: where DDL commits by itself, it shows that nothing is missing.
+        session.send(self._sql.add_format, (FORMAT, os.urandom(16).hex()))
+        return session.rows(self._sql.format)
+
+    # Commits
+
+    def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        if len(batch) == 1:
+            return self._store(batch)
+        refusals = {}
+        for part in _transactions(batch):
+            refusals.update(zip(map(id, part), self._store(part), strict=True))
+        return [refusals[id(append)] for append in batch]
+
+    def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        """Apply the appends in one transaction."""
+
+        def apply(session: Session) -> list[Refusal | None]:
+            for statement in self._dialect.join_feed:
+                session.send(statement)
+            return [self._apply(session, append) for append in batch]
+
+        return self._transact(apply)
+
+    def _apply(self, session: Session, append: Append) -> Refusal | None:
+        sql, head = self._sql, append.head
+        thread_id = head.thread_id
+        if append.claims:
+            session.send("SAVEPOINT foldline_claims")
+        if not append.expected:
+            moved = session.count(sql.add_head, astuple(head))
+        elif append.reindex:
+            moved = session.count(sql.replace_head, (*astuple(head)[1:], thread_id, append.expected))
+        else:
+            moved = session.count(sql.advance_head, (head.position, head.hash, thread_id, append.expected))
+        if not moved:
+            return Refusal.MOVED
+        for claim in append.claims:
+            row = (claim, thread_id)
+            if not (session.count(sql.add_claim, row) or session.rows(sql.holds, row)):
+                session.send("ROLLBACK TO SAVEPOINT foldline_claims")
+                return Refusal.CLAIMED
+        for claim in append.releases:
+            session.send(sql.release, (claim, thread_id))
+        if append.erase:
+            for statement in sql.erase:
+                session.send(statement, (thread_id,))
+        if append.body is not None:
+            session.send(sql.add_commit, (thread_id, head.position, head.hash, append.body))
+        for label in append.labels:
+            session.send(sql.add_label, (label, thread_id))
+        if append.snapshot is not None:
+            session.send(sql.put_snapshot, (thread_id, head.position, append.snapshot))
+        return None
+
+    def tail(self, thread_id: str) -> Tail:
+        rows = sorted(self._rows(self._sql.tail, thread_id, thread_id, thread_id), key=itemgetter(0))
+        snapshot = rows.pop(0)[2] if rows and rows[0][1] is None else None
+        return Tail(snapshot, [Commit(thread_id, *row) for row in rows])
+
+    def read(self, thread_id: str, after: int, limit: int) -> Sequence[Commit]:
+        return [Commit(*row) for row in self._rows(self._sql.read, thread_id, after, limit)]
+
+    def feed(self, after: int, limit: int) -> Sequence[tuple[int, Commit]]:
+        return [
+            (row[0], Commit(*row[1:])) for row in self._rows(self._sql.feed, after, self._horizon(), limit)
+        ]
+
+    def feed_end(self) -> int:
+        # A cursor that no stored commit has might be drawn again after a crash of the server.
+        return self._rows(self._sql.feed_end, self._horizon())[0][0] or 0
+
+    def _horizon(self) -> int:
+        def settle(session: Session) -> Sequence[Any]:
+            for statement in self._dialect.settle_feed:
+                session.send(statement)
+            return session.rows(self._dialect.horizon)
+
+        rows = self._transact(settle) if self._dialect.settle_feed else self._run("read", settle)
+        return rows[0][0] or 0
+
+    # Indexes
+
+    def head(self, thread_id: str) -> Head | None:
+        rows = self._rows(self._sql.head, thread_id)
+        return Head(*rows[0]) if rows else None
+
+    def heads(
+        self,
+        status: str,
+        *,
+        graph: str | None = None,
+        before: int | None = None,
+        after: Head | None = None,
+        newest_first: bool = False,
+        limit: int,
+    ) -> Sequence[Head]:
+        if newest_first and after is not None and before is not None and after.since < before:
+            before = None  # of two upper bounds, a planner might seek to the looser one
+        terms = [term for term in (status, graph, before) if term is not None]
+        if after is not None:
+            terms += [after.since] * (1 if self._dialect.compares_rows else 2) + [after.thread_id]
+        statement = self._sql.page[graph is not None, before is not None, after is not None, newest_first]
+        return [Head(*row) for row in self._rows(statement, *terms, limit)]
+
+    def due(self, graph: str, until: int, limit: int) -> Sequence[Head]:
+        return [Head(*row) for row in self._rows(self._sql.due, graph, until, limit)]
+
+    def counts(self) -> Mapping[str, int]:
+        return dict(self._run("scan", lambda session: session.rows(self._sql.counts)))
+
+    def labelled(self, label: str) -> Sequence[str]:
+        return [thread_id for (thread_id,) in self._rows(self._sql.labelled, label)]
+
+    def claimant(self, claim: str) -> str | None:
+        rows = self._rows(self._sql.claimant, claim)
+        return rows[0][0] if rows else None
+
+    def drop_snapshot(self, thread_id: str) -> None:
+        self._transact(lambda session: session.send(self._sql.drop_snapshot, (thread_id,)))
+
+    # Liveness
+
+    def beat(self, owner: str, seconds: float) -> None:
+        if seconds:
+            self._transact(
+                lambda session: session.send(self._sql.beat, (owner, round(seconds * 1e6))), "beat"
+            )
+        else:
+            self._transact(lambda session: session.send(self._sql.end_lease, (owner,)), "beat")
+
+    def lease(self, owner: str) -> Lease | None:
+        rows = self._rows(self._sql.lease, owner)
+        return Lease(*map(int, rows[0])) if rows else None
+
+    # Records
+
+    def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
+        def put(session: Session) -> None:
+            for key in sorted(records):  # one order of locks for all writers
+                if records[key] is None:
+                    session.send(self._sql.drop_record, (key,))
+                else:
+                    session.send(self._sql.put_record, (key, records[key]))
+
+        self._transact(put)
+
+    def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]:
+        found: dict[bytes, bytes] = {}
+        for start in range(0, len(keys), _PAGE):
+            page = keys[start : start + _PAGE]
+            found.update(self._rows(self._sql.get_records(len(page)), *page))
+        return found
+
+    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
+        above_all = prefix.ljust(MAX_RECORD_KEY + 1, b"\xff")
+        return list(self._rows(self._sql.scan_records, max(prefix, after + b"\0"), above_all, limit))
+
+    # Upkeep
+
+    def sizes(self) -> Mapping[str, int]:
+        sizes = dict.fromkeys(("commits", "snapshots", "indexes", "records"), 0)
+        for table, size in self._run("scan", lambda session: session.rows(self._dialect.sizes)):
+            part = table.lower().removeprefix("foldline_")
+            sizes[part if part in sizes else "indexes"] += int(size or 0)
+        return sizes
+
+
+def _transactions(batch: Sequence[Append]) -> Iterator[list[Append]]:
+    """The batch in parts of bounded size, ordered so that rival batches lock heads in one order.
+
+    Only claims tie one append's outcome to another's, so those appends keep their own order.
+    """
+    part: list[Append] = []
+    size = 0
+    for append in sorted(
+        batch, key=lambda a: (True, "") if a.claims or a.releases else (False, a.head.thread_id)
+    ):
+        part.append(append)
+        size += len(append.body or b"") + len(append.snapshot or b"")
+        if len(part) == _PAGE or size > MAX_BODY:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part

@@ -1,0 +1,232 @@
+"""A log in a SQLite file, which many threads and processes may share."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from foldline.adapters.logs import sqlite_schema as schema
+from foldline.adapters.logs.sql import Contention, Lane, Session, SqlBackend, T
+from foldline.adapters.logs.urls import no_log, redact
+from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError
+from foldline.kernel.port import Append, Backend, Refusal
+
+_NO_DATABASE = "the file is not a SQLite database. It was left as it is; name another file"
+_SMALLEST_DATABASE = 512
+_ERRORS: dict[int, tuple[type[LogError], str]] = {
+    sqlite3.SQLITE_BUSY: (Contention, "another connection keeps a transaction open"),
+    sqlite3.SQLITE_PROTOCOL: (Contention, "other connections keep the file busy"),
+    sqlite3.SQLITE_NOTADB: (LogError, _NO_DATABASE),
+    sqlite3.SQLITE_CORRUPT: (LogDamaged, "the file is damaged; restore it from a backup"),
+    sqlite3.SQLITE_FULL: (LogError, "the disk is full. Earlier commits are safe; make room and go on"),
+    sqlite3.SQLITE_IOERR: (LogError, "the disk is full or failing. Earlier commits are safe"),
+    sqlite3.SQLITE_CANTOPEN: (LogError, "the path must name a file in a folder that exists and is writable"),
+}
+
+
+def open_url(url: str, *, create: bool) -> Backend:
+    name = url.removeprefix("sqlite:///")
+    if name in (url, "", ":memory:") or "?" in name or "\0" in name:
+        raise InvalidArgument(
+            f"{redact(url)!r} is not the URL of a SQLite log: write sqlite:///orders.db, with four slashes"
+            " for an absolute path and no options, or memory: for a log in memory"
+        )
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    if not create and not os.path.exists(path):
+        raise no_log(url)
+    return SqliteBackend(url, path).open(create=create)
+
+
+class _Session:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        cursor = connection.cursor()
+        cursor.row_factory = None
+        self.send = cursor.execute
+
+    def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]:
+        return self.send(statement, parameters).fetchall()
+
+    def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int:
+        return self.send(statement, parameters).rowcount
+
+    def rollback(self) -> None:
+        self.connection.rollback()
+
+
+class _Slot:
+    """A connection that is opened when it is needed, and the lock on its use."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.session: _Session | None = None
+        with _FORKING:
+            _SLOTS.add(self)
+
+    def hang_up(self) -> None:
+        with self.lock:
+            if self.session is not None:
+                self.session.connection.close()
+                self.session = None
+
+
+# A child inherits SQLite's belief that it holds the parent's file locks, but not the locks, and
+# would then write to a WAL that others feel free to delete. So no connection crosses a fork.
+_SLOTS: weakref.WeakSet[_Slot] = weakref.WeakSet()
+_FORKING = threading.RLock()
+_HELD: list[_Slot] = []
+
+
+def _before_fork() -> None:
+    _FORKING.acquire()
+    for slot in list(_SLOTS):
+        slot.lock.acquire()
+        _HELD.append(slot)
+        slot.hang_up()
+
+
+def _after_fork() -> None:
+    while _HELD:
+        _HELD.pop().lock.release()
+    _FORKING.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+class SqliteBackend(SqlBackend):
+    def __init__(self, url: str, path: Path) -> None:
+        super().__init__(url, schema.DIALECT)
+        self._path = path
+        # The file takes one writer at a time, so a heartbeat gains nothing from its own connection.
+        self._writer, self._reader, self._scanner = _Slot(), _Slot(), _Slot()
+        self._woken = threading.Event()
+        self._closed = False
+
+    def open(self, *, create: bool) -> Backend:
+        # SQLite would take a file of one byte for an empty database, and write over it.
+        if os.path.isfile(self._path) and 0 < self._path.stat().st_size < _SMALLEST_DATABASE:
+            raise self._error(LogError, _NO_DATABASE)
+        self._mode = "rwc" if create else "rw"
+        super().open(create=create)
+        self._mode = "rw"
+        return self
+
+    def _connect(self, lane: Lane) -> _Session:
+        if self._closed:
+            raise self._error(LogError, "it is closed")
+        # The wait for a lock is short and repeated, so that signals and forks get their turn.
+        uri = f"{self._path.as_uri()}?mode={self._mode}"
+        connection = sqlite3.connect(
+            uri, uri=True, timeout=0.05, isolation_level=None, check_same_thread=False
+        )
+        try:
+            connection.executescript(schema.SETTINGS)
+            if lane != "read" and connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+                raise self._error(LogError, "its file system cannot keep a WAL; use a local disk")
+        except BaseException:
+            connection.close()
+            raise
+        return _Session(connection)
+
+    def _attempt(self, lane: Lane, work: Callable[[Session], T]) -> T:
+        slot = self._scanner if lane == "scan" else self._reader if lane == "read" else self._writer
+        with slot.lock:
+            try:
+                if slot.session is None:
+                    slot.session = self._connect("write" if slot is self._writer else "read")
+                return work(slot.session)
+            except (sqlite3.Error, OverflowError) as error:
+                raise self._translate(error) from None
+
+    def _translate(self, error: Exception) -> LogError:
+        kind, meaning = _ERRORS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, (LogError, ""))
+        return self._error(kind, f"{meaning} ({error})" if meaning else error)
+
+    def _create_tables(self, session: Session) -> None:
+        for statement in schema.tables(page_size=session.rows("PRAGMA page_size")[0][0]):
+            session.send(statement)
+
+    def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        refusals = super().append(batch)
+        erased = False
+        for append, refusal in zip(batch, refusals, strict=True):
+            if refusal is None:
+                erased |= append.erase
+                if append.reindex and append.head.wake_at is not None and not self._woken.is_set():
+                    self._woken.set()
+        if erased:
+            self._finish_erasure()
+        return refusals
+
+    def _finish_erasure(self) -> None:
+        def compact(session: Session) -> None:
+            if session.rows(schema.MOSTLY_BLANK):
+                for statement in schema.COMPACT:
+                    session.send(statement)
+
+        def empty_wal(session: Session) -> None:
+            if session.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                raise Contention
+
+        with suppress(LogError):  # it only wins back space, and the next erasure tries again
+            self._transact(compact)
+        try:
+            self._run("write", empty_wal)
+        except Contention:
+            cause = (
+                "the thread is erased, but an open transaction keeps its old pages on disk. End that"
+                " transaction, then run PRAGMA wal_checkpoint(TRUNCATE)"
+            )
+            raise self._error(LogError, cause) from None
+
+    def append_within(self, transaction: object, append: Append) -> Refusal | None:
+        connection = transaction.connection if isinstance(transaction, sqlite3.Cursor) else transaction
+        if not isinstance(connection, sqlite3.Connection):
+            raise self._error(LogError, f"tx= needs a sqlite3 connection, not {type(transaction).__name__}")
+        try:
+            session = _Session(connection)
+            self._join(session)
+            (secure_delete,) = session.rows("PRAGMA secure_delete")[0]
+            session.rows("PRAGMA secure_delete = ON")
+            session.send("SAVEPOINT foldline")
+            try:
+                refusal = self._apply(session, append)
+            except BaseException:
+                if connection.in_transaction:
+                    session.send("ROLLBACK TO foldline")
+                raise
+            finally:
+                if connection.in_transaction:
+                    session.send("RELEASE foldline")
+                session.rows(f"PRAGMA secure_delete = {('OFF', 'ON', 'FAST')[secure_delete]}")
+        except sqlite3.Error as error:
+            # Not LogUnavailable: only the application can run its transaction again.
+            raise self._error(LogError, f"tx= failed: {error}") from None
+        return refusal
+
+    def _join(self, session: _Session) -> None:
+        """Make sure that the application's connection is to this file, and in a transaction."""
+        connection = session.connection
+        file = os.fsdecode(session.rows("PRAGMA database_list")[0][2])
+        if not (os.path.exists(file) and os.path.exists(self._path) and self._path.samefile(file)):
+            raise self._error(LogError, f"tx= is a connection to another database, {file or ':memory:'}")
+        if not connection.in_transaction:
+            if connection.isolation_level is None or getattr(connection, "autocommit", None) is True:
+                raise self._error(LogError, "tx= is in autocommit mode; execute BEGIN on it first")
+            session.send("BEGIN IMMEDIATE")
+
+    def listen(self, seconds: float) -> None:
+        if self._woken.wait(seconds):
+            self._woken.clear()
+
+    def close(self) -> None:
+        self._closed = True
+        self._woken.set()
+        for slot in (self._scanner, self._reader, self._writer):
+            slot.hang_up()
