@@ -1,0 +1,72 @@
+"""Whether two stored values are the same, and a name for a value that holds in every process."""
+
+import re
+from hashlib import blake2b
+from math import nan
+from typing import Final
+
+import msgspec
+from msgspec.msgpack import Ext
+
+from foldline.kernel.values.form import TYPE, Code, Stored, bare_name, damaged, encode, unpack
+from foldline.kernel.values.layouts import FIELDS_SET
+from foldline.kernel.values.standard import pairs
+
+_MAYBE_NAN: Final = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_CANONICAL: Final = frozenset({type(None), bool, int, str, bytes})
+_encode_sorted: Final = msgspec.msgpack.Encoder(order="deterministic").encode
+
+
+def same(a: Stored, b: Stored) -> bool:
+    """Exact equality: 1, True and 1.0 differ, as do 0.0 and -0.0. NaN equals NaN. Dict order counts."""
+    if a is b:
+        return True
+    cls = type(a)
+    if cls is not type(b):
+        return False
+    if cls in _CANONICAL:
+        return bool(a == b)
+    if (cls is list or cls is dict) and len(a) != len(b):
+        return False
+    left, right = encode(a), encode(b)
+    if left == right:
+        return True
+    # Equal values have equal bytes, except that NaN has many.
+    if len(left) != len(right) or not _MAYBE_NAN.search(left):
+        return False
+    if cls is float:
+        return bool(a != a and b != b)
+    if cls is Ext:
+        return bool(a.code == b.code) and same(unpack(a), unpack(b))
+    if cls is dict:
+        return list(a) == list(b) and all(map(same, a.values(), b.values()))
+    return all(map(same, a, b))
+
+
+def digest(stored: Stored) -> str:
+    """32 hex digits that ignore the order of dicts and sets, and the module that a class lives in."""
+    try:
+        return blake2b(_encode_sorted(_canonical(stored)), digest_size=16).hexdigest()
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise damaged(error) from error
+
+
+def _canonical(stored: Stored) -> Stored:
+    cls = type(stored)
+    if cls is list:
+        return stored if _CANONICAL.issuperset(map(type, stored)) else list(map(_canonical, stored))
+    if cls is dict:
+        return dict(zip(stored, map(_canonical, stored.values()), strict=True))
+    if cls is not Ext:
+        return stored if stored == stored else nan
+    code, payload = stored.code, _canonical(unpack(stored))
+    if code == Code.INSTANCE:
+        payload[TYPE] = bare_name(payload[TYPE])
+        payload.pop(FIELDS_SET, None)  # a default that is spelled out makes an equal model
+    elif code in (Code.SET, Code.FROZENSET):
+        payload = sorted(payload, key=_encode_sorted)
+    elif code in (Code.DICT, Code.COUNTER):
+        payload = sorted(pairs(payload), key=_encode_sorted)
+    elif code == Code.DEFAULT_DICT:
+        payload = [sorted(pairs(payload[:-1]), key=_encode_sorted), payload[-1]]
+    return Ext(code, _encode_sorted(payload))

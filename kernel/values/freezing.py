@@ -1,0 +1,219 @@
+"""From a value to its stored form."""
+
+from itertools import chain
+from operator import length_hint
+from typing import Any, Final
+
+from msgspec.msgpack import Ext
+
+from foldline.kernel.errors import FoldlineError, LimitExceeded, UnstorableValue
+from foldline.kernel.values.classes import layout_of
+from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, Code, Refused, Stored, encode
+from foldline.kernel.values.layouts import Layout
+from foldline.kernel.values.standard import BY_TYPE
+from foldline.kernel.values.unloaded import Unloaded
+
+_MIN_INT: Final = -(2**63)
+_MAX_INT: Final = 2**64 - 1
+_MAX_TEXT: Final = MAX_SIZE - 5  # less its header
+_BULK: Final = 12  # from this length, checking a container in C beats a loop
+_SHARED: Final = 512  # from this size, a part that occurs twice is frozen once
+_INSTANCE: Final = int(Code.INSTANCE)
+_TEXT_ONLY: Final = frozenset({str})
+
+
+def freeze(value: Any) -> Stored:
+    """The stored form of a value. It shares nothing mutable with the value."""
+    cls = type(value)
+    if cls is str:
+        if value.isascii() and len(value) <= _MAX_TEXT:
+            return value
+    elif cls is int:
+        if _MIN_INT <= value <= _MAX_INT:
+            return value
+    elif value is None or cls is bool or cls is float:
+        return value
+    walk = _Walk()
+    try:
+        stored = walk.freeze(value, 0)
+    except (Refused, _TooDeep) as error:
+        raise walk.explain(error) from None
+    except RecursionError:
+        raise LimitExceeded("a value is nested too deeply for what is left of the call stack") from None
+    # The walk counts at least a ninth of the true size.
+    if walk.size > MAX_SIZE // 9 and (walk.size > MAX_SIZE or len(encode(stored)) > MAX_SIZE):
+        raise _too_large()
+    return stored
+
+
+def _too_large() -> LimitExceeded:
+    return LimitExceeded(
+        f"a value is larger than {MAX_SIZE >> 20} MiB: keep the data elsewhere and store a reference to it"
+    )
+
+
+class _TooDeep(Exception):
+    pass
+
+
+class _Walk:
+    """One call of `freeze`. Its defaults are on the class, since most walks never need their own."""
+
+    size = 0  # a lower bound on the encoded size so far
+    shared: dict[tuple[int, int], tuple[Stored, int, object]] | None = None
+    layouts: dict[type, Layout] | None = None
+    trail: tuple[tuple[object, object], ...] = ()  # the containers and keys that lead to a fault
+
+    def freeze(self, value: Any, depth: int, owner: object = None) -> Stored:
+        """`owner` is the value that was split into this list or dict, if any."""
+        cls = type(value)
+        if cls is not list and (cls is not dict or not _has_text_keys(value)):
+            return self._freeze_other(value, depth)
+        if depth >= MAX_DEPTH:
+            raise _TooDeep
+        if self.shared and (known := self._recall(value, depth)) is not None:
+            return known
+        start = self.size
+        stored = self._copy_in_bulk(value, depth) if len(value) >= _BULK else None
+        if stored is None:
+            stored = value.copy()
+            size = len(stored) + (sum(map(len, stored)) if cls is dict else 0)
+            try:
+                for key, item in stored.items() if cls is dict else enumerate(stored):
+                    kind = type(item)
+                    if kind is str and item.isascii():
+                        size += len(item)
+                    elif item is None or kind is float or kind is bool:
+                        pass
+                    elif kind is int and _MIN_INT <= item <= _MAX_INT:
+                        continue
+                    elif (kind is list or kind is dict) and not item and depth + 1 < MAX_DEPTH:
+                        stored[key] = kind()
+                    else:
+                        stored[key] = self.freeze(item, depth + 1)
+            except (Refused, _TooDeep):
+                self.trail = ((value if owner is None else owner, key), *self.trail)
+                raise
+            self.size += size
+        if self.size - start > _SHARED:
+            self._remember(value if owner is None else None, depth, stored, start)
+        return stored
+
+    def _copy_in_bulk(self, value: Any, depth: int) -> Stored:
+        """A copy of a container of atoms, or of a list of such dicts; None for anything else."""
+        atoms = value if type(value) is list else [*value, *value.values()]
+        kinds = set(map(type, atoms))
+        rows = kinds == {dict} and depth + 1 < MAX_DEPTH and sum(map(len, value)) < 64 * len(value)
+        if rows:
+            keys = list(chain.from_iterable(value))
+            if not _TEXT_ONLY.issuperset(map(type, keys)):
+                return None
+            atoms = list(chain.from_iterable(map(dict.values, value)))
+            kinds = set(map(type, atoms))
+        if not kinds <= ATOMS:
+            return None
+        # One long text may occur a million times: measure before encoding.
+        length = sum(map(len, keys)) if rows else 0
+        if str in kinds or bytes in kinds:
+            length += sum(map(len if len(kinds) == 1 else length_hint, atoms))
+        if self.size + length > MAX_SIZE:
+            raise _too_large()
+        try:
+            self.size += len(encode(value))
+        except (OverflowError, UnicodeEncodeError):
+            return None
+        return list(map(dict.copy, value)) if rows else value.copy()
+
+    def _freeze_other(self, value: Any, depth: int) -> Stored:
+        cls = type(value)
+        if cls in ATOMS and _is_native(value):
+            self.size += length_hint(value)
+            if self.size > MAX_SIZE:
+                raise _too_large()
+            return value
+        if self.shared and (known := self._recall(value, depth)) is not None:
+            return known
+        start = self.size
+        if layout := self.layouts and self.layouts.get(cls):
+            code, parts = _INSTANCE, layout.split(value)
+        elif kind := BY_TYPE.get(cls):
+            code, parts = int(kind.code), kind.split(value)
+        else:
+            code, parts = _INSTANCE, (value.parts() if cls is Unloaded else self._layout(cls).split(value))
+        payload = self.freeze(parts, depth, value)
+        if cls is set or cls is frozenset:
+            payload = sorted(payload, key=encode)  # the order of iteration depends on the hash seed
+        stored = Ext(code, data := encode(payload))
+        self.size = start + len(data)
+        if len(data) > _SHARED:
+            self._remember(value, depth, stored, start)
+        return stored
+
+    def _layout(self, cls: type) -> Layout:
+        layout = layout_of(cls)
+        if layout is None:
+            raise Refused(f"a value of type {cls.__module__}.{cls.__qualname__}".replace("builtins.", ""))
+        if self.layouts is None:
+            self.layouts = {}
+        for other in self.layouts.values():
+            if other.name == layout.name and other.field_set == layout.field_set:
+                raise Refused(f"instances of two different classes that are both named {layout.name}")
+        self.layouts[cls] = layout
+        return layout
+
+    def _remember(self, value: object, depth: int, stored: Stored, start: int) -> None:
+        if self.size > MAX_SIZE:
+            raise _too_large()
+        if value is not None:
+            if self.shared is None:
+                self.shared = {}
+            self.shared[id(value), depth] = stored, self.size - start, value  # held, so its id stays its own
+
+    def _recall(self, value: object, depth: int) -> Stored:
+        known = self.shared and self.shared.get((id(value), depth))
+        if not known:
+            return None
+        self.size += known[1]
+        if self.size > MAX_SIZE:
+            raise _too_large()
+        return known[0]
+
+    def explain(self, error: Exception) -> FoldlineError:
+        path, seen = "value", set()
+        for container, key in self.trail:
+            if id(container) in seen:
+                return UnstorableValue(f"cannot store a value that contains itself, at {path}")
+            seen.add(id(container))
+            path += _step(container, key)
+        if isinstance(error, _TooDeep):
+            return LimitExceeded(f"a value is nested more than {MAX_DEPTH} deep, at {path[:80]}...")
+        return UnstorableValue(
+            f"cannot store {error}, at {path}: it would not come back as itself. Use plain data, an enum, "
+            "a dataclass, a named tuple, a Struct or a pydantic model"
+        )
+
+
+def _has_text_keys(value: dict[Any, Any]) -> bool:
+    if not _TEXT_ONLY.issuperset(map(type, value)):
+        return False
+    return all(map(str.isascii, value)) or all(map(_is_native, value))
+
+
+def _is_native(atom: Any) -> bool:
+    """Whether MessagePack holds this atom as it is."""
+    if type(atom) is int:
+        return _MIN_INT <= atom <= _MAX_INT
+    if type(atom) is str and len(atom) <= MAX_SIZE and not atom.isascii():
+        try:
+            atom.encode()
+        except UnicodeEncodeError:
+            return False
+    return True
+
+
+def _step(container: object, key: Any) -> str:
+    if isinstance(container, dict):
+        key = key if type(key) is str else list(container)[key // 2]
+    elif type(key) is str:
+        return f".{key}"
+    return f"[{key!r:.60}]"

@@ -1,0 +1,284 @@
+"""How an instance of each sort of data class is taken apart, and rebuilt without running its code.
+
+The parts are a dict: the class's name under `$type`, the fields, and then whatever else the
+instance holds under other `$` keys. Constructors and validators ran when the value was made;
+running them again could change it.
+"""
+
+import dataclasses
+import enum
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from types import MemberDescriptorType
+from typing import Any, Final
+
+import msgspec
+
+from foldline.kernel.values.form import TYPE, Refused
+
+Parts = dict[str, Any]
+
+REQUIRED: Final = object()
+"""The default of a field that has none."""
+
+ATTRIBUTES: Final = "$attrs"
+FIELDS_SET: Final = "$set"
+EXTRAS: Final = "$extra"
+PRIVATE: Final = "$private"
+
+
+class Unfit(Exception):
+    """The class has changed so much that the parts make no instance of it."""
+
+
+def slots_of(cls: type) -> list[str]:
+    return [
+        name
+        for owner in cls.__mro__
+        for name, member in vars(owner).items()
+        if type(member) is MemberDescriptorType and not name.startswith("__")
+    ]
+
+
+class Layout(ABC):
+    def __init__(self, cls: Any, fields: Iterable[str]) -> None:
+        self.cls = cls
+        self.name = f"{cls.__module__}:{cls.__qualname__}"
+        self.fields = tuple(fields)
+        self.field_set = frozenset(self.fields)
+        self._slots = [name for name in slots_of(cls) if name not in self.field_set]
+        caches = {n for owner in cls.__mro__ for n, v in vars(owner).items() if type(v) is cached_property}
+        self._not_attributes = self.field_set | caches | {"__orig_class__"}
+
+    def split(self, value: Any) -> Parts:
+        parts = {TYPE: self.name}
+        for name in self.fields:
+            try:
+                parts[name] = getattr(value, name)
+            except AttributeError:
+                raise Refused(f"a {self.cls.__name__} whose field {name} is not set") from None
+        return self._with_attributes(parts, value)
+
+    def _with_attributes(self, parts: Parts, value: Any) -> Parts:
+        held = {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in self._not_attributes}
+        for name in self._slots:
+            with suppress(AttributeError):
+                held[name] = object.__getattribute__(value, name)
+        if held:
+            parts[ATTRIBUTES] = held
+        return parts
+
+    def build(self, fields: Parts, rest: Parts) -> Any:
+        """An instance from exactly this class's fields, and the `$` parts."""
+        value = self._create(fields)
+        for name, held in rest.get(ATTRIBUTES, {}).items():
+            if name in self._slots:
+                object.__setattr__(value, name, held)
+            elif hasattr(value, "__dict__") and name not in self.field_set:
+                vars(value)[name] = held
+        return value
+
+    def build_unchanged(self, parts: Parts) -> Any:
+        """The usual case made quick: an instance if the parts are just the fields, else None."""
+        return self._create(parts) if parts.keys() == self.field_set else None
+
+    def adapt(self, stored: Parts) -> Parts:
+        """Today's fields from those of an earlier version of the class."""
+        fields: Parts = {}
+        for name in self.fields:
+            fields[name] = stored[name] if name in stored else self._default(name, fields)
+            if fields[name] is REQUIRED:
+                raise Unfit
+        return fields
+
+    @abstractmethod
+    def _create(self, fields: Parts) -> Any: ...
+
+    def _default(self, name: str, earlier: Parts) -> Any:
+        return REQUIRED
+
+
+def _default_of(field: Any, absent: object) -> Any:
+    if field.default_factory is not absent:
+        return field.default_factory()
+    return REQUIRED if field.default is absent else field.default
+
+
+class _Dataclass(Layout):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls, (field.name for field in dataclasses.fields(cls)))
+
+    def _create(self, fields: Parts) -> Any:
+        value = object.__new__(self.cls)
+        for name, held in fields.items():
+            object.__setattr__(value, name, held)
+        return value
+
+    def _default(self, name: str, earlier: Parts) -> Any:
+        return _default_of(self.cls.__dataclass_fields__[name], dataclasses.MISSING)
+
+
+class _WithoutHooks:
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+    def __post_init__(self) -> None:
+        pass
+
+
+class _Struct(Layout):
+    """msgspec allocates only in the constructor, so a subclass without the hook stands in for it."""
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls, cls.__struct_fields__)
+        hooked = hasattr(cls, "__post_init__")
+        body = {"__post_init__": _WithoutHooks.__post_init__}
+        self._construct = type(cls)(f"_Thawing{cls.__name__}", (_WithoutHooks, cls), body) if hooked else cls
+
+    def _create(self, fields: Parts) -> Any:
+        value = self._construct(**fields)
+        if self._construct is not self.cls:
+            vars(object)["__class__"].__set__(value, self.cls)
+        return value
+
+    def _default(self, name: str, earlier: Parts) -> Any:
+        # `msgspec.structs.fields` would evaluate annotations, which fails for local classes.
+        defaults = dict(zip(reversed(self.fields), reversed(self.cls.__struct_defaults__), strict=False))
+        default = defaults.get(name, msgspec.NODEFAULT)
+        if type(default).__module__ == "msgspec._core" and hasattr(default, "factory"):
+            return default.factory()
+        return REQUIRED if default is msgspec.NODEFAULT else default
+
+
+class _NamedTuple(Layout):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls, cls._fields)
+
+    def _create(self, fields: Parts) -> Any:
+        return tuple.__new__(self.cls, map(fields.__getitem__, self.fields))
+
+    def _default(self, name: str, earlier: Parts) -> Any:
+        return self.cls._field_defaults.get(name, REQUIRED)
+
+
+class _Enum(Layout):
+    """A member is found by its name, or by its value once it has been renamed."""
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls, ("name", "value"))
+
+    def split(self, value: Any) -> Parts:
+        if not isinstance(value, enum.Flag) and self.cls.__members__.get(value._name_) is not value:
+            raise Refused(f"a {self.cls.__name__} that is none of its members")
+        simple = type(value._value_) in (str, int, float, bool, bytes)
+        return {TYPE: self.name, "name": value._name_, "value": value._value_ if simple else None}
+
+    def _create(self, fields: Parts) -> Any:
+        name, value = fields["name"], fields["value"]
+        if (member := self.cls.__members__.get(name)) is not None:
+            return member
+        if issubclass(self.cls, enum.Flag):
+            with suppress(ValueError):
+                return self.cls(value)
+        for member in self.cls:
+            if value is not None and member._value_ == value:
+                return member
+        raise Unfit
+
+
+class _Model(Layout):
+    """A pydantic model. Chats hold thousands, so the usual case takes no loop over the fields."""
+
+    def __init__(self, cls: Any, root: type) -> None:
+        super().__init__(cls, cls.model_fields)
+        slots = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+        self._setters: tuple[Callable[[Any, Any], None], ...] = tuple(vars(root)[s].__set__ for s in slots)
+        self._open = cls.model_config.get("extra") == "allow"
+        self._private = cls.__private_attributes__
+        self._usual = None if self._private else (*self.fields, FIELDS_SET)
+
+    def split(self, value: Any) -> Parts:
+        held = value.__dict__
+        usual = tuple(held) == self.fields and not self._slots
+        parts = {TYPE: self.name, **held} if usual else super().split(value)
+        parts[FIELDS_SET] = sorted(value.__pydantic_fields_set__)
+        if value.__pydantic_extra__:
+            parts[EXTRAS] = value.__pydantic_extra__
+        if value.__pydantic_private__:
+            parts[PRIVATE] = value.__pydantic_private__
+        return parts
+
+    def build_unchanged(self, parts: Parts) -> Any:
+        return self._create(parts) if tuple(parts) == self._usual else None
+
+    def _create(self, fields: Parts) -> Any:
+        set_dict, set_fields_set, set_extras, set_private = self._setters
+        value = object.__new__(self.cls)
+        set_fields_set(value, set(fields.pop(FIELDS_SET, ())))
+        set_dict(value, fields)
+        set_extras(value, {} if self._open else None)
+        set_private(value, None)
+        return value
+
+    def build(self, fields: Parts, rest: Parts) -> Any:
+        _, set_fields_set, set_extras, set_private = self._setters
+        value = super().build(fields, rest)
+        extras = {k: v for k, v in rest.get(EXTRAS, {}).items() if k not in self.field_set}
+        if extras:
+            set_extras(value, extras)
+        set_fields_set(value, {n for n in rest.get(FIELDS_SET, fields) if n in fields or n in extras})
+        if self._private:
+            set_private(value, self._private_values(rest.get(PRIVATE, {})))
+        return value
+
+    def _private_values(self, stored: Parts) -> Parts:
+        undefined = sys.modules["pydantic_core"].PydanticUndefined
+        values = {}
+        for name, attribute in self._private.items():
+            if name in stored:
+                values[name] = stored[name]
+            elif attribute.default_factory is not None:
+                values[name] = attribute.default_factory()
+            elif attribute.default is not undefined:
+                values[name] = attribute.get_default()
+        return values
+
+    def _default(self, name: str, earlier: Parts) -> Any:
+        field = self.cls.model_fields[name]
+        if field.is_required():
+            return REQUIRED
+        if getattr(field, "default_factory_takes_validated_data", False):
+            return field.default_factory(earlier)
+        return field.get_default(call_default_factory=True)
+
+
+def layout_for(cls: type) -> Layout | None:
+    """The layout of a data class, or None for any other class."""
+    layout: Layout
+    model = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
+    if issubclass(cls, enum.Enum):
+        layout = _Enum(cls)
+    elif issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_field_defaults"):
+        layout = _NamedTuple(cls)
+    elif not _is_pure(cls):
+        return None
+    elif issubclass(cls, msgspec.Struct):
+        layout = _Struct(cls)
+    elif model is not None and issubclass(cls, model):
+        layout = _Model(cls, model)
+    elif dataclasses.is_dataclass(cls):
+        layout = _Dataclass(cls)
+    else:
+        return None
+    return None if any(name.startswith("$") for name in layout.fields) else layout
+
+
+def _is_pure(cls: type) -> bool:
+    """Whether no ancestor, such as dict or Exception, keeps data where the fields do not show it."""
+    constructors = (vars(owner).get("__new__") for owner in cls.__mro__[:-1])
+    return not any(type(new) is type(object.__new__) for new in constructors)

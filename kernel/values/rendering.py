@@ -1,0 +1,70 @@
+"""Stored values as JSON for people to read. It needs no class of the application, and is lossy."""
+
+import json
+from base64 import b64encode
+from math import isfinite
+from typing import Any, Final
+
+from msgspec.msgpack import Ext
+
+from foldline.kernel.values.form import TYPE, Code, Stored, bare_name, damaged, readable, unpack
+from foldline.kernel.values.layouts import EXTRAS
+from foldline.kernel.values.standard import pairs
+from foldline.kernel.values.thawing import thaw
+
+_EXACT_IN_JAVASCRIPT: Final = 2**53
+_MAX_DECIMAL_BITS: Final = 14_000  # Python refuses to write longer ints in base ten
+
+
+def plain(stored: Stored) -> Any:
+    """Only None, bools, finite numbers, valid text, lists and dicts with text keys."""
+    cls = type(stored)
+    if cls is list:
+        return list(map(plain, stored))
+    if cls is dict:
+        return dict(zip(stored, map(plain, stored.values()), strict=True))
+    if cls is Ext:
+        try:
+            return _extension(stored)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise damaged(error) from error
+    if cls is int and abs(stored) >= _EXACT_IN_JAVASCRIPT:
+        return str(stored) if stored.bit_length() < _MAX_DECIMAL_BITS else hex(stored)
+    if cls is float and not isfinite(stored):
+        return json.dumps(stored)
+    if cls is bytes:
+        return "base64:" + b64encode(stored).decode()
+    return stored
+
+
+def _extension(ext: Ext) -> Any:
+    payload = unpack(ext)
+    match Code(ext.code):
+        case Code.INSTANCE:
+            fields = {k: v for k, v in payload.items() if not k.startswith("$")}
+            return plain({TYPE: bare_name(payload[TYPE]), **fields, **_extras(payload)})
+        case Code.TUPLE | Code.SET | Code.FROZENSET | Code.BYTEARRAY | Code.UNSET:
+            return plain(payload)
+        case Code.DEQUE:
+            return plain(payload[:-1])
+        case Code.DICT | Code.ORDERED_DICT | Code.COUNTER:
+            return _mapping(plain(payload))
+        case Code.DEFAULT_DICT:
+            return _mapping(plain(payload[:-1]))
+        case Code.INT:
+            return plain(thaw(ext))
+        case Code.DATETIME | Code.TIME | Code.PATH | Code.PATTERN:
+            return plain(payload[0])
+        case _:
+            return readable(str(thaw(ext)))
+
+
+def _extras(payload: dict[str, Stored]) -> dict[str, Stored]:
+    extras = payload.get(EXTRAS, {})
+    return extras if type(extras) is dict and TYPE not in extras else {EXTRAS: extras}
+
+
+def _mapping(flat: list[Any]) -> Any:
+    """An object, or a list of pairs where two keys would read the same."""
+    named = {k if type(k) is str else json.dumps(k, ensure_ascii=False): v for k, v in pairs(flat)}
+    return named if 2 * len(named) == len(flat) else list(map(list, pairs(flat)))

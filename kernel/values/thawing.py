@@ -1,0 +1,53 @@
+"""From the stored form to a fresh value."""
+
+from typing import Any, Final
+
+import msgspec
+from msgspec.msgpack import Ext
+
+from foldline.kernel.errors import LogDamaged
+from foldline.kernel.values.classes import build_instance
+from foldline.kernel.values.form import ATOMS, Code, Stored, damaged, encode
+from foldline.kernel.values.standard import BY_CODE
+
+_BULK: Final = 8  # from this length, a trip through the codec beats a loop
+_INSTANCE: Final = int(Code.INSTANCE)
+_only_atoms: Final = ATOMS.issuperset
+
+
+def thaw(stored: Stored) -> Any:
+    """The value that was frozen. It shares nothing mutable with the stored form."""
+    cls = type(stored)
+    if cls in ATOMS:
+        return stored
+    if cls is Ext:
+        return _build(stored.code, stored.data)
+    if cls is not list and cls is not dict:
+        raise LogDamaged(f"a stored value holds a {cls.__name__}, which is never written")
+    if _only_atoms(map(type, stored if cls is list else stored.values())):
+        return stored.copy()
+    if len(stored) >= _BULK:
+        return _decode(encode(stored))
+    value = stored.copy()
+    for key, item in enumerate(stored) if cls is list else stored.items():
+        if type(item) not in ATOMS:
+            value[key] = thaw(item)
+    return value
+
+
+def _build(code: int, data: Any) -> Any:
+    try:
+        payload = _decode(data)
+        if code == _INSTANCE:
+            return build_instance(payload)
+        kind = BY_CODE[code]
+        if type(payload) is not kind.shape:
+            raise TypeError(f"extension {code} holds a {type(payload).__name__}")
+        return kind.build(payload)
+    except LogDamaged:
+        raise
+    except Exception as error:
+        raise damaged(error) from error
+
+
+_decode: Final = msgspec.msgpack.Decoder(ext_hook=_build).decode
