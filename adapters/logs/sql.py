@@ -5,7 +5,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from msgspec.structs import astuple
 
@@ -53,7 +53,10 @@ class Session(Protocol):
     def rollback(self) -> None: ...
 
 
-class SqlBackend(Backend):
+S = TypeVar("S", bound=Session)
+
+
+class SqlBackend(Backend, Generic[S]):
     def __init__(self, url: str, dialect: Dialect) -> None:
         self._url = url
         self._dialect = dialect
@@ -63,7 +66,7 @@ class SqlBackend(Backend):
     # What a database brings
 
     @abstractmethod
-    def _attempt(self, lane: Lane, work: Callable[[Session], T]) -> T:
+    def _attempt(self, lane: Lane, work: Callable[[S], T]) -> T:
         """Lend a connection to `work`, and turn the driver's errors into ours."""
 
     @abstractmethod
@@ -72,7 +75,7 @@ class SqlBackend(Backend):
 
     # Transactions
 
-    def _run(self, lane: Lane, work: Callable[[Session], T]) -> T:
+    def _run(self, lane: Lane, work: Callable[[S], T]) -> T:
         deadline = time.monotonic() + PATIENCE
         while True:
             try:
@@ -134,7 +137,7 @@ class SqlBackend(Backend):
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         if len(batch) == 1:
             return self._store(batch)
-        refusals = {}
+        refusals: dict[int, Refusal | None] = {}
         for part in _transactions(batch):
             refusals.update(zip(map(id, part), self._store(part), strict=True))
         return [refusals[id(append)] for append in batch]
@@ -181,9 +184,12 @@ class SqlBackend(Backend):
         return None
 
     def tail(self, thread_id: str) -> Tail:
-        rows = sorted(self._rows(self._sql.tail, thread_id, thread_id, thread_id), key=itemgetter(0))
+        rows = sorted(self._tail_rows(thread_id), key=itemgetter(0))
         snapshot = rows.pop(0)[2] if rows and rows[0][1] is None else None
         return Tail(snapshot, [Commit(thread_id, *row) for row in rows])
+
+    def _tail_rows(self, thread_id: str) -> Sequence[Any]:
+        return self._rows(self._sql.tail, thread_id, thread_id, thread_id)
 
     def read(self, thread_id: str, after: int, limit: int) -> Sequence[Commit]:
         return [Commit(*row) for row in self._rows(self._sql.read, thread_id, after, limit)]

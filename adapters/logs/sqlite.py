@@ -99,7 +99,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-class SqliteBackend(SqlBackend):
+class SqliteBackend(SqlBackend[_Session]):
     def __init__(self, url: str, path: Path) -> None:
         super().__init__(url, schema.DIALECT)
         self._path = path
@@ -134,7 +134,7 @@ class SqliteBackend(SqlBackend):
             raise
         return _Session(connection)
 
-    def _attempt(self, lane: Lane, work: Callable[[Session], T]) -> T:
+    def _attempt(self, lane: Lane, work: Callable[[_Session], T]) -> T:
         slot = self._scanner if lane == "scan" else self._reader if lane == "read" else self._writer
         with slot.lock:
             try:

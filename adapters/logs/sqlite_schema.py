@@ -22,7 +22,8 @@ DIALECT = Dialect(
     has_log="SELECT 1 FROM sqlite_master WHERE name = 'foldline_format'",
     begin=("BEGIN IMMEDIATE",),
     erase_commits=(
-        "UPDATE foldline_format SET blank = blank + (SELECT COUNT(*) FROM foldline_commits WHERE thread_id = ?)",
+        "UPDATE foldline_format"
+        " SET blank = blank + (SELECT COUNT(*) FROM foldline_commits WHERE thread_id = ?)",
         "UPDATE foldline_commits SET thread_id = NULL, position = NULL, hash = NULL, body = NULL"
         " WHERE thread_id = ?",
     ),
@@ -31,7 +32,8 @@ DIALECT = Dialect(
         SELECT 'commits', SUM(2 * LENGTH(thread_id) + LENGTH(body) + 56) FROM foldline_commits
         UNION ALL SELECT 'snapshots', SUM(LENGTH(padding) + LENGTH(body)) FROM foldline_snapshots
         UNION ALL SELECT 'records', SUM(2 * LENGTH(record_key) + LENGTH(body)) FROM foldline_records
-        UNION ALL SELECT 'heads', SUM(3 * LENGTH(thread_id || status) + 2 * LENGTH(graph) + 88) FROM foldline_heads
+        UNION ALL SELECT 'heads', SUM(3 * LENGTH(thread_id || status) + 2 * LENGTH(graph) + 88)
+            FROM foldline_heads
         UNION ALL SELECT 'labels', SUM(2 * LENGTH(label || thread_id) + 12) FROM foldline_labels
         UNION ALL SELECT 'claims', SUM(LENGTH(claim || thread_id) + 6) FROM foldline_claims
     """,

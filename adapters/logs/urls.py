@@ -3,7 +3,7 @@
 import re
 from importlib import import_module
 from itertools import groupby
-from urllib.parse import unquote
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from foldline.kernel.errors import InvalidArgument, LogError, MissingExtra
 from foldline.kernel.port import Backend
@@ -65,6 +65,21 @@ def _suggestion(scheme: str) -> str:
 
     close = get_close_matches(scheme.partition("+")[0], _SCHEMES, n=1, cutoff=0.7)
     return f"{close[0]}: as its scheme, or one of {_FORMS}" if close else f"one of {_FORMS}"
+
+
+def split(url: str) -> SplitResult:
+    """A server's URL in parts. Refuses one whose password a driver would take for a host."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise bad_url(url, "check its brackets, and percent-encode its password") from None
+    if parts.netloc.count("@") > 1 or "@" in parts.path + parts.fragment + parts.query.partition("=")[0]:
+        raise bad_url(url, "percent-encode any @ / ? or # in its user and password, as %40 %2F %3F %23")
+    return parts
+
+
+def bad_url(url: str, cause: object) -> InvalidArgument:
+    return InvalidArgument(f"{redact(url)!r} is not a valid URL: {scrub(cause, url)}")
 
 
 def no_log(url: str) -> LogError:

@@ -1,0 +1,180 @@
+"""A log in MySQL or MariaDB."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import parse_qsl, unquote, unquote_to_bytes
+
+import pymysql
+from pymysql.constants import CLIENT, CR, ER
+
+from foldline.adapters.logs.pooled import Link, PooledBackend
+from foldline.adapters.logs.sql import Contention, Session
+from foldline.adapters.logs.statements import Dialect, Row, insert
+from foldline.adapters.logs.urls import bad_url, split
+from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.port import Backend
+
+
+def _insert_new(table: str, key: Row, rest: Row) -> str:
+    return insert(table, key | rest).replace("INSERT", "INSERT IGNORE", 1)
+
+
+def _upsert(table: str, key: Row, rest: Row) -> str:
+    changes = ", ".join(f"{column} = VALUES({column})" for column in rest)
+    return f"{insert(table, key | rest)} ON DUPLICATE KEY UPDATE {changes}"
+
+
+DIALECT = Dialect(
+    parameter="%s",
+    now="TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
+    has_log="SELECT 1 FROM information_schema.tables"
+    " WHERE table_schema = DATABASE() AND table_name = 'foldline_format'",
+    begin=("BEGIN",),
+    compares_rows=False,
+    insert_new=_insert_new,
+    upsert=_upsert,
+    join_feed=("SELECT id INTO @foldline FROM foldline_format WHERE id = 1 LOCK IN SHARE MODE",),
+    settle_feed=("SELECT id INTO @foldline FROM foldline_format WHERE id = 1 FOR UPDATE",),
+    sizes="SELECT table_name, data_length + index_length FROM information_schema.tables"
+    " WHERE table_schema = DATABASE() AND LEFT(table_name, 9) = 'foldline_'",
+)
+
+_TABLES = {
+    "commits": """seq BIGINT AUTO_INCREMENT PRIMARY KEY, thread_id VARCHAR(255) NOT NULL,
+        position BIGINT NOT NULL, hash VARBINARY(32) NOT NULL, body LONGBLOB NOT NULL,
+        KEY by_thread (thread_id, position)""",
+    "heads": """thread_id VARCHAR(255) PRIMARY KEY, position BIGINT NOT NULL, hash VARBINARY(32) NOT NULL,
+        status VARCHAR(64) NOT NULL, graph VARCHAR(255) NOT NULL, since BIGINT NOT NULL, owner VARCHAR(64),
+        wake_at BIGINT, KEY by_status (status, since, thread_id),
+        KEY by_graph (status, graph, since, thread_id), KEY by_wake (graph, wake_at)""",
+    "labels": """label VARCHAR(64), thread_id VARCHAR(255), PRIMARY KEY (label, thread_id),
+        KEY by_thread (thread_id)""",
+    "claims": "claim VARCHAR(64) PRIMARY KEY, thread_id VARCHAR(255) NOT NULL",
+    "snapshots": "thread_id VARCHAR(255) PRIMARY KEY, position BIGINT NOT NULL, body LONGBLOB NOT NULL",
+    "leases": "owner VARCHAR(64) PRIMARY KEY, expires_at BIGINT NOT NULL",
+    "records": "record_key VARBINARY(1024) PRIMARY KEY, body LONGBLOB NOT NULL",
+    "format": "id INT PRIMARY KEY, version INT NOT NULL, log_id VARCHAR(32) NOT NULL",
+}
+_TRIGGER = """CREATE TRIGGER foldline_commits_are_final BEFORE UPDATE ON foldline_commits FOR EACH ROW
+    SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'a Foldline commit cannot be changed'"""
+
+_OPTIONS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password"), str),
+    **dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), float),
+    "ssl_verify_identity": lambda text: bool(("false", "true").index(text.lower())),
+}
+_TRIGGER_EXISTS, _NEEDS_SUPER, _CONNECTION_KILLED, _IDLE_TOO_LONG = 1359, 1419, 1927, 4031
+_PASSING = {
+    *(CR.CR_CONNECTION_ERROR, CR.CR_CONN_HOST_ERROR, CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST),
+    *(ER.CON_COUNT_ERROR, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, _CONNECTION_KILLED, _IDLE_TOO_LONG),
+}
+
+
+def open_url(url: str, *, create: bool) -> Backend:
+    parts = split(url)
+    options: dict[str, Any] = {"connect_timeout": 10, "read_timeout": 120, "write_timeout": 120}
+    try:
+        for name, value in parse_qsl(parts.query, keep_blank_values=True):
+            if name not in _OPTIONS:
+                raise ValueError(f"{name} is none of the options {', '.join(_OPTIONS)}")
+            options[name] = _OPTIONS[name](value)
+        options |= {"host": parts.hostname, "port": parts.port, "database": unquote(parts.path[1:])}
+    except ValueError as error:
+        raise bad_url(url, error) from None
+    if not options["database"]:
+        raise bad_url(url, "it names no database; write mysql://user@host/database")
+    if "ssl_ca" in options:
+        options = {"ssl_verify_cert": True, "ssl_verify_identity": True} | options
+    options |= {"user": unquote(parts.username or ""), "password": unquote_to_bytes(parts.password or "")}
+    return MySqlBackend(url, options).open(create=create)
+
+
+class _Link(Link):
+    """Statements whose result is not needed travel with the next one, to save round trips."""
+
+    max_packet = 2**20
+
+    def __init__(self, native: Any) -> None:
+        super().__init__(native)
+        self._cursor = native.cursor()
+        self._queue: list[bytes] = []
+        self._queued = 0
+
+    def send(self, statement: str, parameters: Sequence[Any] = (), /) -> None:
+        text = self._cursor.mogrify(statement, parameters or None).encode(errors="surrogateescape")
+        size = len(text) + 2
+        if size >= self.max_packet:
+            raise pymysql.DataError(
+                f"a write of {size:,} bytes, as sent, exceeds the server's max_allowed_packet of"
+                f" {self.max_packet:,}. Nothing was stored; raise that setting or store less"
+            )
+        if self._queued + size >= self.max_packet or len(self._queue) > 200:
+            self._flush()
+        self._queue.append(text)
+        self._queued += size
+
+    def _flush(self) -> None:
+        queue, self._queue, self._queued = self._queue, [], 0
+        self._cursor.execute(b";".join(queue))
+        for _ in queue[1:]:
+            self._cursor.nextset()
+
+    def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int:
+        self.send(statement, parameters)
+        self._flush()
+        return int(self._cursor.rowcount)
+
+    def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]:
+        self.count(statement, parameters)
+        return list(self._cursor.fetchall())
+
+
+class MySqlBackend(PooledBackend[_Link]):
+    driver_errors = (pymysql.Error, OSError, RuntimeError, ValueError)
+
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        super().__init__(url, DIALECT)
+        self._options = options
+        self._collation = ""
+
+    def _connect(self) -> _Link:
+        flags = CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS
+        return _Link(pymysql.connect(charset="utf8mb4", autocommit=True, client_flag=flags, **self._options))
+
+    def _check(self, link: _Link) -> None:
+        link.send("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        link.send("SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', completion_type = 0")
+        ((flush, method, binlog, sync_binlog, link.max_packet, version),) = link.rows(
+            "SELECT @@innodb_flush_log_at_trx_commit, @@innodb_flush_method, @@log_bin, @@sync_binlog,"
+            " @@max_allowed_packet, @@version"
+        )
+        unsafe = {
+            "innodb_flush_log_at_trx_commit = 1": flush != 1,
+            "innodb_flush_method = fsync": method == "nosync",
+            "sync_binlog = 1": binlog and sync_binlog != 1,
+        }
+        if mends := " and ".join(filter(unsafe.get, unsafe)):
+            raise self._error(LogError, f"the server could lose a commit in a crash; set {mends}")
+        # Other binary collations ignore trailing spaces.
+        self._collation = "utf8mb4_nopad_bin" if "MariaDB" in version else "utf8mb4_0900_bin"
+
+    def _translate(self, error: Exception) -> LogError:
+        code = error.args[0] if isinstance(error, pymysql.Error) and error.args else None
+        message = error.args[-1] if isinstance(code, int) else error
+        if code in (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT):
+            return self._error(Contention, message)
+        if code == ER.BAD_DB_ERROR:
+            message = f"there is no log, as the database does not exist; create it ({message})"
+        if code == _NEEDS_SUPER:
+            message = "creating its trigger needs log_bin_trust_function_creators = 1, or a user with SUPER"
+        return self._error(LogUnavailable if code in _PASSING else LogError, message)
+
+    def _create_tables(self, session: Session) -> None:
+        options = f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC COLLATE = {self._collation}"
+        for name, columns in _TABLES.items():
+            session.send(f"CREATE TABLE IF NOT EXISTS foldline_{name} ({columns}) {options}")
+        try:
+            session.count(_TRIGGER)
+        except pymysql.Error as error:
+            if error.args[0] != _TRIGGER_EXISTS:
+                raise

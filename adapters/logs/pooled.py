@@ -1,0 +1,147 @@
+"""What the SQL servers share: connections from eventsourcing's pool, replaced when they break."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, ClassVar, TypeVar
+
+from eventsourcing.persistence import (
+    Connection,
+    ConnectionPool,
+    ConnectionPoolClosedError,
+    ConnectionUnavailableError,
+)
+
+from foldline.adapters.logs.sql import PATIENCE, Contention, Lane, SqlBackend, T
+from foldline.adapters.logs.statements import Dialect
+from foldline.kernel.errors import LogError, LogUnavailable
+
+POOL_SIZE = 10
+
+
+class Link(Connection[Any]):
+    """A session that a pool can hold. Subclasses wrap a DB-API connection."""
+
+    def __init__(self, native: Any) -> None:
+        super().__init__()
+        self.native = native
+        self._pid = os.getpid()
+
+    @abstractmethod
+    def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int: ...
+
+    def send(self, statement: str, parameters: Sequence[Any] = (), /) -> object:
+        return self.count(statement, parameters)
+
+    def cursor(self) -> Any:
+        return self.native.cursor()
+
+    def commit(self) -> None:
+        self.native.commit()
+
+    def rollback(self) -> None:
+        # The link may be in the middle of a reply. Hanging up always works, and rolls back too.
+        self.hang_up()
+
+    def _close(self) -> None:
+        if not self.in_use.locked():  # otherwise its borrower hangs up, on finding the pool closed
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        super()._close()
+        if self._pid == os.getpid():  # a child would end its parent's session
+            with suppress(Exception):
+                self.native.close()
+
+
+L = TypeVar("L", bound=Link)
+
+
+class _Pool(ConnectionPool[L]):
+    def __init__(self, connect: Callable[[], L], size: int) -> None:
+        super().__init__(pool_size=size, max_overflow=0, pool_timeout=PATIENCE)
+        self._connect = connect
+        self.pid = os.getpid()
+
+    def _create_connection(self) -> L:
+        return self._connect()
+
+    def close(self) -> None:
+        if self.pid == os.getpid():  # in a child, threads that are gone may hold the pool's locks
+            super().close()
+
+
+class PooledBackend(SqlBackend[L]):
+    driver_errors: ClassVar[tuple[type[Exception], ...]]
+
+    def __init__(self, url: str, dialect: Dialect) -> None:
+        super().__init__(url, dialect)
+        self._pools = {"work": _Pool(self._link, POOL_SIZE), "beat": _Pool(self._link, 1)}
+        self._closed = False
+
+    @abstractmethod
+    def _connect(self) -> L: ...
+
+    @abstractmethod
+    def _check(self, link: L) -> None:
+        """Prepare a new connection, and refuse a server that could lose a commit."""
+
+    @abstractmethod
+    def _translate(self, error: Exception) -> LogError: ...
+
+    def _link(self) -> L:
+        link = self._connect()
+        try:
+            self._check(link)
+        except BaseException:
+            link.hang_up()
+            raise
+        return link
+
+    def _attempt(self, lane: Lane, work: Callable[[L], T]) -> T:
+        name = "beat" if lane == "beat" else "work"
+        pool = self._pools[name]
+        if self._closed:
+            raise self._error(LogError, "it is closed")
+        if pool.pid != os.getpid():
+            pool = self._pools[name] = _Pool(self._link, pool.pool_size)
+        link = None
+        try:
+            link = pool.get_connection()
+            return work(link)
+        except BaseException as error:
+            if link is not None:
+                link.hang_up()
+            if isinstance(error, ConnectionPoolClosedError):
+                raise Contention("the connections were replaced") from None
+            if isinstance(error, ConnectionUnavailableError):
+                raise self._error(LogUnavailable, f"no connection came free in {PATIENCE:g} s") from None
+            if not isinstance(error, self.driver_errors):
+                raise
+            failure = self._translate(error)
+            if link is not None and type(failure) is LogUnavailable:
+                self._drain(pool)
+            raise failure from None
+        finally:
+            if link is not None:
+                try:
+                    pool.put_connection(link)
+                except ConnectionPoolClosedError:
+                    link.hang_up()
+
+    def _drain(self, pool: _Pool[L]) -> None:
+        """What broke one connection has most likely broken the idle ones too."""
+        with suppress(ConnectionUnavailableError, ConnectionPoolClosedError, LogError, *self.driver_errors):
+            for _ in range(pool.num_in_pool):
+                idle = pool.get_connection(timeout=0)
+                idle.hang_up()
+                pool.put_connection(idle)
+
+    def close(self) -> None:
+        self._closed = True
+        for pool in self._pools.values():
+            pool.close()

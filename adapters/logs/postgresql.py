@@ -1,0 +1,271 @@
+"""A log in PostgreSQL, reached directly or through a pooler."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+import psycopg
+from psycopg import generators, sql
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import ExecStatus, Format, TransactionStatus
+from psycopg.rows import tuple_row
+
+from foldline.adapters.logs.pooled import Link, PooledBackend
+from foldline.adapters.logs.postgresql_schema import DEFINITIONS, DIALECT, LOG_SCHEMA
+from foldline.adapters.logs.sql import Contention, Session
+from foldline.adapters.logs.urls import bad_url, split
+from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.port import Append, Backend, Refusal
+
+# A dead peer is noticed within half a minute. The URL overrides each of these.
+_DEFAULTS = {
+    "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "10"),
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "30000",
+    "fallback_application_name": "foldline",
+}
+_SETUP_LOCK = int.from_bytes(b"foldline")
+_OUTCOMES = (None, Refusal.MOVED, Refusal.CLAIMED)
+_ARGUMENTS = 15  # of foldline_append
+_FORMATS = [Format.BINARY if n in (3, 4, 13) else Format.TEXT for n in range(_ARGUMENTS)]
+
+# libpq gives no SQLSTATE for a refused login.
+_REFUSED = re.compile(r"authentication failed|does not exist|pg_hba|no password|no such|permission|invalid ")
+
+
+def open_url(url: str, *, create: bool) -> Backend:
+    split(url)
+    try:
+        options = conninfo_to_dict(url)
+    except (psycopg.Error, ValueError) as error:
+        raise bad_url(url, error) from None
+    return PostgresBackend(url, _DEFAULTS | options | {"client_encoding": "UTF8"}).open(create=create)
+
+
+class _Link(Link):
+    native: psycopg.Connection[Any]
+    direct = False  # whether the server's session is ours alone, and so may keep state
+
+    def __init__(self, native: psycopg.Connection[Any]) -> None:
+        super().__init__(native)
+        self._cursor = psycopg.RawCursor(native)
+        self._prepared = False
+
+    def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]:
+        return self._cursor.execute(statement, parameters, binary=True).fetchall()
+
+    def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int:
+        return self._cursor.execute(statement, parameters).rowcount
+
+    def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        """One statement in autocommit, given straight to libpq to spare a cursor's overhead."""
+        libpq = self.native.pgconn
+        if len(batch) == 1 and self.direct:
+            if not self._prepared:
+                libpq.send_prepare(b"foldline_append", _call(1))
+                self._result()
+                self._prepared = True
+            libpq.send_query_prepared(b"foldline_append", _arguments(batch[0]), _FORMATS)
+        else:
+            arguments = [argument for append in batch for argument in _arguments(append)]
+            libpq.send_query_params(_call(len(batch)), arguments, None, _FORMATS * len(batch))
+        result = self._result()
+        return [_OUTCOMES[int(result.get_value(0, n))] for n in range(len(batch))]
+
+    def _result(self) -> Any:
+        results = self.native.wait(generators.execute(self.native.pgconn))
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result)
+        return results[0]
+
+
+@lru_cache(maxsize=128)
+def _call(appends: int) -> bytes:
+    call = f"foldline_append({', '.join('?' * _ARGUMENTS)})"
+    return DIALECT.native(f"SELECT {', '.join([call] * appends)}").encode()
+
+
+def _arguments(append: Append) -> list[bytes | None]:
+    head = append.head
+    index: list[bytes | None] = [None] * 5
+    if append.reindex or not append.expected:
+        owner = None if head.owner is None else head.owner.encode()
+        wake_at = None if head.wake_at is None else b"%d" % head.wake_at
+        index = [head.status.encode(), head.graph.encode(), b"%d" % head.since, owner, wake_at]
+    return [
+        head.thread_id.encode(),
+        b"%d" % append.expected,
+        b"%d" % head.position,
+        head.hash,
+        append.body,
+        *index,
+        _array(append.labels) if append.labels else None,
+        _array(append.claims) if append.claims else None,
+        _array(append.releases) if append.releases else None,
+        append.snapshot,
+        b"t" if append.erase else None,
+    ]
+
+
+def _array(names: Sequence[str]) -> bytes:
+    escaped = (name.replace("\\", "\\\\").replace('"', '\\"') for name in names)
+    return b'{"%s"}' % '","'.join(escaped).encode()
+
+
+def _tag(schema: str) -> str:
+    return f"foldline_{sha256(schema.encode()).hexdigest()[:16]}"
+
+
+class PostgresBackend(PooledBackend[_Link]):
+    driver_errors = (psycopg.Error,)
+
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        super().__init__(url, DIALECT)
+        self._options = options
+        self._schema = self._database = ""
+        self._listener = _Listener()
+
+    def _connect(self) -> _Link:
+        return _Link(psycopg.connect(autocommit=True, prepare_threshold=None, **self._options))
+
+    def _check(self, link: _Link) -> None:
+        ((fsync, encoding, pid, schema, self._database),) = link.rows(
+            "SELECT current_setting('fsync'), current_setting('server_encoding'), pg_backend_pid(),"
+            f" COALESCE(({LOG_SCHEMA}), current_schema()::text), current_database()::text"
+        )
+        if fsync != "on":
+            raise self._error(LogError, "the server has fsync = off and could lose commits; set fsync = on")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise self._error(LogError, f"the database's encoding is {encoding}; create one with UTF8")
+        if schema is None:
+            raise self._error(LogError, "there is no log, as no schema of its search_path exists; create one")
+        self._schema = schema
+        link.direct = pid == link.native.info.backend_pid  # a pooler makes up a process id
+
+    def _translate(self, error: Exception) -> LogError:
+        state = getattr(error, "sqlstate", None)
+        if state in ("40001", "40P01"):
+            return self._error(Contention, error)
+        if state is None:
+            passing = isinstance(error, psycopg.OperationalError) and not _REFUSED.search(str(error))
+            return self._error(LogUnavailable if passing else LogError, error)
+        passing = state.startswith(("08", "57")) or state in ("53300", "55P03")
+        return self._error(LogUnavailable if passing else LogError, _primary(error))
+
+    def _create_tables(self, session: Session) -> None:
+        session.send(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
+        if not session.rows(LOG_SCHEMA):
+            schema = sql.Identifier(self._schema).as_string()
+            cursors = sql.Literal(f"{schema}.foldline_cursors").as_string()
+            tail = re.sub(r"\$\d", "_thread", self._sql.tail)
+            session.send(DEFINITIONS.format(s=schema, cursors=cursors, tag=_tag(self._schema), tail=tail))
+
+    def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        return self._run("write", lambda link: link.append(batch))
+
+    def _tail_rows(self, thread_id: str) -> Sequence[Any]:
+        return self._rows("SELECT * FROM foldline_tail($1)", thread_id)
+
+    def append_within(self, transaction: object, append: Append) -> Refusal | None:
+        connection = getattr(transaction, "connection", transaction)
+        if not isinstance(connection, psycopg.Connection):
+            kind = type(transaction).__name__
+            raise self._error(LogError, f"tx= needs a psycopg connection, transaction or cursor, not {kind}")
+        schema = sql.Identifier(self._schema).as_string()
+        arguments = [
+            value.decode() if value is not None and form is Format.TEXT else value
+            for value, form in zip(_arguments(append), _FORMATS, strict=True)
+        ]
+        try:
+            if connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE:
+                raise self._error(LogError, "tx= is in autocommit mode; call inside `with tx.transaction():`")
+            with psycopg.RawCursor(connection, row_factory=tuple_row) as cursor:
+                # This also begins the transaction, so that the block below is only a savepoint.
+                here = "SELECT current_database() = $1 AND to_regclass($2) IS NOT NULL"
+                cursor.execute(here, (self._database, f"{schema}.foldline_format"), prepare=False)
+                if cursor.fetchall() == [(True,)]:
+                    call = _call(1).decode().replace("SELECT ", f"SELECT {schema}.")
+                    call += f" FROM {schema}.foldline_format WHERE log_id = ${_ARGUMENTS + 1}"
+                    with connection.transaction():
+                        rows = cursor.execute(call, (*arguments, self._log_id), prepare=False).fetchall()
+                    if rows:
+                        return _OUTCOMES[int(rows[0][0])]
+        except (psycopg.Error, UnicodeError) as error:
+            # Not LogUnavailable: only the application can run its transaction again.
+            raise self._error(LogError, f"tx= failed: {_primary(error)}") from None
+        raise self._error(LogError, "tx= is a connection to another database")
+
+    def listen(self, seconds: float) -> None:
+        if self._listener.pid != os.getpid():
+            self._listener = _Listener()
+        listener, deadline = self._listener, time.monotonic() + seconds
+        if not listener.turn.acquire(blocking=False):
+            listener.over.wait(seconds)
+            return
+        try:
+            if not self._hear(listener, seconds):
+                listener.over.wait(deadline - time.monotonic())
+        finally:
+            over, listener.over = listener.over, threading.Event()
+            over.set()
+            listener.turn.release()
+            if self._closed:
+                listener.hang_up()
+
+    def _hear(self, listener: "_Listener", seconds: float) -> bool:
+        """Wait on the server. False if it cannot be heard, which the next query will report."""
+        if self._closed or listener.pooled:
+            return False
+        try:
+            if listener.link is None:
+                link = listener.link = self._link()
+                listener.pooled = not link.direct
+                if link.direct:
+                    link.send(f"LISTEN {_tag(self._schema)}")
+                    return True  # at once, since a notification may have been missed
+            else:
+                if list(listener.link.native.notifies(timeout=seconds, stop_after=1)):
+                    list(listener.link.native.notifies(timeout=0))
+                return True
+        except (psycopg.Error, LogError):
+            pass
+        listener.drop()
+        return False
+
+    def close(self) -> None:
+        super().close()
+        self._listener.hang_up()
+
+
+class _Listener:
+    """One thread at a time waits on the connection, and the others wait for that thread."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.turn = threading.Lock()
+        self.over = threading.Event()
+        self.link: _Link | None = None
+        self.pooled = False
+
+    def drop(self) -> None:
+        if self.link is not None:
+            self.link.hang_up()
+            self.link = None
+
+    def hang_up(self) -> None:
+        if self.turn.acquire(blocking=False):
+            self.drop()
+            self.turn.release()
+
+
+def _primary(error: Exception) -> object:
+    """The message without its detail, which may quote stored data."""
+    return (isinstance(error, psycopg.Error) and error.diag.message_primary) or error

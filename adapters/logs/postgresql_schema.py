@@ -1,0 +1,169 @@
+"""PostgreSQL's tables, and the functions that make an append one round trip.
+
+The functions keep their plans on the server, so they are quick behind PgBouncer too. They name
+their schema, so they work on an application's connection whatever its search path. They forbid
+sequential scans, because a plan made for a small table would outlive its growth.
+
+The feed: before a transaction draws its first cursor, it takes a shared advisory lock whose key is
+the sequence's current value. Writers never wait on these locks. A reader takes the lowest key as
+its horizon, since every cursor up to there belongs to a transaction that has ended.
+"""
+
+from foldline.adapters.logs.statements import Dialect
+
+# A scan of the catalogue sees tables that another process has just made; a cached lookup may not.
+LOG_SCHEMA = """
+    SELECT nspname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relname = 'foldline_format' AND nspname = ANY (current_schemas(false))
+    ORDER BY array_position(current_schemas(false), nspname) LIMIT 1
+"""
+
+DIALECT = Dialect(
+    parameter="${}",
+    now="(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::bigint",
+    has_log=LOG_SCHEMA,
+    begin=(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT set_config('synchronous_commit', 'on', true)"
+        " WHERE current_setting('synchronous_commit') = 'off'",
+    ),
+    horizon="SELECT foldline_horizon()",
+    sizes=f"""
+        SELECT relname::text, pg_total_relation_size(c.oid)
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relkind = 'r' AND starts_with(relname, 'foldline_') AND nspname = ({LOG_SCHEMA})
+    """,
+)
+
+# {s} is the quoted schema, and {tag} a plain name that is unique to it.
+DEFINITIONS = """
+CREATE TABLE {s}.foldline_format (id int PRIMARY KEY, version int NOT NULL, log_id text NOT NULL);
+
+CREATE SEQUENCE {s}.foldline_cursors;
+CREATE TABLE {s}.foldline_commits (
+    seq bigint PRIMARY KEY DEFAULT nextval({cursors}), position bigint NOT NULL,
+    thread_id text COLLATE "C" NOT NULL, hash bytea NOT NULL, body bytea NOT NULL);
+ALTER SEQUENCE {s}.foldline_cursors OWNED BY {s}.foldline_commits.seq;
+CREATE INDEX foldline_commits_by_thread ON {s}.foldline_commits (thread_id, position);
+-- Statistics would keep samples of erased data.
+ALTER TABLE {s}.foldline_commits ALTER body SET STATISTICS 0, ALTER hash SET STATISTICS 0;
+
+CREATE OR REPLACE FUNCTION {s}.foldline_refuse_update() RETURNS trigger LANGUAGE plpgsql AS $foldline$
+BEGIN RAISE 'a Foldline commit cannot be changed'; END $foldline$;
+CREATE TRIGGER foldline_commits_are_final BEFORE UPDATE ON {s}.foldline_commits
+    FOR EACH STATEMENT EXECUTE FUNCTION {s}.foldline_refuse_update();
+
+CREATE TABLE {s}.foldline_heads (
+    thread_id text COLLATE "C" PRIMARY KEY, position bigint NOT NULL, hash bytea NOT NULL,
+    status text COLLATE "C" NOT NULL, graph text COLLATE "C" NOT NULL, since bigint NOT NULL,
+    owner text COLLATE "C", wake_at bigint) WITH (fillfactor = 85, autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX foldline_heads_by_status ON {s}.foldline_heads (status, since, thread_id);
+CREATE INDEX foldline_heads_by_graph ON {s}.foldline_heads (status, graph, since, thread_id);
+CREATE INDEX foldline_heads_by_wake ON {s}.foldline_heads (graph, wake_at) WHERE wake_at IS NOT NULL;
+
+CREATE TABLE {s}.foldline_labels (
+    label text COLLATE "C", thread_id text COLLATE "C", PRIMARY KEY (label, thread_id));
+CREATE INDEX foldline_labels_by_thread ON {s}.foldline_labels (thread_id);
+CREATE TABLE {s}.foldline_claims (claim text COLLATE "C" PRIMARY KEY, thread_id text COLLATE "C" NOT NULL);
+CREATE TABLE {s}.foldline_snapshots (
+    thread_id text COLLATE "C" PRIMARY KEY, position bigint NOT NULL, body bytea NOT NULL);
+ALTER TABLE {s}.foldline_snapshots ALTER body SET STATISTICS 0;
+CREATE TABLE {s}.foldline_leases (owner text COLLATE "C" PRIMARY KEY, expires_at bigint NOT NULL);
+CREATE TABLE {s}.foldline_records (record_key bytea PRIMARY KEY, body bytea NOT NULL);
+
+-- Gives 0, or 1 for MOVED, or 2 for CLAIMED. A NULL status leaves the indexes as they are.
+CREATE OR REPLACE FUNCTION {s}.foldline_append(
+    _thread text, _expected bigint, _position bigint, _hash bytea, _body bytea,
+    _status text, _graph text, _since bigint, _owner text, _wake_at bigint,
+    _labels text[], _claims text[], _releases text[], _snapshot bytea, _erase boolean
+) RETURNS int LANGUAGE plpgsql SET enable_seqscan = off AS $foldline$
+DECLARE
+    ignored text;
+BEGIN
+    IF _claims IS NOT NULL THEN
+        BEGIN
+            IF {s}.foldline_append(_thread, _expected, _position, _hash, _body, _status, _graph, _since,
+                                   _owner, _wake_at, _labels, NULL, NULL, _snapshot, _erase) = 1 THEN
+                RETURN 1;
+            END IF;
+            INSERT INTO {s}.foldline_claims SELECT unnest(_claims), _thread ON CONFLICT DO NOTHING;
+            IF NOT _claims <@ ARRAY(
+                SELECT claim COLLATE "default" FROM {s}.foldline_claims
+                WHERE claim = ANY (_claims) AND thread_id = _thread
+            ) THEN
+                RAISE SQLSTATE 'FL001';
+            END IF;
+        EXCEPTION WHEN SQLSTATE 'FL001' THEN
+            RETURN 2;
+        END;
+    ELSE
+        IF _status IS NULL THEN
+            UPDATE {s}.foldline_heads SET position = _position, hash = _hash
+            WHERE thread_id = _thread AND position = _expected;
+        ELSIF _expected = 0 THEN
+            INSERT INTO {s}.foldline_heads
+            VALUES (_thread, _position, _hash, _status, _graph, _since, _owner, _wake_at)
+            ON CONFLICT DO NOTHING;
+        ELSE
+            UPDATE {s}.foldline_heads SET position = _position, hash = _hash, status = _status,
+                graph = _graph, since = _since, owner = _owner, wake_at = _wake_at
+            WHERE thread_id = _thread AND position = _expected;
+        END IF;
+        IF NOT FOUND THEN
+            RETURN 1;
+        END IF;
+        IF current_setting('foldline.writing', true) IS DISTINCT FROM '{tag}' THEN  -- once a transaction
+            ignored := set_config('foldline.writing', '{tag}', true);
+            ignored := pg_advisory_xact_lock_shared(
+                {cursors}::regclass::oid::int, COALESCE(pg_sequence_last_value({cursors}), 0)::bit(32)::int);
+            IF current_setting('synchronous_commit') = 'off' THEN
+                ignored := set_config('synchronous_commit', 'on', true);
+            END IF;
+        END IF;
+        IF _erase THEN
+            DELETE FROM {s}.foldline_commits WHERE thread_id = _thread;
+            DELETE FROM {s}.foldline_snapshots WHERE thread_id = _thread;
+            DELETE FROM {s}.foldline_labels WHERE thread_id = _thread;
+        END IF;
+        IF _body IS NOT NULL THEN
+            INSERT INTO {s}.foldline_commits (thread_id, position, hash, body)
+            VALUES (_thread, _position, _hash, _body);
+        END IF;
+        IF _labels IS NOT NULL THEN
+            INSERT INTO {s}.foldline_labels SELECT unnest(_labels), _thread ON CONFLICT DO NOTHING;
+        END IF;
+        IF _snapshot IS NOT NULL THEN
+            INSERT INTO {s}.foldline_snapshots VALUES (_thread, _position, _snapshot)
+            ON CONFLICT (thread_id) DO UPDATE SET position = excluded.position, body = excluded.body;
+        END IF;
+        IF _wake_at IS NOT NULL THEN
+            ignored := pg_notify('{tag}', '');
+        END IF;
+    END IF;
+    IF _releases IS NOT NULL THEN
+        DELETE FROM {s}.foldline_claims WHERE claim = ANY (_releases) AND thread_id = _thread;
+    END IF;
+    RETURN 0;
+END $foldline$;
+
+CREATE OR REPLACE FUNCTION {s}.foldline_tail(_thread text)
+RETURNS TABLE (_position bigint, _hash bytea, _body bytea)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $foldline$
+BEGIN
+    RETURN QUERY {tail};
+END $foldline$;
+
+-- A key holds the low 32 bits of a cursor, so it is read as a distance behind the latest one.
+CREATE OR REPLACE FUNCTION {s}.foldline_horizon() RETURNS bigint LANGUAGE plpgsql AS $foldline$
+DECLARE
+    latest bigint := COALESCE(pg_sequence_last_value({cursors}), 0);
+BEGIN
+    IF pg_is_in_recovery() THEN
+        RAISE 'a standby cannot tell which commits are under way; read the feed from the primary';
+    END IF;
+    RETURN latest - (
+        SELECT GREATEST(0, MAX((latest - objid::bigint)::bit(32)::int)) FROM pg_locks
+        WHERE locktype = 'advisory' AND objsubid = 2 AND classid = {cursors}::regclass
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    );
+END $foldline$;
+"""
