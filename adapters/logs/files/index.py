@@ -50,8 +50,6 @@ class Index:
         self._doomed: list[bytes] = []
 
     def catch_up(self) -> None:
-        if self._journal.size == self._journal.end:
-            return
         unreadable: set[str] = set()
         for stored in self._journal.unread():
             self._doomed.clear()  # whoever wrote this frame had finished the one before

@@ -63,6 +63,7 @@ class Journal:
         self.path = path
         self.end = _PREAMBLE  # of the frames read or written so far
         self.size = 0
+        self._reached = _PREAMBLE  # the furthest `end` before a rewind
         self._writable = True
         self._fd = -1
         if create:
@@ -131,13 +132,13 @@ class Journal:
             os.close(fd)
 
     def rewind(self) -> None:
-        self.end = _PREAMBLE
+        self._reached, self.end = max(self._reached, self.end), _PREAMBLE
 
     def unread(self) -> Iterator[bytes]:
         """The accounts of the frames past `end`."""
-        if self.size < self.end:
-            raise LogDamaged(f"{self.path} was cut to {self.size} bytes, from {self.end}: restore a backup")
-        if self._writable:
+        if self.size < max(self._reached, self.end):
+            raise LogDamaged(f"{self.path} was cut to {self.size} bytes: restore a backup")
+        if self._writable and self.size > self.end:
             _sync(self._fd)  # a writer may have died between its write and its fsync
         while self.end < self.size:
             header = _parse(os.pread(self._fd, _HEADER, self.end), self.end)

@@ -1,7 +1,7 @@
 """Appending on MongoDB, with no transaction where only a commit is added.
 
 The fence is the unique index on a commit's thread and position. An erasure empties commits but
-leaves them in place, so a thread's positions run from 1 to its head for good. A head's position and
+leaves them in place, so a thread's positions run unbroken up to its head for good. A head's position and
 hash are those of the last commit. Once a position is known to exist, inserting the next one is a
 compare-and-swap on the head.
 """
@@ -42,10 +42,7 @@ class Appender:
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         for append in batch:
-            if (
-                append.head.position != append.expected + (append.body is not None)
-                or not append.head.position
-            ):
+            if not _follows(append):
                 raise LogError(f"an append to thread {append.head.thread_id} skips or repeats a position")
         if not batch:
             return []
@@ -172,6 +169,13 @@ class _Transaction:
                 )
         for collection, operations in self._writes.items():
             self._database[collection].bulk_write(operations, session=self._session)
+
+
+def _follows(append: Append) -> bool:
+    """The fence needs an unbroken run of commits. It may begin anywhere, since a first head is unique."""
+    if not append.expected:
+        return append.body is not None
+    return append.head.position == append.expected + (append.body is not None)
 
 
 def _commit(append: Append, body: Stored | None) -> Document:

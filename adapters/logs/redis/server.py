@@ -4,7 +4,7 @@ import functools
 import hashlib
 import re
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
@@ -124,12 +124,14 @@ def _options(url: str) -> dict[str, Any]:
     url = re.sub(r"^valkey", "redis", url, flags=re.IGNORECASE)
     try:
         options: dict[str, Any] = redis.connection.parse_url(url)  # type: ignore[no-untyped-call]
-        int(urlsplit(url).path.strip("/") or 0)  # the driver would take any other path for database 0
+        parts = urlsplit(url)
+        int(parts.path.strip("/") or 0)  # the driver would take any other path for database 0
     except ValueError:
         raise InvalidArgument(
             "a Redis URL reads redis://user:password@host:6379/0?prefix=name, "
             "with special characters in the password percent-encoded"
         ) from None
+    options = dict(parse_qsl(parts.query, keep_blank_values=True)) | options  # it drops empty ones
     for name in options.keys() - _URL_OPTIONS:
         if not (name.startswith("ssl_") and "connection_class" in options):
             raise InvalidArgument(
