@@ -12,7 +12,7 @@ from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.statements import Dialect, Row, insert
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.port import Backend
+from foldline.kernel.port import Append, Backend, Refusal
 
 
 def _insert_new(table: str, key: Row, rest: Row) -> str:
@@ -30,6 +30,7 @@ DIALECT = Dialect(
     has_log="SELECT 1 FROM information_schema.tables"
     " WHERE table_schema = DATABASE() AND table_name = 'foldline_format'",
     begin=("BEGIN",),
+    use_index="FORCE INDEX ({})",
     compares_rows=False,
     insert_new=_insert_new,
     upsert=_upsert,
@@ -45,7 +46,7 @@ _TABLES = {
         KEY by_thread (thread_id, position)""",
     "heads": """thread_id VARCHAR(255) PRIMARY KEY, position BIGINT NOT NULL, hash VARBINARY(32) NOT NULL,
         status VARCHAR(64) NOT NULL, graph VARCHAR(255) NOT NULL, since BIGINT NOT NULL, owner VARCHAR(64),
-        wake_at BIGINT, KEY by_status (status, since, thread_id),
+        wake_at BIGINT, new_body LONGBLOB, KEY by_status (status, since, thread_id),
         KEY by_graph (status, graph, since, thread_id), KEY by_wake (graph, wake_at)""",
     "labels": """label VARCHAR(64), thread_id VARCHAR(255), PRIMARY KEY (label, thread_id),
         KEY by_thread (thread_id)""",
@@ -55,8 +56,18 @@ _TABLES = {
     "records": "record_key VARBINARY(1024) PRIMARY KEY, body LONGBLOB NOT NULL",
     "format": "id INT PRIMARY KEY, version INT NOT NULL, log_id VARCHAR(32) NOT NULL",
 }
-_TRIGGER = """CREATE TRIGGER foldline_commits_are_final BEFORE UPDATE ON foldline_commits FOR EACH ROW
-    SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'a Foldline commit cannot be changed'"""
+_TRIGGERS = (
+    """foldline_commits_are_final BEFORE UPDATE ON foldline_commits FOR EACH ROW
+    SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'a Foldline commit cannot be changed'""",
+    # This makes the usual append one statement. The column new_body only carries the commit here.
+    f"""foldline_heads_add_commit BEFORE UPDATE ON foldline_heads FOR EACH ROW
+    IF NEW.new_body IS NOT NULL THEN
+        {DIALECT.join_feed[0]};
+        INSERT INTO foldline_commits (thread_id, position, hash, body)
+        VALUES (NEW.thread_id, NEW.position, NEW.hash, NEW.new_body);
+        SET NEW.new_body = NULL;
+    END IF""",
+)
 
 _OPTIONS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password"), str),
@@ -99,6 +110,7 @@ class _Link(Link):
         self._cursor = native.cursor()
         self._queue: list[bytes] = []
         self._queued = 0
+        self._counts: list[int] = []
 
     def send(self, statement: str, parameters: Sequence[Any] = (), /) -> None:
         text = self._cursor.mogrify(statement, parameters or None).encode(errors="surrogateescape")
@@ -115,14 +127,20 @@ class _Link(Link):
 
     def _flush(self) -> None:
         queue, self._queue, self._queued = self._queue, [], 0
-        self._cursor.execute(b";".join(queue))
+        self._counts.append(self._cursor.execute(b";".join(queue)))
         for _ in queue[1:]:
             self._cursor.nextset()
+            self._counts.append(self._cursor.rowcount)
+
+    def counts(self) -> list[int]:
+        """Run what was sent, and tell how many rows each statement matched."""
+        self._flush()
+        counts, self._counts = self._counts, []
+        return counts
 
     def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int:
         self.send(statement, parameters)
-        self._flush()
-        return int(self._cursor.rowcount)
+        return self.counts()[-1]
 
     def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]:
         self.count(statement, parameters)
@@ -166,15 +184,39 @@ class MySqlBackend(PooledBackend[_Link]):
         if code == ER.BAD_DB_ERROR:
             message = f"there is no log, as the database does not exist; create it ({message})"
         if code == _NEEDS_SUPER:
-            message = "creating its trigger needs log_bin_trust_function_creators = 1, or a user with SUPER"
+            message = "creating its triggers needs log_bin_trust_function_creators = 1, or a user with SUPER"
         return self._error(LogUnavailable if code in _PASSING else LogError, message)
+
+    def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        if not all(map(_is_usual, batch)):
+            return super()._store(batch)
+
+        def pipeline(link: _Link) -> list[Refusal | None]:
+            if several := len(batch) > 1:
+                link.send("BEGIN")
+            for append in batch:
+                statement, parameters = self._move_head(append)
+                link.send(statement.replace(" SET ", " SET new_body = %s, "), (append.body, *parameters))
+            if several:
+                link.send("COMMIT")
+            counts = link.counts()
+            return [None if moved else Refusal.MOVED for moved in (counts[1:-1] if several else counts)]
+
+        return self._run("write", pipeline)
 
     def _create_tables(self, session: Session) -> None:
         options = f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC COLLATE = {self._collation}"
         for name, columns in _TABLES.items():
             session.send(f"CREATE TABLE IF NOT EXISTS foldline_{name} ({columns}) {options}")
-        try:
-            session.count(_TRIGGER)
-        except pymysql.Error as error:
-            if error.args[0] != _TRIGGER_EXISTS:
-                raise
+        for trigger in _TRIGGERS:
+            try:
+                session.count(f"CREATE TRIGGER {trigger}")
+            except pymysql.Error as error:
+                if error.args[0] != _TRIGGER_EXISTS:
+                    raise
+
+
+def _is_usual(append: Append) -> bool:
+    """Whether it only adds a commit to a thread that exists."""
+    more = append.labels or append.claims or append.releases or append.erase or append.snapshot is not None
+    return append.expected > 0 and append.body is not None and not more

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -63,6 +64,10 @@ class _Link(Link):
 
     def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int:
         return self._cursor.execute(statement, parameters).rowcount
+
+    def tail(self, thread_id: str) -> Sequence[Any]:
+        call = "SELECT * FROM foldline_tail($1)"
+        return self._cursor.execute(call, (thread_id,), binary=True, prepare=self.direct).fetchall()
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         """One statement in autocommit, given straight to libpq to spare a cursor's overhead."""
@@ -134,7 +139,8 @@ class PostgresBackend(PooledBackend[_Link]):
         self._listener = _Listener()
 
     def _connect(self) -> _Link:
-        return _Link(psycopg.connect(autocommit=True, prepare_threshold=None, **self._options))
+        # Statements are prepared only where that is asked for.
+        return _Link(psycopg.connect(autocommit=True, prepare_threshold=sys.maxsize, **self._options))
 
     def _check(self, link: _Link) -> None:
         ((fsync, encoding, pid, schema, self._database),) = link.rows(
@@ -172,7 +178,7 @@ class PostgresBackend(PooledBackend[_Link]):
         return self._run("write", lambda link: link.append(batch))
 
     def _tail_rows(self, thread_id: str) -> Sequence[Any]:
-        return self._rows("SELECT * FROM foldline_tail($1)", thread_id)
+        return self._run("read", lambda link: link.tail(thread_id))
 
     def append_within(self, transaction: object, append: Append) -> Refusal | None:
         connection = getattr(transaction, "connection", transaction)

@@ -152,18 +152,21 @@ class SqlBackend(Backend, Generic[S]):
 
         return self._transact(apply)
 
+    def _move_head(self, append: Append) -> tuple[str, tuple[Any, ...]]:
+        """The compare-and-swap, which counts one row if it succeeds."""
+        head = append.head
+        if not append.expected:
+            return self._sql.add_head, astuple(head)
+        if append.reindex:
+            return self._sql.replace_head, (*astuple(head)[1:], head.thread_id, append.expected)
+        return self._sql.advance_head, (head.position, head.hash, head.thread_id, append.expected)
+
     def _apply(self, session: Session, append: Append) -> Refusal | None:
         sql, head = self._sql, append.head
         thread_id = head.thread_id
         if append.claims:
             session.send("SAVEPOINT foldline_claims")
-        if not append.expected:
-            moved = session.count(sql.add_head, astuple(head))
-        elif append.reindex:
-            moved = session.count(sql.replace_head, (*astuple(head)[1:], thread_id, append.expected))
-        else:
-            moved = session.count(sql.advance_head, (head.position, head.hash, thread_id, append.expected))
-        if not moved:
+        if not session.count(*self._move_head(append)):
             return Refusal.MOVED
         for claim in append.claims:
             row = (claim, thread_id)

@@ -39,6 +39,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     begin: tuple[str, ...]
     commit: str = "COMMIT"
     limit: str = "LIMIT ?"
+    use_index: str = ""  # a hint that names an index, for a planner that needs one
     compares_rows: bool = True  # whether an index serves (a, b) > (?, ?)
     insert_new: Callable[[str, Row, Row], str] = _on_conflict_ignore  # counts 0 rows if the key exists
     upsert: Callable[[str, Row, Row], str] = _on_conflict_update
@@ -95,9 +96,10 @@ class Statements:
         )
         self.feed_end = sql("SELECT MAX(seq) FROM foldline_commits WHERE seq <= ?")
 
-        heads = f"SELECT {', '.join(HEAD)} FROM foldline_heads WHERE"
-        self.head = sql(f"{heads} thread_id = ?")
-        self.due = sql(f"{heads} graph = ? AND wake_at <= ? ORDER BY wake_at {limit}")
+        heads = f"SELECT {', '.join(HEAD)} FROM foldline_heads"
+        by_wake = dialect.use_index.format("by_wake")
+        self.head = sql(f"{heads} WHERE thread_id = ?")
+        self.due = sql(f"{heads} {by_wake} WHERE graph = ? AND wake_at <= ? ORDER BY wake_at {limit}")
         self.page = {
             shape: sql(f"{heads} {_page(dialect, *shape)} {limit}")
             for shape in product((False, True), repeat=4)
@@ -127,4 +129,5 @@ def _page(dialect: Dialect, graph: bool, before: bool, after: bool, newest_first
         else f"since {past}= ? AND (since {past} ? OR thread_id {past} ?)"
     )
     terms = {"status = ?": True, "graph = ?": graph, "since < ?": before, follows: after}
-    return f"{' AND '.join(filter(terms.get, terms))} ORDER BY since {order}, thread_id {order}"
+    index = dialect.use_index.format("by_graph" if graph else "by_status")
+    return f"{index} WHERE {' AND '.join(filter(terms.get, terms))} ORDER BY since {order}, thread_id {order}"
