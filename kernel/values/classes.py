@@ -71,7 +71,7 @@ def _bind(layout: Layout) -> None:
 def _namespace(owner: object) -> Any:
     """The names in a module or class, read so that no `__getattr__` and no lazy loader runs."""
     if issubclass(type(owner), ModuleType):
-        return ModuleType.__getattribute__(owner, "__dict__")  # type: ignore[arg-type]
+        return ModuleType.__getattribute__(owner, "__dict__")
     return type.__getattribute__(owner, "__dict__") if issubclass(type(owner), type) else {}
 
 

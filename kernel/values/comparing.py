@@ -13,6 +13,7 @@ from foldline.kernel.values.layouts import FIELDS_SET
 from foldline.kernel.values.standard import pairs
 
 _MAYBE_NAN: Final = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_INVENTED_ID: Final = re.compile(r"lc_[0-9a-f-]{36}")
 _CANONICAL: Final = frozenset({type(None), bool, int, str, bytes})
 _encode_sorted: Final = msgspec.msgpack.Encoder(order="deterministic").encode
 
@@ -63,6 +64,8 @@ def _canonical(stored: Stored) -> Stored:
     if code == Code.INSTANCE:
         payload[TYPE] = bare_name(payload[TYPE])
         payload.pop(FIELDS_SET, None)  # a default that is spelled out makes an equal model
+        if _has_invented_id(payload):
+            payload["id"] = None
     elif code in (Code.SET, Code.FROZENSET):
         payload = sorted(payload, key=_encode_sorted)
     elif code in (Code.DICT, Code.COUNTER):
@@ -70,3 +73,13 @@ def _canonical(stored: Stored) -> Stored:
     elif code == Code.DEFAULT_DICT:
         payload = [sorted(pairs(payload[:-1]), key=_encode_sorted), payload[-1]]
     return Ext(code, _encode_sorted(payload))
+
+
+def _has_invented_id(fields: dict[str, Stored]) -> bool:
+    """LangChain gives each message it constructs a random id, and leaves that out of `==`.
+
+    Counting it would make a prompt that a node builds again, on replay, look like other arguments.
+    """
+    given = fields.get("id")
+    is_message = "additional_kwargs" in fields and fields.get("type") != "remove"
+    return is_message and type(given) is str and _INVENTED_ID.fullmatch(given) is not None

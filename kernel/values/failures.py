@@ -1,8 +1,8 @@
 """Exceptions in the log, so that a replay raises what the first run raised."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Final
+from typing import Final
 
 from foldline.kernel.errors import RecordedFailure
 from foldline.kernel.values.form import Stored, encode, readable
@@ -73,7 +73,14 @@ def thaw_error(stored: Stored, known: Iterable[type] = ()) -> Exception:
     known = tuple(known)
     with suppress(Exception):
         if cls := _find(stored, known):
-            return _rebuild(cls, stored, known)
+            error = _rebuild(cls, stored, known)
+            try:
+                str(error)
+            except Exception:  # it prints an attribute that could not be stored
+                body = {"__str__": lambda _: stored["message"], "__module__": cls.__module__}
+                stand_in = type(cls.__name__, (cls,), {**body, "__qualname__": cls.__qualname__})
+                return _rebuild(stand_in, stored, known)
+            return error
     return RecordedFailure(f"{stored['type']}: {stored['message']}")
 
 
@@ -97,14 +104,14 @@ def _find(stored: Stored, known: tuple[type, ...]) -> type[Exception] | None:
 
 
 def _rebuild(cls: type[Exception], stored: Stored, known: tuple[type, ...]) -> Exception:
-    native: Any = next(owner for owner in cls.__mro__ if type(vars(owner).get("__new__")) is type(len))
-    error: Exception
+    native = next(owner for owner in cls.__mro__ if type(vars(owner).get("__new__")) is type(len))
+    allocate: Callable[..., Exception] = native.__new__
     if "group" in stored:
         message, members = stored["group"]
-        error = native.__new__(cls, message, [thaw_error(member, known) for member in members])
+        error = allocate(cls, message, [thaw_error(member, known) for member in members])
     else:
-        error = native.__new__(cls)
-    error.args = tuple(thaw(stored.get("args", [stored["message"]])))
+        error = allocate(cls)
+        error.args = tuple(thaw(stored.get("args", [stored["message"]])))
     slots = slots_of(cls)
     for name, value in thaw(stored.get("attributes", {})).items():
         if name not in slots:

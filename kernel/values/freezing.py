@@ -17,7 +17,11 @@ _MIN_INT: Final = -(2**63)
 _MAX_INT: Final = 2**64 - 1
 _MAX_TEXT: Final = MAX_SIZE - 5  # less its header
 _BULK: Final = 12  # from this length, checking a container in C beats a loop
-_SHARED: Final = 512  # from this size, a part that occurs twice is frozen once
+_MAX_CELLS: Final = 2**22  # more may be one wide row many times over, which the loop freezes once
+_SHORT_TEXT: Final = MAX_SIZE // (4 * _BULK)
+# From these sizes, a container or an extension that occurs twice is frozen once.
+_SHARED: Final = 48
+_SHARED_EXT: Final = 512
 _INSTANCE: Final = int(Code.INSTANCE)
 _TEXT_ONLY: Final = frozenset({str})
 
@@ -33,6 +37,8 @@ def freeze(value: Any) -> Stored:
             return value
     elif value is None or cls is bool or cls is float:
         return value
+    elif (cls is list or cls is dict) and len(value) < _BULK and _is_flat(value):
+        return value.copy()
     walk = _Walk()
     try:
         stored = walk.freeze(value, 0)
@@ -44,6 +50,26 @@ def freeze(value: Any) -> Stored:
     if walk.size > MAX_SIZE // 9 and (walk.size > MAX_SIZE or len(encode(stored)) > MAX_SIZE):
         raise _too_large()
     return stored
+
+
+def _is_flat(value: Any) -> bool:
+    """Whether a short list or dict needs nothing but a copy, as most writes of a step do."""
+    if type(value) is dict:
+        for key in value:
+            if type(key) is not str or not key.isascii() or len(key) > _SHORT_TEXT:
+                return False
+        value = value.values()
+    for item in value:
+        cls = type(item)
+        if cls is str:
+            if not item.isascii() or len(item) > _SHORT_TEXT:
+                return False
+        elif cls is int:
+            if not _MIN_INT <= item <= _MAX_INT:
+                return False
+        elif item is not None and cls is not bool and cls is not float:
+            return False
+    return True
 
 
 def _too_large() -> LimitExceeded:
@@ -71,7 +97,7 @@ class _Walk:
             return self._freeze_other(value, depth)
         if depth >= MAX_DEPTH:
             raise _TooDeep
-        if self.shared and (known := self._recall(value, depth)) is not None:
+        if owner is None and self.shared and (known := self._recall(value, depth)) is not None:
             return known
         start = self.size
         stored = self._copy_in_bulk(value, depth) if len(value) >= _BULK else None
@@ -95,16 +121,20 @@ class _Walk:
                 self.trail = ((value if owner is None else owner, key), *self.trail)
                 raise
             self.size += size
-        if self.size - start > _SHARED:
-            self._remember(value if owner is None else None, depth, stored, start)
+        if self.size > MAX_SIZE:
+            raise _too_large()
+        if owner is None and self.size - start > _SHARED:
+            self._remember(value, depth, stored, start)
         return stored
 
     def _copy_in_bulk(self, value: Any, depth: int) -> Stored:
         """A copy of a container of atoms, or of a list of such dicts; None for anything else."""
         atoms = value if type(value) is list else [*value, *value.values()]
         kinds = set(map(type, atoms))
-        rows = kinds == {dict} and depth + 1 < MAX_DEPTH and sum(map(len, value)) < 64 * len(value)
+        rows = kinds == {dict} and depth + 1 < MAX_DEPTH
         if rows:
+            if sum(map(len, value)) > _MAX_CELLS:
+                return None
             keys = list(chain.from_iterable(value))
             if not _TEXT_ONLY.issuperset(map(type, keys)):
                 return None
@@ -145,7 +175,7 @@ class _Walk:
             payload = sorted(payload, key=encode)  # the order of iteration depends on the hash seed
         stored = Ext(code, data := encode(payload))
         self.size = start + len(data)
-        if len(data) > _SHARED:
+        if len(data) > _SHARED_EXT:
             self._remember(value, depth, stored, start)
         return stored
 
@@ -162,12 +192,9 @@ class _Walk:
         return layout
 
     def _remember(self, value: object, depth: int, stored: Stored, start: int) -> None:
-        if self.size > MAX_SIZE:
-            raise _too_large()
-        if value is not None:
-            if self.shared is None:
-                self.shared = {}
-            self.shared[id(value), depth] = stored, self.size - start, value  # held, so its id stays its own
+        if self.shared is None:
+            self.shared = {}
+        self.shared[id(value), depth] = stored, self.size - start, value  # held, so its id stays its own
 
     def _recall(self, value: object, depth: int) -> Stored:
         known = self.shared and self.shared.get((id(value), depth))

@@ -257,6 +257,19 @@ class _Model(Layout):
         return field.get_default(call_default_factory=True)
 
 
+class _Url(Layout):
+    """One of pydantic's own URL types, which its models often hold."""
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls, ("url",))
+
+    def split(self, value: Any) -> Parts:
+        return {TYPE: self.name, "url": str(value)}
+
+    def _create(self, fields: Parts) -> Any:
+        return self.cls(fields["url"])
+
+
 def layout_for(cls: type) -> Layout | None:
     """The layout of a data class, or None for any other class."""
     layout: Layout
@@ -271,6 +284,8 @@ def layout_for(cls: type) -> Layout | None:
         layout = _Struct(cls)
     elif model is not None and issubclass(cls, model):
         layout = _Model(cls, model)
+    elif cls.__module__ == "pydantic.networks" and hasattr(cls, "unicode_string"):
+        layout = _Url(cls)
     elif dataclasses.is_dataclass(cls):
         layout = _Dataclass(cls)
     else:

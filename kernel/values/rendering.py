@@ -46,7 +46,7 @@ def _extension(ext: Ext) -> Any:
         case Code.TUPLE | Code.SET | Code.FROZENSET | Code.BYTEARRAY | Code.UNSET:
             return plain(payload)
         case Code.DEQUE:
-            return plain(payload[:-1])
+            return plain(payload["items"])
         case Code.DICT | Code.ORDERED_DICT | Code.COUNTER:
             return _mapping(plain(payload))
         case Code.DEFAULT_DICT:

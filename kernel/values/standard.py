@@ -110,7 +110,13 @@ _KINDS: Final = (
         lambda p: defaultdict(p[-1] and _FACTORIES[p[-1]], pairs(p[:-1])),
     ),
     Kind(Code.COUNTER, (Counter,), list, _flat, lambda p: Counter(dict(pairs(p)))),
-    Kind(Code.DEQUE, (deque,), list, lambda v: [*v, v.maxlen], lambda p: deque(p[:-1], p[-1])),
+    Kind(
+        Code.DEQUE,
+        (deque,),
+        dict,
+        lambda v: {"items": list(v), "maxlen": v.maxlen},
+        lambda p: deque(p["items"], p["maxlen"]),
+    ),
     Kind(
         Code.INT,
         (int,),

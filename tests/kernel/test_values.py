@@ -14,6 +14,7 @@ from datetime import UTC, datetime, time, timedelta, timezone
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
+from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -21,7 +22,7 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from msgspec.msgpack import Ext, decode, encode
 
 from foldline.kernel.errors import (
@@ -145,7 +146,7 @@ def restarted(value):
     return thaw(decode(encode(freeze(value))))
 
 
-def instance(name, **fields):
+def instance(name, /, **fields):
     return Ext(1, encode({"$type": name, **fields}))
 
 
@@ -176,6 +177,7 @@ def test_a_value_comes_back_as_itself_and_reads_as_json(value):
         defaultdict(list, a=[1]),
         defaultdict(None, a=1),
         Counter("abca"),
+        [pydantic.HttpUrl("https://example.com/a?b=1"), pydantic.PostgresDsn("postgres://a,b/db")],
         deque([1, 2], maxlen=2),
         [pathlib.Path("a/b"), pathlib.PureWindowsPath("C:/x"), bytearray(b"x"), range(1, 9, 2)],
         [ipaddress.ip_network("10.0.0.0/8"), ipaddress.ip_interface("::1/64"), re.compile(b"a+", re.I)],
@@ -321,6 +323,12 @@ def test_size_is_limited_to_64_mib():
             freeze(value)
 
 
+@pytest.mark.parametrize("part", [[0] * 400, dict.fromkeys(map(str, range(400)))], ids=["list", "dict"])
+def test_one_part_many_times_over_is_refused(part):
+    with pytest.raises(LimitExceeded, match="64 MiB"):
+        freeze([part] * 10**6)
+
+
 def test_a_stored_name_imports_and_calls_nothing(monkeypatch, tmp_path):
     (tmp_path / "not_yet_imported.py").write_text("raise SystemExit")
     monkeypatch.syspath_prepend(tmp_path)
@@ -413,6 +421,13 @@ def test_order_counts_for_same_and_not_for_digest():
     assert digest(freeze(Order(item=0))) == digest(freeze(Order(item=0, count=1)))
 
 
+def test_messages_that_are_equal_have_one_digest():
+    assert digest(freeze(HumanMessage("hi"))) == digest(freeze(HumanMessage("hi")))
+    assert digest(freeze(HumanMessage("hi", id="1"))) != digest(freeze(HumanMessage("hi", id="2")))
+    first, second = (RemoveMessage(id=f"lc_{uuid4()}") for _ in range(2))
+    assert digest(freeze(first)) != digest(freeze(second))
+
+
 def test_an_extension_may_hold_a_memoryview():
     stored = freeze((1, "a"))
     view = Ext(stored.code, memoryview(stored.data))
@@ -503,6 +518,19 @@ def test_an_error_of_an_unknown_class_is_a_recorded_failure():
     assert repr(thaw_error(stored)) == repr(RecordedFailure("Declined: declined: 51"))
     assert thaw_error(stored, [Declined]).card == "visa"
     assert type(thaw_error(freeze_error(SystemExit(1)))) is RecordedFailure
+
+
+def test_an_error_that_prints_an_unstorable_attribute_keeps_its_message():
+    class Rejected(Exception):
+        def __str__(self):
+            return f"status {self.response.status}"
+
+    error = Rejected()
+    error.response = types.SimpleNamespace(status=402)
+    back = thaw_error(freeze_error(error))
+    assert isinstance(back, Rejected)
+    assert freeze_error(back) == freeze_error(error)
+    assert str(back) == "status 402"
 
 
 def test_freezing_an_error_never_raises():

@@ -1,0 +1,1 @@
+"""What needs LangChain: the `langchain` extra."""

@@ -1,0 +1,136 @@
+"""Merging chats by message id, on message objects and on their stored form."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any, Final, TypeVar
+from uuid import uuid4
+
+from foldline.kernel.errors import InvalidArgument, MissingExtra
+from foldline.kernel.patches import MISSING
+from foldline.kernel.values import Stored, Unloaded, freeze, register, thaw
+
+try:
+    import langchain_core.messages as lc
+except ImportError as error:
+    raise MissingExtra("langchain", "add_messages") from error
+
+# LangChain imports these on demand, and a stored chat opens only as classes that are loaded.
+register([lc.AIMessage, lc.ChatMessage, lc.FunctionMessage, lc.HumanMessage, lc.RemoveMessage])
+register([lc.SystemMessage, lc.ToolMessage])
+
+REMOVE_ALL_MESSAGES: Final = "__remove_all__"
+
+T = TypeVar("T")
+
+
+def prepare_write(value: Any) -> Any:
+    """A message, or a list of them, as message objects that all have an id."""
+    return list(map(_complete, value)) if isinstance(value, list) else _complete(value)
+
+
+def _complete(message: Any) -> Any:
+    if message is None:
+        raise InvalidArgument("None is not a message: leave the key out, or write [], to add nothing")
+    if isinstance(message, Unloaded) and message.fields.get("id") is not None:
+        return message
+    if isinstance(message, lc.BaseMessageChunk) or not isinstance(message, lc.BaseMessage):
+        message = lc.message_chunk_to_message(lc.convert_to_messages([message])[0])
+    if message.id is None:
+        message.id = str(uuid4())
+    return message
+
+
+def _id_of(message: Any) -> str:
+    return message.fields["id"] if isinstance(message, Unloaded) else message.id  # type: ignore[no-any-return]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _merge(chat: list[T], ids: Sequence[str], written: Sequence[Any], items: list[T]) -> list[T]:
+    """The chat after the `written` messages, for which `items` stand in the result."""
+    removals = [isinstance(message, lc.RemoveMessage) for message in written]
+    new_ids = list(map(_id_of, written))
+    distinct = set(new_ids)
+    if not any(removals) and len(distinct) == len(new_ids) and distinct.isdisjoint(ids):
+        return chat + items
+    resets = [n for n, id_ in enumerate(new_ids) if removals[n] and id_ == REMOVE_ALL_MESSAGES]
+    if resets:
+        rest = resets[-1] + 1
+        return _merge([], [], written[rest:], items[rest:])
+    chat, ids = list(chat), list(ids)
+    places = {id_: place for place, id_ in enumerate(ids)}
+    removed = set()
+    for id_, removal, item in zip(new_ids, removals, items, strict=True):
+        if removal and id_ not in places:
+            raise InvalidArgument(f"cannot remove message {id_!r}: no message of the chat has that id")
+        if removal:
+            removed.add(id_)
+        elif id_ in places:
+            removed.discard(id_)
+            chat[places[id_]] = item
+        else:
+            places[id_] = len(chat)
+            chat.append(item)
+            ids.append(id_)
+    return [item for item, id_ in zip(chat, ids, strict=True) if id_ not in removed]
+
+
+def merge_messages(left: Any, right: Any) -> list[Any]:
+    chat, written = prepare_write(_listed(left)), prepare_write(_listed(right))
+    return _merge(chat, list(map(_id_of, chat)), written, written)
+
+
+def in_openai_format(chat: list[Any]) -> list[Any]:
+    return lc.convert_to_messages(lc.convert_to_openai_messages(chat, include_id=True))
+
+
+class _KnownIds:
+    """The ids of stored messages by their bytes, which keep their hash: a chat is looked up in C."""
+
+    MAX_BYTES: Final = 32 * 2**20
+
+    def __init__(self) -> None:
+        self._ids: dict[bytes, str] = {}
+        self._size = 0
+
+    def of(self, chat: list[Stored]) -> list[Any]:
+        """Each item's id, or None where it is not known."""
+        try:
+            return list(map(self._ids.get, map(attrgetter("data"), chat)))
+        except (AttributeError, TypeError):  # an overwrite may have put anything there
+            return [None] * len(chat)
+
+    def add(self, item: Stored, id_: str) -> None:
+        if self._size > self.MAX_BYTES:
+            self._ids, self._size = {}, 0
+        self._ids[bytes(item.data)] = id_
+        self._size += len(item.data)
+
+
+_known: Final = _KnownIds()
+
+
+def _open(item: Stored) -> tuple[Any, Stored]:
+    """The complete message, and its stored form: the item itself unless something was missing."""
+    value = thaw(item)
+    had_id = isinstance(value, Unloaded) or getattr(value, "id", None) is not None
+    message = _complete(value)
+    if message is not value or not had_id:
+        item = freeze(message)
+    _known.add(item, _id_of(message))
+    return message, item
+
+
+def merge_stored(old: Stored, write: Stored) -> Stored:
+    """`merge_messages` on stored forms. It thaws only the write, and messages it has never seen."""
+    chat = [] if old is MISSING else _listed(old)
+    ids = _known.of(chat)
+    if not all(ids):
+        chat = list(chat)
+        for place in [place for place, id_ in enumerate(ids) if id_ is None]:
+            message, chat[place] = _open(chat[place])
+            ids[place] = _id_of(message)
+    opened = list(map(_open, _listed(write)))
+    return _merge(chat, ids, [message for message, _ in opened], [item for _, item in opened])

@@ -1,0 +1,1 @@
+"""Results of nodes, kept for `CachePolicy`."""

@@ -1,0 +1,230 @@
+"""The store, kept in a log's database."""
+
+import asyncio
+import heapq
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import groupby, islice, takewhile
+from typing import Any, Final
+
+import msgspec
+
+from foldline.kernel.errors import InvalidArgument, LogDamaged
+from foldline.kernel.port import Backend
+from foldline.kernel.values import Stored, plain, thaw
+from foldline.store.base import (
+    BaseStore,
+    IndexConfig,
+    Item,
+    MatchCondition,
+    Namespace,
+    Op,
+    Result,
+    SearchItem,
+    TTLConfig,
+)
+from foldline.store.fields import WHOLE, check_fields, select, texts_in
+from foldline.store.records import Entry, Records, Version, Write, now
+from foldline.store.requests import Delete, Get, Listing, Put, Request, Search, microseconds, parse
+from foldline.store.vectors import Embedder, Vector, floats, similarity, text_to_embed
+from foldline.store.words import score_words
+
+_EPOCH: Final = datetime.fromtimestamp(0, UTC)
+_SWEEP_MINUTES: Final = 5
+
+
+class _Body(msgspec.Struct, frozen=True, array_like=True):
+    value: Stored
+    fields: list[str] | None
+    vectors: list[Vector]
+
+
+_decode_body: Final = msgspec.msgpack.Decoder(_Body).decode
+
+
+class _Batch:
+    """Checked requests, and the vectors that they need."""
+
+    def __init__(self, ops: Iterable[Op], embedded_fields: list[str] | None) -> None:
+        self.requests: list[Request] = list(map(parse, ops))
+        self.writes = {r.name: r for r in self.requests if isinstance(r, Put | Delete)}
+        self.texts: dict[bytes, list[str]] = {}
+        self.text_vectors: Mapping[str, Vector] = {}
+        self.query_vectors: Mapping[str, Vector] = {}
+        for name, put in self.writes.items():
+            if embedded_fields is not None and isinstance(put, Put):
+                parts = select(plain(put.value), embedded_fields if put.fields is None else put.fields)
+                self.texts[name] = list(map(text_to_embed, parts))
+
+    def documents(self) -> list[str]:
+        return list(dict.fromkeys(text for texts in self.texts.values() for text in texts))
+
+    def queries(self) -> list[str]:
+        return list(dict.fromkeys(r.query for r in self.requests if isinstance(r, Search) and r.query))
+
+
+class LogStore(BaseStore):
+    """`seal` and `unseal` are applied to each item's value and vectors, to encrypt them at rest."""
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        seal: Callable[[bytes], bytes] | None = None,
+        unseal: Callable[[bytes], bytes] | None = None,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+    ) -> None:
+        self._backend, self._records = backend, Records(backend)
+        self._seal, self._unseal = seal or bytes, unseal or bytes
+        self.index_config, self.ttl_config = index, ttl
+        index, ttl = index or {}, ttl or {}
+        _refuse_unknown("index", index, IndexConfig)
+        _refuse_unknown("ttl", ttl, TTLConfig)
+        if not ttl.get("omit_expired", True):
+            raise InvalidArgument("this store never returns an expired item: leave out omit_expired")
+        if ttl.get("default_ttl") is not None:
+            microseconds("default_ttl", ttl["default_ttl"])
+        self._fields = check_fields(index.get("fields") or WHOLE)
+        self._embedder = (
+            Embedder(index.get("embed"), index.get("dims")) if index.keys() - {"fields"} else None
+        )
+        minutes = ttl.get("sweep_interval_minutes", _SWEEP_MINUTES)
+        self._sweep_interval = None if minutes is None else microseconds("sweep_interval_minutes", minutes)
+        self._sweeping = threading.Lock()
+        self._sweep_at, self._sweep_after = 0, b""
+        self._expects_expiry = bool(ttl)
+
+    def configured(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> "LogStore":
+        """A store over the same items, with these settings."""
+        index, ttl = index or self.index_config, ttl or self.ttl_config
+        return LogStore(self._backend, seal=self._seal, unseal=self._unseal, index=index, ttl=ttl)
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        batch = _Batch(ops, self._fields if self._embedder else None)
+        if self._embedder:
+            batch.text_vectors = self._embedder.embed(batch.documents())
+            batch.query_vectors = self._embedder.embed(batch.queries(), queries=True)
+        return self._run(batch)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        batch = _Batch(ops, self._fields if self._embedder else None)
+        if self._embedder:
+            batch.text_vectors = await self._embedder.aembed(batch.documents())
+            batch.query_vectors = await self._embedder.aembed(batch.queries(), queries=True)
+        if self._backend.blocking or batch.queries():
+            return await asyncio.to_thread(self._run, batch)
+        return self._run(batch)
+
+    def sweep_ttl(self) -> int:
+        """Delete every expired item now, and give their number. Readers never see them anyway."""
+        total, after = self._records.sweep(b"")
+        while after:
+            count, after = self._records.sweep(after)
+            total += count
+        return total
+
+    def _run(self, batch: _Batch) -> list[Result]:
+        self._sweep_a_stretch()
+        results: list[Result] = []
+        read: list[Version] = []
+        for request in batch.requests:
+            if isinstance(request, Get):
+                entry = self._records.get(request.name)
+                results.append(entry and Item(*self._contents(entry)))
+                read += [entry.version] if entry and request.refresh else []
+            elif isinstance(request, Search):
+                found = self._search(request, batch)
+                results.append([SearchItem(*self._contents(entry), score) for entry, score in found])
+                read += [entry.version for entry, _ in found if request.refresh]
+            else:
+                results.append(self._list(request) if isinstance(request, Listing) else None)
+        self._records.refresh(read)
+        writes = {
+            name: self._write(r, batch) if isinstance(r, Put) else None for name, r in batch.writes.items()
+        }
+        self._records.write(writes)
+        return results
+
+    def _write(self, put: Put, batch: _Batch) -> Write:
+        self._expects_expiry |= bool(put.lifetime)
+        vectors = [batch.text_vectors[text] for text in batch.texts.get(put.name, ())]
+        return Write(self._seal(msgspec.msgpack.encode(_Body(put.value, put.fields, vectors))), put.lifetime)
+
+    def _body(self, entry: Entry) -> _Body:
+        try:
+            return _decode_body(self._unseal(entry.body))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            version = entry.version
+            raise LogDamaged(
+                f"item {version.key!r} of {version.namespace} cannot be read: it is damaged, or was "
+                "written with a key that connect() was not given"
+            ) from error
+
+    def _contents(self, entry: Entry) -> tuple[Namespace, str, dict[str, Any], datetime, datetime]:
+        version = entry.version
+        created, updated = (_EPOCH + timedelta(microseconds=at) for at in (version.created, version.updated))
+        return version.namespace, version.key, thaw(self._body(entry).value), created, updated
+
+    def _search(self, search: Search, batch: _Batch) -> list[tuple[Entry, float | None]]:
+        def passes(entry: Entry) -> bool:
+            return search.test is None or search.test(thaw(self._body(entry).value))
+
+        if search.query is None:
+            entries = filter(passes, self._records.by_age(search.namespace))
+            return [(entry, None) for entry in islice(entries, search.start, search.stop)]
+        bodies = ((e.version, self._body(e)) for e in filter(passes, self._records.by_name(search.namespace)))
+        scored: Iterable[tuple[float | None, Version]]
+        if self._embedder:
+            query = floats(batch.query_vectors[search.query])
+            scored = ((max((similarity(query, v) for v in b.vectors), default=None), at) for at, b in bodies)
+        else:
+            scored = score_words(search.query, self._searchable(bodies))
+        best = heapq.nsmallest(search.stop, scored, key=_rank)[search.start :]
+        loaded = zip(self._records.load([version for _, version in best]), best, strict=True)
+        return [(entry, score) for entry, (score, _) in loaded if entry and passes(entry)]
+
+    def _searchable(self, bodies: Iterable[tuple[Version, _Body]]) -> Iterator[tuple[Version, str]]:
+        for version, body in bodies:
+            parts = select(plain(body.value), self._fields if body.fields is None else body.fields)
+            yield version, "\n".join(texts_in(parts))
+
+    def _list(self, listing: Listing) -> list[Namespace]:
+        prefixes = (path for end, path in listing.conditions if end == "prefix")
+        root = tuple(takewhile("*".__ne__, next(prefixes, ())))
+        found = (n for n in self._records.namespaces(root) if all(_meets(n, c) for c in listing.conditions))
+        distinct = (cut for cut, _ in groupby(namespace[: listing.depth] for namespace in found))
+        return list(islice(distinct, listing.start, listing.stop))
+
+    def _sweep_a_stretch(self) -> None:
+        """Calls take turns at the sweep, so that none waits long and no thread needs stopping."""
+        if self._sweep_interval is None or not self._expects_expiry or now() < self._sweep_at:
+            return
+        if self._sweeping.acquire(blocking=False):
+            try:
+                _, self._sweep_after = self._records.sweep(self._sweep_after)
+                if not self._sweep_after:
+                    self._sweep_at = now() + self._sweep_interval
+            finally:
+                self._sweeping.release()
+
+
+def _rank(scored: tuple[float | None, Version]) -> tuple[float, int]:
+    score, version = scored
+    return float("inf") if score is None else -score, version.created
+
+
+def _meets(namespace: Namespace, condition: MatchCondition) -> bool:
+    end, path = condition
+    labels = namespace if end == "prefix" else namespace[len(namespace) - len(path) :]
+    pairs = zip(path, labels, strict=False)
+    return len(namespace) >= len(path) and all(wanted in ("*", label) for wanted, label in pairs)
+
+
+def _refuse_unknown(setting: str, given: Mapping[str, object], config: type) -> None:
+    if unknown := given.keys() - config.__annotations__.keys():
+        known = ", ".join(config.__annotations__)
+        raise InvalidArgument(f"{setting} has no setting {min(unknown)!r}. Its settings are: {known}")

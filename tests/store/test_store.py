@@ -1,0 +1,285 @@
+"""The store on every log."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+
+from foldline.adapters.logs.memory import MemoryBackend
+from foldline.adapters.logs.urls import open_backend
+from foldline.kernel.errors import InvalidArgument, LimitExceeded, LogDamaged, LogUnavailable, UnstorableValue
+from foldline.store import log, records
+from foldline.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp
+from foldline.store.log import LogStore
+from foldline.store.memory import InMemoryStore
+
+NS = ("users", "1")
+
+
+@pytest.fixture
+def backend(log_url):
+    opened = open_backend(log_url)
+    yield opened
+    opened.close()
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """`wait(minutes)` moves the store's clock."""
+    real, ahead = records.now, []
+    for module in (records, log):
+        monkeypatch.setattr(module, "now", lambda: real() + round(sum(ahead) * 60e6))
+    return ahead.append
+
+
+def keys(items):
+    return [item.key for item in items]
+
+
+def everything(backend):
+    return backend.scan_records(b"s", b"", 10_000)
+
+
+def test_items_are_put_replaced_paged_and_deleted(backend):
+    store = LogStore(backend)
+    value = {"price": Decimal("1.50"), "tags": {("a", 1)}, "text": "\0\ud800"}
+    store.put(NS, "z", {"n": 0})
+    first = store.get(NS, "z")
+    store.batch([PutOp(NS, str(n), {"n": n}) for n in range(40, 0, -1)])
+    store.put(NS, "z", value)
+    item = LogStore(backend).get(NS, "z")
+    assert (item.namespace, item.key, item.value) == (NS, "z", value)
+    assert item.created_at == first.created_at < item.updated_at <= datetime.now(UTC)
+    assert keys(store.search(("users",), limit=3)) == ["z", "40", "39"]
+    assert keys(store.search(NS, filter={"n": {"$lte": 5}}, offset=1, limit=2)) == ["4", "3"]
+    store.batch([PutOp(NS, item.key, None) for item in store.search(NS, limit=100)])
+    assert (store.get(NS, "z"), store.list_namespaces(), list(everything(backend))) == (None, [], [])
+
+
+def test_namespaces_and_keys_that_look_alike_stay_apart(backend):
+    store = LogStore(backend)
+    labels = [
+        "1",
+        "12",
+        "1 ",
+        "1.2",
+        "1%",
+        "1_",
+        "%",
+        "_",
+        "*",
+        "1\0",
+        "1\1",
+        "1\2",
+        "a",
+        "A",
+        "á",
+        "用户",
+        "\ud800",
+    ]
+    store.batch([PutOp(("user", label), label, {"text": "hello"}) for label in labels])
+    store.batch([PutOp(("keys",), label, {"is": label}) for label in ["", *labels]])
+    store.put(("user.1",), "dotted", {})
+    for label in labels:
+        assert (
+            keys(store.search(("user", label)))
+            == keys(store.search(("user", label), query="hello"))
+            == [label]
+        )
+        assert store.get(("keys",), label).value == {"is": label}
+    assert store.list_namespaces(prefix=("user",)) == sorted(("user", label) for label in labels)
+    assert store.list_namespaces(max_depth=1) == [("keys",), ("user",), ("user.1",)]
+    longest = "k" * (records.MAX_NAME - 4)
+    store.put(("n",), longest, {}, ttl=1)
+    assert keys(store.search(("n",))) == [longest]
+
+
+def test_items_expire_unless_read_and_are_swept(backend, wait):
+    store = LogStore(backend, ttl={"default_ttl": 10, "sweep_interval_minutes": None})
+    for key in ("got", "found", "peeked"):
+        store.put((key,), key, {})
+    store.put(("kept",), "kept", {}, ttl=None)
+    wait(9)
+    assert store.get(("got",), "got")
+    assert store.search(("found",))
+    assert store.get(("peeked",), "peeked", refresh_ttl=False)
+    wait(9)
+    assert store.get(("peeked",), "peeked") is None
+    assert store.list_namespaces() == [("found",), ("got",), ("kept",)]
+    assert (store.sweep_ttl(), store.sweep_ttl()) == (1, 0)
+    wait(2)
+    assert keys(store.search(())) == ["kept"]
+    assert (store.sweep_ttl(), len(everything(backend))) == (2, 2)
+
+
+def test_readers_always_see_an_item_that_writers_race_to_replace(backend):
+    LogStore(backend).put(NS, "k", {"n": -1})
+
+    def work(worker):
+        store = LogStore(backend)
+        for n in range(12):
+            if worker % 2:
+                store.put(NS, "k", {"n": n})
+            else:
+                assert store.get(NS, "k") is not None
+                assert keys(store.search(NS)) == ["k"]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert LogStore(backend).get(NS, "k").value == {"n": 11}
+    assert len(everything(backend)) == 2
+
+
+class Watched(MemoryBackend):
+    """Counts the records it hands out, and lets a test act just before a write."""
+
+    blocking = True
+
+    def __init__(self):
+        super().__init__()
+        self.handed_out, self.threads, self.before_write = 0, set(), []
+
+    def scan_records(self, *args):
+        self.threads.add(threading.current_thread())
+        found = super().scan_records(*args)
+        self.handed_out += len(found)
+        return found
+
+    def put_records(self, changes):
+        if self.before_write:
+            self.before_write.pop()()
+        super().put_records(changes)
+
+
+@pytest.mark.parametrize(("minutes", "act"), [(2, LogStore.sweep_ttl), (0, lambda store: store.get(NS, "k"))])
+def test_a_sweep_or_a_refresh_never_undoes_a_put(minutes, act, wait):
+    backend = Watched()
+    store = LogStore(backend)
+    store.put(NS, "k", {"v": "old"}, ttl=1)
+    wait(minutes)
+    backend.before_write.append(lambda: LogStore(backend).put(NS, "k", {"v": "new"}))
+    act(LogStore(backend))
+    wait(60)
+    assert [item.value for item in (store.get(NS, "k"), *store.search(NS))] == [{"v": "new"}] * 2
+
+
+def test_two_writers_that_create_one_item_leave_one():
+    backend = Watched()
+    backend.before_write.append(lambda: LogStore(backend).put(NS, "k", {"by": "second"}))
+    store = LogStore(backend)
+    store.put(NS, "k", {"by": "first"})
+    assert store.search(NS) == [store.get(NS, "k")]
+    assert len(everything(backend)) == 2
+
+
+def test_a_write_is_tried_again_when_the_database_was_out_of_reach():
+    def fail():
+        raise LogUnavailable
+
+    backend = Watched()
+    backend.before_write.append(fail)
+    LogStore(backend).put(NS, "k", {})
+    assert keys(LogStore(backend).search(NS)) == ["k"]
+
+
+def test_use_of_the_store_sweeps_it(wait):
+    backend = MemoryBackend()
+    store = LogStore(backend)
+    store.batch([PutOp(NS, str(n), {}, ttl=1) for n in range(600)])
+    wait(6)
+    for _ in range(3):
+        store.get(("elsewhere",), "k")
+    assert not everything(backend)
+
+
+def test_a_page_or_a_listing_reads_little_of_a_large_store():
+    backend = Watched()
+    store = LogStore(backend)
+    store.batch([PutOp((label,), str(n), {"n": n}) for label in "ab" for n in range(1500)])
+    backend.handed_out = 0
+    assert len(store.search(())) == len(store.search(("b",), filter={"n": {"$gt": 3}})) == 10
+    assert store.list_namespaces() == [("a",), ("b",)]
+    assert backend.handed_out < 100
+
+
+def test_async_names_stay_off_the_event_loop():
+    backend = Watched()
+    store = LogStore(backend)
+
+    async def use():
+        await store.aput(NS, "k", {"text": "tea"})
+        seen = (
+            (await store.aget(NS, "k")).value,
+            keys(await store.asearch(NS)),
+            await store.alist_namespaces(),
+        )
+        await store.adelete(NS, "k")
+        return *seen, await store.abatch([GetOp(NS, "k")])
+
+    assert asyncio.run(use()) == ({"text": "tea"}, ["k"], [NS], [None])
+    assert threading.current_thread() not in backend.threads
+
+
+def test_values_are_sealed():
+    def flip(data):
+        return bytes(byte ^ 0xFF for byte in data)
+
+    backend = MemoryBackend()
+    store = LogStore(backend, seal=flip, unseal=flip).configured(ttl={"default_ttl": 5})
+    store.put(NS, "k", {"text": "secret"})
+    assert keys(store.search(NS, query="secret")) == ["k"]
+    assert not any(b"secret" in key + value for key, value in everything(backend))
+    with pytest.raises(LogDamaged, match="item 'k'"):
+        LogStore(backend).get(NS, "k")
+
+
+def test_an_item_is_a_copy():
+    store, value = InMemoryStore(), {"tags": ["a"]}
+    store.put(NS, "k", value)
+    value["tags"].append("b")
+    store.get(NS, "k").value["tags"].append("c")
+    assert store.get(NS, "k").value == {"tags": ["a"]}
+
+
+@pytest.mark.parametrize(
+    ("op", "error"),
+    [
+        (PutOp("users", "k", {}), InvalidNamespaceError),
+        (PutOp((), "k", {}), InvalidNamespaceError),
+        (PutOp(("users", ""), "k", {}), InvalidNamespaceError),
+        (GetOp(("users", 1), "k"), InvalidNamespaceError),
+        (PutOp(NS, "k" * 1000, {}), LimitExceeded),
+        (PutOp(NS, "k", "text"), InvalidArgument),
+        (PutOp(NS, "k", {"f": print}), UnstorableValue),
+        (PutOp(NS, "k", {}, ttl=-1), InvalidArgument),
+        (PutOp(NS, "k", {}, index="text"), InvalidArgument),
+        (PutOp(NS, "k", {}, index=["a[x]"]), InvalidArgument),
+        ("get", InvalidArgument),
+    ],
+)
+def test_a_batch_with_a_bad_operation_changes_nothing(op, error):
+    store = InMemoryStore()
+    with pytest.raises(error):
+        store.batch([PutOp(NS, "good", {}), op])
+    assert store.search(()) == []
+
+
+@pytest.mark.parametrize(
+    "settings", [{"ttl": {"default": 1}}, {"ttl": {"default_ttl": 0}}, {"index": {"dims": 3}}]
+)
+def test_a_bad_setting_is_refused(settings):
+    with pytest.raises(InvalidArgument):
+        InMemoryStore(**settings)
+
+
+def test_a_store_of_ones_own_needs_only_batch():
+    class Echo(BaseStore):
+        def batch(self, ops):
+            return list(ops)
+
+    assert asyncio.run(Echo().aget(NS, 7)) == GetOp(NS, "7")
+    with pytest.raises(InvalidArgument, match="cannot expire"):
+        Echo().put(NS, "k", {}, ttl=1)
