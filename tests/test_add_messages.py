@@ -11,7 +11,7 @@ from msgspec.msgpack import Ext, decode, encode
 from foldline.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.patches import MISSING
-from foldline.kernel.values import freeze, thaw
+from foldline.kernel.values import digest, freeze, thaw
 
 FORMS = {
     "human": lambda text, id: HumanMessage(text, id=id),
@@ -70,6 +70,14 @@ def test_a_step_reuses_the_stored_messages_and_the_ids_of_the_logged_write():
     write = freeze(add_messages.prepare_write([("assistant", "hello")]))
     after = add_messages.stored_reducer(chat, write)
     assert list(map(id, after)) == list(map(id, chat + write))
+
+
+def test_a_message_that_was_given_an_id_is_still_the_same_input():
+    message = HumanMessage("hi", id=None)
+    before = digest(freeze(message))
+    add_messages.prepare_write([message])
+    assert message.id
+    assert digest(freeze(message)) == before
 
 
 def test_a_message_whose_class_is_not_loaded_stays_in_the_chat():

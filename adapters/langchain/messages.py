@@ -36,7 +36,8 @@ def _complete(message: Any) -> Any:
     if isinstance(message, lc.BaseMessageChunk) or not isinstance(message, lc.BaseMessage):
         message = lc.message_chunk_to_message(lc.convert_to_messages([message])[0])
     if message.id is None:
-        message.id = str(uuid4())
+        # Digests ignore ids of this form, so a caller who sends this object again sends equal input.
+        message.id = f"lc_{uuid4()}"
     return message
 
 
