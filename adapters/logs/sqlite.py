@@ -155,11 +155,10 @@ class SqliteBackend(SqlBackend[_Session]):
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         refusals = super().append(batch)
         erased = False
-        for append, refusal in zip(batch, refusals, strict=True):
-            if refusal is None:
-                erased |= append.erase
-                if append.reindex and append.head.wake_at is not None and not self._woken.is_set():
-                    self._woken.set()
+        for append in batch:
+            erased |= append.erase  # also if refused: it may repeat one that could not empty the WAL
+            if append.reindex and append.head.wake_at is not None and not self._woken.is_set():
+                self._woken.set()
         if erased:
             self._finish_erasure()
         return refusals
@@ -180,7 +179,7 @@ class SqliteBackend(SqlBackend[_Session]):
             self._run("write", empty_wal)
         except Contention:
             cause = (
-                "the thread is erased, but an open transaction keeps its old pages on disk. End that"
+                "an open transaction keeps the pages of erased threads on disk. End that"
                 " transaction, then run PRAGMA wal_checkpoint(TRUNCATE)"
             )
             raise self._error(LogError, cause) from None

@@ -108,9 +108,11 @@ def test_an_erasure_that_a_reader_holds_up_says_so(backend, raw, monkeypatch):
     monkeypatch.setattr(sql, "PATIENCE", 0.1)
     store(backend, step("t"))
     raw.executescript("BEGIN; SELECT * FROM foldline_commits")
-    with pytest.raises(LogError, match="wal_checkpoint") as caught:
-        backend.append([step("t", 2, erase=True)])
-    assert not isinstance(caught.value, LogUnavailable)
+    for _ in range(2):
+        with pytest.raises(LogError, match="wal_checkpoint") as caught:
+            backend.append([step("t", 2, erase=True)])
+        assert not isinstance(caught.value, LogUnavailable)
+    assert backend.tail("t").commits == [commit("t", 2)]
 
 
 def test_a_lock_that_is_never_released_is_reported_and_reading_goes_on(
