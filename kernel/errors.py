@@ -67,6 +67,8 @@ class GraphRecursionError(FoldlineError, RecursionError):
 class NodeTimeoutError(FoldlineError):
     """A node ran, or was silent, for longer than its timeout."""
 
+    passing = True  # the default retry policy covers it
+
     def __init__(self, node: str, elapsed: float, kind: str, timeout: float) -> None:
         super().__init__(f"node {node} passed its {kind} timeout of {timeout:g} s")
         self.node, self.elapsed, self.kind, self.timeout = node, elapsed, kind, timeout
@@ -147,6 +149,10 @@ class EffectInDoubt(FoldlineError):
 
 class EffectConflict(FoldlineError):
     """A call does not agree with what the log holds for it."""
+
+
+class AttemptsExhausted(FoldlineError):
+    """Every attempt that `retry` allows was found not to have happened."""
 
 
 class RecordedFailure(FoldlineError):

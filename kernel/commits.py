@@ -1,0 +1,112 @@
+"""Commits and snapshots as bytes, and the hash chain.
+
+A body is one byte that names its envelope, then MessagePack. A commit's hash is the SHA-256 of the
+hash before it and its body as stored; the chain starts from the thread's id.
+"""
+
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Protocol
+
+import msgspec
+
+from foldline.kernel.errors import LimitExceeded, LogDamaged, LogError
+from foldline.kernel.events import Batch, Erased
+from foldline.kernel.fold import close_commit, fold
+from foldline.kernel.port import MAX_BODY, Commit
+from foldline.kernel.thread import Thread
+
+_PLAIN, _ENCRYPTED = b"\x01", b"\x02"
+_SNAPSHOT_LAYOUT = b"fold 1"
+"""Change this with the structs in `thread.py`: snapshots of another layout are passed over."""
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_batch = msgspec.msgpack.Decoder(Batch).decode
+_decode_thread = msgspec.msgpack.Decoder(Thread).decode
+
+
+class Cipher(Protocol):
+    def encrypt(self, plaintext: bytes, /) -> bytes: ...
+    def decrypt(self, ciphertext: bytes, /) -> bytes: ...
+
+
+def origin(thread_id: str) -> bytes:
+    return sha256(thread_id.encode()).digest()
+
+
+def chained(previous: bytes, body: bytes) -> bytes:
+    return sha256(previous + body).digest()
+
+
+class Envelope:
+    """Wraps all that is stored, encrypted if there is a cipher."""
+
+    def __init__(self, cipher: Cipher | None = None) -> None:
+        self.cipher = cipher
+
+    def seal(self, data: bytes) -> bytes:
+        return _PLAIN + data if self.cipher is None else _ENCRYPTED + self.cipher.encrypt(data)
+
+    def unseal(self, body: bytes) -> bytes:
+        kind = body[:1]
+        if kind == _PLAIN:
+            return body[1:]
+        if kind != _ENCRYPTED:
+            raise LogDamaged(f"stored data has the unknown envelope {kind!r}: damaged, or a newer format")
+        if self.cipher is None:
+            raise LogError(
+                "this log is encrypted: pass its key= to connect, or set FOLDLINE_KEY for commands"
+            )
+        return self.cipher.decrypt(body[1:])
+
+    def encode(self, batch: Batch) -> bytes:
+        body = self.seal(_encode(batch))
+        if len(body) > MAX_BODY:
+            raise LimitExceeded(f"one step would store {len(body):,} bytes; the limit is {MAX_BODY:,}")
+        return body
+
+    def decode(self, commit: Commit) -> Batch:
+        try:
+            return _decode_batch(self.unseal(commit.body))
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise _damaged(commit, f"cannot be read ({error}); it is damaged or in a newer format") from None
+
+    def snapshot(self, thread: Thread) -> bytes | None:
+        data = self.seal(_encode(thread))
+        return chained(_SNAPSHOT_LAYOUT, data) + data if len(data) < MAX_BODY - 32 else None
+
+    def restore(self, thread_id: str, snapshot: bytes) -> Thread | None:
+        """None if the snapshot is of no use; the commits can always stand in for it."""
+        if chained(_SNAPSHOT_LAYOUT, snapshot[32:]) != snapshot[:32]:
+            return None
+        thread = _decode_thread(self.unseal(snapshot[32:]))
+        return thread if thread.id == thread_id else None
+
+    def checked(self, thread: Thread, commit: Commit) -> Batch:
+        """The commit's content, if it is the thread's next link."""
+        previous = thread.hash or origin(thread.id)
+        if commit.position == thread.position + 1 and chained(previous, commit.body) == commit.hash:
+            return self.decode(commit)
+        if commit.position > thread.position + 1:
+            batch = self.decode(commit)
+            first = batch.events[0] if batch.events else None
+            if type(first) is Erased and chained(first.last_hash, commit.body) == commit.hash:
+                return batch
+            raise _damaged(commit, f"follows commit {thread.position}: commits are missing")
+        raise _damaged(commit, "does not match its hash")
+
+    def replay(self, thread: Thread, commits: Iterable[Commit]) -> Iterator[tuple[Commit, Batch, int]]:
+        """Folds the commits into the thread, pausing after each event with its index in the batch."""
+        for commit in commits:
+            batch = self.checked(thread, commit)
+            for index, event in enumerate(batch.events):
+                try:
+                    fold(thread, event, batch.at)
+                except (LookupError, TypeError, ValueError) as error:
+                    raise _damaged(commit, f"does not fit the commits before it ({error!r})") from error
+                yield commit, batch, index
+            close_commit(thread, commit.position, commit.hash, batch.at)
+
+
+def _damaged(commit: Commit, what: str) -> LogDamaged:
+    return LogDamaged(f"commit {commit.position} of thread {commit.thread_id} {what}. Run: foldline verify")

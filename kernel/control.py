@@ -1,0 +1,194 @@
+"""The values with which a program steers a run."""
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
+
+from foldline.kernel.errors import FoldlineError, InvalidArgument
+
+T = TypeVar("T")
+Duration = float | timedelta
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LONGEST = 200 * 365 * 86400
+
+
+def seconds(duration: Duration, what: str, *, zero: bool = False) -> float:
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= _LONGEST:
+        raise InvalidArgument(f"{what} must be seconds or a timedelta, from 0 to 200 years, not {duration!r}")
+    if value == 0 and not zero:
+        raise InvalidArgument(f"{what} must be more than zero")
+    return float(value)
+
+
+def micros(span: float) -> int:
+    return math.ceil(span * 1_000_000)
+
+
+def moment(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+class NotDone(enum.Enum):
+    NOT_DONE = "NOT_DONE"
+
+    def __repr__(self) -> str:
+        return "NOT_DONE"
+
+
+NOT_DONE: Final = NotDone.NOT_DONE
+"""The verdict that a call in doubt did not happen."""
+
+
+class Unset(enum.Enum):
+    UNSET = "UNSET"
+
+    def __repr__(self) -> str:
+        return "UNSET"
+
+
+UNSET: Final = Unset.UNSET
+"""An argument that was not given, where None is a value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeoutPolicy:
+    """Caps on one attempt of a node: in all, and without a sign of progress."""
+
+    run_timeout: Duration | None = None
+    idle_timeout: Duration | None = None
+    refresh_on: Literal["auto", "heartbeat"] = "auto"
+
+    @classmethod
+    def coerce(cls, value: "Duration | TimeoutPolicy | None") -> "TimeoutPolicy | None":
+        if value is None:
+            return None
+        policy = value if isinstance(value, TimeoutPolicy) else cls(run_timeout=value)
+        if policy.refresh_on not in ("auto", "heartbeat"):
+            raise InvalidArgument(f"refresh_on is 'auto' or 'heartbeat', not {policy.refresh_on!r}")
+        run, idle = (
+            None if cap is None else seconds(cap, "a node's timeout")
+            for cap in (policy.run_timeout, policy.idle_timeout)
+        )
+        return cls(run_timeout=run, idle_timeout=idle, refresh_on=policy.refresh_on) if run or idle else None
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Send:
+    """Run `node` in the next step with `arg` in place of the state."""
+
+    node: str
+    arg: Any
+    _: KW_ONLY
+    timeout: Duration | TimeoutPolicy | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Command(Generic[T]):
+    """From a node: writes and where to go. As input: also an answer, and who gives it."""
+
+    PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
+
+    graph: str | None = None
+    update: Any = None
+    resume: Any = UNSET
+    goto: Send | Sequence[Send | T] | T = ()
+    actor: str | None = None
+    comment: str | None = None
+
+    def __repr__(self) -> str:
+        given = ((name, getattr(self, name)) for name in self.__dataclass_fields__ if name != "PARENT")
+        shown = (
+            f"{name}={value!r}"
+            for name, value in given
+            if value is not UNSET and (name == "resume" or not (value is None or value == ()))
+        )
+        return f"Command({', '.join(shown)})"
+
+
+@dataclass(slots=True)
+class Overwrite:
+    """A write that replaces the value, passing by the key's reducer."""
+
+    value: Any
+
+
+@dataclass(slots=True)
+class Interrupt(Generic[T]):
+    """An open question. Answer it with `Command(resume={interrupt.id: answer})`."""
+
+    value: Any
+    id: str = ""
+    _: KW_ONLY
+    response_schema: Any = None
+    name: str | None = None
+    choices: list[Any] | None = None
+    node: str | None = field(default=None, compare=False, repr=False)
+    asked_at: datetime | None = field(default=None, compare=False, repr=False)
+    deadline: datetime | None = field(default=None, compare=False, repr=False)
+
+
+_MISTAKES = (
+    *(ArithmeticError, FoldlineError, ImportError, LookupError, NameError, OSError, ReferenceError),
+    *(RuntimeError, StopAsyncIteration, StopIteration, SyntaxError, TypeError, ValueError),
+)
+
+
+def default_retry_on(error: Exception) -> bool:
+    """Retry what may pass: lost connections, timeouts of nodes, HTTP 5xx and errors of unknown kinds."""
+    if isinstance(error, ConnectionError) or getattr(error, "passing", False) is True:
+        return True
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return 500 <= status < 600 if isinstance(status, int) else not isinstance(error, _MISTAKES)
+
+
+class RetryPolicy(NamedTuple):
+    initial_interval: float = 0.5
+    backoff_factor: float = 2.0
+    max_interval: float = 128.0
+    max_attempts: int = 3
+    jitter: bool = True
+    retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = default_retry_on
+
+    def covers(self, error: Exception) -> bool:
+        if isinstance(self.retry_on, type):
+            return isinstance(error, self.retry_on)
+        if isinstance(self.retry_on, Sequence):
+            return isinstance(error, tuple(self.retry_on))
+        return bool(self.retry_on(error))
+
+    def pause(self, attempts: int, chance: float) -> float:
+        """Seconds to wait after this many attempts; `chance` is random, from 0 to 1."""
+        span = min(self.max_interval, self.initial_interval * self.backoff_factor ** min(attempts - 1, 64))
+        return span + chance * min(span, 1.0) if self.jitter else span
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachePolicy:
+    key_func: Callable[..., str | bytes] | None = None
+    ttl: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeError:
+    """What an error handler is told, through a parameter of this type."""
+
+    node: str
+    error: BaseException
+
+
+class RunControl:
+    """Lets any thread ask a run to stop after its current step."""
+
+    def __init__(self) -> None:
+        self.drain_reason: str | None = None
+
+    def request_drain(self, reason: str = "shutdown") -> None:
+        self.drain_reason = reason
+
+    @property
+    def drain_requested(self) -> bool:
+        return self.drain_reason is not None

@@ -1,0 +1,351 @@
+"""Every event. This is the stored format: a name or a field's place never changes, and a new field
+goes last, with a default. An event is stored as an array of its name and its fields.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from foldline.kernel.patches import Patch
+from foldline.kernel.values import Stored
+
+
+class Part(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """A piece of an event."""
+
+
+class Sent(Part, frozen=True):
+    node: str
+    arg: Stored
+    timeout: Stored = None
+
+
+Target = str | Sent
+Writes = list[tuple[str, Patch]]
+"""What a task wrote, each as a patch on the key's value before the step."""
+
+Changes = dict[str, Patch | Literal["append", "merge"]]
+"""What the reducers made of a step's writes. A written key that is absent takes its last write;
+"append" and "merge" add the writes to the old value, so that their data is stored once."""
+
+Held = dict[str, list[str]]
+"""Joins that have begun to fill, and deferred nodes: `node:which` to the sources that have arrived."""
+
+
+class Event(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False, tag=True):
+    pass
+
+
+# Threads and owners
+
+
+class GraphUsed(Event, frozen=True):
+    graph: str
+    shape: str
+
+
+class Claimed(Event, frozen=True):
+    owner: str
+
+
+class Released(Event, frozen=True):
+    pass
+
+
+class Erased(Event, frozen=True):
+    """The tombstone, and from then on the thread's first commit."""
+
+    last_hash: bytes
+    keys: list[str]  # hashed
+    reusable: bool = False
+    actor: str | None = None
+    comment: str | None = None
+
+
+class Noted(Event, frozen=True):
+    """Foldline's own bookkeeping. None removes the topic."""
+
+    topic: str
+    data: Stored = None
+    actor: str | None = None
+
+
+# Runs
+
+
+class RunStarted(Event, frozen=True):
+    writes: Writes
+    request: str | None = None
+    digest: str | None = None  # of the input, if there is a request id
+    defaults: dict[str, Stored] = {}  # the first values of keys with reducers
+    config: dict[str, Stored] = {}
+    actor: str | None = None
+    comment: str | None = None
+
+
+class RunCompleted(Event, frozen=True):
+    pass
+
+
+class RunFailed(Event, frozen=True):
+    """A failure that is no node's."""
+
+    error: Stored
+
+
+class RetryRequested(Event, frozen=True):
+    actor: str | None = None
+    comment: str | None = None
+
+
+class CancelRequested(Event, frozen=True):
+    actor: str | None = None
+    comment: str | None = None
+
+
+class RunAborted(Event, frozen=True):
+    task: str
+    reason: str
+
+
+class RunCancelled(Event, frozen=True):
+    """Compensation is complete."""
+
+
+class SubgraphStarted(Event, frozen=True):
+    path: str
+    task: str  # the caller
+    slot: str
+    writes: Writes
+    defaults: dict[str, Stored] = {}
+
+
+# Steps
+
+
+class NodeCompleted(Event, frozen=True):
+    task: str
+    writes: Writes = []
+    goto: list[Target] = []
+    routed: bool = True  # False: its router has yet to succeed
+
+
+class NodeRouted(Event, frozen=True):
+    task: str
+    goto: list[Target] = []
+
+
+class NodeFailed(Event, frozen=True):
+    task: str
+    error: Stored
+    then: Literal["fail", "retry", "handle", "rewrite"] = "fail"  # rewrite: a reducer refused its writes
+    escaped: str | None = None  # the call whose sure failure this is, and which may be made anew
+
+
+class NodePaused(Event, frozen=True):
+    task: str
+    waits: list[str]  # interrupts and calls in doubt; the task runs again when one of them closes
+
+
+class NodeSkipped(Event, frozen=True):
+    """Another source of an any-of join won."""
+
+    task: str
+
+
+class StepEnded(Event, frozen=True):
+    next: list[str] = []  # the tasks' Sends follow these
+    changes: Changes = {}
+    path: str = ""
+    held: Held = {}
+
+
+class StepPaused(Event, frozen=True):
+    """A preview of the state with the writes of the tasks that have finished."""
+
+    changes: Changes = {}
+    path: str = ""
+
+
+class StateUpdated(Event, frozen=True):
+    patch: dict[str, Patch]
+    next: list[Target] | None = None  # None keeps the open step
+    as_nodes: list[str] = []
+    path: str = ""
+    held: Held = {}
+    source: Literal["update", "fork"] = "update"
+    actor: str | None = None
+    comment: str | None = None
+    added: list[Target] = []  # tasks that join the open step
+
+
+class Scheduled(Part, frozen=True):
+    id: str
+    node: str
+    sent: Sent | None = None
+    input: list[tuple[str, Stored, bool]] = []  # the writes of START
+
+
+class Position(Part, frozen=True):
+    """A graph or subgraph at a checkpoint."""
+
+    checkpoint: int
+    step: int
+    values: dict[str, Stored]
+    tasks: list[Scheduled]
+    visits: dict[str, int]
+    held: Held
+    last: list[str]
+    run: int
+    call: str
+    children: list[str]
+
+
+class Forked(Event, frozen=True):
+    """The thread goes on from an earlier checkpoint, in that checkpoint's run."""
+
+    run: int
+    request: str | None
+    positions: dict[str, Position]
+    config: dict[str, Stored] = {}
+
+
+# What a task records as it runs
+
+
+class ValueRecorded(Event, frozen=True):
+    task: str
+    slot: str
+    value: Stored
+
+
+class CallStarted(Event, frozen=True):
+    task: str
+    slot: str
+
+
+class CallCompleted(Event, frozen=True):
+    """The result of a `@task`, or of a subgraph that keeps its state."""
+
+    task: str
+    slot: str
+    result: Stored
+
+
+# Interrupts
+
+InterruptKind = Literal["question", "breakpoint", "sleep", "key"]
+
+
+class Interrupted(Event, frozen=True):
+    task: str
+    id: str
+    value: Stored = None
+    name: str | None = None
+    choices: list[Stored] | None = None
+    deadline: int | None = None
+    schema: Stored = None
+    kind: InterruptKind = "question"
+
+
+class Resumed(Event, frozen=True):
+    task: str
+    id: str
+    value: Stored = None
+    actor: str | None = None
+    comment: str | None = None
+
+
+class InterruptExpired(Event, frozen=True):
+    task: str
+    id: str
+
+
+# Effects
+
+
+class EffectEvent(Event, frozen=True):
+    task: str
+    slot: str
+    key: str
+    attempt: int
+
+
+class EffectIntended(EffectEvent, frozen=True):
+    args: Stored = None  # [args, kwargs], on the first attempt
+    origin: str = ""  # tells apart effects of one name; never imported
+    business: bool = False
+    undoable: bool = False
+    idempotent: bool = False
+    deadline: int | None = None
+    settles_at: int | None = None  # from when `reconcile`'s NOT_DONE counts
+    undoes: str | None = None  # the call that this one compensates
+
+
+Witness = Literal["caller", "reconcile", "person", "retry"]
+
+
+class EffectCompleted(EffectEvent, frozen=True):
+    result: Stored = None
+    by: Witness = "caller"
+    actor: str | None = None
+    comment: str | None = None
+
+
+class EffectFailed(EffectEvent, frozen=True):
+    error: Stored
+    final: bool = True
+
+
+class EffectInDoubt(EffectEvent, frozen=True):
+    reason: str
+    manual: bool = False  # it must not be called again, even if idempotent
+
+
+class EffectNotDone(EffectEvent, frozen=True):
+    by: Witness
+    actor: str | None = None
+    comment: str | None = None
+
+
+class EffectDisputed(EffectEvent, frozen=True):
+    """A late outcome contradicts a settlement."""
+
+    reason: str
+    result: Stored = None
+    reclaims: bool = False  # it takes back the business key that the settlement gave up
+
+
+class DisputeClosed(EffectEvent, frozen=True):
+    actor: str | None = None
+    comment: str | None = None
+
+
+class EffectReused(EffectEvent, frozen=True):
+    result: Stored
+    source: str  # the claimant's thread
+
+
+class EffectShared(EffectEvent, frozen=True):
+    """Another run is about to reuse this result."""
+
+    thread: str
+
+
+AnyEvent = (
+    GraphUsed | Claimed | Released | Erased | Noted
+    | RunStarted | RunCompleted | RunFailed | RetryRequested | CancelRequested | RunAborted | RunCancelled
+    | SubgraphStarted | NodeCompleted | NodeRouted | NodeFailed | NodePaused | NodeSkipped
+    | StepEnded | StepPaused | StateUpdated | Forked | ValueRecorded | CallStarted | CallCompleted
+    | Interrupted | Resumed | InterruptExpired
+    | EffectIntended | EffectCompleted | EffectFailed | EffectInDoubt | EffectNotDone
+    | EffectDisputed | DisputeClosed | EffectReused | EffectShared
+)  # fmt: skip
+
+
+class Batch(Part, frozen=True):
+    """The content of one commit."""
+
+    at: int  # microseconds since the epoch
+    events: list[AnyEvent]
+    request: str | None = None
