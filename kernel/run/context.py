@@ -1,0 +1,214 @@
+"""What user code can reach of its run: the context of the task in which it is called."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from foldline.kernel import events as e
+from foldline.kernel.errors import EffectConflict, FoldlineError, OutsideRun
+from foldline.kernel.names import call_id, name_of
+from foldline.kernel.plan import Action
+from foldline.kernel.run.hosts import Host, flow
+from foldline.kernel.run.journal import KeyClaimed, Rule
+from foldline.kernel.thread import Task, Thread
+from foldline.kernel.values import digest, freeze
+
+if TYPE_CHECKING:
+    from foldline.kernel.run.loop import Loop
+
+T = TypeVar("T")
+_GRACE = 5.0
+"""Seconds that a concurrent call waits for its siblings to claim their records."""
+
+
+class Halt(BaseException):
+    """Unwinds a node that must pause or stop. Catching it changes nothing: the context remembers."""
+
+
+class Visit:
+    """What the parts of one attempt of a task share: its node, its router and its `@task`s."""
+
+    fatal: BaseException | None = None  # fails the task, whatever the node catches
+    stopped = False  # nothing more may start
+    progress = heartbeat = 0.0  # when it last showed signs of life, on the monotonic clock
+    failure: tuple[BaseException, str] | None = None  # the latest effect, if it surely failed
+
+    def __init__(self) -> None:
+        self.notes: list[e.Event] = []  # events that go with the task's next commit
+        self.waits: list[str] = []
+        self.busy: list[object] = []  # calls under way, which the task waits for
+
+
+class Context:
+    halted = False
+    flow: object = None
+    error: BaseException | None = None  # for an error handler
+    first_attempt_at: int | None = None
+
+    def __init__(self, loop: "Loop", task: Task, id: str, visit: Visit) -> None:
+        self.loop = loop
+        self.task = task
+        self.id = id
+        self.visit = visit
+
+    def child(self, name: str) -> "Context":
+        return Context(self.loop, self.task, call_id(self.id, name), self.visit)
+
+    @property
+    def thread(self) -> Thread:
+        return self.loop.run.journal.thread
+
+    @property
+    def where(self) -> str:
+        return f"node {self.task.node} of thread {self.thread.id}"
+
+    def halt(self, waits: Iterable[str] = (), fatal: BaseException | None = None) -> NoReturn:
+        """With neither waits nor an error, the task just stops, and stays open."""
+        self.halted = True
+        waits = list(waits)
+        self.visit.waits += waits
+        if fatal is not None:
+            self.visit.fatal = self.visit.fatal or fatal
+        elif not waits:
+            self.visit.stopped = True
+        raise Halt(f"{self.where} must stop here; let this exception pass")
+
+    def check(self) -> None:
+        """A safe point."""
+        if self.halted or self.visit.stopped or self.visit.fatal:
+            raise Halt(f"{self.where} has been stopped")
+        parent = self.loop.parent
+        while parent is not None and not parent.visit.stopped:
+            parent = parent.loop.parent
+        if parent is not None:
+            self.halt()
+
+    async def commit(self, host: Host, rule: Rule, *, fenced: bool = True) -> list[e.Event]:
+        """A node must not mistake trouble with the log for a failure of its own call."""
+        run = self.loop.run
+        try:
+            if fenced:
+                return await run.commit(host, rule, self.visits())
+            return await run.io(host, run.journal.commit, rule)
+        except KeyClaimed:
+            raise
+        except FoldlineError as error:
+            self.halt(fatal=error)
+
+    def visits(self) -> list[Visit]:
+        """Its own and those of the tasks that it runs inside, whose notes must be logged first."""
+        return [*self.loop.outer_visits, self.visit]
+
+    # A call's slot is its name, a digest of its arguments, and its count among equals.
+
+    @cached_property
+    def _counters(self) -> dict[str, int]:
+        return {}
+
+    @cached_property
+    def _unclaimed(self) -> dict[str, set[str]]:
+        thread, unclaimed = self.thread, dict[str, set[str]]()
+        for slot in thread.slots.get(self.id, ()):
+            if thread.effects[call_id(self.id, slot)].state not in ("void", "not_done", "retrying"):
+                unclaimed.setdefault(name_of(slot), set()).add(slot)
+        for slot in thread.calls.get(self.id, ()):
+            unclaimed.setdefault(name_of(slot), set()).add(slot)
+        return unclaimed
+
+    def slot(self, name: str, arguments: str = "") -> str:
+        with self.loop.run.lock:
+            equals = f"{name}#{arguments}"
+            count = self._counters[equals] = self._counters.get(equals, -1) + 1
+            slot = f"{equals}#{count}"
+            if name in self._unclaimed:
+                self._unclaimed[name].discard(slot)
+        return slot
+
+    async def require_no_other_record(self, host: Host, slot: str) -> None:
+        """A call that the log does not hold is new only if no logged call of its name is left over."""
+        name = name_of(slot)
+        waited = 0.0 if flow() != self.flow else _GRACE
+        while self._unclaimed.get(name):
+            if waited >= _GRACE:
+                message = (
+                    f"{self.where} calls {name} with other arguments than it did before it was cut off. "
+                    "Compute arguments only from the state, foldline.now(), foldline.uuid4() and other "
+                    "effects; or cancel the run"
+                )
+                self.halt(fatal=EffectConflict(message))
+            pause = min(max(waited, 0.001), 0.25)
+            await host.sleep(self.loop.run.journal.clock, pause)
+            waited += pause
+
+
+CURRENT: ContextVar[Context | None] = ContextVar("foldline_task", default=None)
+EFFECT_KEY: ContextVar[str | None] = ContextVar("foldline_effect_key", default=None)
+
+
+def current(what: str) -> Context:
+    """The context of the calling task, for something that will be recorded in it."""
+    if (key := EFFECT_KEY.get()) is not None:
+        raise OutsideRun(f"{what} cannot be used inside an effect (key {key}); call it from the node")
+    context = CURRENT.get()
+    if context is None:
+        raise OutsideRun(f"{what} can only be used in a node of a running graph")
+    context.check()
+    return context
+
+
+def recorded(name: str, args: tuple[Any, ...], produce: Callable[[], T]) -> T:
+    """A value that holds on replay. It is durable before any effect that could depend on it."""
+    context = CURRENT.get()
+    if context is None or context.loop.run.book is None or EFFECT_KEY.get() is not None:
+        return produce()
+    codec = context.loop.run.codec
+    slot = context.slot(f"={name}", digest(freeze(list(args)))[:16] if args else "")
+    known = context.thread.recorded
+    if (id := call_id(context.id, slot)) in known:
+        stored = known[id]
+    else:
+        stored = codec.freeze(produce())
+        context.visit.notes.append(e.ValueRecorded(context.id, slot, stored))
+    value: T = codec.thaw(stored)
+    return value
+
+
+def _call(context: Context, kind: str, action: Action, function: Callable[..., Any], input: Any) -> Any:
+    context.flow = flow()
+    token = CURRENT.set(context)
+    try:
+        if action.inject is None and not context.loop.settings.wrappers:
+            return function(input)
+        with surroundings(context, kind, action.name):
+            return function(input, **(action.inject(context) if action.inject else {}))
+    finally:
+        CURRENT.reset(token)
+
+
+async def _acall(
+    context: Context, kind: str, action: Action, function: Callable[..., Any], input: Any
+) -> Any:
+    context.flow = flow()
+    token = CURRENT.set(context)
+    try:
+        with surroundings(context, kind, action.name):
+            return await function(input, **(action.inject(context) if action.inject else {}))
+    finally:
+        CURRENT.reset(token)
+
+
+def surroundings(context: Context, kind: str, name: str) -> ExitStack:
+    with ExitStack() as stack:
+        for wrapper in context.loop.settings.wrappers:
+            stack.enter_context(wrapper(kind, name, context))
+        return stack.pop_all()
+
+
+async def perform(host: Host, context: Context, kind: str, action: Action, input: Any) -> Any:
+    """Runs a node or a router with its context in reach."""
+    if host.blocks and action.call is not None:
+        return _call(context, kind, action, action.call, input)
+    call = action.call and partial(_call, context, kind, action, action.call)
+    return await host.call(call, action.acall and partial(_acall, context, kind, action, action.acall), input)

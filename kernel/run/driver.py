@@ -1,0 +1,233 @@
+"""One call's hold on a thread: claim it, run it, and always let it go."""
+
+import threading
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import ExitStack, aclosing, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from foldline.kernel import events as e
+from foldline.kernel.errors import (
+    CompensationFailed,
+    GraphDrained,
+    InvalidUpdateError,
+    LogDamaged,
+    LogError,
+    RunCancelled,
+    ThreadBusy,
+)
+from foldline.kernel.names import ROOT
+from foldline.kernel.plan import EXACT, LOOSE, Plan
+from foldline.kernel.rules import effects, runs
+from foldline.kernel.rules.effects import Policy
+from foldline.kernel.run import compensation
+from foldline.kernel.run.context import Visit
+from foldline.kernel.run.hosts import Host
+from foldline.kernel.run.journal import Journal, Rule, Scratch, edit
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.run.loop import Loop, Verdict
+from foldline.kernel.run.opening import Opening, Owned
+from foldline.kernel.run.settings import Settings
+from foldline.kernel.thread import Question, Thread
+from foldline.kernel.values import Stored, freeze_error
+
+T = TypeVar("T")
+
+
+class Run:
+    """When `steps` is over, `values` and `questions` are what the caller is shown."""
+
+    obstacle: Exception | None = None  # another thread's doubt, which a task waits for
+    abort: BaseException | None = None  # what a node of a subgraph raised to end the run
+    revisits = False  # whether paused tasks run again although nothing has been answered
+    _settled = False  # whether doubts that no task waits for have been tried
+    values: dict[str, Stored]
+    questions: list[Question]
+
+    def __init__(
+        self, book: Logbook | None, plan: Plan, settings: Settings, host: Host, opening: Opening
+    ) -> None:
+        self.book = book
+        self.opening = opening
+        self.codec = EXACT if book else LOOSE
+        self.journal: Journal | Scratch
+        if book:
+            self.journal = Journal(book, settings.thread_id, likely_new=opening.has_input)
+            self.owner = book.presence.new_owner()
+            if book.probes:
+                settings.wrappers += tuple(probe.around for probe in book.probes)
+        else:
+            self.journal, self.owner = Scratch(settings.thread_id), "caller"
+        self.loop = Loop(self, plan, ROOT, settings, host)
+        self.lock = threading.Lock()
+        self.policies: dict[str, Policy] = {}  # the effects that this call has met
+        self.settling: set[str] = set()  # those that a task is working on now
+        self.causes: dict[str, BaseException] = {}  # what put them in doubt
+
+    async def io(self, host: Host, function: Callable[..., T], *args: Any) -> T:
+        return (
+            await host.io(function, *args) if self.journal.blocking and not host.blocks else function(*args)
+        )
+
+    async def commit(self, host: Host, rule: Rule, visits: Sequence[Visit] = ()) -> list[e.Event]:
+        """A commit of the owner, after what these tasks have noted."""
+        noted = [visit for visit in visits if visit.notes]
+        if host.blocks or not self.journal.blocking:
+            return self._commit_noted(rule, noted) if noted else self.journal.commit(rule, self.owner)
+        return await host.io(self._commit_noted, rule, noted)
+
+    def _commit_noted(self, rule: Rule, visits: list[Visit]) -> list[e.Event]:
+        taken: list[tuple[Visit, int]] = []
+
+        def noted(thread: Thread, now: int) -> Iterator[e.Event]:
+            taken[:] = [(visit, len(visit.notes)) for visit in visits]
+            for visit, count in taken:
+                for note in visit.notes[:count]:
+                    if type(note) is not e.Interrupted or (note.id not in thread.answers and not thread.undo):
+                        yield note
+            yield from rule(thread, now)
+
+        def forget() -> None:
+            for visit, count in taken:
+                del visit.notes[:count]
+
+        return self.journal.commit(noted, self.owner, forget)
+
+    async def steps(self) -> AsyncGenerator[None, None]:
+        loop, journal = self.loop, self.journal
+        with ExitStack() as stack:
+            for wrapper in loop.settings.wrappers:
+                stack.enter_context(wrapper("graph", loop.plan.name, self))
+            try:
+                await self._open()
+                while True:
+                    async with aclosing(loop.steps()) as steps:
+                        async for _ in steps:
+                            yield
+                    if journal.thread.owner != self.owner:
+                        break
+                    await self._attend_to_ledger()
+                self._report(self.opening.past or journal.thread)
+            finally:
+                await self._let_go()
+
+    async def _open(self) -> None:
+        """A live owner renews its lease within a second; a dead one's runs out."""
+        loop, book = self.loop, self.book
+        watched = None
+        dead: str | None = None
+        while True:
+            try:
+                await self.io(loop.host, self.opening.commit, self, dead)
+                return
+            except Owned as owned:
+                owner = owned.owner
+            assert book is not None
+            presence = book.presence
+            local = presence.is_local(owner)
+            lease = None if local else await self.io(loop.host, book.patiently, presence.lease_of, owner)
+            if lease is None and not (local and owner in presence.active):
+                dead = owner
+            elif (
+                lease is None
+                or not loop.settings.attended
+                or (watched or lease).expires_at != lease.expires_at
+            ):
+                raise ThreadBusy(
+                    f"thread {loop.settings.thread_id} is being run by another caller; try again later"
+                )
+            else:
+                watched = lease
+                await loop.host.sleep(book.clock, min(0.05, presence.interval))
+            assert isinstance(self.journal, Journal)
+            await self.io(loop.host, self.journal.refresh)
+
+    def finish(self, thread: Thread, loop: Loop) -> Iterator[e.Event]:
+        """The thread is let go in the commit that brings the verdict, unless doubts are yet to be tried."""
+        if loop.verdict is Verdict.DONE:
+            yield from effects.close_unfinished(thread)
+            yield e.RunCompleted()
+        elif loop.verdict is Verdict.PAUSED and thread.unsettled and self._has_untried_doubts(thread):
+            loop.verdict = Verdict.STOPPED
+            return
+        yield from runs.release(thread)
+
+    def _has_untried_doubts(self, thread: Thread) -> bool:
+        return not self._settled and any(doubt.id not in self.policies for doubt in thread.doubts())
+
+    async def _attend_to_ledger(self) -> None:
+        loop = self.loop
+        error = loop.error or self.abort
+        await compensation.settle_doubts(loop)
+        self._settled = True
+        failure: CompensationFailed | None = None
+        if self.journal.thread.undoing:
+            try:
+                await compensation.compensate(loop)
+            except CompensationFailed as failed:
+                failure = failed
+
+        def conclude(thread: Thread, now: int) -> Iterator[e.Event]:
+            loop.verdict, loop.error = Verdict.STOPPED, failure or error
+            if failure:
+                yield e.RunFailed(freeze_error(failure))
+            elif thread.undoing and not thread.doubts():
+                if effects.to_undo(thread):  # a late result came meanwhile
+                    return
+                yield from effects.close_unfinished(thread)
+                yield e.RunCancelled()
+            elif not thread.stopping:
+                loop.verdict = None
+                return
+            yield from runs.release(thread)
+
+        await loop.commit(conclude)
+
+    def _report(self, thread: Thread) -> None:
+        loop = self.loop
+        if thread.unsettled and thread is not self.opening.past and (doubts := thread.doubts()):
+            raise effects.doubt_error(thread.id, doubts[0]) from self.causes.get(doubts[0].id, loop.error)
+        if loop.error is not None:
+            raise loop.error
+        if thread.undo is not None and (thread.undo.aborted or not self.opening.knew_of_cancel):
+            raise RunCancelled(
+                f"the run of thread {thread.id} was ended and compensated: {thread.undo.reason}"
+            )
+        if loop.escape is not None:
+            raise InvalidUpdateError(
+                "a node returned Command(graph=Command.PARENT), but its graph has no parent"
+            )
+        if loop.verdict is Verdict.DRAINED and loop.settings.control and loop.settings.control.drain_reason:
+            raise GraphDrained(loop.settings.control.drain_reason)
+        if self.obstacle is not None and loop.verdict is Verdict.PAUSED:
+            raise self.obstacle
+        self.values = thread.scopes[ROOT].current
+        self.questions = [] if thread is self.opening.past else list(thread.questions.values())
+
+    async def _let_go(self) -> None:
+        try:
+            if self.journal.thread.owner == self.owner or not self.journal.sound:
+                await self.io(self.loop.host, self._release)
+        finally:
+            if self.book:
+                self.book.presence.leave(self.owner)
+            self.journal.close()
+
+    def _release(self) -> None:
+        rule = partial(_release_if_held, self.owner)
+        if self.book is None:
+            return
+        try:
+            self.journal.commit(rule)
+        except LogError:  # until it is let go, this process's heartbeat would keep others away
+            self.book.presence.chores.append(partial(_release_later, self.book, self.journal.thread.id, rule))
+
+
+def _release_if_held(owner: str, thread: Thread, now: int) -> Iterator[e.Event]:
+    if thread.owner == owner:
+        yield from runs.release(thread)
+
+
+def _release_later(book: Logbook, thread_id: str, rule: Rule) -> None:
+    with suppress(LogDamaged):
+        edit(book, thread_id, rule)

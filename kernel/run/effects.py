@@ -1,0 +1,255 @@
+"""Making a call at most once: the intent is durable first, and the outcome after."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from foldline.kernel import events as e
+from foldline.kernel.control import NOT_DONE
+from foldline.kernel.errors import EffectConflict, LimitExceeded, OutsideRun, ThreadErased, UnstorableValue
+from foldline.kernel.names import call_id, checked_id, hashed
+from foldline.kernel.rules import effects as rules
+from foldline.kernel.rules.effects import Move, Policy
+from foldline.kernel.run import keys
+from foldline.kernel.run.context import EFFECT_KEY, Context, Halt, current, surroundings
+from foldline.kernel.run.hosts import Host
+from foldline.kernel.run.journal import KeyClaimed
+from foldline.kernel.thread import Effect, Thread
+from foldline.kernel.values import Stored, digest, freeze, freeze_error, thaw, thaw_error
+
+
+async def call_effect(host: Host, policy: Policy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What an `@effect` does when a node calls it."""
+    context = current(f"effect {policy.name}")
+    if context.loop.run.book is None:
+        raise OutsideRun(
+            f"effect {policy.name} needs a log: compile the graph with checkpointer=connect(url)"
+        )
+    try:
+        stored = freeze([list(args), kwargs])
+    except (UnstorableValue, LimitExceeded) as error:
+        raise type(error)(f"an argument of effect {policy.name} cannot be logged: {error}") from None
+    slot = context.slot(policy.name, digest(stored)[:16])
+    thread = context.thread
+    if (known := thread.effects.get(call_id(context.id, slot))) is not None:
+        key = known.key
+    elif policy.key is not None:
+        key = checked_id(policy.key(*args, **kwargs), f"key of effect {policy.name}")
+    else:
+        key = hashed(thread.id, thread.seed, context.id, slot)
+    call = Call(host, context, policy, slot, key, stored)
+    visit = context.visit
+    visit.failure = None
+    visit.busy.append(call)
+    call.run.settling.add(call.id)
+    try:
+        if known is None:
+            await context.require_no_other_record(host, slot)
+        effect = await call.settle()
+    finally:
+        call.run.settling.discard(call.id)
+        visit.busy.remove(call)
+        visit.progress = time.monotonic()
+    if effect.unknown:
+        context.halt([effect.id])
+    if effect.state == "failed":
+        failure = call.error or thaw_error(effect.error, policy.fails_on)
+        visit.failure = (failure, effect.id)
+        raise failure
+    return thaw(effect.result)
+
+
+class Call:
+    """Takes one effect as far as it can go: to a result, a sure failure or a doubt."""
+
+    error: Exception | None = None  # a sure failure, as it was raised here
+
+    def __init__(
+        self,
+        host: Host,
+        context: Context,
+        policy: Policy,
+        slot: str,
+        key: str,
+        args: Stored,
+        undoes: str | None = None,
+    ) -> None:
+        self.host, self.context, self.policy = host, context, policy
+        self.slot, self.key, self.args, self.undoes = slot, key, args, undoes
+        self.id = call_id(context.id, slot)
+        self.seed = context.thread.seed
+        self.run = context.loop.run
+        assert self.run.book is not None
+        self.book = self.run.book
+        self.run.policies[self.id] = policy
+
+    async def settle(self, *, only_doubts: bool = False) -> Effect:
+        """With `only_doubts`, a call that did not happen is not made again."""
+        asked = waited = False
+        while True:
+            effect = self.context.thread.effects.get(self.id)
+            if only_doubts and effect and not effect.unknown:
+                return effect
+            move = rules.next_move(effect, self.policy, asked)
+            if move is Move.CALL:
+                if effect and effect.tries and effect.state != "not_done" and not waited:
+                    clock = self.book.clock
+                    due = effect.at / 1e6 + self.policy.attempts.pause(effect.tries, clock.chance())
+                    await self.host.sleep(clock, max(due - clock.now() / 1e6, 0))
+                    waited = True
+                    continue
+                await self._attempt(effect, settling=only_doubts)
+                asked = waited = False
+                continue
+            assert effect is not None
+            if move is Move.DOUBT:
+                await self._log(rules.doubted, effect.attempt, "its node was stopped during the call")
+            elif move is Move.ASK:
+                asked = True
+                await self._reconcile(effect)
+            elif move is Move.GIVE_UP:
+                await self._log(_give_up, effect)
+            elif move is Move.REFUSE:
+                message = f"effect {effect.name} (key {effect.key}) was compensated; start a new run instead"
+                self.context.halt(fatal=EffectConflict(message))
+            else:
+                return effect
+
+    async def _log(self, rule: Callable[..., Iterable[e.Event]], *args: Any) -> None:
+        """Outcomes need no ownership. One for a thread that was erased meanwhile is dropped."""
+
+        def decide(thread: Thread, now: int) -> Iterable[e.Event]:
+            effect = thread.effects.get(self.id)
+            if effect is None or thread.seed != self.seed:
+                self.context.halt(fatal=ThreadErased(f"thread {thread.id} was erased while it ran"))
+            return rule(thread, effect, *args)
+
+        await self.context.commit(self.host, decide, fenced=False)
+
+    async def _attempt(self, seen: Effect | None, settling: bool) -> None:
+        context, policy = self.context, self.policy
+        context.check()
+
+        def intend(thread: Thread, now: int) -> Iterator[e.Event]:
+            stopping = thread.disputes if settling or self.undoes else thread.stopping
+            if stopping:
+                context.halt()
+            if _unchanged(thread.effects[self.id], seen) if seen else self.id not in thread.effects:
+                if policy.key is not None:
+                    keys.require_free(thread, self.key, self.id)
+                yield rules.intent(
+                    policy, seen, (context.id, self.slot, self.key), self.args, self.undoes, now
+                )
+                if self.undoes and not seen:
+                    yield from rules.hold_if_shared(thread, thread.effects[self.id], self.undoes)
+
+        try:
+            events = await context.commit(self.host, intend)
+        except KeyClaimed:
+            await keys.reuse(self)
+            return
+        if not events or not isinstance(intent := events[-1], e.EffectIntended):
+            return
+        tries = (seen.tries if seen else 0) + 1
+        self.error = None
+        self.book.calling.append(self.key)
+        if policy.timeout is None:
+            await self._send(intent, tries)
+            return
+        job = self.host.spawn(self._send(intent, tries))
+        await job.bell.wait(policy.timeout)
+        if job.done:
+            job.result()
+        else:  # it runs on, and its result will still settle the doubt
+            await self._log(
+                rules.doubted, intent.attempt, f"no reply within its timeout of {policy.timeout:g} s"
+            )
+
+    async def _send(self, intent: e.EffectIntended, tries: int) -> None:
+        policy, attempt = self.policy, intent.attempt
+        try:
+            try:
+                value = await self._call_user(policy.function, "effect", intent.deadline)
+            except _TooLate:
+                await self._log(rules.never_sent, attempt)
+            except policy.fails_on as error:
+                assert isinstance(error, Exception)
+                self.error = error
+                final = not policy.retries(error, tries)
+                await self._log(rules.surely_failed, attempt, freeze_error(error), final)
+            except Exception as error:
+                self.run.causes[self.id] = error
+                await self._log(rules.doubted, attempt, f"the call raised {_described(error)}")
+            else:
+                await self._succeeded(attempt, value)
+        finally:
+            self.book.calling.remove(self.key)
+
+    async def _succeeded(self, attempt: int, value: Any) -> None:
+        result, problem = None, None
+        try:
+            result = freeze(value)
+        except (UnstorableValue, LimitExceeded) as error:
+            problem = f"it returned, but its result cannot be logged: {error}"
+
+        try:
+            await self._log(rules.succeeded, attempt, result, problem, True)
+        except KeyClaimed:
+            await self._log(rules.succeeded, attempt, result, problem, False)
+
+    async def _reconcile(self, effect: Effect) -> None:
+        assert self.policy.reconcile is not None
+        running, asked_at = self.key in self.book.calling, self.book.clock.now()
+        job = self.host.spawn(self._call_user(self.policy.reconcile, "reconcile"))
+        await job.bell.wait(max(self.policy.timeout or 0, _LEAST_TIME_TO_RECONCILE))
+        if not job.done:
+            job.cancel()
+            return
+        try:
+            value = job.result()
+            found = value if value is NOT_DONE else freeze(value)
+        except Exception as error:  # the doubt stays
+            self.run.causes[self.id] = error
+        else:
+            await self._log(rules.reconciled, effect.attempt, found, asked_at, running)
+
+    async def _call_user(self, function: Callable[..., Any], kind: str, deadline: int | None = None) -> Any:
+        """Each call gets its own copy of the arguments, exactly as they were logged."""
+        args, kwargs = thaw(self.args)
+
+        def call() -> Any:
+            if deadline is not None and self.book.clock.now() >= deadline:
+                raise _TooLate
+            return function(*args, **kwargs)
+
+        token = EFFECT_KEY.set(self.key)
+        try:
+            with surroundings(self.context, kind, self.policy.name):
+                if inspect.iscoroutinefunction(function):
+                    return await self.host.call(None, call)
+                value = await self.host.call(call, None)
+                return await self.host.call(None, lambda: value) if inspect.isawaitable(value) else value
+        finally:
+            EFFECT_KEY.reset(token)
+
+
+_LEAST_TIME_TO_RECONCILE = 10.0
+
+
+class _TooLate(Halt):
+    """The intent's deadline passed before the call could start."""
+
+
+def _unchanged(effect: Effect, seen: Effect) -> bool:
+    return (effect.state, effect.attempt, effect.dispute) == (seen.state, seen.attempt, seen.dispute)
+
+
+def _give_up(thread: Thread, effect: Effect, seen: Effect) -> Iterator[e.Event]:
+    if _unchanged(effect, seen):
+        yield rules.given_up(effect, f"its {effect.tries} attempts are used up")
+
+
+def _described(error: Exception) -> str:
+    stored = freeze_error(error)
+    return f"{stored['type']}: {stored['message']}"[:1000]

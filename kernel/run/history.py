@@ -1,0 +1,42 @@
+"""Looking back: a thread's whole stream, folded again from its first commit."""
+
+from collections.abc import Iterator
+
+from foldline.kernel import events as e
+from foldline.kernel.errors import NotFound
+from foldline.kernel.fold.steps import position_of
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.thread import Scope, Thread
+
+Moment = tuple[Thread, e.Batch, e.Event]
+"""The thread just after an event. It is one object, which the next event changes."""
+
+
+def moments(book: Logbook, thread_id: str) -> Iterator[Moment]:
+    thread = Thread(thread_id)
+    for _, batch, index in book.envelope.replay(thread, book.commits(thread_id)):
+        yield thread, batch, batch.events[index]
+
+
+def fork_at(book: Logbook, thread_id: str, checkpoint: int) -> e.Forked:
+    for thread, _, _ in moments(book, thread_id):
+        if thread.checkpoints >= checkpoint:
+            if any(scope.checkpoint == checkpoint for scope in thread.scopes.values()):
+                positions = {path: position_of(scope) for path, scope in thread.scopes.items()}
+                return e.Forked(thread.run, thread.request, positions, thread.config)
+            break
+    raise NotFound(f"thread {thread_id} has no checkpoint {checkpoint}")
+
+
+def after_run(book: Logbook, thread_id: str, run: int) -> Thread:
+    """The values with which a run ended or was left, and whether it was cancelled."""
+    left = Thread(thread_id)
+    for thread, _, _ in moments(book, thread_id):
+        if thread.run == run:
+            left.scopes = {"": Scope(values=thread.scopes[""].current)}
+            left.undo = thread.undo
+            if thread.ended == "cancelled":
+                break
+        elif left.scopes:
+            break
+    return left

@@ -1,0 +1,97 @@
+"""Business keys: only the claimant calls, and every other run waits for its result."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from foldline.kernel import events as e
+from foldline.kernel.errors import EffectConflict
+from foldline.kernel.names import key_label
+from foldline.kernel.rules.effects import doubt_error, ref
+from foldline.kernel.run.interrupts import ask
+from foldline.kernel.run.journal import KeyClaimed, edit
+from foldline.kernel.thread import Effect, Thread
+
+if TYPE_CHECKING:
+    from foldline.kernel.run.effects import Call
+
+_LONGEST_PARK = 600
+
+
+def require_free(thread: Thread, key: str, call: str) -> None:
+    """The log's claim keeps other threads out; this keeps out the thread's own other calls."""
+    if thread.keys.get(key, call) != call or (thread.spent and key_label(key) in thread.spent):
+        raise KeyClaimed(key)
+
+
+async def reuse(call: "Call") -> None:
+    """Returns when the claimant's result is logged here too, or the key is free again."""
+    pause, parks = 0.002, 0
+    while True:
+        call.context.check()
+        found = await call.run.io(call.host, _share, call)
+        if found is None:
+            return
+        thread_id, effect, under_way = found
+        if effect.state == "completed" and not effect.dispute:
+            event = e.EffectReused(call.context.id, call.slot, call.key, 0, effect.result, thread_id)
+            await call.context.commit(call.host, lambda thread, now, event=event: [event])  # type: ignore[misc]
+            return
+        if under_way:
+            await call.host.sleep(call.book.clock, pause)
+            pause = min(pause * 2, 0.5)
+            continue
+        # Nobody is working on it, so this thread waits without a process, and looks again later.
+        call.run.obstacle = doubt_error(thread_id, effect) if effect.unknown else None
+        value = {"waiting_for_key": call.key, "held_by": thread_id}
+        ask(
+            call.context,
+            f"key {call.slot}",
+            min(2**parks, _LONGEST_PARK) * 1_000_000,
+            value=value,
+            kind="key",
+        )
+        parks += 1
+
+
+def _share(call: "Call") -> tuple[str, Effect, bool] | None:
+    """Marks the claimant's result as shared, in its own stream, so that it is not undone unseen."""
+    book, mine = call.book, call.context.thread
+    holder = book.patiently(book.backend.claimant, key_label(call.key))
+    if holder is None:
+        return None
+    found: list[tuple[Effect, str | None]] = []
+
+    def share(thread: Thread, now: int) -> Iterator[e.Event]:
+        found.clear()
+        if call.key not in thread.keys:
+            if key_label(call.key) in thread.spent:
+                raise _conflict(call, holder, "was erased with that thread")
+            return
+        effect = thread.effects[thread.keys[call.key]]
+        if effect.slot.rpartition("#")[0] != call.slot.rpartition("#")[0]:
+            other = "other arguments" if effect.name == call.policy.name else f"effect {effect.name}"
+            raise _conflict(call, holder, f"was used with {other}")
+        if effect.undone_by is not None:
+            raise _conflict(call, holder, "was compensated")
+        found.append((effect, thread.owner))
+        same_run = holder == mine.id and effect.run == mine.run
+        if effect.state == "completed" and effect.shared_with is None and not same_run:
+            yield e.EffectShared(*ref(effect), mine.id)
+
+    if holder == mine.id:
+        call.run.journal.commit(share)
+    else:
+        edit(book, holder, share)
+    if not found:
+        return None
+    effect, owner = found[0]
+    if holder == mine.id:
+        return holder, effect, effect.id in call.run.settling and effect.dispute is None
+    return holder, effect, owner is not None and book.presence.is_alive(owner)
+
+
+def _conflict(call: "Call", holder: str, why: str) -> EffectConflict:
+    return EffectConflict(
+        f"effect {call.policy.name} in {call.context.where} cannot use the key {call.key}: "
+        f"in thread {holder} that key {why}"
+    )

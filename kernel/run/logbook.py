@@ -1,0 +1,174 @@
+"""One process's hold on a log: its backend, its clock, its heartbeat, and threads lately folded."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from foldline.kernel.commits import Envelope
+from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.events import Batch
+from foldline.kernel.plan import Plan
+from foldline.kernel.port import Backend, Commit, Head
+from foldline.kernel.run.appender import Appender
+from foldline.kernel.run.clock import Clock
+from foldline.kernel.run.presence import Presence
+from foldline.kernel.thread import Thread
+
+T = TypeVar("T")
+_PAGE = 500
+_RECENT_THREADS = 128
+_RECENT_BYTES = 32 * 2**20
+
+
+class Probe(Protocol):
+    """Watches the runs of a log, for tracing and metrics."""
+
+    def around(self, kind: str, name: str, subject: Any) -> AbstractContextManager[object]:
+        """Wraps a "graph" (the subject is its Run), or a "node", "edge" or "effect" (a Context)."""
+
+    def committed(self, thread: Thread, batch: Batch) -> None: ...
+
+
+class Folded(msgspec.Struct):
+    thread: Thread
+    snapshot_size: int = 0
+    tail_size: int = 0  # of the commits since the snapshot
+
+
+class Logbook:
+    patience = 30.0
+    """For how many seconds an unreachable database is tried again."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        lease: float = 10,
+        envelope: Envelope | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.backend = backend
+        self.envelope = envelope or Envelope()
+        self.clock = clock or Clock()
+        self.lease = lease
+        self.probes: tuple[Probe, ...] = ()
+        self.closed = False
+        self._shapes: set[str] = set()
+        self._begin_process()
+        _OPEN.add(self)
+
+    def _begin_process(self) -> None:
+        self.appender = Appender(self.backend)
+        self.presence = Presence(self.backend, self.clock, self.lease)
+        self.calling: list[str] = []  # the keys of effects whose calls run in this process
+        self._recent: dict[str, Folded] = {}
+        self._recent_bytes = 0
+        self._lock = threading.Lock()
+
+    def patiently(self, call: Callable[..., T], *args: Any) -> T:
+        waited, pause = 0.0, 0.02
+        while True:
+            if self.closed:
+                raise LogError("this log has been closed")
+            try:
+                return call(*args)
+            except LogUnavailable:
+                if waited >= self.patience:
+                    raise
+            self.clock.sleep(pause)
+            waited, pause = waited + pause, min(pause * 2, 1.0)
+
+    def load(self, thread_id: str) -> Folded:
+        tail = self.patiently(self.backend.tail, thread_id)
+        thread = self.envelope.restore(thread_id, tail.snapshot) if tail.snapshot else None
+        commits = list(self.commits(thread_id)) if tail.snapshot and thread is None else tail.commits
+        size = len(tail.snapshot or b"") if thread else 0
+        folded = Folded(thread or Thread(thread_id), size, sum(len(commit.body) for commit in commits))
+        for _ in self.envelope.replay(folded.thread, commits):
+            pass
+        return folded
+
+    def commits(self, thread_id: str, after: int = 0) -> Iterator[Commit]:
+        while True:
+            page = self.patiently(self.backend.read, thread_id, after, _PAGE)
+            yield from page
+            if len(page) < _PAGE:
+                return
+            after = page[-1].position
+
+    def heads(
+        self,
+        status: str,
+        *,
+        graph: str | None = None,
+        before: int | None = None,
+        after: Head | None = None,
+        newest_first: bool = False,
+    ) -> Iterator[Head]:
+        """Threads of one status, by the time since which they have it, a page at a time."""
+        query = partial(self.backend.heads, status, graph=graph, before=before, newest_first=newest_first)
+        limit = 100
+        while True:
+            page = self.patiently(partial(query, after=after, limit=limit))
+            yield from page
+            if len(page) < limit:
+                return
+            after, limit = page[-1], min(limit * 2, 2000)
+
+    def take(self, thread_id: str) -> Folded | None:
+        """The thread as this process last left it. It may be stale, and is the taker's alone."""
+        with self._lock:
+            return self._forget(thread_id)
+
+    def keep(self, folded: Folded) -> None:
+        with self._lock:
+            self._forget(folded.thread.id)
+            self._recent[folded.thread.id] = folded
+            self._recent_bytes += folded.snapshot_size + folded.tail_size
+            while len(self._recent) > _RECENT_THREADS or self._recent_bytes > _RECENT_BYTES:
+                self._forget(next(iter(self._recent)))
+
+    def _forget(self, thread_id: str) -> Folded | None:
+        if (folded := self._recent.pop(thread_id, None)) is not None:
+            self._recent_bytes -= folded.snapshot_size + folded.tail_size
+        return folded
+
+    def save_shape(self, plan: Plan) -> None:
+        if plan.version not in self._shapes:
+            if self.shape(plan.version) is None:
+                record = {_shape_key(plan.version): self.envelope.seal(msgspec.msgpack.encode(plan.shape))}
+                self.patiently(self.backend.put_records, record)
+            self._shapes.add(plan.version)
+
+    def shape(self, version: str) -> dict[str, Any] | None:
+        key = _shape_key(version)
+        record = self.patiently(self.backend.get_records, [key]).get(key)
+        return None if record is None else dict(msgspec.msgpack.decode(self.envelope.unseal(record)))
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.presence.close()
+            self.backend.close()
+
+
+def _shape_key(version: str) -> bytes:
+    return b"g" + version.encode()
+
+
+_OPEN: weakref.WeakSet[Logbook] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A child is another process: it must not pass for its parent, nor wait on its parent's locks."""
+    for book in _OPEN:
+        book._begin_process()
+
+
+os.register_at_fork(after_in_child=_after_fork)
