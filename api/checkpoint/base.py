@@ -1,0 +1,5 @@
+"""LangGraph's name for the type of all logs."""
+
+from foldline.log import Log as BaseCheckpointSaver
+
+__all__ = ["BaseCheckpointSaver"]

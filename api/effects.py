@@ -1,0 +1,134 @@
+"""`@effect`: a call to the outside that is never repeated on a guess."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
+
+from foldline.kernel.control import Duration, RetryPolicy, seconds
+from foldline.kernel.errors import InvalidArgument, OutsideRun
+from foldline.kernel.names import checked_id
+from foldline.kernel.rules.effects import Policy
+from foldline.kernel.run import registry
+from foldline.kernel.run.context import EFFECT_KEY
+from foldline.kernel.run.effects import call_effect
+from foldline.kernel.run.hosts import BLOCKING, async_host, finish
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Options(TypedDict, total=False):
+    key: Callable[..., Any] | None
+    timeout: Duration | None
+    fails_on: type[Exception] | Iterable[type[Exception]]
+    idempotent: bool
+    retry: RetryPolicy | int | None
+    reconcile: Callable[..., Any] | None
+    settle: Duration
+    compensate: Callable[..., Any] | None
+    name: str
+
+
+@overload
+def effect(function: F, /, **options: Unpack[Options]) -> F: ...
+@overload
+def effect(**options: Unpack[Options]) -> Callable[[F], F]: ...
+def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Callable[[F], F]:
+    """Marks a sync or async function that nodes call like any other.
+
+    key         from the arguments, a business key that only one call in the whole log may use
+    timeout     after which the call is in doubt
+    fails_on    exceptions that mean "surely did not happen"; any other leaves a doubt
+    idempotent  the provider drops repeats of `effect_key()`, so a doubt is met by calling again
+    retry       a RetryPolicy, or a number of attempts
+    reconcile   from the arguments, the provider's result or NOT_DONE
+    settle      how long after the timeout NOT_DONE is believed
+    compensate  undoes the call, given its result and its arguments
+    name        in the log; the function's own by default
+    """
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise InvalidArgument(f"@effect has no option {', '.join(sorted(unknown))}")
+    if function is None:
+        return lambda function: effect(function, **options)
+    policy = _policy(function, options)
+    registry.define(policy)
+    signature = inspect.signature(function)
+
+    def normal(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A call that does not fit fails before its intent, and keywords do not make it another call."""
+        bound = signature.bind(*args, **kwargs)
+        return bound.args, bound.kwargs
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return finish(call_effect(BLOCKING, policy, *normal(args, kwargs)))
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        return await call_effect(async_host(), policy, *normal(args, kwargs))
+
+    wrapper = functools.wraps(function)(acall if inspect.iscoroutinefunction(function) else call)
+    setattr(wrapper, registry.ATTRIBUTE, policy)
+    return cast(F, wrapper)
+
+
+def _policy(function: Callable[..., Any], options: Options) -> Policy:
+    if (
+        not callable(function)
+        or inspect.isgeneratorfunction(function)
+        or inspect.isasyncgenfunction(function)
+    ):
+        raise InvalidArgument(f"@effect wraps a function that returns its result, not {function!r}")
+    name = checked_id(
+        options.get("name") or getattr(function, "__name__", type(function).__name__), "name of an effect"
+    )
+    if "|" in name:
+        raise InvalidArgument(f"the name of an effect cannot hold '|': {name!r}")
+    for option in ("key", "reconcile", "compensate"):
+        if not (options.get(option) is None or callable(options.get(option))):
+            raise InvalidArgument(f"{option}= of effect {name} must be a function of its arguments")
+    timeout, retry, listed = options.get("timeout"), options.get("retry"), options.get("fails_on", ())
+    if options.get("reconcile") and timeout is None:
+        raise InvalidArgument(
+            f"reconcile= of effect {name} needs timeout=: only then can 'not found' be final"
+        )
+    fails_on = tuple(listed) if isinstance(listed, Iterable) else (listed,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in fails_on):
+        raise InvalidArgument(f"fails_on= of effect {name} must be exception classes, not {listed!r}")
+    retry = RetryPolicy(max_attempts=retry) if type(retry) is int else retry
+    if not (retry is None or (isinstance(retry, RetryPolicy) and retry.max_attempts >= 1)):
+        raise InvalidArgument(
+            f"retry= of effect {name} must be a RetryPolicy or a number of attempts, from 1"
+        )
+    span = None if timeout is None else seconds(timeout, f"timeout= of effect {name}")
+    undo, reconcile = options.get("compensate"), options.get("reconcile")
+    return Policy(
+        name=name,
+        origin=f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', name)}",
+        function=function,
+        key=options.get("key"),
+        timeout=span,
+        fails_on=fails_on,
+        idempotent=bool(options.get("idempotent")),
+        retry=retry,
+        reconcile=reconcile.__wrapped__ if hasattr(reconcile, registry.ATTRIBUTE) else reconcile,  # type: ignore[union-attr]
+        settle=seconds(options.get("settle", 60), f"settle= of effect {name}", zero=True),
+        compensate=None if undo is None else _compensation(undo, span, fails_on),
+    )
+
+
+def _compensation(
+    undo: Callable[..., Any], timeout: float | None, fails_on: tuple[type[Exception], ...]
+) -> Policy:
+    """A plain function talks to the same provider, so it shares the effect's timeout and sure failures."""
+    own: Policy | None = getattr(undo, registry.ATTRIBUTE, None)
+    if own is None:
+        return _policy(undo, {"timeout": timeout, "fails_on": fails_on})
+    return dataclasses.replace(own, key=None, compensate=None)
+
+
+def effect_key() -> str:
+    """The key of the effect being called. It is the same on each attempt: send it to the provider."""
+    key = EFFECT_KEY.get()
+    if key is None:
+        raise OutsideRun("effect_key() can only be used in an effect, its reconcile= or its compensate=")
+    return key

@@ -1,0 +1,7 @@
+"""Building graphs, under LangGraph's module name."""
+
+from foldline.graph.message import MessagesState, add_messages
+from foldline.graph.state import StateGraph
+from foldline.kernel.names import END, START
+
+__all__ = ["END", "START", "MessagesState", "StateGraph", "add_messages"]

@@ -1,0 +1,84 @@
+"""What a node calls to wait, for a person or for a time, and for values that hold on replay."""
+
+import uuid
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from foldline import answers
+from foldline.kernel.control import UNSET, Duration, micros, moment, seconds
+from foldline.kernel.errors import InterruptTimeout, InvalidAnswer, InvalidArgument, OutsideRun
+from foldline.kernel.names import checked_id
+from foldline.kernel.run.clock import Clock
+from foldline.kernel.run.context import CURRENT, current, recorded
+from foldline.kernel.run.interrupts import ask
+
+
+def interrupt(
+    value: Any,
+    *,
+    name: str | None = None,
+    choices: Iterable[Any] | None = None,
+    response_schema: Any = None,
+    timeout: Duration | None = None,
+    default: Any = UNSET,
+) -> Any:
+    """Pauses the thread with a question, and returns the answer when the node runs again.
+
+    A named question can be answered only by its id. At the deadline the node gets `default`, or
+    InterruptTimeout if there is none.
+    """
+    context = current("interrupt()")
+    run = context.loop.run
+    if timeout is None and default is not UNSET:
+        raise InvalidArgument("interrupt(default=...) needs a timeout, at which the default is taken")
+    options = None if choices is None else [run.codec.freeze(choice) for choice in choices]
+    if isinstance(choices, str) or options == []:
+        raise InvalidArgument(f"choices must be a list of the allowed answers, not {choices!r}")
+    question = {
+        "value": run.codec.freeze(value),
+        "name": None if name is None else checked_id(name, "name of an interrupt"),
+        "choices": options,
+        "schema": None if response_schema is None else run.codec.freeze(answers.json_schema(response_schema)),
+    }
+    span = None if timeout is None else micros(seconds(timeout, "an interrupt's timeout"))
+    while True:
+        answer = ask(context, name or "", span, **question)
+        if answer.expired:
+            if default is UNSET:
+                raise InterruptTimeout(f"nobody answered {name or 'the question'} in {context.where} in time")
+            return default
+        given = run.codec.thaw(answer.value)
+        try:
+            given = given if response_schema is None else answers.converted(response_schema, given)
+        except ValueError as error:  # a validator that JSON Schema cannot express; so it is asked again
+            run.obstacle = InvalidAnswer(
+                f"the answer in {context.where} was refused, and is asked anew: {error}"
+            )
+        else:
+            if isinstance(run.obstacle, InvalidAnswer):
+                run.obstacle = None
+            return given
+
+
+def sleep(duration: Duration) -> None:
+    """A durable timer. The thread waits without a process, and a worker carries it on."""
+    context = current("sleep()")
+    if context.loop.run.book is None:
+        raise OutsideRun("sleep() needs a log: compile the graph with checkpointer=connect(url)")
+    ask(context, "#sleep", micros(seconds(duration, "a sleep", zero=True)), kind="sleep")
+
+
+def _clock() -> Clock:
+    context = CURRENT.get()
+    return context.loop.run.journal.clock if context else Clock()
+
+
+def now() -> datetime:
+    """The time in UTC, as it was when this call in this task was first made."""
+    return recorded("now", (), lambda: moment(_clock().now()))
+
+
+def uuid4() -> uuid.UUID:
+    """A random id that is the same each time this task runs."""
+    return recorded("uuid4", (), lambda: uuid.UUID(bytes=_clock().entropy(16), version=4))

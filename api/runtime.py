@@ -1,0 +1,83 @@
+"""What a node can ask for beside its state."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from foldline.kernel.control import RunControl
+from foldline.kernel.errors import OutsideRun
+from foldline.kernel.run.context import CURRENT, Context
+from foldline.projections.checkpoints import checkpoint_id
+
+if TYPE_CHECKING:
+    from foldline.store.base import BaseStore
+
+__all__ = ["ExecutionInfo", "RunControl", "Runtime", "StreamWriter", "get_runtime"]
+
+ContextT = TypeVar("ContextT")
+StreamWriter = Callable[[Any], None]
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutionInfo:
+    checkpoint_id: str
+    checkpoint_ns: str
+    task_id: str
+    thread_id: str | None = None
+    run_id: str | None = None
+    node_attempt: int = 1
+    node_first_attempt_time: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime(Generic[ContextT]):
+    context: ContextT = None  # type: ignore[assignment]
+    store: "BaseStore | None" = None
+    stream_writer: StreamWriter = lambda chunk: None
+    heartbeat: Callable[[], None] = lambda: None
+    execution_info: ExecutionInfo | None = None
+    control: RunControl | None = None
+
+
+def running(what: str) -> Context:
+    context = CURRENT.get()
+    if context is None:
+        raise OutsideRun(f"{what} can only be used in a node of a running graph")
+    return context
+
+
+def writer_of(context: Context) -> StreamWriter:
+    def write(chunk: Any) -> None:
+        context.visit.progress = time.monotonic()
+        if context.loop.watcher:
+            context.loop.watcher.custom(context, chunk)
+
+    return write
+
+
+def runtime_of(context: Context) -> Runtime[Any]:
+    loop = context.loop
+    settings = loop.settings
+    run_id = settings.config.get("run_id")
+    info = ExecutionInfo(
+        checkpoint_id=checkpoint_id(loop.scope.checkpoint),
+        checkpoint_ns=context.task.id,
+        task_id=context.task.id,
+        thread_id=settings.thread_id if loop.run.book else None,
+        run_id=None if run_id is None else str(run_id),
+        node_attempt=context.task.failures + 1,
+        node_first_attempt_time=(context.first_attempt_at or loop.run.journal.clock.now()) / 1e6,
+    )
+    return Runtime(
+        context=settings.context,
+        store=settings.store,
+        stream_writer=writer_of(context),
+        heartbeat=lambda: setattr(context.visit, "heartbeat", time.monotonic()),
+        execution_info=info,
+        control=settings.control,
+    )
+
+
+def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:
+    return runtime_of(running("get_runtime()"))

@@ -1,0 +1,78 @@
+"""A thread as an operator sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from foldline.kernel.control import Interrupt, moment
+from foldline.kernel.names import ROOT, node_of
+from foldline.kernel.port import Head
+from foldline.kernel.thread import FINISHED, Question, Scope, Thread, wake_at
+from foldline.kernel.values import Stored
+from foldline.projections.ledger import EffectRecord, described, ledger
+
+Render = Callable[[Stored], Any]
+"""`thaw` for values as the program wrote them, or `plain` for JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadSummary:
+    thread_id: str
+    status: str
+    graph: str
+    since: datetime
+    wake_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadDetails(ThreadSummary):
+    request_id: str | None
+    values: dict[str, Any]
+    next: tuple[str, ...]
+    interrupts: list[Interrupt[Any]]  # those that take an answer: questions and breakpoints
+    effects: list[EffectRecord]
+    error: str | None  # why it failed, or was cancelled
+
+
+def _when(micros: int | None) -> datetime | None:
+    return None if micros is None else moment(micros)
+
+
+def summary(head: Head) -> ThreadSummary:
+    return ThreadSummary(head.thread_id, head.status, head.graph, moment(head.since), _when(head.wake_at))
+
+
+def interrupt_of(question: Question, render: Render) -> Interrupt[Any]:
+    asked = question.asked
+    value = render(asked.value)
+    if asked.kind == "sleep" and asked.deadline is not None:
+        value = {"sleeping_until": moment(asked.deadline).isoformat()}
+    return Interrupt(
+        value,
+        asked.id,
+        response_schema=render(asked.schema),
+        name=asked.name,
+        choices=render(asked.choices),
+        node=node_of(asked.task),
+        asked_at=moment(question.at),
+        deadline=_when(asked.deadline),
+    )
+
+
+def details(thread: Thread, render: Render) -> ThreadDetails:
+    scope = thread.scopes.get(ROOT, Scope())
+    questions = [q for q in thread.questions.values() if q.asked.kind in ("question", "breakpoint")]
+    return ThreadDetails(
+        thread_id=thread.id,
+        status=thread.status,
+        graph=thread.graph,
+        since=moment(thread.since),
+        wake_at=_when(wake_at(thread)),
+        request_id=thread.request,
+        values={key: render(value) for key, value in scope.current.items()},
+        next=tuple(task.node for task in scope.tasks.values() if task.state not in FINISHED),
+        interrupts=[interrupt_of(question, render) for question in questions],
+        effects=ledger(thread, render),
+        error=described(thread.failure) or (thread.undo.reason if thread.undo else None),
+    )
