@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Literal, TypedDict, Unpack
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from foldline.answers import misfit
 from foldline.graph import configs, snapshots
@@ -28,6 +29,9 @@ from foldline.kernel.values import freeze, thaw
 from foldline.log import Log
 from foldline.projections.threads import interrupt_of
 from foldline.signatures import signed
+
+if TYPE_CHECKING:
+    from foldline.graph.drawing import Drawing
 
 Stops = Literal["*"] | Iterable[str] | Mapping[str, Callable[[Any], Any] | None] | None
 
@@ -141,6 +145,46 @@ class CompiledStateGraph:
             settings.logged["context"] = freeze(context)
         editing.start(self.book, self.plan, settings, input, tx)
         return settings.thread_id
+
+    def schedule(
+        self,
+        name: str,
+        input: Any,
+        *,
+        cron: str | None = None,
+        every: float | timedelta | None = None,
+        at: datetime | None = None,
+        timezone: str = "UTC",
+        catch_up: Literal["latest", "all", "none"] = "latest",
+        config: Config | None = None,
+    ) -> None:
+        """Keeps a schedule in the log. Workers start one run of this graph for each tick."""
+        from foldline.schedules import schedule
+
+        schedule(
+            self,
+            name,
+            input,
+            cron=cron,
+            every=every,
+            at=at,
+            timezone=timezone,
+            catch_up=catch_up,
+            config=config,
+        )
+
+    def unschedule(self, name: str) -> None:
+        from foldline.schedules import unschedule
+
+        unschedule(self, name)
+
+    def get_graph(self, config: Config | None = None, *, xray: bool | int = False) -> "Drawing":
+        from foldline.graph.drawing import Drawing
+
+        return Drawing(self.plan, xray)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return self.get_graph()._repr_mimebundle_(**options)
 
     def resumption(self, thread_id: str, host: Host, control: RunControl | None = None) -> Run:
         """A worker's run of a thread, under the config that was logged with its input. It blocks."""
