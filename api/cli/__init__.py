@@ -1,0 +1,69 @@
+"""The `foldline` command. Its subcommands are thin over `Log`, and only the one that runs is imported."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, NoReturn
+
+import typer
+
+import foldline
+from foldline.cli.exits import exit_code_of
+from foldline.cli.output import prepare_streams, say
+
+# Under each heading of the help: the command, and its function as module:name.
+_COMMANDS = {
+    "Look": {
+        "list": "reading:list_",
+        "show": "showing:show",
+        "audit": "trails:audit",
+        "tail": "trails:tail",
+        "draw": "reading:draw",
+        "serve": "serving:serve",
+        "demo": "serving:demo",
+    },
+    "Change": {name: f"changing:{name}" for name in ("start", "answer", "resolve", "retry", "cancel")},
+    "Run": {name: f"working:{name}" for name in ("worker", "check", "replay", "schedules")},
+    "Keep up": {
+        name.rstrip("_"): f"upkeep:{name}"
+        for name in ("verify", "seal", "export", "import_", "erase", "prune", "rebuild", "stats", "keygen")
+    },
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    prepare_streams()
+    sys.exit(exit_code_of(lambda: _run(given or ["--help"]), given))
+
+
+def _run(arguments: list[str]) -> object:
+    app = typer.Typer(callback=_foldline, context_settings={"help_option_names": ["-h", "--help"]})
+    known = any(arguments[0] in commands for commands in _COMMANDS.values())
+    for heading, commands in _COMMANDS.items():
+        for name, target in commands.items():
+            if name == arguments[0] or not known:
+                module, _, function = target.partition(":")
+                if find_spec(f"{__name__}.{module}") is None:
+                    continue
+                command = getattr(import_module(f"{__name__}.{module}"), function, None)
+                if isinstance(command, typer.Typer):
+                    app.add_typer(command, name=name, rich_help_panel=heading)
+                elif command:
+                    app.command(name, rich_help_panel=heading)(command)
+    return typer.main.get_command(app).main(arguments, "foldline", standalone_mode=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"foldline {foldline.__version__}")
+        raise typer.Exit
+
+
+def _foldline(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Look at the threads in a log, clear the stuck ones, and run workers. Try: foldline demo"""
