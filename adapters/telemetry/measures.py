@@ -1,0 +1,105 @@
+"""What is measured, whichever system keeps the numbers. No label holds an id, so series stay few."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from foldline.kernel import events as e
+from foldline.kernel.names import SYSTEM, name_of, node_of
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.thread import STATUSES, Thread
+
+
+class Measure(NamedTuple):
+    name: str
+    description: str
+    labels: tuple[str, ...]
+
+
+RUNS = Measure("runs", "Runs that started, completed, failed or were cancelled", ("graph", "event"))
+STEPS = Measure("steps", "Steps that ended", ("graph",))
+NODE_FAILURES = Measure("node.failures", "Failed attempts of nodes", ("graph", "node"))
+EFFECTS = Measure("effects", "What was logged of effects", ("graph", "effect", "event"))
+DOUBTS = Measure("doubts", "Calls that came into doubt or dispute", ("graph", "effect"))
+INTERRUPTS = Measure("interrupts", "Pauses that opened, were answered or expired", ("graph", "event"))
+COUNTERS = (RUNS, STEPS, NODE_FAILURES, EFFECTS, DOUBTS, INTERRUPTS)
+
+DURATION = Measure("duration", "Time in a graph, node, edge, effect or reconcile", ("graph", "kind", "name"))
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+THREADS = Measure("threads", "Threads in the whole log", ("status",))
+OLDEST = Measure("oldest_thread.age", "For how long the oldest thread has had its status", ("status",))
+
+_RUN_EVENTS = {e.RunStarted: "started", e.RunCompleted: "completed", e.RunCancelled: "cancelled"}
+_INTERRUPT_EVENTS = {e.Interrupted: "opened", e.Resumed: "answered", e.InterruptExpired: "expired"}
+_EFFECT_EVENTS = {
+    e.EffectIntended: "intended",
+    e.EffectCompleted: "completed",
+    e.EffectFailed: "failed",
+    e.EffectNotDone: "not_done",
+    e.EffectReused: "reused",
+}
+
+Record = Callable[[Measure, float, tuple[str, ...]], None]
+"""Adds to a counter, or observes a duration. The strings are the values of the measure's labels."""
+
+
+class Measuring:
+    """Counts what this process commits, and times what it runs."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+
+    @contextmanager
+    def around(self, kind: str, name: str, subject: Any) -> Iterator[None]:
+        graph, began = subject.loop.run.loop.plan.name, time.perf_counter()
+        try:
+            yield
+        finally:
+            self._record(DURATION, time.perf_counter() - began, (graph, kind, name))
+
+    def committed(self, thread: Thread, batch: e.Batch) -> None:
+        if not thread.id.startswith(SYSTEM):
+            for event in batch.events:
+                if counted := _counted(thread, event):
+                    self._record(counted[0], 1, (thread.graph, *counted[1:]))
+
+
+def _counted(thread: Thread, event: Any) -> tuple[Measure, *tuple[str, ...]] | None:
+    kind = type(event)
+    if kind is e.StepEnded:
+        return (STEPS,)
+    if kind in _RUN_EVENTS:
+        return RUNS, _RUN_EVENTS[kind]
+    if kind is e.Released and thread.failure is not None:
+        return RUNS, "failed"
+    if kind is e.NodeFailed:
+        return NODE_FAILURES, node_of(event.task)
+    if kind in _INTERRUPT_EVENTS:
+        return INTERRUPTS, _INTERRUPT_EVENTS[kind]
+    if kind in _EFFECT_EVENTS:
+        return EFFECTS, name_of(event.slot), _EFFECT_EVENTS[kind]
+    if kind in (e.EffectInDoubt, e.EffectDisputed):
+        return DOUBTS, name_of(event.slot)
+    return None
+
+
+def thread_counts(book: Logbook) -> dict[str, float]:
+    """This and `oldest_ages` ask once: a scrape must not wait for a database that is down."""
+    counts = book.backend.counts()
+    return {status: counts.get(status, 0) for status in STATUSES}
+
+
+def oldest_ages(book: Logbook) -> dict[str, float]:
+    """Seconds, for the statuses that a thread has yet to leave; 0 where there is no such thread."""
+    now, ages = book.clock.now(), dict[str, float]()
+    for status in STATUSES:
+        if status not in ("done", "cancelled", "erased"):
+            oldest = book.backend.heads(status, limit=1)
+            ages[status] = max(now - oldest[0].since, 0) / 1e6 if oldest else 0.0
+    return ages
+
+
+GAUGES = ((THREADS, "", thread_counts), (OLDEST, "s", oldest_ages))
+"""Each with its unit and its reader. They need the log alone, not the application."""
