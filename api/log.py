@@ -21,20 +21,37 @@ from foldline.kernel.values import freeze, plain, register, thaw
 from foldline.projections.audit import AuditEvent, trail
 from foldline.projections.threads import ThreadDetails, ThreadSummary, details, summary
 from foldline.signatures import signed
+from foldline.upkeep.charter import admit
+from foldline.upkeep.keyring import Keys, envelope_for
 
 if TYPE_CHECKING:
     from foldline.store.log import LogStore
 
 
-def connect(url: str, *, lease: Duration = 10, types: Iterable[type] = (), create: bool = True) -> "Log":
+def connect(
+    url: str,
+    *,
+    lease: Duration = 10,
+    types: Iterable[type] = (),
+    key: Keys | None = None,
+    create: bool = True,
+) -> "Log":
     """Opens a log, and creates it unless `create` is false.
 
     `lease` is how long a crashed process keeps its threads. `types` are data classes that stored
-    values may name although their modules are not loaded, or have moved.
+    values may name although their modules are not loaded, or have moved. `key` encrypts the log: one
+    key from `generate_key()`, or a list of which the first encrypts and all decrypt.
     """
     span = seconds(lease, "lease")
     register(types)
-    return Log(Logbook(open_backend(url, create=create), lease=span))
+    envelope = envelope_for(key)
+    book = Logbook(open_backend(url, create=create), lease=span, envelope=envelope)
+    try:
+        admit(book, create=create)
+    except BaseException:
+        book.close()
+        raise
+    return Log(book)
 
 
 class Log:
@@ -118,6 +135,20 @@ class Log:
         """How many threads have each status."""
         counts = self.book.patiently(self.book.backend.counts)
         return {status: counts.get(status, 0) for status in STATUSES}
+
+    def feed(
+        self, after: str | None = None, *, follow: bool = False, everything: bool = False
+    ) -> Iterator[AuditEvent]:
+        """All threads' events past a cursor, read as needed. `follow` waits for more until the log closes."""
+        from foldline.upkeep import feed
+
+        return feed.events(self.book, after, follow=follow, everything=everything)
+
+    def feed_end(self) -> str:
+        """A cursor from which the feed gives what happens from now on."""
+        from foldline.upkeep import feed
+
+        return feed.end(self.book)
 
     # Changing. These append; a worker or `graph.invoke(None, config)` carries on.
 

@@ -17,6 +17,7 @@ from foldline.kernel.port import MAX_BODY, Commit
 from foldline.kernel.thread import Thread
 
 _PLAIN, _ENCRYPTED = b"\x01", b"\x02"
+FINGERPRINT_BYTES = 4
 _SNAPSHOT_LAYOUT = b"fold 1"
 """Change this with the structs in `thread.py`: snapshots of another layout are passed over."""
 
@@ -26,6 +27,10 @@ _decode_thread = msgspec.msgpack.Decoder(Thread).decode
 
 
 class Cipher(Protocol):
+    """Its ciphertexts begin with the fingerprint of their key."""
+
+    fingerprint: bytes  # of the key that encrypts
+
     def encrypt(self, plaintext: bytes, /) -> bytes: ...
     def decrypt(self, ciphertext: bytes, /) -> bytes: ...
 
@@ -36,6 +41,11 @@ def origin(thread_id: str) -> bytes:
 
 def chained(previous: bytes, body: bytes) -> bytes:
     return sha256(previous + body).digest()
+
+
+def key_of(body: bytes) -> bytes:
+    """The fingerprint of the key that the body is encrypted under; empty if it is not encrypted."""
+    return body[1 : 1 + FINGERPRINT_BYTES] if body[:1] == _ENCRYPTED else b""
 
 
 class Envelope:

@@ -34,6 +34,7 @@ class AuditEvent:
     checkpoint: str | None = None  # where its graph stood
     compensation: str | None = None
     event: e.Event | None = None
+    cursor: str | None = None  # in the feed: where to go on after this event
 
     @property
     def data(self) -> dict[str, Any]:
@@ -60,7 +61,13 @@ def _shown(value: Any) -> Any:
 
 
 def entry(
-    thread_id: str, position: int, batch: e.Batch, event: e.Event, thread: Thread | None = None
+    thread_id: str,
+    position: int,
+    batch: e.Batch,
+    event: e.Event,
+    thread: Thread | None = None,
+    *,
+    cursor: str | None = None,
 ) -> AuditEvent:
     """With the thread as this event left it, the entry also has a checkpoint and a compensation state."""
     task: str | None = getattr(event, "task", None)
@@ -85,6 +92,7 @@ def entry(
         checkpoint=checkpoint,
         compensation=compensation,
         event=event,
+        cursor=cursor,
     )
 
 

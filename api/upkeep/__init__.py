@@ -1,0 +1,1 @@
+"""Trust, capacity and the feed: work on a whole log, written once above the port."""

@@ -1,0 +1,85 @@
+"""All events of all threads, in one order that a reader can leave and take up again.
+
+A cursor is `log-commit` or `log-commit-count`: which log, the backend's cursor of a commit, and how
+many of that commit's events have been given, if not all.
+"""
+
+import re
+from collections.abc import Iterator
+
+from foldline.kernel.errors import InvalidArgument, LogError
+from foldline.kernel.names import SYSTEM
+from foldline.kernel.port import Commit
+from foldline.kernel.run.logbook import Logbook
+from foldline.projections.audit import AuditEvent, entry, is_bookkeeping
+from foldline.upkeep.charter import identities
+
+_CURSOR = re.compile(r"([0-9a-f]{8})-([0-9]{1,19})(?:-([0-9]{1,9}))?")
+_FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 16, 512, 4 * 2**20
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25
+
+
+def commits(book: Logbook, after: int = 0) -> Iterator[tuple[int, Commit]]:
+    """Until the reader has caught up. Pages grow while commits are small."""
+    limit = _FIRST_PAGE
+    while page := book.patiently(book.backend.feed, after, limit):
+        yield from page
+        after = page[-1][0]
+        small = sum(len(commit.body) for _, commit in page) < _PAGE_BYTES
+        limit = min(limit * 2, _LARGEST_PAGE) if small else max(limit // 2, 1)
+
+
+def end(book: Logbook) -> str:
+    return f"{identities(book)[0]}-{book.patiently(book.backend.feed_end)}"
+
+
+def events(book: Logbook, after: str | None, *, follow: bool, everything: bool) -> Iterator[AuditEvent]:
+    """Not itself a generator, so that a bad cursor is refused at the call."""
+    number, given = (0, None) if after is None else _parsed(book, after)
+    start = number if given is None else number - 1
+    identity = identities(book)[0]
+
+    def read() -> Iterator[AuditEvent]:
+        for cursor, commit in _followed(book, start) if follow else commits(book, start):
+            if commit.thread_id.startswith(SYSTEM):
+                continue
+            batch = book.envelope.decode(commit)
+            skip = given if cursor == number and given else 0
+            for count, event in enumerate(batch.events[skip:], skip + 1):
+                if everything or not is_bookkeeping(event):
+                    place = f"{identity}-{cursor}-{count}"
+                    yield entry(commit.thread_id, commit.position, batch, event, cursor=place)
+
+    return read()
+
+
+def _followed(book: Logbook, after: int) -> Iterator[tuple[int, Commit]]:
+    """It polls: `listen` tells only of work for a worker, and would take a worker's wake-up."""
+    pause = _SHORTEST_PAUSE
+    try:
+        while True:
+            for cursor, commit in commits(book, after):
+                yield cursor, commit
+                after, pause = cursor, _SHORTEST_PAUSE
+            book.clock.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+    except LogError:
+        if not book.closed:
+            raise
+
+
+def _parsed(book: Logbook, cursor: object) -> tuple[int, int | None]:
+    match = _CURSOR.fullmatch(cursor.strip()) if isinstance(cursor, str) else None
+    if match is None or (match[3] and not int(match[2])):
+        raise InvalidArgument(
+            f"{cursor!r:.80} is not a feed cursor: pass an event's .cursor, the result of feed_end(), "
+            "or None to begin with the first event"
+        )
+    if match[1] not in identities(book):
+        raise InvalidArgument(f"the cursor {cursor} is from another log; read this one from its beginning")
+    if int(match[2]) > book.patiently(book.backend.feed_end):
+        raise InvalidArgument(
+            f"the cursor {cursor} lies past the end of this log. If the log was restored from a backup, "
+            "build the projection again from the beginning"
+        )
+    return int(match[2]), int(match[3]) if match[3] else None
