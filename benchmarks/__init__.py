@@ -1,0 +1,1 @@
+"""Foldline beside its peers, in one run. See docs/performance.md."""

@@ -1,0 +1,123 @@
+"""The same programs on Foldline and on LangGraph with durability="sync"."""
+
+import asyncio
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack
+from functools import partial
+
+import foldline
+from benchmarks import programs
+from benchmarks.floors import commits_in, floor, raw_write
+from benchmarks.harness import shown
+from benchmarks.programs import library
+from benchmarks.savers import async_savers, savers
+
+OURS, THEIRS = library("foldline"), library("langgraph")
+ALL, DURABLE = ("memory", "sqlite", "postgresql"), ("sqlite", "postgresql")
+ORDERS_EACH = 3
+
+
+def alone(program, with_floor=False):
+    def contenders(bench, stack, kind):
+        log = stack.enter_context(foldline.connect(bench.url(kind)))
+        found = {"ours": program(OURS, log), "theirs": program(THEIRS, *savers(stack, bench.url(kind)))}
+        if with_floor and kind != "memory":
+            found["floor"] = floor(raw_write(stack, kind, bench.url(kind)), commits_in(log, found["ours"]()))
+        return found
+
+    return contenders
+
+
+def in_threads(callers):
+    def contenders(bench, stack, kind):
+        pool = stack.enter_context(ThreadPoolExecutor(callers))
+
+        def crowd(lib, opened):
+            orders = [programs.order(lib, saver) for saver in opened]
+            return lambda: list(pool.map(lambda order: [order() for _ in range(ORDERS_EACH)], orders))
+
+        log = stack.enter_context(foldline.connect(bench.url(kind)))
+        return {
+            "ours": crowd(OURS, [log] * callers),
+            "theirs": crowd(THEIRS, savers(stack, bench.url(kind), callers)),
+        }
+
+    return contenders
+
+
+def in_asyncio(callers, orders):
+    def contenders(bench, stack, kind):
+        runner, opened = stack.enter_context(asyncio.Runner()), AsyncExitStack()
+        stack.callback(lambda: runner.run(opened.aclose()))
+        loop = runner.get_loop()
+
+        async def caller(lib, graph):
+            for _ in range(orders):
+                await programs.arun_order(lib, graph)
+
+        def crowd(lib, each):
+            graphs = [programs.order_graph(lib).compile(checkpointer=saver) for saver in each]
+
+            async def all_of_them():
+                await asyncio.gather(*(caller(lib, graph) for graph in graphs))
+
+            return lambda: loop.run_until_complete(all_of_them())
+
+        log = stack.enter_context(foldline.connect(bench.url(kind)))
+        theirs = runner.run(async_savers(opened, bench.url(kind), callers))
+        return {"ours": crowd(OURS, [log] * callers), "theirs": crowd(THEIRS, theirs)}
+
+    return contenders
+
+
+FIRST_RUN = """
+import sys
+from typing import TypedDict
+from {0}.checkpoint.sqlite import SqliteSaver
+from {0}.graph import START, StateGraph
+class State(TypedDict):
+    n: int
+with SqliteSaver.from_conn_string(sys.argv[1]) as saver:
+    graph = StateGraph(State).add_node("a", lambda s: {{"n": 1}}).add_edge(START, "a").compile(saver)
+    assert graph.invoke({{"n": 0}}, {{"configurable": {{"thread_id": "t"}}}}, durability="sync") == {{"n": 1}}
+"""
+
+
+def first_run(bench, stack, kind):
+    def process(lib):
+        return lambda: subprocess.run(
+            [sys.executable, "-c", FIRST_RUN.format(lib.name), bench.path()], check=True
+        )
+
+    return {"ours": process(OURS), "theirs": process(THEIRS)}
+
+
+WORK = [
+    ("Five-node order with a pause", ALL, alone(programs.order, with_floor=True)),
+    ("Loop of 200 steps", ALL, alone(programs.loop, with_floor=True)),
+    ("The order through ainvoke", ALL, in_asyncio(1, 1)),
+    (f"16 threads, {ORDERS_EACH} orders each", DURABLE, in_threads(16)),
+    (f"16 coroutines, {ORDERS_EACH} orders each", DURABLE, in_asyncio(16, ORDERS_EACH)),
+    ("Fan-out of 300", ALL, alone(partial(programs.fan_out, width=300))),
+    ("Fan-out of 10,000", ("sqlite",), alone(partial(programs.fan_out, width=10_000))),
+    ("30 calls of a three-node subgraph", ALL, alone(programs.subgraphs)),
+    ("Streaming 200 steps", ALL, alone(programs.streaming)),
+    ("One turn of a chat of 1,000 messages", ALL, alone(programs.chat)),
+    ("100 steps beside 1 MB of untouched state", ALL, alone(programs.untouched)),
+    ("Import and first run, in a new process", ("sqlite",), first_run),
+]
+
+
+def run(bench):
+    bench.table("Work", "Log", "Foldline", "LangGraph", "Faster by", "Over the floor")
+    for work, kinds, contenders in WORK:
+        for kind in kinds:
+            if bench.wants(work, kind) and bench.url(kind):
+                with ExitStack() as stack:
+                    times = bench.time(**contenders(bench, stack, kind))
+                ours, theirs = times["ours"], times["theirs"]
+                over = f"{ours / times['floor']:.2f}x" if "floor" in times else ""
+                faster = bench.speedup(work, kind, "LangGraph", ours, theirs)
+                bench.row(work, kind, shown(ours), shown(theirs), faster, over)

@@ -1,0 +1,89 @@
+"""Interleaved timing, fresh databases, and tables."""
+
+import gc
+import importlib
+import itertools
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+ROUNDS = 5
+_numbers = itertools.count()
+
+
+def new_thread(**more):
+    return {"configurable": {"thread_id": f"thread-{next(_numbers)}"}, **more}
+
+
+def shown(seconds):
+    if seconds is None:
+        return ""
+    value, unit = (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms")
+    return f"{value:.3g} {unit}" if value < 999.5 else f"{value:.0f} {unit}"
+
+
+class Bench:
+    def __init__(self, stack, only, seconds):
+        self.stack, self.seconds = stack, seconds
+        self.speedups = []
+        self._only = re.compile(only)
+        self._servers = {}
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="foldline-bench-")))
+
+    def wants(self, work, log=""):
+        return bool(self._only.search(f"{work}, {log}"))
+
+    def server(self, kind):
+        """None if it is not installed."""
+        if kind not in self._servers:
+            try:
+                self._servers[kind] = self.stack.enter_context(
+                    importlib.import_module(f"servers.{kind}").serve()
+                )
+            except pytest.skip.Exception as missing:
+                print(f"Skipping {kind}: {missing}")
+                self._servers[kind] = None
+        return self._servers[kind]
+
+    def path(self):
+        return self.folder / f"log-{next(_numbers)}"
+
+    def url(self, kind):
+        """An empty log, or None if its server is not installed."""
+        if kind in ("memory", "sqlite", "files"):
+            return {"memory": "memory:", "sqlite": f"sqlite:///{self.path()}", "files": self.path().as_uri()}[
+                kind
+            ]
+        server = self.server(kind)
+        return server and server.fresh_url()
+
+    def time(self, **contenders):
+        """Seconds per call: the median of rounds, in each of which every contender has a turn."""
+        for work in contenders.values():
+            work()
+        times = {name: [] for name in contenders}
+        for _ in range(ROUNDS):
+            for name, work in contenders.items():
+                gc.collect()
+                gc.freeze()  # so that nobody pays for walking what the others have left
+                calls, began = 0, time.perf_counter()
+                while not calls or time.perf_counter() - began < self.seconds / ROUNDS:
+                    work()
+                    calls += 1
+                times[name].append((time.perf_counter() - began) / calls)
+        gc.unfreeze()
+        return {name: statistics.median(each) for name, each in times.items()}
+
+    def table(self, *columns):
+        print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+
+    def row(self, *cells):
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+    def speedup(self, work, log, peer, ours, theirs):
+        self.speedups.append((work, log, peer, theirs / ours))
+        return f"{theirs / ours:.1f}x"
