@@ -4,7 +4,7 @@ from itertools import chain
 from operator import length_hint
 from typing import Any, Final
 
-from msgspec.msgpack import Ext
+from msgspec.msgpack import Decoder, Ext
 
 from foldline.kernel.errors import FoldlineError, LimitExceeded, UnstorableValue
 from foldline.kernel.values.classes import layout_of
@@ -24,6 +24,9 @@ _SHARED: Final = 48
 _SHARED_EXT: Final = 512
 _INSTANCE: Final = int(Code.INSTANCE)
 _TEXT_ONLY: Final = frozenset({str})
+_PLAIN: Final = ATOMS | {list, dict}
+_flat: Final = chain.from_iterable
+_decode: Final = Decoder().decode
 
 
 def freeze(value: Any) -> Stored:
@@ -86,6 +89,7 @@ class _Walk:
     """One call of `freeze`. Its defaults are on the class, since most walks never need their own."""
 
     size = 0  # a lower bound on the encoded size so far
+    bulk_levels = MAX_DEPTH
     shared: dict[tuple[int, int], tuple[Stored, int, object]] | None = None
     layouts: dict[type, Layout] | None = None
     trail: tuple[tuple[object, object], ...] = ()  # the containers and keys that lead to a fault
@@ -128,31 +132,32 @@ class _Walk:
         return stored
 
     def _copy_in_bulk(self, value: Any, depth: int) -> Stored:
-        """A copy of a container of atoms, or of a list of such dicts; None for anything else."""
-        atoms = value if type(value) is list else [*value, *value.values()]
-        kinds = set(map(type, atoms))
-        rows = kinds == {dict} and depth + 1 < MAX_DEPTH
-        if rows:
-            if sum(map(len, value)) > _MAX_CELLS:
+        """A copy of plain data, checked a whole level at a time; None for anything else."""
+        lists, dicts = ([value], []) if type(value) is list else ([], [value])
+        levels = cells = length = 0
+        while lists or dicts:
+            levels += 1
+            cells += sum(map(len, lists)) + sum(map(len, dicts))
+            items = [] if cells > _MAX_CELLS else [*_flat(lists), *_flat(map(dict.values, dicts))]
+            kinds = set(map(type, items))
+            plain = kinds <= _PLAIN and _TEXT_ONLY.issuperset(map(type, _flat(dicts)))
+            if not plain or cells > _MAX_CELLS or levels > self.bulk_levels or depth + levels > MAX_DEPTH:
+                if levels > 2:  # each container inside would go as deep again, only to fail as well
+                    self.bulk_levels = 2
                 return None
-            keys = list(chain.from_iterable(value))
-            if not _TEXT_ONLY.issuperset(map(type, keys)):
-                return None
-            atoms = list(chain.from_iterable(map(dict.values, value)))
-            kinds = set(map(type, atoms))
-        if not kinds <= ATOMS:
-            return None
-        # One long text may occur a million times: measure before encoding.
-        length = sum(map(len, keys)) if rows else 0
-        if str in kinds or bytes in kinds:
-            length += sum(map(len if len(kinds) == 1 else length_hint, atoms))
-        if self.size + length > MAX_SIZE:
-            raise _too_large()
+            # One long text may occur a million times: measure before encoding.
+            length += sum(map(len, _flat(dicts)))
+            if str in kinds or bytes in kinds:
+                length += sum(map(len if len(kinds) == 1 else length_hint, items))
+            if self.size + length > MAX_SIZE:
+                raise _too_large()
+            lists, dicts = _those(list, items, kinds), _those(dict, items, kinds)
         try:
-            self.size += len(encode(value))
+            data = encode(value)
         except (OverflowError, UnicodeEncodeError):
             return None
-        return list(map(dict.copy, value)) if rows else value.copy()
+        self.size += len(data)
+        return value.copy() if levels == 1 else _decode(data)
 
     def _freeze_other(self, value: Any, depth: int) -> Stored:
         cls = type(value)
@@ -218,6 +223,12 @@ class _Walk:
             f"cannot store {error}, at {path}: it would not come back as itself. Use plain data, an enum, "
             "a dataclass, a named tuple, a Struct or a pydantic model"
         )
+
+
+def _those(kind: type, items: list[Any], kinds: set[type]) -> list[Any]:
+    if kind not in kinds:
+        return []
+    return items if len(kinds) == 1 else [item for item in items if type(item) is kind]
 
 
 def _has_text_keys(value: dict[Any, Any]) -> bool:
