@@ -37,6 +37,8 @@ from foldline.pauses import uuid4 as uuid4
 from foldline.runtime import Runtime as Runtime
 from foldline.runtime import get_runtime as get_runtime
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from foldline.skills import Skills as Skills
     # further lazy names, for type checkers
