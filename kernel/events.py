@@ -60,6 +60,7 @@ class Erased(Event, frozen=True):
     reusable: bool = False
     actor: str | None = None
     comment: str | None = None
+    requests: list[str] = []  # hashed, so that their audits still lead here
 
 
 class Noted(Event, frozen=True):
@@ -280,6 +281,7 @@ class EffectIntended(EffectEvent, frozen=True):
     deadline: int | None = None
     settles_at: int | None = None  # from when `reconcile`'s NOT_DONE counts
     undoes: str | None = None  # the call that this one compensates
+    last: bool = False  # `retry` allows no attempt after this one
 
 
 Witness = Literal["caller", "reconcile", "person", "retry"]

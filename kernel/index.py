@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from foldline.kernel import events as e
-from foldline.kernel.names import key_label, request_label
+from foldline.kernel.names import call_id, key_label, request_label, reuse_label
 from foldline.kernel.thread import Thread
 
-INDEXED = frozenset(
-    {e.RunStarted, e.EffectIntended, e.EffectFailed, e.EffectInDoubt, e.EffectDisputed, e.DisputeClosed}
-)
+_DOUBTS = frozenset({e.EffectInDoubt, e.EffectDisputed})
+_KEY_MOVES = frozenset({e.EffectIntended, e.EffectFailed, e.EffectDisputed, e.DisputeClosed})
+INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, *_DOUBTS, *_KEY_MOVES})
 
 
 def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str], list[str], list[str]]:
@@ -19,10 +19,14 @@ def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str],
         if type(event) is e.RunStarted:
             if event.request is not None:
                 labels.add(request_label(event.request))
-        elif isinstance(event, e.EffectEvent) and type(event) in INDEXED:
-            if isinstance(event, e.EffectInDoubt | e.EffectDisputed):
+        elif type(event) is e.Erased:
+            labels.update(event.requests)
+        elif type(event) is e.EffectReused:
+            labels.add(reuse_label(key_label(event.key)))
+        elif isinstance(event, e.EffectEvent):
+            if type(event) in _DOUBTS:
                 labels.add(key_label(event.key))
-            if type(event) is not e.EffectInDoubt and thread.effects[f"{event.task}/{event.slot}"].business:
+            if type(event) in _KEY_MOVES and thread.effects[call_id(event.task, event.slot)].business:
                 keys.add(event.key)
     claims = [key_label(key) for key in sorted(keys) if key in thread.keys]
     releases = [key_label(key) for key in sorted(keys) if key not in thread.keys]
@@ -31,6 +35,11 @@ def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str],
 
 def whole_index(thread: Thread) -> tuple[list[str], list[str]]:
     """All the labels and claims that the thread needs."""
-    doubted = (effect.key for effect in thread.effects.values() if effect.reason or effect.dispute)
-    labels = {*map(request_label, thread.requests), *map(key_label, doubted)}
+    effects = thread.effects.values()
+    labels = {
+        *map(request_label, thread.requests),
+        *thread.forgotten,
+        *(key_label(effect.key) for effect in effects if effect.reason or effect.dispute),
+        *(reuse_label(key_label(effect.key)) for effect in effects if effect.state == "reused"),
+    }
     return sorted(labels), sorted({*thread.spent, *map(key_label, thread.keys)})

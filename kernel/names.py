@@ -57,6 +57,11 @@ def key_label(key: str) -> str:
     return hashed("key", key)
 
 
+def reuse_label(claim: str) -> str:
+    """Finds the threads that hold a copy of the result for a claimed key."""
+    return hashed("reuse", claim)
+
+
 def path_of(task_id: str) -> str:
     return task_id.rpartition("|")[0]
 

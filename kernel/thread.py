@@ -83,6 +83,7 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
     idempotent: bool = False
     attempt: int = 0
     tries: int = 0  # attempts that count against `retry`
+    last: bool = False  # `retry` allows no further attempt
     deadline: int | None = None
     settles_at: int | None = None
     unsure: bool = False  # an earlier attempt is still in doubt
@@ -107,6 +108,11 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
     def unknown(self) -> bool:
         """Whether the log cannot say if it happened."""
         return self.state in ("intended", "in_doubt") or self.dispute is not None
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a doubt about it is met by calling again."""
+        return self.idempotent and not (self.last or self.manual)
 
 
 class Question(Struct, frozen=True, array_like=True, gc=False):
@@ -143,6 +149,7 @@ class Thread(Struct, array_like=True):
     crashes: int = 0  # takeovers since it last made progress
     erased: bool = False
     spent: list[str] = []  # hashed business keys from before an erasure
+    forgotten: list[str] = []  # hashed request ids, likewise
     notes: dict[str, Stored] = {}
 
     run: int = 0
@@ -169,7 +176,7 @@ class Thread(Struct, array_like=True):
     disputes: int = 0
     completions: int = 0
     asks: int = 0
-    ask_at: int | None = None  # when to try `reconcile` again
+    ask_at: int | None = None  # when to try its doubts again
 
     @property
     def undoing(self) -> bool:
@@ -181,7 +188,7 @@ class Thread(Struct, array_like=True):
         return self.undo is not None or self.disputes > 0
 
     def doubts(self, path: str = "") -> list[Effect]:
-        effects = (self.effects[call] for call in self.unsettled)
+        effects = (self.effects[call] for call in list(self.unsettled))  # a lane may commit meanwhile
         return [effect for effect in effects if effect.unknown and effect.task.startswith(inside(path))]
 
     def is_open(self, wait: str) -> bool:
@@ -227,7 +234,9 @@ def wake_at(thread: Thread) -> int | None:
         return None
     if status in ("ready", "compensating"):
         return thread.since
-    if status == "in_doubt" and thread.failure is None and thread.can_move():
+    if thread.failure is not None:  # running it would also try the failed node again
+        return None
+    if status == "in_doubt" and thread.can_move():
         return thread.since
     times = [] if thread.stopping else [question.asked.deadline for question in thread.questions.values()]
     if status == "in_doubt":

@@ -39,7 +39,8 @@ def void(thread: Thread, call: str, at: int) -> None:
 
 def plan_reconciliation(thread: Thread, at: int) -> None:
     """Providers are asked again after pauses that double, and as soon as NOT_DONE would count."""
-    times = [doubt.settles_at for doubt in thread.doubts() if doubt.settles_at and not doubt.dispute]
+    doubts = [doubt for doubt in thread.doubts() if not doubt.dispute]
+    times = [doubt.settles_at or at for doubt in doubts if doubt.settles_at or doubt.repeatable]
     thread.asks = thread.asks + 1 if times else 0
     pause = min(2 ** min(thread.asks - 1, 16), _LONGEST_PAUSE) * 1_000_000
     thread.ask_at = min([at + pause, *(time for time in times if time > at)]) if times else None
@@ -63,10 +64,14 @@ def intended(thread: Thread, event: e.EffectIntended, at: int) -> None:
         business=event.business,
         undoable=event.undoable,
         idempotent=event.idempotent,
+        last=event.last,
         deadline=event.deadline,
         settles_at=event.settles_at,
     )
     if event.business:
+        holder = thread.effects[thread.keys.get(event.key, effect.id)]
+        if holder.id != effect.id:  # a call of this thread that did not happen makes way
+            _move(thread, holder, at, state="void")
         thread.keys[event.key] = effect.id
     if effect.undoes:
         _move(thread, thread.effects[effect.undoes], at, undone_by=effect.id)
@@ -80,6 +85,10 @@ def completed(thread: Thread, event: e.EffectCompleted, at: int) -> None:
     _move(thread, effect, at, state=state, result=event.result, unsure=False, order=thread.completions)
     if effect.undoes:
         _move(thread, thread.effects[effect.undoes], at, state="compensated")
+    elif (
+        thread.ended == "cancelled" and state == "completed" and effect.undoable and effect.run == thread.run
+    ):
+        thread.ended = None  # it turns out to have happened after all, so there is more to undo
 
 
 @folds

@@ -32,7 +32,8 @@ def released(thread: Thread, event: e.Released, at: int) -> None:
 
 @folds
 def erased(thread: Thread, event: e.Erased, at: int) -> None:
-    blank = Thread(thread.id, thread.position, thread.hash, erased=not event.reusable, spent=event.keys)
+    blank = Thread(thread.id, thread.position, thread.hash, erased=not event.reusable)
+    blank.spent, blank.forgotten = event.keys, event.requests
     for field in Thread.__struct_fields__:
         setattr(thread, field, getattr(blank, field))
 
@@ -103,7 +104,7 @@ def _begin_undo(thread: Thread, undo: Undo) -> None:
 
 @folds
 def run_cancelled(thread: Thread, event: e.RunCancelled, at: int) -> None:
-    thread.ended = "cancelled"
+    thread.ended, thread.failure = "cancelled", None
     scope = thread.scopes[ROOT]
     scope.preview = None
     withdraw_step(thread, ROOT, scope)

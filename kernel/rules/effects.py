@@ -3,11 +3,11 @@
     state        means                              next
     (none)       never called                       intended, reused
     intended     an attempt is, or was, under way   completed, retrying, failed, in_doubt, not_done
-    retrying     surely failed; `retry` has more    intended
+    retrying     surely failed; `retry` has more    intended; void, if another call takes its key
     failed       surely failed; a replay raises it  void, if the failure escapes the node
     void         as if never called                 intended, reused
     in_doubt     may or may not have happened       completed, not_done, failed; intended if idempotent
-    not_done     found not to have happened         intended; failed, if `retry` has no more
+    not_done     found not to have happened         the same; failed, if `retry` has no more
     completed    happened; a replay returns it      compensated
     reused       another call holds its key         -
     compensated  happened and was undone            -
@@ -119,6 +119,7 @@ def intent(
         deadline=deadline,
         settles_at=deadline + micros(policy.settle) if deadline and policy.reconcile else None,
         undoes=undoes if first else None,
+        last=policy.idempotent and (seen.tries if seen else 0) + 1 >= policy.attempts.max_attempts,
     )
 
 

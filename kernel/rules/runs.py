@@ -13,7 +13,7 @@ from foldline.kernel.errors import (
     UnknownNode,
 )
 from foldline.kernel.index import whole_index
-from foldline.kernel.names import ROOT, path_of
+from foldline.kernel.names import ROOT, path_of, request_label
 from foldline.kernel.plan import Codec, Plan
 from foldline.kernel.rules import effects
 from foldline.kernel.rules.writes import pairs_of, writes_of
@@ -135,4 +135,5 @@ def retry(thread: Thread, actor: str | None, comment: str | None) -> Iterator[e.
 
 def erase(thread: Thread, reusable: bool, actor: str | None, comment: str | None) -> Iterator[e.Event]:
     if thread.scopes or (thread.erased and reusable):
-        yield e.Erased(thread.hash, whole_index(thread)[1], reusable, actor, comment)
+        requests = [] if reusable else sorted(map(request_label, thread.requests))
+        yield e.Erased(thread.hash, whole_index(thread)[1], reusable, actor, comment, requests)

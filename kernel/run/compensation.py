@@ -55,15 +55,14 @@ def _context(loop: "Loop", task: str) -> Context:
 
 async def settle_doubts(loop: "Loop") -> None:
     """Tries each doubt that no node has tried in this call."""
-    for effect in loop.run.journal.thread.doubts():
-        if effect.dispute is None and effect.id not in loop.run.policies:
-            try:
-                policy = _policy(loop, effect)
-            except CompensationFailed:  # it is left to a person
-                continue
-            context = _context(loop, effect.task)
-            call = Call(loop.host, context, policy, effect.slot, effect.key, effect.args, effect.undoes)
-            await _settle(call, only_doubts=True)
+    run = loop.run
+    for effect in run.journal.thread.doubts():
+        if effect.dispute is None and effect.id not in run.tried:
+            with suppress(CompensationFailed):  # without its code, it is left to a person
+                context, policy = _context(loop, effect.task), _policy(loop, effect)
+                call = Call(loop.host, context, policy, effect.slot, effect.key, effect.args, effect.undoes)
+                await _settle(call, only_doubts=True)
+        run.tried.add(effect.id)
 
 
 async def compensate(loop: "Loop") -> None:

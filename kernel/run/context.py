@@ -33,7 +33,7 @@ class Visit:
     fatal: BaseException | None = None  # fails the task, whatever the node catches
     stopped = False  # nothing more may start
     progress = heartbeat = 0.0  # when it last showed signs of life, on the monotonic clock
-    failure: tuple[BaseException, str] | None = None  # the latest effect, if it surely failed
+    failure: tuple[BaseException, str] | None = None  # a sure failure after which no effect began
 
     def __init__(self) -> None:
         self.notes: list[e.Event] = []  # events that go with the task's next commit
@@ -97,6 +97,27 @@ class Context:
         except FoldlineError as error:
             self.halt(fatal=error)
 
+    def read(self, look: Callable[[Thread], T | None]) -> T | None:
+        """A record that the log holds: never one from another lane's commit, which may yet be refused."""
+        journal = self.loop.run.journal
+        thread = journal.thread
+        found = look(thread)
+        if found is None or journal.is_stored(thread):
+            return found
+        try:
+            return journal.read(look)
+        except FoldlineError as error:
+            self.halt(fatal=error)
+
+    async def aread(self, host: Host, look: Callable[[Thread], T | None]) -> T | None:
+        """The same, with the wait kept off an event loop."""
+        run = self.loop.run
+        thread = run.journal.thread
+        found = look(thread)
+        return (
+            found if found is None or run.journal.is_stored(thread) else await run.io(host, self.read, look)
+        )
+
     def visits(self) -> list[Visit]:
         """Its own and those of the tasks that it runs inside, whose notes must be logged first."""
         return [*self.loop.outer_visits, self.visit]
@@ -131,6 +152,7 @@ class Context:
         name = name_of(slot)
         waited = 0.0 if flow() != self.flow else _GRACE
         while self._unclaimed.get(name):
+            self.check()
             if waited >= _GRACE:
                 message = (
                     f"{self.where} calls {name} with other arguments than it did before it was cut off. "

@@ -13,6 +13,7 @@ from foldline.kernel.errors import (
     InvalidUpdateError,
     LogDamaged,
     LogError,
+    LogUnavailable,
     RunCancelled,
     ThreadBusy,
 )
@@ -40,7 +41,6 @@ class Run:
     obstacle: Exception | None = None  # another thread's doubt, which a task waits for
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     revisits = False  # whether paused tasks run again although nothing has been answered
-    _settled = False  # whether doubts that no task waits for have been tried
     values: dict[str, Stored]
     questions: list[Question]
 
@@ -52,8 +52,8 @@ class Run:
         self.codec = EXACT if book else LOOSE
         self.journal: Journal | Scratch
         if book:
-            self.journal = Journal(book, settings.thread_id, likely_new=opening.has_input)
             self.owner = book.presence.new_owner()
+            self.journal = Journal(book, settings.thread_id, owner=self.owner, likely_new=opening.has_input)
             if book.probes:
                 settings.wrappers += tuple(probe.around for probe in book.probes)
         else:
@@ -62,6 +62,7 @@ class Run:
         self.lock = threading.Lock()
         self.policies: dict[str, Policy] = {}  # the effects that this call has met
         self.settling: set[str] = set()  # those that a task is working on now
+        self.tried: set[str] = set()  # those whose doubt this call cannot settle
         self.causes: dict[str, BaseException] = {}  # what put them in doubt
 
     async def io(self, host: Host, function: Callable[..., T], *args: Any) -> T:
@@ -73,7 +74,7 @@ class Run:
         """A commit of the owner, after what these tasks have noted."""
         noted = [visit for visit in visits if visit.notes]
         if host.blocks or not self.journal.blocking:
-            return self._commit_noted(rule, noted) if noted else self.journal.commit(rule, self.owner)
+            return self._commit_noted(rule, noted) if noted else self.journal.commit(rule, True)
         return await host.io(self._commit_noted, rule, noted)
 
     def _commit_noted(self, rule: Rule, visits: list[Visit]) -> list[e.Event]:
@@ -91,13 +92,14 @@ class Run:
             for visit, count in taken:
                 del visit.notes[:count]
 
-        return self.journal.commit(noted, self.owner, forget)
+        return self.journal.commit(noted, True, forget)
 
     async def steps(self) -> AsyncGenerator[None, None]:
         loop, journal = self.loop, self.journal
         with ExitStack() as stack:
             for wrapper in loop.settings.wrappers:
                 stack.enter_context(wrapper("graph", loop.plan.name, self))
+            reachable = True
             try:
                 await self._open()
                 while True:
@@ -108,8 +110,11 @@ class Run:
                         break
                     await self._attend_to_ledger()
                 self._report(self.opening.past or journal.thread)
+            except LogUnavailable:
+                reachable = False
+                raise
             finally:
-                await self._let_go()
+                await self._let_go(reachable)
 
     async def _open(self) -> None:
         """A live owner renews its lease within a second; a dead one's runs out."""
@@ -140,7 +145,7 @@ class Run:
                 watched = lease
                 await loop.host.sleep(book.clock, min(0.05, presence.interval))
             assert isinstance(self.journal, Journal)
-            await self.io(loop.host, self.journal.refresh)
+            self.journal.forget()
 
     def finish(self, thread: Thread, loop: Loop) -> Iterator[e.Event]:
         """The thread is let go in the commit that brings the verdict, unless doubts are yet to be tried."""
@@ -153,13 +158,12 @@ class Run:
         yield from runs.release(thread)
 
     def _has_untried_doubts(self, thread: Thread) -> bool:
-        return not self._settled and any(doubt.id not in self.policies for doubt in thread.doubts())
+        return any(doubt.id not in self.tried for doubt in thread.doubts())
 
     async def _attend_to_ledger(self) -> None:
         loop = self.loop
         error = loop.error or self.abort
         await compensation.settle_doubts(loop)
-        self._settled = True
         failure: CompensationFailed | None = None
         if self.journal.thread.undoing:
             try:
@@ -204,23 +208,19 @@ class Run:
         self.values = thread.scopes[ROOT].current
         self.questions = [] if thread is self.opening.past else list(thread.questions.values())
 
-    async def _let_go(self) -> None:
+    async def _let_go(self, reachable: bool) -> None:
+        """A caller that has already waited in vain for the log is not kept waiting again."""
+        book, journal = self.book, self.journal
         try:
-            if self.journal.thread.owner == self.owner or not self.journal.sound:
-                await self.io(self.loop.host, self._release)
+            if journal.may_hold and reachable:
+                with suppress(LogError):
+                    await self.io(self.loop.host, journal.commit, partial(_release_if_held, self.owner))
         finally:
-            if self.book:
-                self.book.presence.leave(self.owner)
-            self.journal.close()
-
-    def _release(self) -> None:
-        rule = partial(_release_if_held, self.owner)
-        if self.book is None:
-            return
-        try:
-            self.journal.commit(rule)
-        except LogError:  # until it is let go, this process's heartbeat would keep others away
-            self.book.presence.chores.append(partial(_release_later, self.book, self.journal.thread.id, rule))
+            if book:
+                if journal.may_hold:  # until it is let go, this process's heartbeat keeps others away
+                    book.presence.chores.append(partial(_release_later, book, journal.thread.id, self.owner))
+                book.presence.leave(self.owner)
+            journal.close()
 
 
 def _release_if_held(owner: str, thread: Thread, now: int) -> Iterator[e.Event]:
@@ -228,6 +228,6 @@ def _release_if_held(owner: str, thread: Thread, now: int) -> Iterator[e.Event]:
         yield from runs.release(thread)
 
 
-def _release_later(book: Logbook, thread_id: str, rule: Rule) -> None:
+def _release_later(book: Logbook, thread_id: str, owner: str) -> None:
     with suppress(LogDamaged):
-        edit(book, thread_id, rule)
+        edit(book, thread_id, partial(_release_if_held, owner))

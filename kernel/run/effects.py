@@ -44,9 +44,11 @@ async def call_effect(host: Host, policy: Policy, args: tuple[Any, ...], kwargs:
     visit.busy.append(call)
     call.run.settling.add(call.id)
     try:
-        if known is None:
+        if known is None or known.state == "void":
             await context.require_no_other_record(host, slot)
         effect = await call.settle()
+        if effect.state == "failed" and not host.blocks:
+            await host.sleep(call.book.clock, 0)  # calls gathered with it start first, on a replay too
     finally:
         call.run.settling.discard(call.id)
         visit.busy.remove(call)
@@ -55,7 +57,7 @@ async def call_effect(host: Host, policy: Policy, args: tuple[Any, ...], kwargs:
         context.halt([effect.id])
     if effect.state == "failed":
         failure = call.error or thaw_error(effect.error, policy.fails_on)
-        visit.failure = (failure, effect.id)
+        visit.failure = visit.failure or (failure, effect.id)  # `gather` raises the first
         raise failure
     return thaw(effect.result)
 
@@ -88,7 +90,7 @@ class Call:
         """With `only_doubts`, a call that did not happen is not made again."""
         asked = waited = False
         while True:
-            effect = self.context.thread.effects.get(self.id)
+            effect = await self.context.aread(self.host, lambda thread: thread.effects.get(self.id))
             if only_doubts and effect and not effect.unknown:
                 return effect
             move = rules.next_move(effect, self.policy, asked)
@@ -114,6 +116,8 @@ class Call:
                 message = f"effect {effect.name} (key {effect.key}) was compensated; start a new run instead"
                 self.context.halt(fatal=EffectConflict(message))
             else:
+                if move is Move.STOP:
+                    self.run.tried.add(self.id)
                 return effect
 
     async def _log(self, rule: Callable[..., Iterable[e.Event]], *args: Any) -> None:
@@ -122,7 +126,7 @@ class Call:
         def decide(thread: Thread, now: int) -> Iterable[e.Event]:
             effect = thread.effects.get(self.id)
             if effect is None or thread.seed != self.seed:
-                self.context.halt(fatal=ThreadErased(f"thread {thread.id} was erased while it ran"))
+                raise ThreadErased(f"thread {thread.id} was erased while it ran")
             return rule(thread, effect, *args)
 
         await self.context.commit(self.host, decide, fenced=False)
@@ -137,7 +141,7 @@ class Call:
                 context.halt()
             if _unchanged(thread.effects[self.id], seen) if seen else self.id not in thread.effects:
                 if policy.key is not None:
-                    keys.require_free(thread, self.key, self.id)
+                    keys.require_free(thread, self)
                 yield rules.intent(
                     policy, seen, (context.id, self.slot, self.key), self.args, self.undoes, now
                 )
@@ -153,6 +157,7 @@ class Call:
             return
         tries = (seen.tries if seen else 0) + 1
         self.error = None
+        self.run.tried.discard(self.id)
         self.book.calling.append(self.key)
         if policy.timeout is None:
             await self._send(intent, tries)

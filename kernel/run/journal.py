@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from foldline.kernel.commits import chained, origin
 from foldline.kernel.errors import FoldlineError, LogUnavailable, ThreadBusy, ThreadErased
@@ -14,6 +14,7 @@ from foldline.kernel.run.clock import Clock
 from foldline.kernel.run.logbook import Folded, Logbook
 from foldline.kernel.thread import Thread, head_of
 
+T = TypeVar("T")
 Rule = Callable[[Thread, int], Iterable[Any]]
 """Given the thread and the time, yields events."""
 
@@ -30,43 +31,53 @@ class Journal:
 
     A journal may begin from a guess: the thread as this process last saw it, or an empty one. The
     compare-and-swap of its first append proves the guess; any other conclusion is checked by loading.
+
+    A rule's events are folded before they are stored, so `thread` may be ahead of the log. What
+    another lane acts on, it takes through `read`.
+
+    An owner's journal ends with its hold on the thread. `thread` then stays as it was, so that
+    tasks which still run never see the steps of the next owner.
     """
 
-    def __init__(self, book: Logbook, thread_id: str, *, likely_new: bool = False, tx: object = None) -> None:
+    may_hold = False  # whether the log may name the owner
+    _held = False
+    _proven = False
+    _over = False
+    _successor: Thread | None = None  # the thread as it was found in other hands
+
+    def __init__(
+        self, book: Logbook, thread_id: str, *, owner: str = "", likely_new: bool = False, tx: object = None
+    ) -> None:
         self.book = book
         self.clock = book.clock
         self.blocking = book.backend.blocking
+        self._owner = owner
         self._tx = tx
         self._lock = threading.Lock()
-        self._closed = False
         guess = book.take(thread_id)
         self._folded = guess or Folded(Thread(thread_id))
         self.thread = self._folded.thread
-        self._proven = False
-        self.sound = guess is not None or likely_new  # False also while it holds events that are not stored
+        self._sound = guess is not None or likely_new  # False also while it holds events that are not stored
 
-    def commit(
-        self, rule: Rule, owner: str | None = None, then: Callable[[], None] | None = None
-    ) -> list[Event]:
-        """Durably appends what the rule decides. With an owner, only while that owner holds the thread.
+    def commit(self, rule: Rule, fenced: bool = False, then: Callable[[], None] | None = None) -> list[Event]:
+        """Durably appends what the rule decides; if `fenced`, only while the owner holds the thread.
 
-        `then` is called once it is stored, before any other commit is decided.
+        `then` is called once a fenced commit is stored, before any other is decided.
         """
         with self._lock:
-            if self._closed:
-                return edit(self.book, self.thread.id, rule, owner)
-            while True:
-                if not self.sound:
+            while not self._over:
+                if not self._sound:
                     self._load()
+                    continue
                 thread = self.thread
-                if owner is not None and thread.owner != owner:
-                    raise _lost(thread)
+                if fenced and thread.owner != self._owner:
+                    break
                 now = self.clock.now()
                 before = (thread.status, thread.owner, thread.graph)
                 events: list[Any] = []
                 try:
                     for event in rule(thread, now):
-                        self.sound = False
+                        self._sound = False
                         FOLDS[type(event)](thread, event, now)
                         events.append(event)
                 except Exception:
@@ -77,24 +88,42 @@ class Journal:
                         if then:
                             then()
                         return events
-                self.sound = False
+                self._sound = False
+        if fenced:
+            raise _lost(self._successor or self.thread)
+        return edit(self.book, self.thread.id, rule)  # such as a call's late result
 
-    def refresh(self) -> Thread:
+    def is_stored(self, thread: Thread) -> bool:
+        """Whether all that was just read from this object is in the log. A failed commit replaces it."""
+        return self._sound and thread is self.thread
+
+    def read(self, look: Callable[[Thread], T]) -> T:
+        """Looks at stored events only, so it waits for a commit that is under way."""
         with self._lock:
-            self._load()
-            return self.thread
+            if not (self._sound or self._over):
+                self._load()
+            if not self._sound:
+                raise _lost(self._successor or self.thread)
+            return look(self.thread)
+
+    def forget(self) -> None:
+        """The next commit is decided on the thread as the log has it then."""
+        self._sound = False
 
     def close(self) -> None:
-        """Later commits, such as a call's late result, go through a journal of their own."""
         with self._lock:
-            if self.sound and self._proven and not self._closed and self._tx is None:
+            if self._sound and self._proven and self._tx is None:
                 self.book.keep(self._folded)
-            self._closed = True
+            self._over, self._sound = True, False
 
     def _load(self) -> None:
-        self._folded = self.book.load(self.thread.id)
-        self.thread = self._folded.thread
-        self.sound = self._proven = True
+        folded = self.book.load(self.thread.id)
+        self.may_hold = folded.thread.owner == self._owner
+        if self._held and not self.may_hold:
+            self._over, self._successor = True, folded.thread
+        else:
+            self._folded, self.thread = folded, folded.thread
+            self._sound = self._proven = True
 
     def _store(self, thread: Thread, events: list[Any], now: int, before: object) -> bool:
         book, folded = self.book, self._folded
@@ -111,12 +140,16 @@ class Journal:
             folded.snapshot_size, folded.tail_size = len(snapshot) if snapshot else 2 * folded.tail_size, 0
         reindex = not thread.owner or before != (thread.status, thread.owner, thread.graph)
         indexes = _NO_INDEXES if INDEXED.isdisjoint(map(type, events)) else index_changes(thread, events)
+        if holds := thread.owner == self._owner:
+            self.may_hold = True
         refusal = self._append(Append(expected, head_of(thread), body, reindex, *indexes, snapshot, erase))
         if refusal is Refusal.CLAIMED:
             raise KeyClaimed(f"another thread holds a key that thread {thread.id} claims")
         if refusal is not None:
             return False
-        self.sound = self._proven = True
+        self._over = self._held and not holds
+        self._held = self.may_hold = holds
+        self._sound = self._proven = True
         for probe in book.probes:
             probe.committed(thread, batch)
         return True
@@ -147,11 +180,11 @@ def _lost(thread: Thread) -> FoldlineError:
     return ThreadBusy(f"thread {thread.id} was taken over while this call ran it, so this call stops")
 
 
-def edit(book: Logbook, thread_id: str, rule: Rule, owner: str | None = None) -> list[Event]:
+def edit(book: Logbook, thread_id: str, rule: Rule) -> list[Event]:
     """One commit to a thread."""
     journal = Journal(book, thread_id)
     try:
-        return journal.commit(rule, owner)
+        return journal.commit(rule)
     finally:
         journal.close()
 
@@ -160,19 +193,17 @@ class Scratch:
     """Stands in for a journal when a graph has no log: it folds, and stores nothing."""
 
     blocking = False
-    sound = True
+    may_hold = False
     clock = Clock()
 
     def __init__(self, thread_id: str) -> None:
         self.thread = Thread(thread_id)
         self._lock = threading.Lock()
 
-    def commit(
-        self, rule: Rule, owner: str | None = None, then: Callable[[], None] | None = None
-    ) -> list[Event]:
+    def commit(self, rule: Rule, fenced: bool = False, then: Callable[[], None] | None = None) -> list[Event]:
         with self._lock:
             thread, now = self.thread, self.clock.now()
-            if owner is not None and thread.owner != owner:
+            if fenced and thread.owner is None:
                 raise _lost(thread)
             events = []
             for event in rule(thread, now):
@@ -183,5 +214,11 @@ class Scratch:
                 then()
             return events
 
+    def is_stored(self, thread: Thread) -> bool:
+        return True
+
+    def read(self, look: Callable[[Thread], T]) -> T:
+        return look(self.thread)
+
     def close(self) -> None:
-        pass
+        self.thread.owner = None  # tasks that still run stop at their next commit

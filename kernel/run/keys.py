@@ -1,10 +1,10 @@
 """Business keys: only the claimant calls, and every other run waits for its result."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from foldline.kernel import events as e
-from foldline.kernel.errors import EffectConflict
+from foldline.kernel.errors import EffectConflict, EffectInDoubt, LogError
 from foldline.kernel.names import key_label
 from foldline.kernel.rules.effects import doubt_error, ref
 from foldline.kernel.run.interrupts import ask
@@ -15,42 +15,58 @@ if TYPE_CHECKING:
     from foldline.kernel.run.effects import Call
 
 _LONGEST_PARK = 600
+_PATIENCE = 5.0
+"""Seconds for which a live claimant is awaited between its attempts. It may be waiting for us."""
 
 
-def require_free(thread: Thread, key: str, call: str) -> None:
+def require_free(thread: Thread, call: "Call") -> None:
     """The log's claim keeps other threads out; this keeps out the thread's own other calls."""
-    if thread.keys.get(key, call) != call or (thread.spent and key_label(key) in thread.spent):
-        raise KeyClaimed(key)
+    holder = thread.keys.get(call.key, call.id)
+    taken = holder != call.id and not _makes_way(thread.effects[holder], call)
+    if taken or (thread.spent and key_label(call.key) in thread.spent):
+        raise KeyClaimed(call.key)
+
+
+def _makes_way(holder: Effect, call: "Call") -> bool:
+    """A call of the same thread that did not happen, and whose node may never come back to it."""
+    unmade = holder.state in ("not_done", "retrying") and holder.dispute is None
+    return unmade and holder.id not in call.run.settling
 
 
 async def reuse(call: "Call") -> None:
     """Returns when the claimant's result is logged here too, or the key is free again."""
-    pause, parks = 0.002, 0
+    context, run = call.context, call.run
+    pause, between_attempts = 0.002, 0.0
     while True:
-        call.context.check()
-        found = await call.run.io(call.host, _share, call)
+        context.check()
+        try:
+            found = await run.io(call.host, _share, call)
+        except LogError as error:
+            context.halt(fatal=error)
         if found is None:
             return
-        thread_id, effect, under_way = found
+        thread_id, effect, attended = found
         if effect.state == "completed" and not effect.dispute:
-            event = e.EffectReused(call.context.id, call.slot, call.key, 0, effect.result, thread_id)
-            await call.context.commit(call.host, lambda thread, now, event=event: [event])  # type: ignore[misc]
+            event = e.EffectReused(context.id, call.slot, call.key, 0, effect.result, thread_id)
+            await context.commit(call.host, lambda thread, now, event=event: [event])  # type: ignore[misc]
+            if isinstance(run.obstacle, EffectInDoubt) and run.obstacle.key == call.key:
+                run.obstacle = None
             return
-        if under_way:
-            await call.host.sleep(call.book.clock, pause)
-            pause = min(pause * 2, 0.5)
-            continue
-        # Nobody is working on it, so this thread waits without a process, and looks again later.
-        call.run.obstacle = doubt_error(thread_id, effect) if effect.unknown else None
-        value = {"waiting_for_key": call.key, "held_by": thread_id}
-        ask(
-            call.context,
-            f"key {call.slot}",
-            min(2**parks, _LONGEST_PARK) * 1_000_000,
-            value=value,
-            kind="key",
-        )
-        parks += 1
+        if not attended or between_attempts >= _PATIENCE:
+            _park(call, thread_id, effect)
+        await call.host.sleep(call.book.clock, pause)
+        between_attempts += 0 if effect.state == "intended" and not effect.dispute else pause
+        pause = min(pause * 2, 0.5)
+
+
+def _park(call: "Call", thread_id: str, effect: Effect) -> NoReturn:
+    """The thread waits without a process, and looks again after pauses that double."""
+    call.run.obstacle = doubt_error(thread_id, effect) if effect.unknown else None
+    value = {"waiting_for_key": call.key, "held_by": thread_id}
+    pause = 1
+    while True:  # pauses that are over return at once
+        ask(call.context, f"key {call.slot}", pause * 1_000_000, value=value, kind="key")
+        pause = min(pause * 2, _LONGEST_PARK)
 
 
 def _share(call: "Call") -> tuple[str, Effect, bool] | None:
@@ -68,6 +84,8 @@ def _share(call: "Call") -> tuple[str, Effect, bool] | None:
                 raise _conflict(call, holder, "was erased with that thread")
             return
         effect = thread.effects[thread.keys[call.key]]
+        if holder == mine.id and _makes_way(effect, call):
+            return
         if effect.slot.rpartition("#")[0] != call.slot.rpartition("#")[0]:
             other = "other arguments" if effect.name == call.policy.name else f"effect {effect.name}"
             raise _conflict(call, holder, f"was used with {other}")
@@ -87,7 +105,7 @@ def _share(call: "Call") -> tuple[str, Effect, bool] | None:
     effect, owner = found[0]
     if holder == mine.id:
         return holder, effect, effect.id in call.run.settling and effect.dispute is None
-    return holder, effect, owner is not None and book.presence.is_alive(owner)
+    return holder, effect, owner is not None and book.patiently(book.presence.is_alive, owner)
 
 
 def _conflict(call: "Call", holder: str, why: str) -> EffectConflict:

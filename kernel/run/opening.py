@@ -88,7 +88,8 @@ class Opening:
     def _decide(self, run: "Run", dead: str | None, thread: Thread, now: int) -> Iterator[e.Event]:
         loop, command = run.loop, self.command
         plan, settings = loop.plan, loop.settings
-        loop.verdict = self._earlier_run = None
+        loop.verdict = loop.error = self._earlier_run = None  # this may not be the first decision
+        run.revisits = self.knew_of_cancel = False
         runs.require_unerased(thread)
         request = self._request[0]
         duplicate = runs.is_duplicate(thread, *self._request)
@@ -158,7 +159,7 @@ class Opening:
 
     def _is_idle(self, thread: Thread, settings: Settings, now: int, answers: list[e.Event]) -> bool:
         """Whether the call has nothing to do but report how the thread stands."""
-        if answers or (thread.owner and not thread.ended):
+        if answers or thread.owner:
             return False
         if thread.ended:
             return True
