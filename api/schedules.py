@@ -1,0 +1,139 @@
+"""Schedules: declaring, removing and listing them. Workers fire them."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from foldline.graph import configs
+from foldline.graph.configs import Config
+from foldline.kernel.control import Command, Duration, moment, seconds
+from foldline.kernel.errors import InvalidArgument, LimitExceeded
+from foldline.kernel.names import MAX_ID, checked_id
+from foldline.kernel.plan import EXACT
+from foldline.kernel.rules import runs
+from foldline.kernel.run import ticker
+from foldline.kernel.run.journal import edit
+from foldline.kernel.timetable import CatchUp, Timetable
+from foldline.kernel.values import Stored, freeze, plain, thaw
+
+if TYPE_CHECKING:
+    from foldline.graph.compiled import CompiledStateGraph
+    from foldline.log import Log
+
+
+@dataclass(frozen=True)
+class Schedule:
+    graph: str
+    name: str
+    input: Any
+    cron: str | None
+    every: timedelta | None
+    at: datetime | None
+    timezone: str
+    catch_up: CatchUp
+    next_at: datetime | None  # None when no tick is left
+    error: str | None  # why the next tick could not start
+
+
+def schedule(
+    graph: "CompiledStateGraph",
+    name: str,
+    input: Any,
+    *,
+    cron: str | None = None,
+    every: Duration | None = None,
+    at: datetime | None = None,
+    timezone: str = "UTC",
+    catch_up: CatchUp = "latest",
+    config: Config | None = None,
+) -> None:
+    """Declares the schedule, or replaces the one of this name. The same declaration changes nothing."""
+    name = checked_id(name, "schedule name")
+    if (excess := len(ticker.request_of(graph.name, name, 1)) - MAX_ID) > 0:
+        raise LimitExceeded(f"the names of the schedule and its graph are {excess} characters too long")
+    if catch_up not in get_args(CatchUp):
+        raise InvalidArgument(f"catch_up is 'latest', 'all' or 'none', not {catch_up!r}")
+    if input is None or isinstance(input, Command):
+        raise InvalidArgument(f"schedule {name} needs the input of a new run; {{}} will do")
+    runs.input_of(graph.plan, EXACT, {}, input)  # refuses bad input now, and not at the first tick
+    times = _timetable(cron, every, at, timezone)
+    entry = ticker.Entry(graph.name, name, times, catch_up, freeze(input), _logged(config))
+    edit(graph.book, ticker.thread_of(graph.name), partial(ticker.declare, entry))
+
+
+def unschedule(graph: "CompiledStateGraph", name: str) -> None:
+    """Removes the schedule, if there is one. Runs that it has started go on."""
+    edit(
+        graph.book, ticker.thread_of(graph.name), partial(ticker.withdraw, checked_id(name, "schedule name"))
+    )
+
+
+def schedules(log: "Log", graph: str | None = None, *, json: bool = False) -> list[Schedule]:
+    """The log's schedules, by graph and name. With `json`, inputs come in a form that JSON can hold."""
+    book = log.book
+    ids = (
+        [ticker.thread_of(graph)] if graph is not None else [head.thread_id for head in book.heads("system")]
+    )
+    found = [
+        Schedule(
+            graph=entry.graph,
+            name=entry.name,
+            input=(plain if json else thaw)(entry.input),
+            cron=entry.times.cron,
+            every=None if entry.times.every is None else timedelta(microseconds=entry.times.every),
+            at=None if entry.times.at is None else moment(entry.times.at),
+            timezone=entry.times.timezone,
+            catch_up=entry.catch_up,
+            next_at=None if due is None else moment(due),
+            error=error,
+        )
+        for id in ids
+        if id.startswith(ticker.PREFIX)
+        for entry, due, error in ticker.entries(book.load(id).thread)
+    ]
+    return sorted(found, key=lambda each: (each.graph, each.name))
+
+
+def _timetable(cron: str | None, every: Duration | None, at: datetime | None, timezone: str) -> Timetable:
+    if [cron, every, at].count(None) != 2:
+        raise InvalidArgument("a schedule takes exactly one of cron=, every= and at=")
+    try:
+        zone = ZoneInfo(timezone := str(timezone))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InvalidArgument(f"there is no time zone {timezone!r}; name one like 'Europe/Berlin'") from None
+    if every is not None:
+        if (span := seconds(every, "every")) < 0.01:
+            raise InvalidArgument(f"every must be at least 0.01 seconds, not {every!r}")
+        return Timetable(every=round(span * 1e6), timezone=timezone)
+    if at is not None:
+        if not isinstance(at, datetime):
+            raise InvalidArgument(f"at must be a datetime, not {at!r}")
+        since_epoch = at.replace(tzinfo=at.tzinfo or zone) - moment(0)
+        return Timetable(at=since_epoch // timedelta(microseconds=1), timezone=timezone)
+    if not isinstance(cron, str):
+        raise InvalidArgument(f"cron must be text such as '30 9 * * MON-FRI', not {cron!r}")
+    try:
+        next(CronSim(cron, datetime.now(UTC)))
+    except (CronSimError, StopIteration) as error:
+        why = str(error).lower() or "it names no date"
+        raise InvalidArgument(
+            f"cannot use the cron {cron!r}: {why}. Write one like '30 9 * * MON-FRI'"
+        ) from None
+    return Timetable(cron=" ".join(cron.split()), timezone=timezone)
+
+
+def _logged(config: Config | None) -> Stored:
+    """What `start` would keep of the config, and the thread that it names."""
+    config = configs.merged({}, config) or {}
+    address = config.get("configurable") or {}
+    if fixed := {"request_id", "checkpoint_id"} & address.keys():
+        raise InvalidArgument(f"a schedule's config cannot hold {min(fixed)}: each tick is a new request")
+    settings = configs.settings_of({**config, "configurable": {"thread_id": "tick", **address}}, logged=True)
+    kept: dict[str, Any] = thaw(settings.logged)
+    if "thread_id" in address:
+        kept["configurable"] = {**kept.get("configurable", {}), "thread_id": settings.thread_id}
+    return freeze(kept)

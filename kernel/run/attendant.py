@@ -1,0 +1,224 @@
+"""Giving one thread its turn with no caller present, and parking a thread that cannot have one."""
+
+import logging
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from foldline.kernel import events as e
+from foldline.kernel.control import RunControl
+from foldline.kernel.errors import (
+    EffectInDoubt,
+    FoldlineError,
+    GraphDrained,
+    LogDamaged,
+    LogError,
+    LogUnavailable,
+    ThreadBusy,
+    ThreadErased,
+    UnknownNode,
+)
+from foldline.kernel.names import ROOT
+from foldline.kernel.plan import Plan
+from foldline.kernel.port import Append, Head
+from foldline.kernel.rules import runs
+from foldline.kernel.run.driver import Run
+from foldline.kernel.run.gate import Gate
+from foldline.kernel.run.hosts import BLOCKING, Host, exhaust, finish
+from foldline.kernel.run.journal import edit
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.thread import FINISHED, Thread, wake_at
+from foldline.kernel.values import freeze_error
+
+logger = logging.getLogger("foldline.worker")
+
+_MOST_TAKEOVERS = 3
+"""Without progress. From the second on the thread runs alone, so the later deaths are its own doing."""
+
+_FIRST_REST, _LONGEST_REST = 0.05, 30.0
+
+
+class Served(Protocol):
+    """A compiled graph, as a worker needs it."""
+
+    plan: Plan
+
+    @property
+    def book(self) -> Logbook: ...
+
+    def resumption(self, thread_id: str, host: Host, control: RunControl | None = None) -> Run: ...
+
+    def start(self, input: Any, config: Any) -> str: ...
+
+
+class ThreadParked(FoldlineError):
+    """Logged as the failure of a thread whose process ended again and again in one step."""
+
+
+@dataclass
+class Rest:
+    """Pauses that double between tries that get nowhere, on the monotonic clock."""
+
+    began: float
+    until: float = 0.0
+    pause: float = _FIRST_REST
+
+    def extend(self) -> None:
+        self.until = time.monotonic() + self.pause
+        self.pause = min(self.pause * 2, _LONGEST_REST)
+
+
+class Attendant:
+    """One for each process or worker. Any number of threads may call `attend` at once."""
+
+    host: Host = BLOCKING
+    complete: Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine of the host to its end
+
+    def __init__(self, *, patient: bool = True) -> None:
+        """A patient one leaves a thread that this code cannot run to other workers, for one lease."""
+        self.control = RunControl()
+        self.complete = finish
+        self._patient = patient
+        self._gate = Gate()
+        self._rests: dict[tuple[Served, str], Rest] = {}
+
+    def resting(self, graph: Served) -> set[str]:
+        """The threads that should not be tried just now."""
+        now, found = time.monotonic(), set[str]()
+        for key, rest in self._rests.copy().items():
+            if rest.until + _LONGEST_REST < now:  # someone else has dealt with it
+                self._rests.pop(key, None)
+            elif key[0] is graph and rest.until > now:
+                found.add(key[1])
+        return found
+
+    def attend(self, graph: Served, head: Head) -> bool:
+        """Runs a thread that is due or orphaned as far as it goes. False if another came first."""
+        try:
+            return self._attend(graph, head)
+        except Exception as error:
+            logger.error("thread %s is left for later: %s", head.thread_id, _described(error))
+            self._rest(graph, head)
+            return True
+
+    def _attend(self, graph: Served, head: Head) -> bool:
+        run, first = None, True
+        try:
+            crashed = graph.book.load(head.thread_id).thread if head.owner else Thread(head.thread_id)
+            if head.owner and crashed.position != head.position:
+                return False
+            if crashed.crashes >= _MOST_TAKEOVERS:
+                raise _parked(crashed)
+            with self._gate.entered(self.control, alone=crashed.crashes > 0) as admit_others:
+                if self.control.drain_requested:
+                    return True
+                run = graph.resumption(head.thread_id, self.host, self.control)
+                first = run.journal.thread.position == head.position
+                if crashed.crashes:
+                    run.loop.settings.wrappers += (_on_progress(run, admit_others),)
+                self.complete(exhaust(run.steps()))
+        except (ThreadBusy, ThreadErased, GraphDrained) as error:
+            if run is None or error is not run.loop.error:
+                return isinstance(error, GraphDrained)
+            _tell_of(run.journal.thread, error)
+        except LogUnavailable:
+            raise
+        except BaseException as error:
+            if run is not None and _is_recorded(run, error):
+                _tell_of(run.journal.thread, error)
+            else:
+                self._give_up(graph, head, run, error)
+                return True
+        assert run is not None
+        thread = run.journal.thread
+        wake = wake_at(thread)
+        if thread.position == head.position or (wake is not None and wake <= thread.since):
+            self._rest(graph, head)
+        else:
+            self._rests.pop((graph, thread.id), None)
+            logger.info("thread %s is %s", thread.id, thread.status)
+        return first
+
+    def _rest(self, graph: Served, head: Head) -> Rest:
+        rest = self._rests.setdefault((graph, head.thread_id), Rest(time.monotonic()))
+        rest.extend()
+        return rest
+
+    def _give_up(self, graph: Served, head: Head, run: Run | None, error: BaseException) -> None:
+        """The thread is still due, and trying it again would end the same way."""
+        book, rest = graph.book, self._rest(graph, head)
+        # During a deploy, a worker with other code may be able to read and run it.
+        if self._patient and isinstance(error, UnknownNode | LogError):
+            deadline = rest.began + book.lease
+            if time.monotonic() < deadline:
+                rest.until = min(rest.until, deadline)
+                return
+        position = max(head.position, run.journal.thread.position if run else 0)
+        try:
+            parked = _park(book, head.thread_id, position, error)
+        except LogDamaged:
+            parked = _park_in_index(book, head)
+        if parked:
+            self._rests.pop((graph, head.thread_id), None)
+            logger.error("thread %s is parked: %s", head.thread_id, _described(error))
+
+
+def _is_recorded(run: Run, error: BaseException) -> bool:
+    """Whether the error only reports how the run left the thread."""
+    if not run.journal.sound:
+        return False
+    thread = run.journal.thread
+    ended = thread.ended is not None
+    return (
+        ended or isinstance(error, EffectInDoubt) or (error is run.loop.error and thread.failure is not None)
+    )
+
+
+def _tell_of(thread: Thread, error: BaseException) -> None:
+    fault = thread.status == "failed"
+    logger.warning(
+        "thread %s is %s: %s", thread.id, thread.status, _described(error), exc_info=error if fault else None
+    )
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _on_progress(run: Run, then: Callable[[], None]) -> Callable[..., AbstractContextManager[object]]:
+    def wrapper(kind: str, name: str, subject: Any) -> AbstractContextManager[object]:
+        if kind == "node" and not run.journal.thread.crashes:
+            then()
+        return nullcontext()
+
+    return wrapper
+
+
+def _parked(thread: Thread) -> ThreadParked:
+    nodes = sorted({task.node for task in thread.scopes[ROOT].tasks.values() if task.state not in FINISHED})
+    place = "while it compensated" if thread.undoing else f"in node {', '.join(nodes)}"
+    return ThreadParked(
+        f"the process that ran thread {thread.id} ended {thread.crashes + 1} times {place}, also when it ran "
+        "no other thread. Look for a crash or a lack of memory there, then continue with: foldline retry"
+    )
+
+
+def _park(book: Logbook, thread_id: str, position: int, error: BaseException) -> bool:
+    failure = freeze_error(error)
+
+    def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        if thread.position == position and thread.scopes and not thread.ended and thread.failure != failure:
+            yield from runs.evict(thread)
+            yield e.RunFailed(failure)
+
+    return bool(edit(book, thread_id, decide))
+
+
+def _park_in_index(book: Logbook, head: Head) -> bool:
+    """Nothing can follow a damaged commit. The index says failed, and opening the thread says why."""
+    failed = replace(head, status="failed", since=book.clock.now(), owner=None, wake_at=None)
+    return book.backend.append([Append(head.position, failed, None)])[0] is None

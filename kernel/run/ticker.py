@@ -1,0 +1,164 @@
+"""Schedules in the log, and the firing of their ticks.
+
+A graph's schedules are notes in one system thread: `entry/NAME` is what was declared, `next/NAME`
+the tick that is awaited, and `error/NAME` why that tick could not start. A tick is started first
+and noted after. Its request id follows from its time, so starting it again changes nothing.
+"""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from foldline.kernel import events as e
+from foldline.kernel.control import moment
+from foldline.kernel.errors import LogError, RequestConflict, ThreadBusy
+from foldline.kernel.names import SYSTEM, hashed, request_label
+from foldline.kernel.run.attendant import Rest, Served
+from foldline.kernel.run.journal import edit
+from foldline.kernel.thread import Thread
+from foldline.kernel.timetable import CatchUp, Timetable
+from foldline.kernel.values import Stored, same, thaw
+
+logger = logging.getLogger("foldline.worker")
+
+PREFIX = f"{SYSTEM}schedules/"
+_ENTRY, _NEXT, _ERROR = "entry/", "next/", "error/"
+_BURST = 100
+"""Ticks of one schedule in one pass, so that catching up does not hold up other work."""
+
+
+class Entry(msgspec.Struct, frozen=True):
+    graph: str
+    name: str
+    times: Timetable
+    catch_up: CatchUp
+    input: Stored
+    config: Stored
+
+    def noted(self) -> dict[str, Stored]:
+        return msgspec.structs.asdict(self) | {"times": msgspec.to_builtins(self.times)}
+
+
+def thread_of(graph: str) -> str:
+    return PREFIX + hashed(graph)
+
+
+def request_of(graph: str, name: str, tick: int) -> str:
+    return f"{graph}:{name}:{moment(tick).isoformat().removesuffix('+00:00')}Z"
+
+
+def entry_of(thread: Thread, name: str) -> Entry | None:
+    note = thread.notes.get(_ENTRY + name)
+    return None if note is None else Entry(**note | {"times": Timetable(**note["times"])})
+
+
+def entries(thread: Thread) -> Iterator[tuple[Entry, int | None, str | None]]:
+    """Each schedule with its next tick and its error."""
+    for topic in thread.notes:
+        if topic.startswith(_ENTRY) and (entry := entry_of(thread, topic.removeprefix(_ENTRY))):
+            yield entry, thread.notes.get(_NEXT + entry.name), thread.notes.get(_ERROR + entry.name)
+
+
+def declare(entry: Entry, thread: Thread, now: int) -> Iterator[e.Event]:
+    """While its times stay the same, a schedule keeps its place."""
+    before = entry_of(thread, entry.name)
+    if before is None or not same(before.noted(), entry.noted()):
+        yield e.Noted(_ENTRY + entry.name, entry.noted())
+        yield from _note(thread, _ERROR + entry.name, None)
+    if before is None or before.times != entry.times:
+        yield e.Noted(_NEXT + entry.name, entry.times.first(now))
+
+
+def withdraw(name: str, thread: Thread, now: int) -> Iterator[e.Event]:
+    for kind in (_ENTRY, _NEXT, _ERROR):
+        yield from _note(thread, kind + name, None)
+
+
+def _note(thread: Thread, topic: str, data: Stored) -> Iterator[e.Event]:
+    if thread.notes.get(topic) != data:
+        yield e.Noted(topic, data)
+
+
+def _move(
+    name: str, due: int, to: int | None, error: str | None, thread: Thread, now: int
+) -> Iterator[e.Event]:
+    if thread.notes.get(_NEXT + name) == due:
+        yield from _note(thread, _NEXT + name, to)
+        yield from _note(thread, _ERROR + name, error)
+
+
+class Ticker:
+    """Fires one graph's schedules. While none is due or changed, a pass is one index lookup."""
+
+    def __init__(self, graph: Served) -> None:
+        self._graph = graph
+        self._thread = Thread(thread_of(graph.plan.name))
+        self._awaited: list[tuple[int, str]] = []  # earliest first
+        self._rests: dict[str, Rest] = {}
+
+    def is_due(self) -> bool:
+        return bool(self._awaited) and next(self._due(), None) is not None
+
+    def fire(self) -> None:
+        self._refresh()
+        for due, name in list(self._due()):
+            self._fire(name, due)
+
+    def _due(self) -> Iterator[tuple[int, str]]:
+        now = self._graph.book.clock.now()
+        for due, name in self._awaited:
+            if due > now:
+                return
+            if name not in self._rests or self._rests[name].until <= time.monotonic():
+                yield due, name
+
+    def _refresh(self) -> None:
+        book = self._graph.book
+        head = book.backend.head(self._thread.id)
+        if head is not None and head.hash != self._thread.hash:
+            self._thread = book.load(self._thread.id).thread
+            notes = self._thread.notes.items()
+            self._awaited = sorted((due, t.removeprefix(_NEXT)) for t, due in notes if t.startswith(_NEXT))
+
+    def _fire(self, name: str, due: int) -> None:
+        book, entry = self._graph.book, entry_of(self._thread, name)
+        assert entry is not None
+        following: int | None = due
+        now, problem = book.clock.now(), None
+        try:
+            for _ in range(_BURST):
+                if following is None or following > now:
+                    break
+                tick, after = entry.times.decide(following, now, entry.catch_up)
+                if tick is not None:
+                    self._start(entry, tick)
+                following = after
+            self._rests.pop(name, None)
+        except LogError:
+            raise
+        except ThreadBusy:
+            self._rests[name] = Rest(0, until=time.monotonic() + 0.25)
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"
+            logger.error("schedule %s of graph %s cannot start its run: %s", name, entry.graph, problem)
+            self._rests.setdefault(name, Rest(0)).extend()
+        edit(book, self._thread.id, partial(_move, name, due, following, problem))
+
+    def _start(self, entry: Entry, tick: int) -> None:
+        book, request = self._graph.book, request_of(entry.graph, entry.name, tick)
+        config: dict[str, Any] = thaw(entry.config)
+        about = {"request_id": request, "schedule": entry.name, "scheduled_at": moment(tick).isoformat()}
+        config["configurable"] = address = {"thread_id": request, **config.get("configurable", {}), **about}
+        head = book.backend.head(address["thread_id"])
+        if head is not None:
+            if address["thread_id"] == request or book.backend.labelled(request_label(request)):
+                return
+            if head.status not in ("done", "cancelled", "failed", "erased"):  # input would withdraw its step
+                raise ThreadBusy(head.thread_id)
+        with suppress(RequestConflict):  # another worker started it, before the input was changed
+            self._graph.start(thaw(entry.input), config)
