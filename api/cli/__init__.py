@@ -51,7 +51,8 @@ def _run(arguments: list[str]) -> object:
                 if isinstance(command, typer.Typer):
                     app.add_typer(command, name=name, rich_help_panel=heading)
                 elif command:
-                    app.command(name, rich_help_panel=heading)(command)
+                    settings = {"ignore_unknown_options": name == "answer"}  # whose value may be -5
+                    app.command(name, rich_help_panel=heading, context_settings=settings)(command)
     return typer.main.get_command(app).main(arguments, "foldline", standalone_mode=False)
 
 

@@ -79,7 +79,7 @@ def _flush() -> None:
 
 def _without_secrets(message: str, arguments: Sequence[str]) -> str:
     """A URL may be echoed from any place in the command line, such as where a thread's id belongs."""
-    if key := os.environ.get("FOLDLINE_KEY"):
+    for key in os.environ.get("FOLDLINE_KEY", "").replace(",", " ").split():
         message = message.replace(key, "***")
     for url in (os.environ.get("FOLDLINE_LOG", ""), *filter(_URL.match, arguments)):
         message = re.sub(r"\S.*", lambda line, url=url: scrub(line[0], url), message)  # type: ignore[misc]

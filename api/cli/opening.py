@@ -24,8 +24,7 @@ def open_log(url: str | None, *, create: bool = False, patient: bool = False) ->
     """The log of `--log`, with the key in FOLDLINE_KEY. `patient` is for commands that keep running."""
     if not url:
         raise InvalidArgument("name the log with --log URL or FOLDLINE_LOG, such as sqlite:///orders.db")
-    key = os.environ.get("FOLDLINE_KEY")
-    log = connect(url, create=create, key=key) if key else connect(url, create=create)
+    log = connect(url, create=create, key=os.environ.get("FOLDLINE_KEY"))
     if not patient:
         log.book.patience = _PATIENCE
     return log

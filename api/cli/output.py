@@ -54,6 +54,14 @@ def write(text: str) -> None:
         raise typer.Exit(_PIPE_CLOSED) from None
 
 
+def write_utf8(lines: Iterable[str]) -> None:
+    """For a file format, whose encoding and line ends are not the terminal's to choose."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    for line in lines:
+        write(line)
+
+
 def say(*parts: object) -> None:
     """Prints the parts as one line, however narrow the terminal."""
     write("".join(_painted(part, _cell(part)) for part in parts) + "\n")
@@ -92,9 +100,9 @@ class Table:
     Rich's tables need all rows first, and fit themselves to the terminal, which breaks `grep`.
     """
 
-    def __init__(self, headers: Sequence[str] = (), *, indent: str = "") -> None:
+    def __init__(self, headers: Sequence[str] = (), *, indent: str = "", widths: Sequence[int] = ()) -> None:
         self._unprinted = [[Styled(header.upper(), "bold") for header in headers]] if headers else []
-        self._widths: list[int] = []
+        self._widths = list(widths)
         self._indent = indent
 
     def add(self, rows: Iterable[Sequence[object]]) -> int:
@@ -153,6 +161,12 @@ def print_json_array(items: Iterable[object]) -> None:
         write(f"{opening}\n  {as_json(item)}")
         opening = ","
     write("[]\n" if opening == "[" else "\n]\n")
+
+
+def brief(value: object, most: int = 200) -> str:
+    """A value as JSON on one line, cut if it is long."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= most else f"{text[:most]}... ({len(text):,} characters; --json has all)"
 
 
 def span(duration: timedelta) -> str:

@@ -1,0 +1,163 @@
+"""Commands that append to a thread. A worker, or the application, carries on from there."""
+
+import re
+import uuid
+from typing import Annotated
+
+import typer
+
+from foldline.cli.opening import graphs_on_log, open_log
+from foldline.cli.options import Actor, AsJson, Comment, LogUrl, ThreadId
+from foldline.cli.output import note, print_json, say, status
+from foldline.cli.values import answer_of, json_of, text_of, value_of
+from foldline.kernel.control import NOT_DONE
+from foldline.kernel.errors import InvalidAnswer, InvalidArgument, NotFound
+from foldline.kernel.events import Interrupted
+from foldline.kernel.names import checked_id, checked_thread_id
+from foldline.kernel.rules.runs import require_existing
+from foldline.kernel.values import freeze, plain
+from foldline.log import Log
+
+AsText = Annotated[bool, typer.Option("--text", help="Take the value as text, exactly as it is typed.")]
+
+
+def start(
+    target: Annotated[str, typer.Argument(metavar="MODULE:GRAPH", help="The graph, or path/file.py:graph.")],
+    input: Annotated[
+        str, typer.Argument(metavar="INPUT", help="A JSON object, @file, or - for stdin.")
+    ] = "{}",
+    thread: Annotated[
+        str | None, typer.Option("--thread", metavar="ID", help="By default the request id, else a new id.")
+    ] = None,
+    request: Annotated[
+        str | None, typer.Option("--request", metavar="ID", help="By default the input's request_id.")
+    ] = None,
+    url: LogUrl = None,
+    actor: Actor = None,
+    comment: Comment = None,
+    json: AsJson = False,
+) -> None:
+    """Log a new run for a worker. The same request again starts nothing."""
+    values = json_of(text_of(input))
+    if not isinstance(values, dict):
+        raise InvalidArgument("the input is a JSON object of state keys, such as '{\"amount\": 120}'")
+    with graphs_on_log([target], url) as graphs:
+        if len(graphs) > 1:
+            raise InvalidArgument(f"{target} has {len(graphs)} graphs: name one as {target}:graph")
+        graph = graphs[0]
+        keys = graph.plan.input.keys
+        if unknown := [key for key in values if key not in keys and key != "request_id"]:
+            raise InvalidArgument(
+                f"graph {graph.name} takes no {', '.join(unknown)}; its input has {', '.join(keys)}"
+            )
+        request = values.get("request_id") if request is None else request
+        if thread is None:
+            thread = str(uuid.uuid4()) if request is None else checked_id(request, "request id")
+        config = {"configurable": {"thread_id": thread, "request_id": request}}
+        thread_id = graph.start(values, config, actor=actor, comment=comment)
+        _report(Log(graph.book), thread_id, "started", json)
+
+
+def answer(
+    thread_id: ThreadId,
+    interrupt: Annotated[str, typer.Argument(metavar="INTERRUPT", help="The question's id or name.")],
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, plain text, @file, or - for stdin.")],
+    text: AsText = False,
+    url: LogUrl = None,
+    actor: Actor = None,
+    comment: Comment = None,
+    json: AsJson = False,
+) -> None:
+    """Answer a thread's open question."""
+    if not text and re.match("--?[A-Za-z]", value):  # the parser lets options by, for the sake of -5
+        raise InvalidArgument(f"there is no option {value}; if that is the answer, add --text")
+    with open_log(url) as log:
+        asked = _question(log, thread_id, interrupt)
+        given = value if text else answer_of(value, asked)
+        log.answer(thread_id, asked.id, given, actor, comment)
+        _report(log, thread_id, "answered", json, interrupt_id=asked.id, value=plain(freeze(given)))
+
+
+def _question(log: Log, thread_id: str, address: str) -> Interrupted:
+    """An open question, else the last of that id or name: the log then tells a repeat from a conflict."""
+    thread = log.book.load(checked_thread_id(thread_id)).thread
+    require_existing(thread)
+    waiting = [question.asked for question in thread.questions.values()]
+    found = [asked for asked in waiting if address in (asked.id, asked.name)]
+    if len(found) > 1:
+        ids = ", ".join(asked.id for asked in found[:20])
+        raise InvalidAnswer(f"{len(found)} open questions are named {address}; give one's id: {ids}")
+    if not found:
+        past = (entry.event for entry in log.events(thread_id))
+        found = [
+            asked for asked in past if isinstance(asked, Interrupted) and address in (asked.id, asked.name)
+        ]
+    if not found:
+        names = ", ".join(asked.name or asked.id for asked in waiting[:20])
+        hint = f"Open: {names}" if names else f"It is {thread.status}, with none open"
+        raise NotFound(f"thread {thread_id} has no interrupt {address}. {hint}")
+    return found[-1]
+
+
+def resolve(
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The key of the effect in doubt.")],
+    done: Annotated[
+        str | None,
+        typer.Option(
+            "--done", metavar="RESULT", help="It happened, with this result: JSON, text, @file or -."
+        ),
+    ] = None,
+    not_done: Annotated[
+        bool, typer.Option("--not-done", help="It did not happen, and may be called again.")
+    ] = False,
+    text: AsText = False,
+    url: LogUrl = None,
+    actor: Actor = None,
+    comment: Comment = None,
+    json: AsJson = False,
+) -> None:
+    """Say whether an effect in doubt happened. Ask its provider first."""
+    if not_done == (done is not None):
+        raise InvalidArgument("give either --done RESULT or --not-done")
+    if done is not None and done.startswith("--") and not text:
+        raise InvalidArgument(f"--done needs the call's result before {done}; write null if it has none")
+    result = NOT_DONE if done is None else done if text else value_of(text_of(done))
+    with open_log(url) as log:
+        thread_id = log.resolve(key, result, actor, comment)
+        _report(log, thread_id, "resolved", json, key=key, done=not not_done)
+
+
+def retry(
+    thread_id: ThreadId,
+    url: LogUrl = None,
+    actor: Actor = None,
+    comment: Comment = None,
+    json: AsJson = False,
+) -> None:
+    """Make a failed thread ready to run again."""
+    with open_log(url) as log:
+        log.retry(thread_id, actor, comment)
+        _report(log, thread_id, "retried", json)
+
+
+def cancel(
+    thread_id: ThreadId,
+    url: LogUrl = None,
+    actor: Actor = None,
+    comment: Comment = None,
+    json: AsJson = False,
+) -> None:
+    """Stop a thread's latest run, finished or not, and have its effects compensated."""
+    with open_log(url) as log:
+        log.cancel(thread_id, actor, comment)
+        _report(log, thread_id, "cancel requested", json)
+
+
+def _report(log: Log, thread_id: str, what: str, json: bool, **more: object) -> None:
+    thread = log.book.load(thread_id).thread
+    if json:
+        print_json({"thread_id": thread_id, "status": thread.status, **more})
+        return
+    say(f"{what}: thread {thread_id} is ", status(thread.status))
+    if thread.status in ("ready", "compensating") and not thread.owner:
+        note("A worker carries it on. If none runs: foldline worker MODULE:GRAPH")

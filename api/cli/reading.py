@@ -1,0 +1,96 @@
+"""`list` and `draw`."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from foldline.cli.opening import load_graph, open_log
+from foldline.cli.options import AsJson, GraphName, LogUrl, OlderThan
+from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
+from foldline.kernel import events as e
+from foldline.kernel.errors import NotFound
+from foldline.kernel.names import END, START, checked_thread_id, nodes_along
+from foldline.kernel.rules.runs import require_existing
+from foldline.kernel.thread import STATUSES
+from foldline.log import Log
+from foldline.projections.diagram import mermaid
+
+
+def _statuses(incomplete: str) -> list[str]:
+    return [name for name in STATUSES if name.startswith(incomplete)]
+
+
+def list_(
+    only: Annotated[
+        str | None,
+        typer.Option("--status", metavar="STATUS", help=f"{', '.join(STATUSES)}.", autocompletion=_statuses),
+    ] = None,
+    graph: GraphName = None,
+    older_than: OlderThan = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="0 lists all.")] = 50,
+    oldest_first: Annotated[
+        bool, typer.Option("--oldest-first", help="Begin with those that have had their status longest.")
+    ] = False,
+    url: LogUrl = None,
+    json: AsJson = False,
+) -> None:
+    """List threads, the latest change of status first."""
+    name = only and only.strip().lower().replace("-", "_").replace(" ", "_")
+    with open_log(url) as log:
+        threads = log.threads(name, graph, older_than, newest_first=not oldest_first)
+        shown, now = islice(threads, limit or None), datetime.now(UTC)
+        if json:
+            print_json_array(shown)
+        elif not table(
+            ("thread", "status", "for", "graph", "since", "wakes"),
+            (
+                (t.thread_id, status(t.status), span(now - t.since), t.graph, t.since, t.wake_at)
+                for t in shown
+            ),
+        ):
+            note("No thread matches." if only or graph or older_than else "The log has no threads.")
+        if next(threads, None):
+            note(f"There are more than these {limit}: narrow the list, or raise --limit (0 lists all).")
+
+
+def draw(
+    target: Annotated[str, typer.Argument(metavar="THREAD|MODULE:GRAPH", help="A thread's id, or a graph.")],
+    url: LogUrl = None,
+    json: AsJson = False,
+) -> None:
+    """Print a graph as Mermaid. For a thread, the path that its latest run took is marked."""
+    drawn = None
+    if url or ":" not in target:  # a thread's id may hold a colon too, so the log is asked first
+        with open_log(url) as log:
+            if ":" not in target or log.book.load(checked_thread_id(target)).thread.position:
+                drawn = _logged(log, target)
+    shape, taken = drawn or (load_graph(target).plan.shape, [])
+    diagram = mermaid(shape, taken, depth=None)
+    if json:
+        print_json({"shape": shape, "taken": taken, "mermaid": diagram})
+    else:
+        write(diagram)
+
+
+def _logged(log: Log, thread_id: str) -> tuple[dict[str, Any], list[str]]:
+    thread = log.book.load(checked_thread_id(thread_id)).thread
+    require_existing(thread)
+    shape = log.book.shape(thread.shape)
+    if shape is None:
+        raise NotFound(f"the graph of thread {thread_id} is not in the log yet; a worker will add it")
+    return shape, list(dict.fromkeys(_path(log, thread_id)))
+
+
+def _path(log: Log, thread_id: str) -> Iterator[str]:
+    tasks: list[str] = []
+    for event in (entry.event for entry in log.events(thread_id)):
+        if isinstance(event, e.RunStarted):
+            tasks = [START]
+        elif isinstance(event, e.NodeCompleted | e.NodeFailed | e.Interrupted | e.EffectIntended):
+            tasks.append(event.task)
+        elif isinstance(event, e.RunCompleted):
+            tasks.append(END)
+    return (":".join(nodes_along(task)) for task in tasks)
