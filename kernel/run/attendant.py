@@ -18,6 +18,7 @@ from foldline.kernel.errors import (
     LogDamaged,
     LogError,
     LogUnavailable,
+    RunCancelled,
     ThreadBusy,
     ThreadErased,
     UnknownNode,
@@ -169,13 +170,7 @@ class Attendant:
 
 def _is_recorded(run: Run, error: BaseException) -> bool:
     """Whether the error only reports how the run left the thread."""
-    if not run.journal.sound:
-        return False
-    thread = run.journal.thread
-    ended = thread.ended is not None
-    return (
-        ended or isinstance(error, EffectInDoubt) or (error is run.loop.error and thread.failure is not None)
-    )
+    return error is run.loop.error or isinstance(error, EffectInDoubt | RunCancelled)
 
 
 def _tell_of(thread: Thread, error: BaseException) -> None:

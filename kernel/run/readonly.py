@@ -1,0 +1,12 @@
+"""Keeps code that is being replayed from writing to any log."""
+
+from contextvars import ContextVar
+
+from foldline.kernel.errors import OutsideRun
+
+REPLAYING: ContextVar[bool] = ContextVar("foldline_replaying", default=False)
+
+
+def refuse_in_replay(what: str) -> None:
+    if REPLAYING.get():
+        raise OutsideRun(f"a replay writes nothing, so it cannot change {what}")
