@@ -2,30 +2,44 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from foldline.adapters.logs.urls import open_backend
 from foldline.answers import misfit
 from foldline.kernel import events as e
-from foldline.kernel.control import NOT_DONE, Duration, micros, seconds
+from foldline.kernel.control import NOT_DONE, Duration, micros, moment, seconds
 from foldline.kernel.errors import InvalidArgument, NotFound
 from foldline.kernel.names import checked_id, checked_thread_id, request_label
 from foldline.kernel.port import Head
 from foldline.kernel.rules import interrupts, runs
-from foldline.kernel.run import editing, history
+from foldline.kernel.run import editing
 from foldline.kernel.run.journal import edit
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import STATUSES, Thread
 from foldline.kernel.values import freeze, plain, register, thaw
-from foldline.projections.audit import AuditEvent, trail
+from foldline.projections.audit import AuditEvent
 from foldline.projections.threads import ThreadDetails, ThreadSummary, details, summary
 from foldline.signatures import signed
 from foldline.upkeep.charter import admit
 from foldline.upkeep.keyring import Keys, envelope_for
 
 if TYPE_CHECKING:
+    from eventsourcing.application import NotificationLog
+
     from foldline.store.log import LogStore
+    from foldline.upkeep.exporting import FilePath
+    from foldline.upkeep.reports import (
+        Erasure,
+        Exported,
+        Imported,
+        Progress,
+        Pruned,
+        Rebuilt,
+        Stats,
+        Verification,
+    )
 
 
 def connect(
@@ -51,12 +65,13 @@ def connect(
     except BaseException:
         book.close()
         raise
-    return Log(book)
+    return Log(book, url.strip())
 
 
 class Log:
-    def __init__(self, book: Logbook) -> None:
+    def __init__(self, book: Logbook, url: str = "memory:") -> None:
         self.book = book
+        self.url = url  # it may hold a password, so it is never shown
 
     def __enter__(self) -> Self:
         return self
@@ -78,16 +93,10 @@ class Log:
 
     def audit(self, request_id: str, *, everything: bool = False) -> list[AuditEvent]:
         """A request's events from all of its threads, in order. `everything` adds the bookkeeping."""
+        from foldline.upkeep.auditing import of_request
+
         request_id = checked_id(request_id, "request id")
-        trails = [
-            [
-                entry
-                for entry in self.events(thread_id, everything=everything)
-                if entry.request_id == request_id
-            ]
-            for thread_id in self.threads_of(request_id)
-        ]
-        return list(heapq.merge(*trails, key=lambda entry: entry.at))
+        return of_request(self.book, request_id, self.threads_of(request_id), everything)
 
     def threads_of(self, request_id: str) -> list[str]:
         """The ids of the threads in which a request ran. Runs without an id go by their thread's."""
@@ -98,7 +107,9 @@ class Log:
 
     def events(self, thread_id: str, *, everything: bool = False) -> Iterator[AuditEvent]:
         """The events of one thread, of all its requests."""
-        return trail(history.moments(self.book, checked_thread_id(thread_id)), everything=everything)
+        from foldline.upkeep.auditing import of_thread
+
+        return of_thread(self.book, checked_thread_id(thread_id), everything)
 
     def thread(self, thread_id: str, *, json: bool = False) -> ThreadDetails:
         """With `json`, values come in a readable form that JSON can hold."""
@@ -120,10 +131,12 @@ class Log:
         if status is not None and status not in STATUSES:
             raise InvalidArgument(f"there is no status {status!r}; the statuses are {', '.join(STATUSES)}")
         graph = None if graph is None else checked_id(graph, "graph name")
-        before = None
-        if older_than is not None:
-            before = self.book.clock.now() - micros(seconds(older_than, "older_than", zero=True))
-        last = Head(after.thread_id, 0, b"", "", "", round(after.since.timestamp() * 1e6)) if after else None
+        before = None if older_than is None else self._ago(older_than)
+        last = (
+            Head(after.thread_id, 0, b"", "", "", (after.since - moment(0)) // timedelta(microseconds=1))
+            if after
+            else None
+        )
         pages = [
             self.book.heads(each, graph=graph, before=before, after=last, newest_first=newest_first)
             for each in ([status] if status else STATUSES)
@@ -149,6 +162,13 @@ class Log:
         from foldline.upkeep import feed
 
         return feed.end(self.book)
+
+    @cached_property
+    def notification_log(self) -> "NotificationLog":
+        """The feed for eventsourcing's readers, a commit to a notification."""
+        from foldline.upkeep.notifications import Notifications
+
+        return Notifications(self.book)
 
     # Changing. These append; a worker or `graph.invoke(None, config)` carries on.
 
@@ -185,16 +205,25 @@ class Log:
         who = signed(actor, comment)
         edit(self.book, checked_thread_id(thread_id), lambda thread, now: runs.retry(thread, *who))
 
-    def erase(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:
+    def erase(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> "Erasure":
         """Destroys the thread's data. A tombstone keeps its id and business keys from being used again."""
-        who = signed(actor, comment)
+        from foldline.upkeep.erasing import erase_thread
 
-        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
-            if not thread.position:
-                raise NotFound(f"the log has no thread {thread.id}")
-            yield from runs.erase(thread, False, *who)
+        return erase_thread(self.book, checked_thread_id(thread_id), signed(actor, comment))
 
-        edit(self.book, checked_thread_id(thread_id), decide)
+    def erase_request(
+        self,
+        request_id: str,
+        actor: str | None = None,
+        comment: str | None = None,
+        *,
+        with_others: bool = False,
+    ) -> "Erasure":
+        """Erases every thread of a request. One that also ran other requests needs `with_others`."""
+        from foldline.upkeep.erasing import erase_request
+
+        id = checked_id(request_id, "request id")
+        return erase_request(self.book, id, self.threads_of(id), signed(actor, comment), with_others)
 
     def delete_thread(self, thread_id: str) -> None:
         """Erases the thread, if there is one, and frees its id for a new thread."""
@@ -206,3 +235,74 @@ class Log:
         from foldline.kernel.run.event_loop import ASYNC
 
         await ASYNC.io(self.delete_thread, thread_id)
+
+    # Upkeep. Each reads the whole log in bounded memory, beside live writers.
+
+    def verify(self, seal: str | None = None, *, progress: "Progress | None" = None) -> "Verification":
+        """Checks every chain and index; with a seal, also that nothing was cut off or rewritten."""
+        from foldline.upkeep.verifying import verify
+
+        return verify(self.book, seal, progress)
+
+    def seal(self, *, progress: "Progress | None" = None) -> str:
+        """A digest of all commits so far, to keep elsewhere and give to `verify` later."""
+        from foldline.upkeep.seals import seal
+
+        return seal(self.book, progress)
+
+    def export(
+        self,
+        path: "FilePath",
+        *,
+        threads: Iterable[str] | None = None,
+        decrypt: bool = False,
+        progress: "Progress | None" = None,
+    ) -> "Exported":
+        """Writes the log, or only `threads`, to a new JSON Lines file. It stays encrypted unless `decrypt`."""
+        from foldline.upkeep.exporting import export
+
+        return export(self.book, path, threads, decrypt=decrypt, progress=progress)
+
+    def import_(
+        self,
+        path: "FilePath",
+        *,
+        key: Keys | None = None,
+        skip_conflicts: bool = False,
+        progress: "Progress | None" = None,
+    ) -> "Imported":
+        """Adds an export to this log, and can be run again. `key` is the file's, if it has another."""
+        from foldline.upkeep.importing import import_
+
+        return import_(self.book, path, key, skip_conflicts=skip_conflicts, progress=progress)
+
+    def prune(
+        self,
+        older_than: Duration,
+        archive: "FilePath",
+        *,
+        graph: str | None = None,
+        actor: str | None = None,
+        comment: str | None = "pruned",
+        progress: "Progress | None" = None,
+    ) -> "Pruned":
+        """Writes old threads that are done or cancelled to a new file, then erases them."""
+        from foldline.upkeep.pruning import prune
+
+        graph = None if graph is None else checked_id(graph, "graph name")
+        return prune(self.book, self._ago(older_than), archive, graph, signed(actor, comment), progress)
+
+    def rebuild(self, *, force: bool = False, progress: "Progress | None" = None) -> "Rebuilt":
+        """Makes the indexes agree with the commits; with `force`, also where commits were lost."""
+        from foldline.upkeep.rebuilding import rebuild
+
+        return rebuild(self.book, force=force, progress=progress)
+
+    def stats(self, *, largest: int = 10, progress: "Progress | None" = None) -> "Stats":
+        """What takes the space: by part, graph and status, and the largest threads."""
+        from foldline.upkeep.space import stats
+
+        return stats(self.book, largest, progress)
+
+    def _ago(self, older_than: Duration) -> int:
+        return max(self.book.clock.now() - micros(seconds(older_than, "older_than", zero=True)), 0)

@@ -4,26 +4,44 @@ A body is one byte that names its envelope, then MessagePack. A commit's hash is
 hash before it and its body as stored; the chain starts from the thread's id.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from typing import Protocol
 
 import msgspec
 
+from foldline.kernel import thread as folded
 from foldline.kernel.errors import LimitExceeded, LogDamaged, LogError
-from foldline.kernel.events import Batch, Erased
+from foldline.kernel.events import Batch, Erased, Event
 from foldline.kernel.fold import close_commit, fold
 from foldline.kernel.port import MAX_BODY, Commit
 from foldline.kernel.thread import Thread
 
 _PLAIN, _ENCRYPTED = b"\x01", b"\x02"
 FINGERPRINT_BYTES = 4
-_SNAPSHOT_LAYOUT = b"fold 1"
-"""Change this with the structs in `thread.py`: snapshots of another layout are passed over."""
+
+_FOLDED = [kind for kind in vars(folded).values() if isinstance(kind, type(Thread))]
+_LAYOUT = sha256(repr(["fold 1", *(kind.__struct_fields__ for kind in _FOLDED)]).encode()).digest()[:4]
+"""Snapshots of another layout are passed over. Change the text when a field changes its meaning."""
+
+
+def _checksummed(data: bytes) -> bytes:
+    return sha256(data).digest() + data
+
+
+NO_SNAPSHOT = _checksummed(b"none")
+HALF_IMPORTED = _checksummed(b"half imported")
+"""Stands in a snapshot's place, so that nothing runs a thread whose later commits are still to come."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_batch = msgspec.msgpack.Decoder(Batch).decode
 _decode_thread = msgspec.msgpack.Decoder(Thread).decode
+
+
+class BrokenChain(LogDamaged):
+    def __init__(self, message: str, position: int = 0, what: str = "") -> None:
+        super().__init__(message)
+        self.position, self.what = position, what
 
 
 class Cipher(Protocol):
@@ -46,6 +64,20 @@ def chained(previous: bytes, body: bytes) -> bytes:
 def key_of(body: bytes) -> bytes:
     """The fingerprint of the key that the body is encrypted under; empty if it is not encrypted."""
     return body[1 : 1 + FINGERPRINT_BYTES] if body[:1] == _ENCRYPTED else b""
+
+
+def is_sealed(record: bytes) -> bool:
+    """A record that holds users' data is in an envelope, and no other begins as an envelope does."""
+    return record[:1] in (_PLAIN, _ENCRYPTED)
+
+
+def is_whole(snapshot: bytes) -> bool:
+    return sha256(snapshot[32:]).digest() == snapshot[:32]
+
+
+def is_readable(snapshot: bytes) -> bool:
+    """Whether this version of the fold could have written it."""
+    return snapshot[32:36] == _LAYOUT
 
 
 class Envelope:
@@ -78,18 +110,27 @@ class Envelope:
     def decode(self, commit: Commit) -> Batch:
         try:
             return _decode_batch(self.unseal(commit.body))
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except (msgspec.DecodeError, UnicodeError, RecursionError, LogDamaged) as error:
             raise _damaged(commit, f"cannot be read ({error}); it is damaged or in a newer format") from None
+
+    def fits(self, body: bytes) -> bool:
+        """Whether it is wrapped as this envelope would wrap it."""
+        return key_of(body) == (b"" if self.cipher is None else self.cipher.fingerprint)
 
     def snapshot(self, thread: Thread) -> bytes | None:
         data = self.seal(_encode(thread))
-        return chained(_SNAPSHOT_LAYOUT, data) + data if len(data) < MAX_BODY - 32 else None
+        return _checksummed(_LAYOUT + data) if len(data) < MAX_BODY - 64 else None
 
     def restore(self, thread_id: str, snapshot: bytes) -> Thread | None:
         """None if the snapshot is of no use; the commits can always stand in for it."""
-        if chained(_SNAPSHOT_LAYOUT, snapshot[32:]) != snapshot[:32]:
+        if snapshot == HALF_IMPORTED:
+            raise LogError(f"thread {thread_id} is half imported: let the import end, or run it again")
+        if not (is_readable(snapshot) and is_whole(snapshot)):
             return None
-        thread = _decode_thread(self.unseal(snapshot[32:]))
+        try:
+            thread = _decode_thread(self.unseal(snapshot[36:]))
+        except (msgspec.DecodeError, LogDamaged):
+            return None
         return thread if thread.id == thread_id else None
 
     def checked(self, thread: Thread, commit: Commit) -> Batch:
@@ -105,18 +146,24 @@ class Envelope:
             raise _damaged(commit, f"follows commit {thread.position}: commits are missing")
         raise _damaged(commit, "does not match its hash")
 
-    def replay(self, thread: Thread, commits: Iterable[Commit]) -> Iterator[tuple[Commit, Batch, int]]:
+    def replay(
+        self, thread: Thread, commits: Iterable[Commit], seen_as: Callable[[Event], Event] | None = None
+    ) -> Iterator[tuple[Commit, Batch, int]]:
         """Folds the commits into the thread, pausing after each event with its index in the batch."""
         for commit in commits:
             batch = self.checked(thread, commit)
             for index, event in enumerate(batch.events):
                 try:
-                    fold(thread, event, batch.at)
-                except (LookupError, TypeError, ValueError) as error:
+                    fold(thread, seen_as(event) if seen_as else event, batch.at)
+                except (AttributeError, LookupError, TypeError, ValueError, LogDamaged) as error:
                     raise _damaged(commit, f"does not fit the commits before it ({error!r})") from error
                 yield commit, batch, index
             close_commit(thread, commit.position, commit.hash, batch.at)
 
 
 def _damaged(commit: Commit, what: str) -> LogDamaged:
-    return LogDamaged(f"commit {commit.position} of thread {commit.thread_id} {what}. Run: foldline verify")
+    return BrokenChain(
+        f"commit {commit.position} of thread {commit.thread_id} {what}. Run: foldline verify",
+        commit.position,
+        what,
+    )

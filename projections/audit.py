@@ -9,7 +9,7 @@ import msgspec
 
 from foldline.kernel import events as e
 from foldline.kernel.control import moment
-from foldline.kernel.names import START, call_id, name_of, node_of, path_of
+from foldline.kernel.names import START, call_id, name_of, node_of, nodes_along, path_of, request_label
 from foldline.kernel.patches import Append, Inside, Merge, Overwrite, Set, Slide, Splice
 from foldline.kernel.thread import Thread
 from foldline.kernel.values import plain
@@ -17,7 +17,9 @@ from foldline.projections.checkpoints import checkpoint_id
 from foldline.projections.ledger import compensation_of
 
 _BOOKKEEPING = (e.GraphUsed, e.Released, e.StepEnded, e.StepPaused, e.NodePaused, e.CallStarted, e.NodeRouted)
-_IN_COLUMNS = frozenset({"task", "slot", "key", "actor", "comment", "request", "positions", "last_hash"})
+_IN_COLUMNS = frozenset(
+    {"task", "slot", "key", "actor", "comment", "request", "positions", "last_hash", "keys", "requests"}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +37,13 @@ class AuditEvent:
     compensation: str | None = None
     event: e.Event | None = None
     cursor: str | None = None  # in the feed: where to go on after this event
+    path: tuple[str, ...] = ()  # the nodes through which its subgraph is reached
 
     @property
     def data(self) -> dict[str, Any]:
         """The rest of the event, fit for JSON."""
         fields = msgspec.structs.asdict(self.event) if self.event else {}
-        data = {name: _shown(value) for name, value in fields.items() if name not in _IN_COLUMNS}
+        data = {name: shown(value) for name, value in fields.items() if name not in _IN_COLUMNS}
         if "writes" in data:
             data["writes"] = dict(data["writes"])
         if isinstance(self.event, e.EffectEvent):
@@ -48,16 +51,16 @@ class AuditEvent:
         return data
 
 
-def _shown(value: Any) -> Any:
+def shown(value: Any) -> Any:
     if isinstance(value, Set | Overwrite):
         return plain(value.value)
     if isinstance(value, Append | Splice | Slide | Merge | Inside):
-        return {f"${type(value).__name__.lower()}": _shown(msgspec.structs.asdict(value))}
+        return {f"${type(value).__name__.lower()}": shown(msgspec.structs.asdict(value))}
     if isinstance(value, e.Part):
-        return _shown(msgspec.structs.asdict(value))
+        return shown(msgspec.structs.asdict(value))
     if isinstance(value, list | tuple):
-        return [_shown(item) for item in value]
-    return {key: _shown(item) for key, item in value.items()} if isinstance(value, dict) else plain(value)
+        return [shown(item) for item in value]
+    return {key: shown(item) for key, item in value.items()} if isinstance(value, dict) else plain(value)
 
 
 def entry(
@@ -67,23 +70,24 @@ def entry(
     event: e.Event,
     thread: Thread | None = None,
     *,
+    request_id: str | None = None,
     cursor: str | None = None,
 ) -> AuditEvent:
     """With the thread as this event left it, the entry also has a checkpoint and a compensation state."""
     task: str | None = getattr(event, "task", None)
-    request, checkpoint, compensation = batch.request, None, None
+    path = path_of(task) if task else getattr(event, "path", "")
+    checkpoint, compensation = None, None
     if thread is not None:
-        scope = thread.scopes.get(path_of(task) if task else getattr(event, "path", ""))
+        scope = thread.scopes.get(path)
         checkpoint = checkpoint_id(scope.checkpoint) if scope else None
         if isinstance(event, e.EffectEvent):
-            effect = thread.effects[call_id(event.task, event.slot)]
-            request, compensation = effect.request, compensation_of(thread, effect)
+            compensation = compensation_of(thread, thread.effects[call_id(event.task, event.slot)])
     node = node_of(task) if task else None
     return AuditEvent(
         type=type(event).__name__,
         thread_id=thread_id,
         at=moment(batch.at),
-        request_id=request or thread_id,
+        request_id=request_id or _request_of(batch, event, thread) or thread_id,
         position=position,
         node=None if node == START else node,
         key=event.key if isinstance(event, e.EffectEvent) else None,
@@ -93,7 +97,22 @@ def entry(
         compensation=compensation,
         event=event,
         cursor=cursor,
+        path=tuple(nodes_along(path)) if path else (),
     )
+
+
+def _request_of(batch: e.Batch, event: e.Event, thread: Thread | None) -> str | None:
+    """What becomes of an effect belongs to the request that made it, whichever runs by then."""
+    if thread is not None and isinstance(event, e.EffectEvent):
+        return thread.effects[call_id(event.task, event.slot)].request
+    return batch.request
+
+
+def concerns(request_id: str, thread_id: str, logged: str | None, event: e.Event) -> bool:
+    """A tombstone concerns every request that it erased."""
+    if type(event) is e.Erased and request_label(request_id) in event.requests:
+        return True
+    return (logged or thread_id) == request_id
 
 
 def is_bookkeeping(event: e.Event, thread: Thread | None = None) -> bool:
@@ -104,8 +123,13 @@ def is_bookkeeping(event: e.Event, thread: Thread | None = None) -> bool:
 
 
 def trail(
-    moments: Iterable[tuple[Thread, e.Batch, e.Event]], *, everything: bool = False
+    moments: Iterable[tuple[Thread, e.Batch, e.Event]],
+    *,
+    request_id: str | None = None,
+    everything: bool = False,
 ) -> Iterator[AuditEvent]:
     for thread, batch, event in moments:
+        if request_id and not concerns(request_id, thread.id, _request_of(batch, event, thread), event):
+            continue
         if everything or not is_bookkeeping(event, thread):
-            yield entry(thread.id, thread.position + 1, batch, event, thread)
+            yield entry(thread.id, thread.position + 1, batch, event, thread, request_id=request_id)

@@ -30,7 +30,7 @@ def identities(book: Logbook) -> list[str]:
 
 
 def _charters(book: Logbook) -> dict[bytes, bytes]:
-    return dict(book.patiently(book.backend.scan_records, CHARTER, b"", 4096))
+    return dict(book.records(CHARTER))
 
 
 def _found(book: Logbook) -> None:

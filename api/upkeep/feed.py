@@ -10,23 +10,20 @@ from collections.abc import Iterator
 from foldline.kernel.errors import InvalidArgument, LogError
 from foldline.kernel.names import SYSTEM
 from foldline.kernel.port import Commit
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.run.logbook import FIRST_PAGE, Logbook, next_page
 from foldline.projections.audit import AuditEvent, entry, is_bookkeeping
 from foldline.upkeep.charter import identities
 
 _CURSOR = re.compile(r"([0-9a-f]{8})-([0-9]{1,19})(?:-([0-9]{1,9}))?")
-_FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 16, 512, 4 * 2**20
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25
 
 
 def commits(book: Logbook, after: int = 0) -> Iterator[tuple[int, Commit]]:
-    """Until the reader has caught up. Pages grow while commits are small."""
-    limit = _FIRST_PAGE
+    """Until the reader has caught up."""
+    limit = FIRST_PAGE
     while page := book.patiently(book.backend.feed, after, limit):
         yield from page
-        after = page[-1][0]
-        small = sum(len(commit.body) for _, commit in page) < _PAGE_BYTES
-        limit = min(limit * 2, _LARGEST_PAGE) if small else max(limit // 2, 1)
+        after, limit = page[-1][0], next_page(limit, sum(len(commit.body) for _, commit in page))
 
 
 def end(book: Logbook) -> str:

@@ -48,10 +48,12 @@ def envelope_for(keys: Keys | None) -> Envelope:
 
 
 class Keyring:
-    """The first key encrypts; all decrypt."""
+    """The first key encrypts; all decrypt. Text may hold several with commas between, as a variable does."""
 
     def __init__(self, keys: Keys) -> None:
-        listed = list(keys) if isinstance(keys, list | tuple) else [keys]
+        listed = (
+            keys.split(",") if isinstance(keys, str) else keys if isinstance(keys, list | tuple) else [keys]
+        )
         if not listed:
             raise InvalidArgument("key= is an empty list; pass a key, or None for a log without encryption")
         materials = [_material(key) for key in listed]

@@ -21,7 +21,8 @@ from foldline.kernel.run.presence import Presence
 from foldline.kernel.thread import Thread
 
 T = TypeVar("T")
-_PAGE = 500
+SHAPES = b"g"
+FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 32, 512, 4 * 2**20
 _RECENT_THREADS = 128
 _RECENT_BYTES = 32 * 2**20
 
@@ -95,12 +96,13 @@ class Logbook:
         return folded
 
     def commits(self, thread_id: str, after: int = 0) -> Iterator[Commit]:
+        limit = FIRST_PAGE
         while True:
-            page = self.patiently(self.backend.read, thread_id, after, _PAGE)
+            page = self.patiently(self.backend.read, thread_id, after, limit)
             yield from page
-            if len(page) < _PAGE:
+            if len(page) < limit:
                 return
-            after = page[-1].position
+            after, limit = page[-1].position, next_page(limit, sum(len(commit.body) for commit in page))
 
     def heads(
         self,
@@ -120,6 +122,15 @@ class Logbook:
             if len(page) < limit:
                 return
             after, limit = page[-1], min(limit * 2, 2000)
+
+    def records(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        after, limit = b"", FIRST_PAGE
+        while True:
+            page = self.patiently(self.backend.scan_records, prefix, after, limit)
+            yield from page
+            if len(page) < limit:
+                return
+            after, limit = page[-1][0], next_page(limit, sum(len(value) for _, value in page))
 
     def take(self, thread_id: str) -> Folded | None:
         """The thread as this process last left it. It may be stale, and is the taker's alone."""
@@ -158,8 +169,13 @@ class Logbook:
             self.backend.close()
 
 
+def next_page(limit: int, size: int) -> int:
+    """How many rows to ask for after a page of `size` bytes: more while they are small, else fewer."""
+    return max(1, min(limit * 4, _LARGEST_PAGE, limit * _PAGE_BYTES // (size + 1)))
+
+
 def _shape_key(version: str) -> bytes:
-    return b"g" + version.encode()
+    return SHAPES + version.encode()
 
 
 _OPEN: weakref.WeakSet[Logbook] = weakref.WeakSet()

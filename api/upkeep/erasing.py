@@ -1,0 +1,67 @@
+"""Erasing by thread and by request."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+from foldline.kernel import events as e
+from foldline.kernel.errors import NotFound, ThreadBlocked
+from foldline.kernel.index import whole_index
+from foldline.kernel.names import request_label, reuse_label
+from foldline.kernel.rules import runs
+from foldline.kernel.run.journal import edit
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.thread import Thread
+from foldline.upkeep.reports import Erasure
+
+Who = tuple[str | None, str | None]
+
+
+def erase_thread(book: Logbook, thread_id: str, who: Who) -> Erasure:
+    def require(thread: Thread) -> None:
+        if not thread.position:
+            raise NotFound(f"the log has no thread {thread.id}")
+
+    return _erase(book, [thread_id], who, require)
+
+
+def erase_request(
+    book: Logbook, request_id: str, candidates: list[str], who: Who, with_others: bool
+) -> Erasure:
+    """A thread's later state is made from its earlier requests, so only whole threads can be erased."""
+
+    def require(thread: Thread) -> None:
+        if not with_others and (others := sorted(_requests(thread) - {request_id})):
+            raise ThreadBlocked(
+                f"request {request_id} shares thread {thread.id} with {len(others)} more, such as "
+                f"{others[0]}, and a thread is erased whole. To erase those too, "
+                "pass with_others=True or --with-others"
+            )
+
+    found = []
+    for thread_id in candidates:
+        thread = book.load(thread_id).thread
+        erased = thread.erased and (request_id == thread_id or request_label(request_id) in thread.forgotten)
+        if erased or request_id in _requests(thread):
+            require(thread)
+            found.append(thread_id)
+    if not found:
+        raise NotFound(f"the log has no request {request_id}")
+    return _erase(book, found, who, require)
+
+
+def _requests(thread: Thread) -> set[str]:
+    return {*thread.requests, thread.id} if thread.runs > len(thread.requests) else {*thread.requests}
+
+
+def _erase(book: Logbook, thread_ids: list[str], who: Who, require: Callable[[Thread], None]) -> Erasure:
+    claims: set[str] = set()
+
+    def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        require(thread)
+        claims.update(whole_index(thread)[1])
+        yield from runs.erase(thread, False, *who)
+
+    for thread_id in thread_ids:
+        edit(book, thread_id, decide)
+    holders = (book.patiently(book.backend.labelled, reuse_label(claim)) for claim in claims)
+    return Erasure(thread_ids, sorted(set(chain.from_iterable(holders))))

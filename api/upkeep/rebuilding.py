@@ -1,0 +1,72 @@
+"""Makes heads, labels, claims and snapshots again from the commits.
+
+Each repair is an append without a body, fenced by the head like any other, so writers may go on.
+"""
+
+from foldline.kernel.index import whole_index
+from foldline.kernel.port import Append, Refusal
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.thread import Thread
+from foldline.upkeep import census
+from foldline.upkeep.chains import with_indexes
+from foldline.upkeep.reports import Problem, Progress, Rebuilt
+from foldline.upkeep.verifying import Examined, Examiner
+
+_TRIES = 20
+
+
+def rebuild(book: Logbook, *, force: bool, progress: Progress | None) -> Rebuilt:
+    report, examiner = Rebuilt(), Examiner(book)
+    with census.notepad() as notes:
+        for thread_id in census.thread_ids(book, notes, progress, "Rebuilding"):
+            report.threads += 1
+            for _ in range(_TRIES):
+                if _settled(book, examiner, examiner.examine(thread_id), report, force):
+                    break
+            else:
+                report.add(Problem("head", "moved too often to be repaired; run rebuild again", thread_id))
+    return report
+
+
+def _settled(book: Logbook, examiner: Examiner, found: Examined, report: Rebuilt, force: bool) -> bool:
+    """False if the thread has to be looked at again."""
+    thread = found.chain.thread
+    # A head that knows of other commits is the only trace of them, and they may have made calls.
+    lost = [problem for problem in found.problems if problem.kind == "commit"]
+    if found.chain.problem or not thread.position or (lost and not force):
+        report.add(*lost)
+        return True
+    if not found.problems and not found.has_snapshot:
+        return True
+    snapshot = book.envelope.snapshot(thread) if found.has_snapshot else None
+    if found.has_snapshot and snapshot is None:
+        book.patiently(book.backend.drop_snapshot, thread.id)
+    expected = found.head.position if found.head else 0
+    if expected < thread.position and book.patiently(book.backend.head, thread.id) != found.head:
+        return not found.problems
+    refusal = _append(book, with_indexes(thread, expected, None, snapshot))
+    if refusal is Refusal.CLAIMED:
+        problem = _take_claims(book, examiner, thread)
+        if problem:
+            report.add(problem)
+        return problem is not None
+    report.repaired += refusal is None and bool(found.problems)
+    return refusal is None or not found.problems
+
+
+def _take_claims(book: Logbook, examiner: Examiner, thread: Thread) -> Problem | None:
+    """Frees the thread's claims from holders whose own commits give them no right to them."""
+    for claim in whole_index(thread)[1]:
+        holder = book.patiently(book.backend.claimant, claim)
+        if holder is not None and holder != thread.id:
+            other = examiner.examine(holder)
+            if other.head is None or other.chain.problem or claim in whole_index(other.chain.thread)[1]:
+                message = f"used a business key that thread {holder} holds; it may have been called twice"
+                return Problem("index", message, thread.id)
+            if other.head.position >= other.chain.thread.position:
+                _append(book, Append(other.head.position, other.head, None, releases=[claim]))
+    return None
+
+
+def _append(book: Logbook, append: Append) -> Refusal | None:
+    return book.patiently(book.appender.append, append)

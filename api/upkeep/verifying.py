@@ -1,0 +1,139 @@
+"""Checks a log: each thread's chain, then its head, snapshot, labels and claims against that chain."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from foldline.kernel.commits import HALF_IMPORTED, is_readable, is_whole, key_of
+from foldline.kernel.index import whole_index
+from foldline.kernel.port import Head, Tail
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.thread import head_of
+from foldline.upkeep import census, seals
+from foldline.upkeep.chains import Chain, given_up
+from foldline.upkeep.reports import Problem, Progress, Verification
+
+_TRIES = 5
+_CROWDED = 64  # threads under one label
+_REBUILD = "Run: foldline rebuild"
+
+
+def verify(book: Logbook, seal: str | None, progress: Progress | None) -> Verification:
+    digest = None if seal is None else seals.parsed(seal)
+    report, examiner = Verification(), Examiner(book)
+    with census.notepad() as notes:
+        sealed = seals.Sealed(notes, report)
+        if digest:
+            sealed.load_from(book, digest)
+        for thread_id in census.thread_ids(book, notes, progress, "Verifying"):
+            found = examiner.examine(thread_id, sealed.take(thread_id))
+            report.threads += 1
+            report.commits += found.chain.commits
+            report.add(*found.problems)
+            sealed.judge(found.chain)
+        sealed.report_the_rest()
+    return report
+
+
+@dataclass(frozen=True, slots=True)
+class Examined:
+    chain: Chain
+    head: Head | None
+    has_snapshot: bool
+    problems: list[Problem]
+
+
+class Examiner:
+    """It takes no lock, so it looks again if it finds a problem in a thread that moved meanwhile."""
+
+    def __init__(self, book: Logbook) -> None:
+        self._book = book
+        self._crowds: dict[str, set[str]] = {}
+
+    def examine(self, thread_id: str, sealed: tuple[int, bytes] | None = None) -> Examined:
+        for _ in range(_TRIES):
+            found = self._once(thread_id, sealed)
+            if not found.problems or self._head(thread_id) == found.head:
+                break
+        return found
+
+    def _head(self, thread_id: str) -> Head | None:
+        return self._book.patiently(self._book.backend.head, thread_id)
+
+    def _once(self, thread_id: str, sealed: tuple[int, bytes] | None) -> Examined:
+        book, head = self._book, self._head(thread_id)
+        tail = book.patiently(book.backend.tail, thread_id)
+        chain = Chain(book.envelope, thread_id, sealed=sealed)
+        if tail.snapshot == HALF_IMPORTED:
+            chain.problem = Problem("commit", "is half imported: run the import again", thread_id)
+            return Examined(chain, head, True, [chain.problem])
+        restored = book.envelope.restore(thread_id, tail.snapshot) if tail.snapshot else None
+        thread, right_head, right_snapshot = chain.thread, None, False
+        for commit in book.commits(thread_id) if tail.snapshot else tail.commits:
+            if book.envelope.cipher and not key_of(commit.body):
+                chain.refuse("is not encrypted, though the log is", commit.position)
+            chain.add(commit)
+            if head and head.position == thread.position:
+                right_head = head_of(thread)
+            if restored and restored.position == thread.position:
+                right_snapshot = msgspec.msgpack.encode(restored) == msgspec.msgpack.encode(thread)
+        if chain.problem:
+            return Examined(chain, head, bool(tail.snapshot), [chain.problem])
+
+        problems = [*self._head_problems(chain, head, right_head), *self._index_problems(chain)]
+        if restored and not (right_snapshot and _goes_on(tail, restored.position, head)):
+            problems.append(
+                Problem("snapshot", f"its snapshot disagrees with its commits. {_REBUILD}", thread_id)
+            )
+        elif tail.snapshot and not restored and (is_readable(tail.snapshot) or not is_whole(tail.snapshot)):
+            problems.append(Problem("snapshot", f"its snapshot is damaged. {_REBUILD}", thread_id))
+        return Examined(chain, head, bool(tail.snapshot), problems)
+
+    def _head_problems(self, chain: Chain, head: Head | None, right: Head | None) -> Iterator[Problem]:
+        thread = chain.thread
+        if head is None:
+            yield Problem("head", f"has no head. {_REBUILD}", thread.id)
+        elif head.position > thread.position:
+            message = f"is missing: the thread's head is at commit {head.position}"
+            yield Problem("commit", message, thread.id, thread.position + 1)
+        elif right and right.hash != head.hash:
+            message = "has another hash than the thread's head: one of them was rewritten"
+            yield Problem("commit", message, thread.id, head.position)
+        elif head.position < thread.position and (self._head(thread.id) or head).position < thread.position:
+            message = f"its head is at commit {head.position} of {thread.position}. {_REBUILD}"
+            yield Problem("head", message, thread.id)
+        elif right and right != head:
+            wrong = ", ".join(f for f in Head.__struct_fields__ if getattr(head, f) != getattr(right, f))
+            yield Problem("head", f"its head disagrees with its commits on {wrong}. {_REBUILD}", thread.id)
+
+    def _index_problems(self, chain: Chain) -> Iterator[Problem]:
+        book, thread = self._book, chain.thread
+        labels, claims = whole_index(thread)
+
+        def holds(claim: str) -> bool:
+            return book.patiently(book.backend.claimant, claim) == thread.id
+
+        if not all(self._is_labelled(thread.id, label) for label in labels):
+            yield Problem("index", f"cannot be found by all its requests and keys. {_REBUILD}", thread.id)
+        if not all(map(holds, claims)):
+            message = f"has lost the claim on a business key, which could be called again. {_REBUILD}"
+            yield Problem("index", message, thread.id)
+        if any(map(holds, given_up(thread))):
+            yield Problem("index", f"holds a claim on a business key that it gave up. {_REBUILD}", thread.id)
+
+    def _is_labelled(self, thread_id: str, label: str) -> bool:
+        """A label of many threads is remembered, or each of them would read all the others."""
+        if thread_id in self._crowds.get(label, ()):
+            return True
+        threads = set(self._book.patiently(self._book.backend.labelled, label))
+        if len(threads) > _CROWDED:
+            self._crowds[label] = threads
+            if len(self._crowds) > _CROWDED:
+                del self._crowds[next(iter(self._crowds))]
+        return thread_id in threads
+
+
+def _goes_on(tail: Tail, position: int, head: Head | None) -> bool:
+    """Whether the backend, too, takes the snapshot to be at this position."""
+    return tail.commits[0].position == position + 1 if tail.commits else not head or head.position <= position
