@@ -39,7 +39,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _run(arguments: list[str]) -> object:
-    app = typer.Typer(callback=_foldline, context_settings={"help_option_names": ["-h", "--help"]})
+    app = typer.Typer(
+        callback=_foldline,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     known = any(arguments[0] in commands for commands in _COMMANDS.values())
     for heading, commands in _COMMANDS.items():
         for name, target in commands.items():
@@ -53,7 +57,11 @@ def _run(arguments: list[str]) -> object:
                 elif command:
                     settings = {"ignore_unknown_options": name == "answer"}  # whose value may be -5
                     app.command(name, rich_help_panel=heading, context_settings=settings)(command)
-    return typer.main.get_command(app).main(arguments, "foldline", standalone_mode=False)
+    group = typer.main.get_command(app)
+    for each in (group, *getattr(group, "commands", {}).values()):
+        for flag in (param for param in each.params if getattr(param, "is_flag", False)):
+            flag.metavar = ""  # or the help would show <bool>, as if a flag took a value
+    return group.main(arguments, "foldline", standalone_mode=False)
 
 
 def _print_version(asked: bool) -> None:

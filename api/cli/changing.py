@@ -54,8 +54,12 @@ def start(
         if thread is None:
             thread = str(uuid.uuid4()) if request is None else checked_id(request, "request id")
         config = {"configurable": {"thread_id": thread, "request_id": request}}
-        thread_id = graph.start(values, config, actor=actor, comment=comment)
-        _report(Log(graph.book), thread_id, "started", json)
+        known = graph.book.load(checked_thread_id(thread)).thread.requests
+        duplicate = request is not None and str(request) in known
+        graph.start(values, config, actor=actor, comment=comment)
+        _report(
+            Log(graph.book), thread, "started before" if duplicate else "started", json, duplicate=duplicate
+        )
 
 
 def answer(

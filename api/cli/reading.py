@@ -11,7 +11,7 @@ from foldline.cli.opening import load_graph, open_log
 from foldline.cli.options import AsJson, GraphName, LogUrl, OlderThan
 from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
 from foldline.kernel import events as e
-from foldline.kernel.errors import NotFound
+from foldline.kernel.errors import InvalidArgument, LogError, NotFound
 from foldline.kernel.names import END, START, checked_thread_id, nodes_along
 from foldline.kernel.rules.runs import require_existing
 from foldline.kernel.thread import STATUSES
@@ -62,17 +62,29 @@ def draw(
     json: AsJson = False,
 ) -> None:
     """Print a graph as Mermaid. For a thread, the path that its latest run took is marked."""
-    drawn = None
-    if url or ":" not in target:  # a thread's id may hold a colon too, so the log is asked first
-        with open_log(url) as log:
-            if ":" not in target or log.book.load(checked_thread_id(target)).thread.position:
-                drawn = _logged(log, target)
-    shape, taken = drawn or (load_graph(target).plan.shape, [])
+    shape, taken = _shape(target, url)
     diagram = mermaid(shape, taken, depth=None)
     if json:
         print_json({"shape": shape, "taken": taken, "mermaid": diagram})
     else:
         write(diagram)
+
+
+def _shape(target: str, url: str | None) -> tuple[dict[str, Any], list[str]]:
+    """A thread's id may hold a colon too, so a log that is named is asked first."""
+    may_be_graph = ":" in target or target.endswith(".py")
+    if may_be_graph and not url:
+        return load_graph(target).plan.shape, []
+    try:
+        with open_log(url) as log:
+            return _logged(log, target)
+    except (NotFound, LogError) as error:
+        if not may_be_graph:
+            raise
+        try:
+            return load_graph(target).plan.shape, []
+        except InvalidArgument as other:
+            raise NotFound(f"{error}. Nor is it a graph: {other}") from None
 
 
 def _logged(log: Log, thread_id: str) -> tuple[dict[str, Any], list[str]]:

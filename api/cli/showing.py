@@ -38,12 +38,12 @@ def show(
             _list_checkpoints(log, thread_id, json)
         elif at is not None:
             checkpoint = _checkpoint(log, thread_id, at)
-            facts = {"thread_id": thread_id, **_facts(checkpoint)}
+            facts = _facts(checkpoint)
             values = plain(checkpoint.values)
             if json:
-                print_json({**facts, "values": values})
+                print_json({"thread_id": thread_id, **facts, "values": values})
             else:
-                _print_facts(facts | {"next": ", ".join(facts["next"])})
+                _print_facts({"thread": thread_id} | facts | {"next": ", ".join(facts["next"])})
                 _print_state(values)
         else:
             (print_json if json else _print_thread)(log.thread(thread_id, json=True))

@@ -113,7 +113,8 @@ def _fill(graph: CompiledStateGraph, orders: Iterator[Order], chance: random.Ran
             past.at, id, input = heapq.heappop(agenda)
             with contextlib.suppress(CardDeclined, EffectInDoubt, Undeliverable):
                 output = graph.invoke(input, {"configurable": {"thread_id": id}})
-                if "__interrupt__" in output and chance.random() < 0.8:
+                answered = 0.95 if past.at < end - _DAY // 2 else 0.35
+                if "__interrupt__" in output and chance.random() < answered:
                     verdict, actor, comment = chance.choice(_VERDICTS)
                     resume = {output["__interrupt__"][0].id: verdict}
                     later = past.at + int(chance.expovariate(1 / (45 * _MINUTE)))

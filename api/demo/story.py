@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from foldline.cli.output import Styled, say
@@ -42,10 +43,8 @@ def _crash(graph: CompiledStateGraph, log: Log, provider: Provider) -> None:
 
     answer = {"resume": {question.id: "approved"}, "actor": "li", "comment": "budget checked"}
     with _process(log, id, answer, expected=-signal.SIGKILL) as first:
-        provider.on_charge[key] = lambda: (first.kill(), first.wait())
-        say(
-            f'   {answer["actor"]} approves it ("{answer["comment"]}"), and process {first.pid} goes on to pay.'
-        )
+        provider.on_charge[key] = partial(_kill, first)
+        say(f"   {answer['actor']} approves it ({answer['comment']}). Process {first.pid} goes on to pay.")
     taken = payments.find_charge(key)
     assert taken is not None
     say(
@@ -61,6 +60,11 @@ def _crash(graph: CompiledStateGraph, log: Log, provider: Provider) -> None:
         )
     say(f"   The order is {log.thread(id).status}.")
     _evidence(log, id)
+
+
+def _kill(process: "subprocess.Popen[str]") -> None:
+    process.send_signal(signal.SIGKILL)
+    process.wait()
 
 
 def _refund(graph: CompiledStateGraph, log: Log, provider: Provider) -> None:

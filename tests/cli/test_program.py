@@ -1,0 +1,98 @@
+import re
+import signal
+import socket
+import subprocess
+import sys
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pytest
+from command import foldline, foldline_json, running
+from flows import chain, thread
+
+import foldline as package
+
+
+def test_version_and_completion():
+    assert foldline("--version").stdout == f"foldline {package.__version__}\n"
+    words = {"COMP_WORDS": "foldline re", "COMP_CWORD": "1", "_FOLDLINE_COMPLETE": "complete_bash"}
+    assert {"resolve", "retry"} <= set(foldline(**words).stdout.split())
+    words |= {"COMP_WORDS": "foldline list --status in", "COMP_CWORD": "3"}
+    assert foldline(**words).stdout.split() == ["in_doubt"]
+
+
+def test_the_manual_has_every_command():
+    words = {"COMP_WORDS": "foldline ", "COMP_CWORD": "1", "_FOLDLINE_COMPLETE": "complete_bash"}
+    commands = foldline(**words).stdout.split()
+    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    shown = foldline("--help").stdout
+    assert "audit" in commands
+    assert [name for name in commands if f"| `{name}" not in manual or name not in shown] == []
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    assert "'list'" in foldline("lsit", code=2).stderr
+
+
+def test_a_command_loads_no_server_and_no_driver(tmp_path):
+    script = (
+        "import sys, atexit, foldline.cli; atexit.register(lambda: print(*sys.modules)); foldline.cli.main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "list", "--log", "memory:"], capture_output=True, text=True
+    )
+    loaded = set(done.stdout.split())
+    assert "foldline.cli.reading" in loaded
+    assert not loaded & {"starlette", "psycopg", "jsonschema", "foldline.demo", "foldline.cli.working"}
+
+
+@pytest.mark.parametrize("command", [["list"], ["cancel", "t"], ["serve"]])
+def test_a_log_is_never_created(tmp_path, command):
+    assert "no log at" in foldline(*command, "--log", f"sqlite:///{tmp_path}/typo.db", code=4).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_missing_or_unfit_log(tmp_path):
+    assert "FOLDLINE_LOG" in foldline("list", code=2).stderr
+    (tmp_path / "notes").write_text("not a database " * 100)
+    foldline("list", "--log", f"sqlite:///{tmp_path}/notes", code=4)
+
+
+def test_no_password_is_printed():
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        url = f"postgresql://app:hunter2@127.0.0.1:{refusing.getsockname()[1]}/db"
+        runs = [
+            foldline("list", "--log", url, code=4),
+            foldline("list", url, code=2),
+            foldline("list", "--log", url.replace("postgresql", "postgersql"), code=2),
+            foldline("list", "--help", FOLDLINE_LOG=url),
+        ]
+    assert ["app:***@" in done.stderr for done in runs] == [True, True, True, False]
+    assert not any("hunter2" in done.stdout + done.stderr for done in runs)
+
+
+def test_the_key_comes_from_the_environment(fresh_url):
+    def seven(state):
+        return {"n": 7}
+
+    url, key = fresh_url("sqlite"), foldline("keygen").stdout.strip()
+    with package.connect(url, key=key) as log:
+        chain(log, seven).invoke({}, thread())
+    foldline("show", "t", "--log", url, code=4)
+    assert foldline_json("show", "t", "--log", url, FOLDLINE_KEY=key)["values"]["n"] == 7
+
+
+def test_serve_prints_a_link_and_wants_its_token(fresh_url):
+    url = fresh_url("sqlite")
+    package.connect(url).close()
+    with running("serve", "--port", 0, "--log", url) as process:
+        port, token = re.search(r"127.0.0.1:(\d+)/\?token=(\S+)", process.stdout.readline()).groups()
+        for headers, status in (({}, 401), ({"Authorization": f"Bearer {token}"}, 200)):
+            connection = HTTPConnection("127.0.0.1", int(port))
+            connection.request("GET", "/api/threads", headers=headers)
+            assert connection.getresponse().status == status
+            connection.close()
+        assert "another port" in foldline("serve", "--port", port, "--log", url, code=2).stderr
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(), process.stderr.read()) == (0, "")
