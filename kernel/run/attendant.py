@@ -109,7 +109,7 @@ class Attendant:
     def _attend(self, graph: Served, head: Head) -> bool:
         run, first = None, True
         try:
-            crashed = graph.book.load(head.thread_id).thread if head.owner else Thread(head.thread_id)
+            crashed = _loaded(graph.book, head) if head.owner else Thread(head.thread_id)
             if head.owner and crashed.position != head.position:
                 return False
             if crashed.crashes >= _MOST_TAKEOVERS:
@@ -118,7 +118,10 @@ class Attendant:
                 if self.control.drain_requested:
                     return True
                 run = graph.resumption(head.thread_id, self.host, self.control)
-                first = run.journal.thread.position == head.position
+                found = run.journal.thread
+                if found.position < head.position:  # the journal has no guess
+                    found = _loaded(graph.book, head)
+                first, run.opening.run_number = found.position == head.position, found.run
                 if crashed.crashes:
                     run.loop.settings.wrappers += (_on_progress(run, admit_others),)
                 self.complete(exhaust(run.steps()))
@@ -159,13 +162,19 @@ class Attendant:
                 rest.until = min(rest.until, deadline)
                 return
         position = max(head.position, run.journal.thread.position if run else 0)
-        try:
-            parked = _park(book, head.thread_id, position, error)
-        except LogDamaged:
-            parked = _park_in_index(book, head)
-        if parked:
+        damaged = isinstance(error, LogDamaged)
+        if _park_in_index(book, head) if damaged else _park(book, head.thread_id, position, error):
             self._rests.pop((graph, head.thread_id), None)
             logger.error("thread %s is parked: %s", head.thread_id, _described(error))
+
+
+def _loaded(book: Logbook, head: Head) -> Thread:
+    thread = book.load(head.thread_id).thread
+    if thread.position < head.position:
+        raise LogDamaged(
+            f"thread {thread.id} has lost the commits after {thread.position}. Run: foldline verify"
+        )
+    return thread
 
 
 def _is_recorded(run: Run, error: BaseException) -> bool:
@@ -214,6 +223,6 @@ def _park(book: Logbook, thread_id: str, position: int, error: BaseException) ->
 
 
 def _park_in_index(book: Logbook, head: Head) -> bool:
-    """Nothing can follow a damaged commit. The index says failed, and opening the thread says why."""
+    """Nothing can follow a damaged commit. The index says failed, and `verify` says why."""
     failed = replace(head, status="failed", since=book.clock.now(), owner=None, wake_at=None)
     return book.backend.append([Append(head.position, failed, None)])[0] is None

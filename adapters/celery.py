@@ -1,0 +1,138 @@
+"""Runs threads on a Celery cluster.
+
+A message only names a thread; the log says what, if anything, is to be done there. Messages are
+sent when a commit leaves a thread ready, and by sweeps, which find all else in the indexes: timers,
+ticks, orphans and threads whose message was lost.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from celery import Celery, bootsteps
+
+from foldline.kernel.events import Batch
+from foldline.kernel.names import hashed
+from foldline.kernel.run.attendant import Attendant, Served
+from foldline.kernel.run.finding import needs_a_turn, orphans
+from foldline.kernel.run.threads import in_thread
+from foldline.kernel.run.ticker import Ticker
+from foldline.kernel.thread import Thread, wake_at
+
+logger = logging.getLogger("foldline.worker")
+
+_MOST_MESSAGES = 5000
+"""For each graph in one sweep, and waiting to be sent. Later sweeps find the rest."""
+
+_REMEMBERED = 3600
+"""For how many seconds the log knows when the last sweep ended."""
+
+
+class Cluster:
+    """The tasks `NAME.run` and `NAME.sweep`, and a probe that sends the first."""
+
+    def __init__(
+        self, app: Celery, graphs: Sequence[Served], name: str, queue: str | None, every: float
+    ) -> None:
+        self._graphs = {graph.plan.name: graph for graph in graphs}
+        self._tickers = {graph: Ticker(graph) for graph in graphs}
+        self._attendant = Attendant()
+        self._name, self._every = name, every
+        self._outbox: deque[tuple[str, str]] = deque(maxlen=_MOST_MESSAGES)
+        self._begin_process()
+        os.register_at_fork(after_in_child=self._begin_process)
+
+        options = {"ignore_result": True, "serializer": "json", "shared": False, "lazy": False}
+        options |= {"queue": queue} if queue else {}
+        self._run = app.task(name=f"{name}.run", **options)(
+            lambda graph, thread_id: self.run(graph, thread_id)
+        )
+        self._sweep = app.task(name=f"{name}.sweep", **options)(lambda sent_at: self.sweep(sent_at))
+        app.steps["consumer"].add(_sweeping(name, every, self._ask_for_sweep))
+        for book in {graph.book for graph in graphs}:
+            book.probes += (self,)
+
+    def _begin_process(self) -> None:
+        self._sending, self._sweeping = threading.Lock(), threading.Lock()
+        self._outbox.clear()
+
+    def run(self, graph_name: str, thread_id: str) -> None:
+        graph = self._graphs.get(graph_name)
+        if graph is None or thread_id in self._attendant.resting(graph):
+            return
+        book = graph.book
+        head = book.patiently(book.backend.head, thread_id)
+        if head is None or head.graph != graph_name or not book.patiently(needs_a_turn, book, head):
+            return
+        # Celery ends a process by raising in its main thread, which must not count as the run's failure.
+        turn = threading.Thread(target=self._attendant.attend, args=(graph, head), daemon=True)
+        turn.start()
+        turn.join()
+
+    def sweep(self, sent_at: float | None = None) -> None:
+        """A sweep that was asked for at `sent_at` is passed over if another has ended since."""
+        with self._sweeping:
+            for name, graph in self._graphs.items():
+                book, mark = graph.book, f"sweep-{hashed(self._name, name)}"
+                last = book.backend.lease(mark)
+                if last is not None and sent_at is not None:
+                    age = _REMEMBERED - (last.expires_at - last.now) / 1e6
+                    if age < max(
+                        time.time() - sent_at, self._every / 2
+                    ):  # its messages are still on their way
+                        continue
+                due = book.backend.due(name, book.clock.now(), _MOST_MESSAGES)
+                self._tickers[graph].fire()
+                for head in (*orphans(book, name), *due):
+                    self._run.apply_async((name, head.thread_id))
+                book.backend.beat(mark, _REMEMBERED)
+
+    def _ask_for_sweep(self) -> None:
+        self._sweep.apply_async((time.time(),), retry=False)
+
+    def around(self, kind: str, name: str, subject: Any) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def committed(self, thread: Thread, batch: Batch) -> None:
+        if thread.owner is None and thread.graph in self._graphs:
+            wake = wake_at(thread)
+            if wake is not None and wake <= batch.at:
+                self._outbox.append((thread.graph, thread.id))
+                if self._sending.acquire(blocking=False):
+                    in_thread(self._send)
+
+    def _send(self) -> None:
+        """A broker that is slow or away must not hold up, or fail, a commit that is already stored."""
+        while True:
+            try:
+                while self._outbox:
+                    self._run.apply_async(self._outbox.popleft(), retry=False)
+            except Exception as error:
+                self._outbox.clear()
+                logger.warning("the broker took no message (%s); a sweep will send it", type(error).__name__)
+            self._sending.release()
+            if not (self._outbox and self._sending.acquire(blocking=False)):
+                return
+
+
+def _sweeping(label: str, every: float, ask: Any) -> type:
+    """Each Celery worker asks for sweeps while it is connected, so no beat process is needed."""
+
+    class Sweeping(bootsteps.StartStopStep):  # type: ignore[misc]
+        name = f"{label}.sweeping"
+        requires = ("celery.worker.consumer.tasks:Tasks",)
+        timer: Any = None
+
+        def start(self, consumer: Any) -> None:
+            self.timer = consumer.timer.call_repeatedly(every, ask)
+
+        def stop(self, consumer: Any) -> None:
+            if self.timer is not None:
+                self.timer.cancel()
+
+    return Sweeping
