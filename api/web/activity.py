@@ -1,0 +1,116 @@
+"""The newest part of the feed, boiled down for the plots.
+
+It is read backwards, a stretch at a time and for a bounded while per request, and kept: so the plots
+come at once on a log of any size, and reach further back with each request.
+"""
+
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from sys import intern
+from typing import NamedTuple
+
+from foldline.kernel import events as e
+from foldline.kernel.errors import LogDamaged
+from foldline.kernel.port import Commit
+from foldline.kernel.run.logbook import Logbook
+from foldline.projections.statistics import Fact, Statistics, facts, statistics
+
+MOST_FACTS = 200_000
+_SECONDS = 0.35
+_STRIDE = 250
+_LOOKS_BACK = (8, 56, 448)  # commits of a thread to search for the question that an answer closes
+
+
+class _Stretch(NamedTuple):
+    after: int  # it holds the commits past this cursor
+    began: int | None  # the time of the first of them
+    facts: list[Fact]
+
+
+class Activity:
+    def __init__(self, book: Logbook) -> None:
+        self._book = book
+        self._lock = threading.Lock()
+        self._kept: deque[_Stretch] = deque()  # newest first, without a gap
+        self._end = 0
+
+    def report(self, seconds: int, graph: str | None) -> Statistics:
+        now = self._book.clock.now()
+        since = now - seconds * 10**6
+        with self._lock:
+            deadline = time.monotonic() + _SECONDS
+            self._catch_up(deadline)
+            reach = self._reach_back(since, deadline)
+            found = chain.from_iterable([stretch.facts for stretch in self._kept])
+        chosen = found if graph is None else (fact for fact in found if fact.graph == graph)
+        return statistics(chosen, min(max(since, reach), now), now, whole=reach <= since)
+
+    def _catch_up(self, deadline: float) -> None:
+        end = cursor = self._book.patiently(self._book.backend.feed_end)
+        fresh: list[_Stretch] = []
+        while self._kept and cursor > self._end:
+            fresh.append(self._read(max(cursor - _STRIDE, self._end), cursor))
+            cursor = fresh[-1].after
+            if cursor > self._end and time.monotonic() > deadline:
+                self._kept.clear()
+        self._kept.extendleft(reversed(fresh))
+        self._end = end
+
+    def _reach_back(self, since: int, deadline: float) -> int:
+        """Gives the time from which nothing is missing."""
+        kept = self._kept
+        size = sum(len(stretch.facts) + 1 for stretch in kept)
+        while size > 2 * MOST_FACTS and len(kept) > 1:
+            size -= len(kept.pop().facts) + 1
+        while cursor := kept[-1].after if kept else self._end:
+            reach = next((stretch.began for stretch in reversed(kept) if stretch.began), None)
+            if kept and ((reach and reach < since) or size >= MOST_FACTS or time.monotonic() > deadline):
+                return reach or self._book.clock.now()
+            kept.append(self._read(max(cursor - _STRIDE, 0), cursor))
+            size += len(kept[-1].facts) + 1
+        return 0
+
+    def _read(self, after: int, until: int) -> _Stretch:
+        book = self._book
+        graphs: dict[str, str] = {}
+        asked: dict[tuple[str, str], int | None] = {}
+        found: list[Fact] = []
+        began = None
+
+        def graph(thread_id: str) -> str:
+            if thread_id not in graphs:
+                head = book.patiently(book.backend.head, thread_id)
+                graphs[thread_id] = intern(head.graph if head else "")
+            return graphs[thread_id]
+
+        def note(commit: Commit) -> e.Batch:
+            batch = book.envelope.decode(commit)
+            for event in batch.events:
+                if type(event) is e.GraphUsed:
+                    graphs.setdefault(commit.thread_id, intern(event.graph))
+                elif type(event) is e.Interrupted:
+                    timer = event.kind in ("sleep", "key")
+                    asked.setdefault((commit.thread_id, event.id), None if timer else batch.at)
+            return batch
+
+        def question(commit: Commit, id: str) -> int | None:
+            position = commit.position - 1
+            for count in _LOOKS_BACK:
+                if position and (commit.thread_id, id) not in asked:
+                    count = min(count, position)
+                    position -= count
+                    for earlier in book.patiently(book.backend.read, commit.thread_id, position, count):
+                        note(earlier)
+            return asked.get((commit.thread_id, id))
+
+        for cursor, commit in book.patiently(book.backend.feed, after, until - after):
+            if cursor <= until:
+                with suppress(LogDamaged):  # `verify` and the thread's own page report it
+                    batch = note(commit)
+                    began = began or batch.at
+                    found += facts(batch, partial(graph, commit.thread_id), partial(question, commit))
+        return _Stretch(after, began, found)

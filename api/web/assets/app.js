@@ -1,0 +1,122 @@
+// The frame around the pages: login, navigation, search, keys and theme.
+import { render } from "preact";
+import { Dialog } from "./actions.js";
+import { get, send, useSignal } from "./api.js";
+import { Attention, Inbox } from "./cases.js";
+import { Desk, html, Icon, link } from "./parts.js";
+import { Plots } from "./plots.js";
+import { Thread } from "./thread.js";
+import { Request, Threads } from "./threads.js";
+import { useEffect, useState } from "./vendor/hooks.js";
+
+const PAGES = new Map(Object.entries({ inbox: Inbox, threads: Threads, thread: Thread, request: Request, plots: Plots }));
+const MENU = [["", "attention", "Attention"], ["inbox", "inbox", "Inbox"], ["threads", "threads", "Threads"], ["plots", "plots", "Activity"]];
+const root = document.documentElement;
+
+function route() {
+  const [, page = "", search] = location.hash.match(/^#\/([\w-]*)(.*)/s) ?? [];
+  const { id = "", status, graph, order, seconds } = Object.fromEntries(new URLSearchParams(search));
+  return { page, parameters: { id, status, graph, order, seconds } };
+}
+
+function switchTheme() {
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.setItem("foldline.theme", (root.dataset.theme = dark ? "light" : "dark"));
+}
+
+function onKey(event) {
+  const typing = event.target.closest("dialog, textarea, select, input:not([type=range])");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "/") {
+    document.getElementById("search")?.select();
+  } else if (/^[1-4]$/.test(event.key)) {
+    location.hash = link(MENU[event.key - 1][0]);
+  } else if (event.key === "j" || event.key === "k") {
+    const rows = [...document.querySelectorAll("[data-row]")];
+    const at = rows.indexOf(event.target.closest("li, tr, article")?.querySelector("[data-row]"));
+    rows[Math.max(at + (event.key === "j" ? 1 : -1), 0)]?.focus();
+  } else return;
+  event.preventDefault();
+}
+
+function search(event) {
+  event.preventDefault();
+  const id = new FormData(event.target).get("id");
+  if (id) location.hash = link("request", { id });
+}
+
+const Brand = () => html`<a class="brand" href="#/"><img src="assets/icon.svg" alt="" width="24" height="24" />Foldline</a>`;
+
+const Login = ({ failed }) => html`<main class="login"><form class="panel" action="./">
+  <${Brand} />
+  <h1>Log in</h1>
+  <p>Open the link that <code>foldline serve</code> printed, or enter its token.</p>
+  <label><span>Token</span><input name="token" type="password" required autofocus autocomplete="current-password" /></label>
+  ${failed && html`<p class="problem" role="alert">That token is not the right one. It may have changed when the server restarted.</p>`}
+  <button class="primary">Log in</button>
+</form></main>`;
+
+function Bar({ page, session, connection }) {
+  const logOut = () => send("DELETE", "session").then(() => location.replace("./"));
+  return html`<header class="bar"><div>
+    <${Brand} />
+    <nav aria-label="Pages">${MENU.map(([name, icon, title], index) => html`<a href=${link(name)} aria-keyshortcuts=${index + 1}
+      aria-current=${(name === page || name === `${page}s`) && "page"}><${Icon} name=${icon} />${title}</a>`)}</nav>
+    <form role="search" onSubmit=${search}>
+      <${Icon} name="search" />
+      <input id="search" name="id" aria-label="Request or thread id" placeholder="Find a request id" autocomplete="off" spellcheck=${false} /><kbd>/</kbd>
+    </form>
+    <div class="tools">
+      ${connection === "out"
+        ? html`<a href="./" target="_blank" class="badge" data-tone="failed">Log in again</a>`
+        : html`<span class="live" role="status" data-tone=${connection === "live" ? "done" : "failed"}>${connection === "live" ? "Live" : "Offline"}</span>`}
+      ${session.role === "reader" && html`<span class="tag">Read-only</span>`}
+      ${session.name && html`<span class="user">${session.name}</span>`}
+      <button class="square plain" aria-label="Switch between light and dark" title="Light or dark" onClick=${switchTheme}><${Icon} name="theme" /></button>
+      ${session.by === "cookie" && html`<button class="square plain" aria-label="Log out" title="Log out" onClick=${logOut}><${Icon} name="exit" /></button>`}
+    </div>
+  </div></header>`;
+}
+
+function App({ session }) {
+  const [{ page, parameters }, setRoute] = useState(route);
+  const [action, act] = useState(null);
+  const [notice, setNotice] = useState("");
+  const [connection, setConnection] = useState("live");
+  useSignal("connection", setConnection);
+  useEffect(() => {
+    addEventListener("hashchange", () => setRoute(route()));
+    addEventListener("keydown", onKey);
+  }, []);
+  useEffect(() => {
+    const timer = setTimeout(() => setNotice(""), 4000);
+    return () => clearTimeout(timer);
+  }, [notice]);
+  const place = `${page} ${parameters.id}`;
+  useEffect(() => {
+    document.querySelector("main").focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }, [place]);
+  const closed = (done) => {
+    act(null);
+    setNotice(done);
+  };
+  return html`<${Desk.Provider} value=${{ session, act }}>
+    <${Bar} page=${page} session=${session} connection=${connection} />
+    <main key=${place} tabindex="-1"><${PAGES.get(page) ?? Attention} ...${parameters} /></main>
+    ${action && html`<${Dialog} action=${action} onClose=${closed} />`}
+    <div class="toast" role="status">${notice && html`<p><${Icon} name="check" />${notice}</p>`}</div>
+  <//>`;
+}
+
+root.dataset.theme = localStorage.getItem("foldline.theme") ?? "";
+// The diagram measures its labels, and so needs the font first.
+const font = document.fonts.load("500 13px Inter").catch(() => {});
+const view = await get("session").then(
+  (session) => html`<${App} session=${session} />`,
+  (error) => error.status === 401
+    ? html`<${Login} failed=${route().page === "login-failed"} />`
+    : html`<main><p class="problem" role="alert">${error.message}</p></main>`,
+);
+await font;
+render(view, document.getElementById("app"));

@@ -1,0 +1,106 @@
+// The small parts that pages are made of. Text from the log only ever becomes text nodes.
+import { createContext, h } from "preact";
+import { query } from "./api.js";
+import { age, counted, instant, words } from "./format.js";
+import { useEffect, useState } from "./vendor/hooks.js";
+import htm from "./vendor/htm.js";
+
+export const html = htm.bind(h);
+
+// Holds `session`, and `act(action)`, which opens the dialog of a change.
+export const Desk = createContext();
+
+export const link = (page, parameters) => `#/${page}${query(parameters)}`;
+
+const ICONS = {
+  attention: "M3 12h4l3-8 4 16 3-8h4",
+  inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
+  threads: "M9 6h12M9 12h12M9 18h12M4 6h.01M4 12h.01M4 18h.01",
+  plots: "M5 20V11M12 20V4M19 20v-6",
+  search: "M11 4a7 7 0 1 0 0 14 7 7 0 0 0 0-14M21 21l-5-5",
+  check: "M5 12.5l4.5 4.5L19 7.5",
+  left: "M14 6l-6 6 6 6",
+  right: "M10 6l6 6-6 6",
+  theme: "M12 3a9 9 0 1 0 9 9 7 7 0 0 1-9-9",
+  exit: "M10 4H5v16h5M15 8l4 4-4 4M9 12h10",
+  in_doubt: "M8.5 9a3.5 3.5 0 1 1 5 3.2c-1 .5-1.5 1.2-1.5 2.3M12 19h.01",
+  failed: "M6 6l12 12M18 6L6 18",
+  waiting: "M9 6v12M15 6v12",
+  running: "M8 5l11 7-11 7z",
+  next: "M5 12h14M13 6l6 6-6 6",
+};
+export const iconPath = (name) => ICONS[name];
+export const Icon = ({ name }) =>
+  html`<svg class="icon" viewBox="0 0 24 24" aria-hidden="true"><path d=${ICONS[name]} /></svg>`;
+
+export const Badge = ({ status, children }) =>
+  html`<span class="badge" data-tone=${status}>${children ?? words(status)}</span>`;
+
+export const ThreadLink = ({ id }) => html`<a class="id" data-row href=${link("thread", { id })}>${id}</a>`;
+
+export function Age({ time }) {
+  const [, tick] = useState();
+  useEffect(() => {
+    const timer = setTimeout(() => tick({}), Math.abs(Date.now() - new Date(time)) < 60_000 ? 1000 : 20_000);
+    return () => clearTimeout(timer);
+  });
+  return html`<time datetime=${time} title=${instant(time)}>${age(time)}</time>`;
+}
+
+export function Heading({ title, note, children }) {
+  useEffect(() => void (document.title = `${title} · Foldline`), [title]);
+  return html`<header class="heading">
+    <div><h1>${title}</h1>${note && html`<div class="note">${note}</div>`}</div>
+    <div class="tools">${children}</div>
+  </header>`;
+}
+
+export const Panel = ({ title, aside, children }) => html`<section class="panel" aria-label=${title}>
+  <header><h2>${title}</h2><div class="tools">${aside}</div></header>
+  ${children}
+</section>`;
+
+export const Empty = ({ icon, children }) => html`<p class="empty">${icon && html`<${Icon} name=${icon} />`}${children}</p>`;
+
+// Shows `children(data)` once there is data, under any error.
+export const Loaded = ({ from: { data, error }, children }) => html`
+  ${error && html`<p class="problem" role="alert">${error.message}</p>`}
+  ${data ? children(data) : !error && html`<p class="empty loading">Loading…</p>`}`;
+
+export const Tabs = ({ label, options, chosen, href }) => html`<nav class="tabs" aria-label=${label}>
+  ${options.map(([value, text]) => html`<a href=${href(value)} aria-current=${value === chosen && "true"}>${text}</a>`)}
+</nav>`;
+
+export const More = ({ onClick, children }) => html`<button class="more" onClick=${onClick}>${children ?? "Show more"}</button>`;
+
+const isTree = (value) => value !== null && typeof value === "object";
+
+// A value from the log. Branches past `open` levels are drawn only when they are opened.
+export function Value({ value, open = 2 }) {
+  if (!isTree(value) || !Object.keys(value).length) {
+    const text = typeof value === "string" && value !== "";
+    return html`<span class=${text ? "text" : "atom"}>${text ? value : JSON.stringify(value)}</span>`;
+  }
+  if (Array.isArray(value) && value.length < 9 && !value.some(isTree) && value.join().length < 80) {
+    return html`<span class="chips">${value.map((item) => html`<${Value} value=${item} />`)}</span>`;
+  }
+  return open > 0 ? html`<${Fields} value=${value} open=${open} />` : html`<${Folded} value=${value} />`;
+}
+
+function Fields({ value, open }) {
+  const [shown, show] = useState(30);
+  const entries = Object.entries(value);
+  const within = entries.length > 12 ? 0 : open - 1;
+  return html`<dl class="fields">
+      ${entries.slice(0, shown).map(([key, item]) => html`<dt>${key}</dt><dd><${Value} value=${item} open=${within} /></dd>`)}
+    </dl>
+    ${entries.length > shown && html`<button class="link" onClick=${() => show(shown * 3)}>Show more</button>`}`;
+}
+
+function Folded({ value }) {
+  const [open, setOpen] = useState(false);
+  return html`<details onToggle=${(event) => setOpen(event.target.open)}>
+    <summary>${counted(Object.keys(value).length, Array.isArray(value) ? "item" : "field")}</summary>
+    ${open && html`<${Fields} value=${value} open=${2} />`}
+  </details>`;
+}

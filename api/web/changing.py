@@ -1,0 +1,145 @@
+"""The operations that change a thread. They append, and a worker carries on."""
+
+import uuid
+from typing import Any
+
+from msgspec import UNSET, Struct
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from foldline.kernel.control import NOT_DONE
+from foldline.kernel.errors import InvalidArgument, NotFound
+from foldline.kernel.names import checked_thread_id
+from foldline.kernel.values import Stored, digest, freeze, plain, thaw
+from foldline.web.operations import operation
+from foldline.web.service import Call
+
+
+class Signed(Struct, kw_only=True, forbid_unknown_fields=True):
+    """With the application's own login, the actor is the user. With a token it defaults to "token"."""
+
+    actor: str | None = None
+    comment: str | None = None
+
+    def by(self, call: Call) -> tuple[str, str | None]:
+        return call.caller.actor(self.actor), self.comment
+
+
+class Start(Signed, kw_only=True):
+    """`graph` may be left out if only one is served. `thread_id` defaults to the request id, or a new id."""
+
+    input: dict[str, Any]
+    graph: str | None = None
+    thread_id: str | None = None
+    request_id: str | None = None
+
+
+class Answer(Signed, kw_only=True):
+    interrupt_id: str
+    value: Any
+
+
+class Verdict(Signed, kw_only=True):
+    """If `done`, with the call's `result`. With `attempt`, it is refused once a later one has been made."""
+
+    key: str
+    done: bool
+    result: Any = UNSET
+    attempt: int | None = None
+
+
+class Changed(Struct):
+    thread_id: str
+    status: str
+
+
+def _changed(call: Call, thread_id: str) -> Changed:
+    book = call.log.book
+    head = book.patiently(book.backend.head, thread_id)
+    assert head is not None  # a head is never deleted
+    return Changed(thread_id, head.status)
+
+
+@operation("POST", "/api/threads", status=202)
+def start_run(call: Call, body: Start) -> Changed:
+    """Logs a run for a worker. The same request id with the same input again starts nothing."""
+    graphs = call.service.graphs
+    name = next(iter(graphs)) if body.graph is None and len(graphs) == 1 else body.graph
+    if name is None or name not in graphs:
+        served = f"name one of {', '.join(graphs)}" if graphs else "this server was given no graphs"
+        raise InvalidArgument(f"cannot start {'a run' if name is None else f'graph {name}'}: {served}")
+    ids = (body.thread_id, body.request_id, body.input.get("request_id"), uuid.uuid4())
+    address = {"thread_id": next(id for id in ids if id is not None), "request_id": body.request_id}
+    actor, comment = body.by(call)
+    return _changed(
+        call, graphs[name].start(body.input, {"configurable": address}, actor=actor, comment=comment)
+    )
+
+
+@operation("POST", "/api/threads/{thread_id}/answer")
+def answer_interrupt(call: Call, thread_id: str, body: Answer) -> Changed:
+    """Answers an open interrupt. The same answer again changes nothing.
+
+    A choice that JSON cannot hold, such as a Decimal or an enum, is given as the API shows it.
+    """
+    thread = call.log.book.load(checked_thread_id(thread_id)).thread
+    question, earlier = thread.questions.get(body.interrupt_id), thread.answers.get(body.interrupt_id)
+    known = (question.asked.choices or []) if question else [earlier.value] if earlier else []
+    call.log.answer(thread_id, body.interrupt_id, _meant(body.value, known), *body.by(call))
+    return _changed(call, thread_id)
+
+
+def _meant(value: Any, choices: list[Stored]) -> Any:
+    if not choices or digest(freeze(value)) in map(digest, choices):
+        return value
+    alike = [choice for choice in choices if _reads_as(plain(choice), value)]
+    return thaw(alike[0]) if len(alike) == 1 else value
+
+
+def _reads_as(shown: Any, value: Any) -> bool:
+    """Equal as JSON, where 1 is 1.0 but is not true."""
+    if shown != value or isinstance(shown, bool) != isinstance(value, bool):
+        return False
+    if isinstance(shown, dict):
+        return all(_reads_as(item, value[key]) for key, item in shown.items())
+    return not isinstance(shown, list) or all(map(_reads_as, shown, value))
+
+
+@operation("POST", "/api/threads/{thread_id}/resolve")
+def resolve_effect(call: Call, thread_id: str, body: Verdict) -> Changed:
+    """Ends a doubt: the call was made, with this result, or it was not and may be made again."""
+    if body.done == (body.result is UNSET):
+        raise InvalidArgument('send "done": true with the call\'s "result", or "done": false without one')
+    effects = call.log.thread(thread_id, json=True).effects
+    latest = next((effect for effect in reversed(effects) if effect.key == body.key), None)
+    if latest is None:
+        raise NotFound(f"thread {thread_id} has no effect with the key {body.key}")
+    if body.attempt not in (None, latest.attempts):
+        raise HTTPException(
+            409,
+            f"effect {latest.name} (key {body.key}) is at attempt {latest.attempts}, "
+            f"not {body.attempt}. Check with the provider again",
+        )
+    return _changed(call, call.log.resolve(body.key, body.result if body.done else NOT_DONE, *body.by(call)))
+
+
+@operation("POST", "/api/threads/{thread_id}/retry")
+def retry_thread(call: Call, thread_id: str, body: Signed) -> Changed:
+    """Makes a failed thread ready again."""
+    call.log.retry(thread_id, *body.by(call))
+    return _changed(call, thread_id)
+
+
+@operation("POST", "/api/threads/{thread_id}/cancel")
+def cancel_thread(call: Call, thread_id: str, body: Signed) -> Changed:
+    """Stops the thread's latest run, finished or not, and has its effects compensated."""
+    call.log.cancel(thread_id, *body.by(call))
+    return _changed(call, thread_id)
+
+
+@operation("DELETE", "/api/session", media_type="text/plain")
+def log_out(call: Call) -> Response:
+    """Removes the cookie that the login link set."""
+    response = Response("logged out", media_type="text/plain")
+    call.service.access.forget(call.request, response)
+    return response

@@ -1,0 +1,127 @@
+"""One definition per operation, from which come its route, its checks and its OpenAPI description."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+from starlette.exceptions import HTTPException
+
+from foldline.web.problems import Problem
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+STAND_IN = "-"
+"""In a path, says that the id is in the query: browsers and proxies rewrite `..` and `%2F` in paths."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    function: Callable[..., Any]
+    parameters: type[msgspec.Struct]
+    body: type[msgspec.Struct] | None
+    result: Any
+    status: int
+    media_type: str
+
+    def arguments(self, path: Mapping[str, str], query: Mapping[str, str], body: bytes) -> dict[str, Any]:
+        for name, value in path.items():
+            if name in query and value != STAND_IN:
+                raise HTTPException(400, f"{name} is given in both the path and the query")
+        try:
+            given = msgspec.convert({**path, **query}, self.parameters, strict=False)
+        except msgspec.ValidationError as error:
+            raise HTTPException(422, f"the parameters do not fit: {error}") from None
+        arguments = msgspec.structs.asdict(given)
+        if self.body is not None:
+            try:
+                arguments["body"] = msgspec.json.decode(body or b"{}", type=self.body)
+            except msgspec.ValidationError as error:
+                raise HTTPException(422, f"the body does not fit: {error}") from None
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise HTTPException(400, f"the body is not JSON in UTF-8: {error}") from None
+        return arguments
+
+
+OPERATIONS: list[Operation] = []
+
+
+def operation(
+    method: str, path: str, *, status: int = 200, media_type: str = "application/json"
+) -> Callable[[F], F]:
+    """The function takes the call, then parameters of the path and the query, and perhaps a `body`."""
+
+    def define(function: F) -> F:
+        hints = get_type_hints(function, include_extras=True)
+        _, *rest = inspect.signature(function).parameters.values()
+        fields = [
+            (p.name, hints[p.name], msgspec.NODEFAULT if p.default is p.empty else p.default)
+            for p in rest
+            if p.name != "body"
+        ]
+        parameters = msgspec.defstruct(function.__name__, fields, kw_only=True, forbid_unknown_fields=True)
+        body, result = hints.get("body"), hints["return"] if media_type == "application/json" else str
+        OPERATIONS.append(Operation(method, path, function, parameters, body, result, status, media_type))
+        return function
+
+    return define
+
+
+def describe(prefix: str) -> dict[str, Any]:
+    types = [Problem, *(kind for op in OPERATIONS for kind in (op.result, op.body) if kind is not None)]
+    found, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, found, strict=True))
+
+    def content(kind: Any, media_type: str = "application/json") -> dict[str, Any]:
+        return {"content": {media_type: {"schema": schemas[kind]}}}
+
+    paths: dict[str, dict[str, Any]] = {}
+    for op in OPERATIONS:
+        summary, _, more = (inspect.getdoc(op.function) or "").partition("\n\n")
+        paths.setdefault(op.path, {})[op.method.lower()] = {
+            "operationId": op.function.__name__,
+            "summary": summary,
+            "description": more,
+            "parameters": _parameters(op),
+            "responses": {
+                str(op.status): {"description": "Success", **content(op.result, op.media_type)},
+                "default": {"description": "Why it was refused", **content(Problem)},
+            },
+        } | ({"requestBody": content(op.body)} if op.body else {})
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Foldline", "version": _version()},
+        "servers": [{"url": prefix}],
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _parameters(op: Operation) -> list[dict[str, Any]]:
+    in_path = re.findall(r"{(\w+)}", op.path)
+    return [
+        {
+            "name": field.name,
+            "in": "path" if field.name in in_path else "query",
+            "required": field.required,
+            "schema": msgspec.json.schema(field.type)
+            | ({} if field.required or field.default is None else {"default": field.default}),
+        }
+        for field in msgspec.structs.fields(op.parameters)
+    ]
+
+
+def _version() -> str:
+    try:
+        return version("foldline")
+    except PackageNotFoundError:  # run from a source tree
+        return "0"

@@ -1,0 +1,50 @@
+"""What the operations work with."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+from starlette.requests import Request
+
+from foldline.graph.compiled import CompiledStateGraph
+from foldline.kernel.errors import InvalidArgument
+from foldline.log import Log
+from foldline.web.access import Access, Caller
+from foldline.web.activity import Activity
+from foldline.web.cases import Cases
+from foldline.web.histories import Histories
+
+T = TypeVar("T")
+
+
+class Service:
+    def __init__(self, log: Log, graphs: Iterable[CompiledStateGraph], access: Access) -> None:
+        if not isinstance(log, Log):
+            raise InvalidArgument(f"the web app takes a log from connect(url), not {type(log).__name__}")
+        self.log, self.access = log, access
+        self.graphs: dict[str, CompiledStateGraph] = {}
+        for graph in [graphs] if isinstance(graphs, CompiledStateGraph) else graphs:
+            if getattr(graph, "checkpointer", None) is not log:
+                raise InvalidArgument("each of graphs= must be compiled with checkpointer= this same log")
+            if self.graphs.setdefault(graph.name, graph) is not graph:
+                raise InvalidArgument(f"two graphs are named {graph.name}; give each a name= in compile")
+        self.cases, self.histories, self.activity = Cases(log.book), Histories(log.book), Activity(log.book)
+        self.stopping: Callable[[], bool] = lambda: False
+        # Its own share of threads, so that a slow log cannot starve the application that mounts it.
+        self._threads = anyio.CapacityLimiter(16)
+
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        return await anyio.to_thread.run_sync(work, limiter=self._threads)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    service: Service
+    request: Request
+    caller: Caller
+
+    @property
+    def log(self) -> Log:
+        return self.service.log

@@ -1,0 +1,62 @@
+"""What needs a person: a question to answer, a doubt to resolve or a failure to retry."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from foldline.kernel.control import Interrupt
+from foldline.kernel.names import ROOT
+from foldline.kernel.thread import Scope, Thread
+from foldline.kernel.values import plain
+from foldline.projections.brief import brief, brief_effect, brief_interrupt
+from foldline.projections.ledger import EffectRecord
+from foldline.projections.threads import details
+
+Need = Literal["answer", "resolve", "retry"]
+
+FOUND_IN: dict[Need, tuple[str, ...]] = {
+    "answer": ("waiting", "in_doubt", "failed"),  # one branch may ask while another is stuck
+    "resolve": ("in_doubt",),
+    "retry": ("failed",),
+}
+
+_MOST = 20
+
+
+class Case(Struct, frozen=True):
+    """A thread with its values cut short, and the first of its questions and doubts."""
+
+    thread_id: str
+    status: str
+    graph: str
+    since: datetime
+    request_id: str | None = None
+    error: str | None = None
+    failed_nodes: list[str] = []
+    compensating: bool = False
+    interrupts: list[Interrupt[Any]] = []
+    doubts: list[EffectRecord] = []
+    more: int = 0  # questions and doubts that are not listed
+
+    def needs(self, need: Need) -> bool:
+        return bool(self.interrupts) if need == "answer" else self.status in FOUND_IN[need]
+
+
+def case_of(thread: Thread) -> Case:
+    seen = details(thread, plain)
+    doubts = [effect for effect in seen.effects if effect.status == "in_doubt"]
+    tasks = thread.scopes.get(ROOT, Scope()).tasks.values()
+    return Case(
+        thread_id=seen.thread_id,
+        status=seen.status,
+        graph=seen.graph,
+        since=seen.since,
+        request_id=seen.request_id,
+        error=brief(seen.error, 2000),
+        failed_nodes=list(dict.fromkeys(task.node for task in tasks if task.error and thread.failure)),
+        compensating=thread.undoing,
+        interrupts=list(map(brief_interrupt, seen.interrupts[:_MOST])),
+        doubts=list(map(brief_effect, doubts[:_MOST])),
+        more=len(seen.interrupts[_MOST:]) + len(doubts[_MOST:]),
+    )
