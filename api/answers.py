@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 import msgspec
@@ -19,6 +20,10 @@ def _adapter(schema: Any) -> Any:
 
 
 def json_schema(schema: Any) -> dict[str, Any]:
+    if not isinstance(schema, dict | Hashable):
+        raise InvalidArgument(
+            f"response_schema is a type or a JSON Schema, not {schema!r}; is choices= meant?"
+        )
     if not isinstance(schema, dict):
         return _schema_of_type(schema)
     from jsonschema import SchemaError, validators

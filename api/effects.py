@@ -42,7 +42,7 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
     fails_on    exceptions that mean "surely did not happen"; any other leaves a doubt
     idempotent  the provider drops repeats of `effect_key()`, so a doubt is met by calling again
     retry       a RetryPolicy, or a number of attempts
-    reconcile   from the arguments, the provider's result or NOT_DONE
+    reconcile   from the arguments, the provider's result or NOT_DONE; None and False leave the doubt
     settle      how long after the timeout NOT_DONE is believed
     compensate  undoes the call, given its result and its arguments
     name        in the log; the function's own by default
@@ -84,8 +84,12 @@ def _policy(function: Callable[..., Any], options: Options) -> Policy:
     if "|" in name:
         raise InvalidArgument(f"the name of an effect cannot hold '|': {name!r}")
     for option in ("key", "reconcile", "compensate"):
-        if not (options.get(option) is None or callable(options.get(option))):
-            raise InvalidArgument(f"{option}= of effect {name} must be a function of its arguments")
+        if (hook := options.get(option)) is not None:
+            _require_fit(function, hook, f"{option}= of effect {name}", result_first=option == "compensate")
+    if inspect.iscoroutinefunction(options.get("key")):
+        raise InvalidArgument(f"key= of effect {name} must be a plain function, not an async one")
+    if not isinstance(idempotent := options.get("idempotent", False), bool):
+        raise InvalidArgument(f"idempotent= of effect {name} must be True or False, not {idempotent!r}")
     timeout, retry, listed = options.get("timeout"), options.get("retry"), options.get("fails_on", ())
     if options.get("reconcile") and timeout is None:
         raise InvalidArgument(
@@ -108,12 +112,31 @@ def _policy(function: Callable[..., Any], options: Options) -> Policy:
         key=options.get("key"),
         timeout=span,
         fails_on=fails_on,
-        idempotent=bool(options.get("idempotent")),
+        idempotent=idempotent,
         retry=retry,
         reconcile=reconcile.__wrapped__ if hasattr(reconcile, registry.ATTRIBUTE) else reconcile,  # type: ignore[union-attr]
         settle=seconds(options.get("settle", 60), f"settle= of effect {name}", zero=True),
         compensate=None if undo is None else _compensation(undo, span, fails_on),
     )
+
+
+def _require_fit(function: Callable[..., Any], hook: object, what: str, *, result_first: bool) -> None:
+    """Else the mistake would show only at the first doubt or refund."""
+    takes = "the result and the arguments" if result_first else "the arguments"
+    if not callable(hook):
+        raise InvalidArgument(f"{what} must be a function of {takes}")
+    try:
+        parameters, signature = inspect.signature(function).parameters.values(), inspect.signature(hook)
+    except ValueError:  # some built-in functions do not tell
+        return
+    required = [p for p in parameters if p.default is p.empty]
+    positional = [p for p in required if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    keywords = {p.name: None for p in required if p.kind is p.KEYWORD_ONLY}
+    bind = signature.bind if len(positional) + len(keywords) == len(parameters) else signature.bind_partial
+    try:
+        bind(*[None] * (result_first + len(positional)), **keywords)
+    except TypeError as error:
+        raise InvalidArgument(f"{what} must take {takes} of the call: {error}") from None
 
 
 def _compensation(

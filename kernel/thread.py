@@ -129,6 +129,7 @@ class Answer(Struct, frozen=True, array_like=True, gc=False):
 class Request(Struct, frozen=True, array_like=True, gc=False):
     run: int
     digest: str | None
+    replaced: bool = False  # by another run, before it had ended
 
 
 class Undo(Struct, frozen=True, array_like=True, gc=False):

@@ -1,5 +1,7 @@
 """Folds of owners, runs, interrupts and what tasks record."""
 
+from msgspec.structs import replace
+
 from foldline.kernel import events as e
 from foldline.kernel.fold.effects import plan_reconciliation
 from foldline.kernel.fold.steps import scope_at, take_input, withdraw_step
@@ -47,6 +49,8 @@ def noted(thread: Thread, event: e.Noted, at: int) -> None:
 
 
 def _enter_run(thread: Thread, run: int, event: e.RunStarted | e.Forked) -> None:
+    if thread.request is not None and thread.ended is None and run != thread.run:
+        thread.requests[thread.request] = replace(thread.requests[thread.request], replaced=True)
     thread.run, thread.request, thread.config = run, event.request, event.config
     thread.ended = thread.failure = thread.undo = None
 

@@ -197,9 +197,14 @@ def close_unfinished(thread: Thread) -> Iterator[e.Event]:
 
 
 def resolve(
-    thread: Thread, key: str, result: Stored, actor: str | None, comment: str | None
+    thread: Thread,
+    key: str,
+    result: Stored,
+    actor: str | None,
+    comment: str | None,
+    attempt: int | None = None,
 ) -> Iterator[e.Event]:
-    """A person's verdict. The same verdict again changes nothing."""
+    """A person's verdict, on `attempt` if they name one. The same verdict again changes nothing."""
     effect = next((doubt for doubt in thread.doubts() if doubt.key == key), None)
     if effect is None:
         known = [effect for effect in thread.effects.values() if effect.key == key]
@@ -211,6 +216,11 @@ def resolve(
         raise InvalidArgument(f"effect {last.name} (key {key}) is not in doubt: it is {last.state}")
     if effect.state == "intended":
         raise InvalidArgument(f"effect {effect.name} (key {key}) is being called now; wait for its outcome")
+    if attempt not in (None, effect.attempt):
+        raise InvalidArgument(
+            f"effect {effect.name} (key {key}) is in doubt about attempt {effect.attempt}, not {attempt}; "
+            "check with the provider again"
+        )
     if result is not NOT_DONE:
         yield e.EffectCompleted(*ref(effect), result, "person", actor, comment)
     elif effect.state == "in_doubt":

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from foldline.kernel import events as e
+from foldline.kernel.control import GraphBubbleUp
 from foldline.kernel.errors import EffectConflict, FoldlineError, OutsideRun
 from foldline.kernel.names import call_id, name_of
 from foldline.kernel.plan import Action
@@ -23,7 +24,7 @@ _GRACE = 5.0
 """Seconds that a concurrent call waits for its siblings to claim their records."""
 
 
-class Halt(BaseException):
+class Halt(GraphBubbleUp):
     """Unwinds a node that must pause or stop. Catching it changes nothing: the context remembers."""
 
 
@@ -43,6 +44,7 @@ class Visit:
 
 class Context:
     halted = False
+    cut_off: tuple[str, ...] = ()  # calls that were cancelled midway; nothing may start after them
     flow: object = None
     error: BaseException | None = None  # for an error handler
     first_attempt_at: int | None = None
@@ -79,6 +81,8 @@ class Context:
         """A safe point."""
         if self.halted or self.visit.stopped or self.visit.fatal:
             raise Halt(f"{self.where} has been stopped")
+        if self.cut_off:
+            self.halt(self.cut_off)
         parent = self.loop.parent
         while parent is not None and not parent.visit.stopped:
             parent = parent.loop.parent

@@ -7,7 +7,14 @@ from typing import Any
 
 from foldline.kernel import events as e
 from foldline.kernel.control import NOT_DONE
-from foldline.kernel.errors import EffectConflict, LimitExceeded, OutsideRun, ThreadErased, UnstorableValue
+from foldline.kernel.errors import (
+    EffectConflict,
+    InvalidArgument,
+    LimitExceeded,
+    OutsideRun,
+    ThreadErased,
+    UnstorableValue,
+)
 from foldline.kernel.names import call_id, checked_id, hashed
 from foldline.kernel.rules import effects as rules
 from foldline.kernel.rules.effects import Move, Policy
@@ -49,6 +56,14 @@ async def call_effect(host: Host, policy: Policy, args: tuple[Any, ...], kwargs:
         effect = await call.settle()
         if effect.state == "failed" and not host.blocks:
             await host.sleep(call.book.clock, 0)  # calls gathered with it start first, on a replay too
+    except Halt:
+        raise
+    except BaseException:  # such as a timeout of the node's own, which it may catch
+        if (left := context.thread.effects.get(call.id)) is not None and left.unknown:
+            context.cut_off += (call.id,)
+            if visit.failure is None:  # else a task group passes on that failure, which must be logged
+                visit.waits.append(call.id)
+        raise
     finally:
         call.run.settling.discard(call.id)
         visit.busy.remove(call)
@@ -213,6 +228,11 @@ class Call:
             return
         try:
             value = job.result()
+            if value is None or value is False:
+                raise InvalidArgument(
+                    f"reconcile= of effect {effect.name} returned {value}; it must return NOT_DONE, or the "
+                    "call's result (True if it has none)"
+                )
             found = value if value is NOT_DONE else freeze(value)
         except Exception as error:  # the doubt stays
             self.run.causes[self.id] = error

@@ -12,6 +12,7 @@ from foldline.kernel.index import INDEXED, index_changes
 from foldline.kernel.port import Append, Refusal
 from foldline.kernel.run.clock import Clock
 from foldline.kernel.run.logbook import Folded, Logbook
+from foldline.kernel.run.readonly import refuse_in_replay
 from foldline.kernel.thread import Thread, head_of
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class Journal:
     def __init__(
         self, book: Logbook, thread_id: str, *, owner: str = "", likely_new: bool = False, tx: object = None
     ) -> None:
+        refuse_in_replay(f"thread {thread_id}")
         self.book = book
         self.clock = book.clock
         self.blocking = book.backend.blocking

@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from foldline.kernel import events as e
 from foldline.kernel.control import UNSET, Command
-from foldline.kernel.errors import EmptyInputError, InvalidArgument, ThreadBusy
+from foldline.kernel.errors import (
+    EmptyInputError,
+    InvalidAnswer,
+    InvalidArgument,
+    RequestConflict,
+    ThreadBusy,
+)
 from foldline.kernel.names import ROOT, checked_id
 from foldline.kernel.plan import Codec, Plan
 from foldline.kernel.rules import edits, interrupts, runs
@@ -31,12 +37,13 @@ class Owned(Exception):
 def identify(plan: Plan, settings: Settings, input: Any) -> tuple[str | None, str | None]:
     """A run's request id, and the digest by which a duplicate is known."""
     request = settings.request_id
-    given = input if type(input) is dict else dict(pairs_of(plan, input, "the input"))
-    if request is None and given.get("request_id") is not None:
-        request = checked_id(given["request_id"], "request id")
+    named = input if type(input) is dict else dict(pairs_of(plan, input, "the input"))
+    if request is None and named.get("request_id") is not None:
+        request = checked_id(named["request_id"], "request id")
     if request is None:
         return None, None
-    return request, digest(freeze({key: value for key, value in given.items() if key in plan.input.keys}))
+    given = {key: value for key, value in pairs_of(plan, input, "the input") if key in plan.input.keys}
+    return request, digest(freeze(given))
 
 
 def start(
@@ -58,6 +65,7 @@ def start(
 class Opening:
     past: Thread | None = None  # the thread as an earlier run left it, if the call is a duplicate of that
     knew_of_cancel = False
+    run_number: int | None = None  # the run whose logged config a worker has taken
     _earlier_run: int | None = None
     _fork: e.Forked | None = None
 
@@ -91,9 +99,16 @@ class Opening:
         loop.verdict = loop.error = self._earlier_run = None  # this may not be the first decision
         run.revisits = self.knew_of_cancel = False
         runs.require_unerased(thread)
+        if self.run_number not in (None, thread.run):
+            raise ThreadBusy(f"thread {thread.id} has begun another run")
         request = self._request[0]
         duplicate = runs.is_duplicate(thread, *self._request)
         if duplicate and request is not None and thread.requests[request].run != thread.run:
+            if thread.requests[request].replaced:
+                raise RequestConflict(
+                    f"request {request} never finished: another run of thread {thread.id} replaced it. "
+                    "To run it again, use a new request id"
+                )
             loop.verdict, self._earlier_run = Verdict.DONE, thread.requests[request].run
             return
         starts = self.has_input and not duplicate
@@ -102,7 +117,12 @@ class Opening:
             self._require_something_to_start(thread, run, edited)
         fork = self._fork if self._fork and not edits.stands_at(thread, settings.checkpoint) else None
         forks = fork is not None and not duplicate
-        answers = [] if forks else self._answers(run, thread, now)
+        if forks and command is not None and command.resume is not UNSET:
+            raise InvalidAnswer(
+                f"checkpoint {settings.checkpoint} of thread {thread.id} is in the past, so it has no open "
+                "question. Replay it with invoke(None, config), then answer the question that it asks"
+            )
+        answers = self._answers(run, thread, now)
         if not (starts or forks or edited) and self._is_idle(thread, settings, now, answers):
             self.knew_of_cancel = not duplicate
             loop.verdict = Verdict.DONE

@@ -1,0 +1,110 @@
+"""Virtual processes that share one log in memory, and meet faults."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, cast
+
+from foldline.adapters.logs.memory import MemoryBackend
+from foldline.kernel.control import micros
+from foldline.kernel.errors import LogUnavailable
+from foldline.kernel.events import Batch
+from foldline.kernel.port import Append, Backend, Lease, Refusal
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.thread import Thread
+from foldline.testing.clock import VirtualClock
+from foldline.testing.faults import Fault, Point
+
+
+class Killed(BaseException):
+    """Unwinds a process that has met a crash or a Ctrl-C."""
+
+
+class Database(MemoryBackend):
+    """What outlives the processes: the log, leases on the virtual clock, and the faults to come."""
+
+    armed = True  # whether points are counted
+
+    def __init__(self, clock: VirtualClock, faults: Iterable[Fault]) -> None:
+        super().__init__()
+        self.clock = clock
+        self.points: list[Point] = []
+        self._faults = {fault.at: fault for fault in faults}
+        self._numbers = itertools.count()
+        self._expiries: dict[str, int] = {}
+
+    def fault_at(
+        self, when: Literal["before", "after"], what: Literal["commit", "call"], name: str
+    ) -> Fault | None:
+        if not self.armed:
+            return None
+        point = Point(next(self._numbers), when, what, name)
+        self.points.append(point)
+        return self._faults.get(point.number)
+
+    def beat(self, owner: str, seconds: float) -> None:
+        self._expiries[owner] = self.clock.now() + micros(seconds)
+
+    def lease(self, owner: str) -> Lease | None:
+        return Lease(self._expiries[owner], self.clock.now()) if owner in self._expiries else None
+
+
+class Process:
+    """To its logbook it is both the backend and a probe, so every commit and every call passes here."""
+
+    blocking = False
+    dead = False
+
+    def __init__(self, database: Database, **options: Any) -> None:
+        self.database = database
+        self.busy: list[str] = []  # the nodes and effects that it is running
+        self.book = Logbook(cast(Backend, self), clock=database.clock, **options)
+        self.book.probes = (self,)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.database, name)
+
+    def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        self.meet("before", "commit", batch[0].head.thread_id)
+        refusals = self.database.append(batch)
+        self.meet("after", "commit", batch[0].head.thread_id)
+        return refusals
+
+    @contextmanager
+    def around(self, kind: str, name: str, subject: Any) -> Iterator[None]:
+        self.busy.append(name)
+        try:
+            if self.dead:
+                raise Killed
+            if kind == "effect":
+                self.meet("before", "call", name)
+            yield
+            if kind == "effect":
+                self.meet("after", "call", name)
+        finally:
+            self.busy.remove(name)
+
+    def committed(self, thread: Thread, batch: Batch) -> None:
+        """Commits are met in `append`."""
+
+    def meet(self, when: Literal["before", "after"], what: Literal["commit", "call"], name: str) -> None:
+        if self.dead:
+            raise Killed
+        fault = self.database.fault_at(when, what, name)
+        if fault is None:
+            return
+        if fault.kind == "stall":
+            self.stall(fault.seconds)
+        elif fault.kind == "outage":
+            raise (LogUnavailable if what == "commit" else ConnectionError)("the connection was cut")
+        else:
+            if fault.kind == "crash":
+                self.kill()
+            raise Killed
+
+    def stall(self, seconds: float) -> None:
+        self.database.clock.advance(seconds)
+
+    def kill(self) -> None:
+        """From now on it can neither commit nor call, whatever its code catches."""
+        self.dead = True
