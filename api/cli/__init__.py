@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -44,19 +43,12 @@ def _run(arguments: list[str]) -> object:
         rich_markup_mode="markdown",
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    known = any(arguments[0] in commands for commands in _COMMANDS.values())
-    for heading, commands in _COMMANDS.items():
-        for name, target in commands.items():
-            if name == arguments[0] or not known:
-                module, _, function = target.partition(":")
-                if find_spec(f"{__name__}.{module}") is None:
-                    continue
-                command = getattr(import_module(f"{__name__}.{module}"), function, None)
-                if isinstance(command, typer.Typer):
-                    app.add_typer(command, name=name, rich_help_panel=heading)
-                elif command:
-                    settings = {"ignore_unknown_options": name == "answer"}  # whose value may be -5
-                    app.command(name, rich_help_panel=heading, context_settings=settings)(command)
+    every = [(heading, *command) for heading, commands in _COMMANDS.items() for command in commands.items()]
+    for heading, name, target in [each for each in every if each[1] == arguments[0]] or every:
+        module, _, function = target.partition(":")
+        command = getattr(import_module(f"{__name__}.{module}"), function)
+        settings = {"ignore_unknown_options": name == "answer"}  # whose value may be -5
+        app.command(name, rich_help_panel=heading, context_settings=settings)(command)
     group = typer.main.get_command(app)
     for each in (group, *getattr(group, "commands", {}).values()):
         for flag in (param for param in each.params if getattr(param, "is_flag", False)):

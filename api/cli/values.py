@@ -25,7 +25,7 @@ def text_of(argument: str) -> str:
     if argument in ("-", "@-"):
         return _decoded(sys.stdin.buffer.read(MAX_SIZE + 1), "standard input")
     if not argument.startswith("@"):
-        return argument
+        return argument.removeprefix("\ufeff")  # as "$(cat file)" may leave
     try:
         with Path(argument[1:]).expanduser().open("rb") as file:
             return _decoded(file.read(MAX_SIZE + 1), argument[1:])
@@ -55,7 +55,7 @@ def json_of(text: str) -> Any:
     except RecursionError:
         raise LimitExceeded(f"a value is nested at most {MAX_DEPTH} deep") from None
     except ValueError as error:
-        raise InvalidArgument(f"{text.strip()[:60]!r} is not valid JSON: {error}") from None
+        raise InvalidArgument(f"the value is not valid JSON: {error}") from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def value_of(text: str) -> Any:
             raise InvalidArgument(f"write {meant} for the JSON value, or add --text for the word") from None
         if _looks_like_json(bare):
             raise InvalidArgument(
-                f"{error}. Put JSON in single quotes, as '{{\"id\": 7}}', or add --text for plain text"
+                f"{error}. In a shell, write JSON as '{{\"id\": 7}}'; for plain text, add --text"
             ) from None
         return text
 
