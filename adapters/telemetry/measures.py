@@ -45,6 +45,11 @@ Record = Callable[[Measure, float, tuple[str, ...]], None]
 """Adds to a counter, or observes a duration. The strings are the values of the measure's labels."""
 
 
+def known_as(kind: str, name: str, subject: Any) -> str:
+    """A node goes by its name in the graph, which need not be that of its function."""
+    return str(subject.task.node) if kind == "node" else name
+
+
 class Measuring:
     """Counts what this process commits, and times what it runs."""
 
@@ -57,7 +62,7 @@ class Measuring:
         try:
             yield
         finally:
-            self._record(DURATION, time.perf_counter() - began, (graph, kind, name))
+            self._record(DURATION, time.perf_counter() - began, (graph, kind, known_as(kind, name, subject)))
 
     def committed(self, thread: Thread, batch: e.Batch) -> None:
         if not thread.id.startswith(SYSTEM):
@@ -67,7 +72,7 @@ class Measuring:
 
 
 def _counted(thread: Thread, event: Any) -> tuple[Measure, *tuple[str, ...]] | None:
-    kind = type(event)
+    kind: Any = type(event)
     if kind is e.StepEnded:
         return (STEPS,)
     if kind in _RUN_EVENTS:

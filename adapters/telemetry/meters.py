@@ -1,0 +1,58 @@
+"""The measures as OpenTelemetry instruments."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
+
+from foldline.adapters.telemetry.measures import BUCKETS, COUNTERS, DURATION, GAUGES, Measure, Measuring
+from foldline.kernel.run.logbook import Logbook
+
+Books = WeakValueDictionary[str, Logbook]
+
+_WATCHED = WeakKeyDictionary[MeterProvider, Books]()
+"""A provider keeps only the first callback of a gauge, so that one reads every log."""
+
+
+class Metering(Measuring):
+    def __init__(self, provider: MeterProvider, name: str) -> None:
+        super().__init__(self._add)
+        meter, self._shared = provider.get_meter("foldline"), _named(name)
+        self._adders: dict[Measure, Callable[[float, dict[str, str]], None]] = {
+            each: meter.create_counter(f"foldline.{each.name}", description=each.description).add
+            for each in COUNTERS
+        }
+        self._adders[DURATION] = meter.create_histogram(
+            f"foldline.{DURATION.name}",
+            "s",
+            DURATION.description,
+            explicit_bucket_boundaries_advisory=BUCKETS,
+        ).record
+
+    def _add(self, measure: Measure, amount: float, labels: tuple[str, ...]) -> None:
+        self._adders[measure](amount, dict(zip(measure.labels, labels, strict=True), **self._shared))
+
+
+def watch(provider: MeterProvider, name: str, book: Logbook) -> None:
+    """Has the log's gauges read at each collection, for as long as it is open."""
+    if provider not in _WATCHED:
+        books = _WATCHED[provider] = Books()
+        for measure, unit, read in GAUGES:
+            provider.get_meter("foldline").create_observable_gauge(
+                f"foldline.{measure.name}", [partial(_observe, books, read)], unit, measure.description
+            )
+    _WATCHED[provider][name] = book
+
+
+def _observe(
+    books: Books, read: Callable[[Logbook], dict[str, float]], options: CallbackOptions
+) -> Iterator[Observation]:
+    for name, book in list(books.items()):
+        if not book.closed:
+            for status, value in read(book).items():
+                yield Observation(value, {"status": status, **_named(name)})
+
+
+def _named(name: str) -> dict[str, str]:
+    return {"log": name} if name else {}

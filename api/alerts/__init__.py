@@ -1,0 +1,142 @@
+"""Telling a person when a thread needs one, once for each incident."""
+
+import inspect
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from foldline.adapters.webhook import Undelivered, Webhook
+from foldline.alerts.receipts import Receipts
+from foldline.alerts.watch import Watch
+from foldline.kernel.control import Duration, micros, seconds
+from foldline.kernel.errors import InvalidArgument, LogDamaged
+from foldline.kernel.names import checked_id
+from foldline.kernel.port import Head
+from foldline.log import Log
+from foldline.projections.incidents import RULES, Alert, unreadable
+
+__all__ = ["Alert", "Alerts"]
+
+logger = logging.getLogger("foldline.alerts")
+
+_THREADS_PER_PASS = 500
+"""For each rule, so that a backlog of waiting threads does not hold up a doubt."""
+
+_LONGEST_PAUSE = 60
+
+
+class Alerts:
+    """Give it to a `Worker`, or call `check()` now and then.
+
+    send     a function of an Alert, or the URL of a webhook
+    rules    any of in_doubt, failed, compensation_failed and waiting
+    waiting  how long is too long for a question to stay open
+    graph    only the threads of this graph
+    name     senders of one name share the work; by default those with the same URL or function name
+    headers, timeout   for a webhook
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        send: str | Callable[[Alert], object],
+        *,
+        rules: Iterable[str] = tuple(RULES),
+        waiting: Duration = 86400,
+        graph: str | None = None,
+        name: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: Duration = 5,
+    ) -> None:
+        if not isinstance(log, Log):
+            raise InvalidArgument(f"Alerts takes the log that connect() gave, not a {type(log).__name__}")
+        chosen = {rules} if isinstance(rules, str) else set(rules)
+        if not chosen or not chosen <= RULES.keys():
+            raise InvalidArgument(f"rules are one or more of {', '.join(RULES)}, not {rules!r}")
+        span, age = seconds(timeout, "timeout"), micros(seconds(waiting, "waiting", zero=True))
+        if isinstance(send, str):
+            self._send: Callable[[Alert], object] = Webhook(send, headers or {}, span)
+            channel = send.strip()
+        elif callable(send):
+            self._send, channel = send, getattr(send, "__qualname__", type(send).__qualname__)
+        else:
+            raise InvalidArgument(f"alerts go to a function or a webhook's URL, not a {type(send).__name__}")
+        graph = None if graph is None else checked_id(graph, "graph name")
+        self._book, self._hold = log.book, micros(max(60, 4 * span))
+        self._receipts = Receipts(log.book, channel if name is None else checked_id(name, "name of alerts"))
+        self._watches = [
+            Watch(log.book, self._receipts, rule, graph, age if rule == "waiting" else 0)
+            for rule in RULES
+            if rule in chosen
+        ]
+        self._lock = threading.Lock()
+        self._refusals = self._retry_at = 0
+
+    def check(self) -> list[Alert]:
+        """One pass; gives the alerts that it sent. If the sink fails, the rest is left for later."""
+        with self._lock:
+            covered, sent = self._receipts.reader(), list[Alert]()
+            for watch in self._watches:
+                watch.look(covered)
+            queues = [(watch, watch.fresh) for watch in self._watches]
+            if self._book.clock.now() >= self._retry_at:
+                queues += [(watch, watch.again) for watch in self._watches]
+            turns = [
+                (watch, queue, head)
+                for watch, queue in queues
+                for head in islice(queue.values(), _THREADS_PER_PASS)
+            ]
+            refusals = self._refusals
+            for watch, queue, head in turns:
+                finished = self._attend(watch, head, sent)
+                del queue[head.thread_id]
+                if not finished:  # to the back, so that an alert which the sink will never take blocks none
+                    watch.again[head.thread_id] = head
+                if self._refusals > refusals:
+                    break
+                refusals = self._refusals
+            return sent
+
+    def _attend(self, watch: Watch, head: Head, sent: list[Alert]) -> bool:
+        """Whether all the thread's incidents have been sent by now, by any sender."""
+        try:
+            thread = self._book.load(head.thread_id).thread
+        except LogDamaged as error:
+            alerts = [] if watch.rule == "compensation_failed" else [unreadable(head, error)]
+            position = head.position
+        else:
+            if (thread.status, thread.since) != (head.status, head.since):
+                return True  # it has moved on; if it is back, the index shows it anew
+            alerts, position = list(RULES[watch.rule].incidents(thread)), thread.position
+        topic = watch.topic(head.thread_id)
+        for alert in alerts:
+            if self._receipts.hold(topic, position, alert.id, self._hold):
+                delivered = self._deliver(alert)
+                self._receipts.release(topic, alert.id, sent=delivered)
+                if not delivered:
+                    return False
+                sent.append(alert)
+        return self._receipts.close(topic, position, [alert.id for alert in alerts])
+
+    def _deliver(self, alert: Alert) -> bool:
+        try:
+            if inspect.isawaitable(sending := self._send(alert)):
+                _await(sending)
+        except Exception as error:
+            # A callback's message may hold the address, and so the secret, of its own service.
+            why = error if isinstance(error, Undelivered) else f"its function raised {type(error).__name__}"
+            logger.warning("an alert about thread %s will be sent later: %s", alert.thread_id, why)
+            logger.debug("the cause", exc_info=error)
+            pause = min(2 ** min(self._refusals, 10) - 1, _LONGEST_PAUSE)
+            self._refusals, self._retry_at = self._refusals + 1, self._book.clock.now() + micros(pause)
+            return False
+        self._refusals = 0
+        return True
+
+
+def _await(sending: Any) -> None:
+    from foldline.kernel.run.event_loop import on_shared_loop
+
+    on_shared_loop(lambda: sending)

@@ -1,0 +1,91 @@
+"""What in a thread needs a person. An alert holds ids and names, never a value or an error's message."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from foldline.kernel.control import moment
+from foldline.kernel.names import hashed, node_of
+from foldline.kernel.port import Head
+from foldline.kernel.thread import FINISHED, Thread
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    id: str  # of the incident: the same in every process, and if it is sent again
+    rule: str
+    message: str
+    thread_id: str
+    graph: str
+    since: datetime
+    request_id: str | None = None
+    node: str | None = None
+    key: str | None = None  # of the effect
+    interrupt_id: str | None = None
+    error_type: str | None = None
+
+
+def _alert(thread: Thread, rule: str, identity: object, at: int, message: str, **details: Any) -> Alert:
+    id = hashed(rule, thread.id, thread.seed, identity)
+    return Alert(id, rule, message, thread.id, thread.graph, moment(at), thread.request, **details)
+
+
+def _doubts(thread: Thread) -> Iterator[Alert]:
+    """One for each attempt, however often `reconcile` is asked about it; and one for a dispute."""
+    for effect in thread.doubts():
+        disputed, node = effect.dispute is not None, node_of(effect.task)
+        what = "has an outcome that contradicts its settlement" if disputed else "is in doubt"
+        message = f"effect {effect.name} (key {effect.key}) in node {node} of thread {thread.id} {what}"
+        identity = (effect.id, effect.attempt, disputed)
+        yield _alert(thread, "in_doubt", identity, effect.at, message, node=node, key=effect.key)
+
+
+def _failures(thread: Thread) -> Iterator[Alert]:
+    if thread.undo is None:
+        tasks = (task for scope in thread.scopes.values() for task in scope.tasks.values())
+        node = next((task.node for task in tasks if task.error and task.state not in FINISHED), None)
+        kind = thread.failure["type"]
+        message = f"thread {thread.id} failed{f' in node {node}' if node else ''} with {kind}"
+        yield _alert(thread, "failed", thread.since, thread.since, message, node=node, error_type=kind)
+
+
+def _failed_compensations(thread: Thread) -> Iterator[Alert]:
+    if thread.undo is not None:
+        undo = next((x for x in thread.effects.values() if x.undoes and x.state == "failed"), None)
+        kind = (undo.error if undo else thread.failure)["type"]
+        where = f" in {undo.name} (key {undo.key})" if undo else ""
+        message = f"the compensation of thread {thread.id} failed{where} with {kind}"
+        details = {"node": node_of(undo.task), "key": undo.key} if undo else {}
+        since = thread.since
+        yield _alert(thread, "compensation_failed", since, since, message, error_type=kind, **details)
+
+
+def _questions(thread: Thread) -> Iterator[Alert]:
+    """A timer needs nobody, and the wait for a business key is its holder's incident."""
+    for id, question in thread.questions.items():
+        if question.asked.kind in ("question", "breakpoint"):
+            node, when = node_of(question.asked.task), f"{moment(question.at):%Y-%m-%d %H:%M} UTC"
+            message = f"thread {thread.id} has waited for {question.asked.name or node} since {when}"
+            yield _alert(thread, "waiting", id, question.at, message, node=node, interrupt_id=id)
+
+
+def unreadable(head: Head, error: Exception) -> Alert:
+    """Only the index can speak for a thread that cannot be folded."""
+    id, kind = hashed("unreadable", head.thread_id, head.position), type(error).__name__
+    message = f"thread {head.thread_id} is {head.status} and cannot be read: {kind}"
+    return Alert(id, "failed", message, head.thread_id, head.graph, moment(head.since), error_type=kind)
+
+
+class Rule(NamedTuple):
+    status: str
+    incidents: Callable[[Thread], Iterator[Alert]]
+
+
+RULES = {
+    "in_doubt": Rule("in_doubt", _doubts),
+    "compensation_failed": Rule("failed", _failed_compensations),
+    "failed": Rule("failed", _failures),
+    "waiting": Rule("waiting", _questions),
+}
+"""The most urgent first."""
