@@ -40,17 +40,67 @@ from foldline.runtime import get_runtime as get_runtime
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from foldline.alerts import Alert as Alert
+    from foldline.alerts import Alerts as Alerts
+    from foldline.cache.memory import InMemoryCache as InMemoryCache
+    from foldline.deploys import check as check
+    from foldline.deploys import replay as replay
+    from foldline.func import entrypoint as entrypoint
+    from foldline.func import task as task
+    from foldline.managed import IsLastStep as IsLastStep
+    from foldline.managed import RemainingSteps as RemainingSteps
+    from foldline.prebuilt import ToolNode as ToolNode
+    from foldline.prebuilt import tools_condition as tools_condition
+    from foldline.projections.audit import AuditEvent as AuditEvent
+    from foldline.reducers import append as append
+    from foldline.reducers import merge as merge
+    from foldline.reducers import replace as replace
+    from foldline.schedules import Schedule as Schedule
     from foldline.skills import Skills as Skills
-    # further lazy names, for type checkers
+    from foldline.store.base import BaseStore as BaseStore
+    from foldline.store.memory import InMemoryStore as InMemoryStore
+    from foldline.types import GraphOutput as GraphOutput
+    from foldline.types import StateUpdate as StateUpdate
+    from foldline.upkeep.exports import verify_export as verify_export
+    from foldline.upkeep.keyring import generate_key as generate_key
+    from foldline.upkeep.reports import Problem as Problem
+    from foldline.upkeep.reports import Verification as Verification
+    from foldline.worker import Worker as Worker
 
 _LAZY = {
+    "Alert": "foldline.alerts",
+    "Alerts": "foldline.alerts",
+    "InMemoryCache": "foldline.cache.memory",
+    "check": "foldline.deploys",
+    "replay": "foldline.deploys",
+    "entrypoint": "foldline.func",
+    "task": "foldline.func",
+    "IsLastStep": "foldline.managed",
+    "RemainingSteps": "foldline.managed",
+    "ToolNode": "foldline.prebuilt",
+    "tools_condition": "foldline.prebuilt",
+    "AuditEvent": "foldline.projections.audit",
+    "append": "foldline.reducers",
+    "merge": "foldline.reducers",
+    "replace": "foldline.reducers",
+    "Schedule": "foldline.schedules",
     "Skills": "foldline.skills",
-    # further lazy names
+    "BaseStore": "foldline.store.base",
+    "InMemoryStore": "foldline.store.memory",
+    "GraphOutput": "foldline.types",
+    "StateUpdate": "foldline.types",
+    "verify_export": "foldline.upkeep.exports",
+    "generate_key": "foldline.upkeep.keyring",
+    "Problem": "foldline.upkeep.reports",
+    "Verification": "foldline.upkeep.reports",
+    "Worker": "foldline.worker",
 }
 """Names whose modules load on first use, so that importing the package stays quick."""
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("celery", "metrics", "otel", "testing", "web"):
+        return import_module(f"foldline.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'foldline' has no attribute {name!r}")
     return getattr(import_module(_LAZY[name]), name)

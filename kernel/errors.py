@@ -4,6 +4,10 @@
 class FoldlineError(Exception):
     """The base of all errors."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Crosses to another process as it is, whatever a subclass's constructor takes."""
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
 
 class InvalidArgument(FoldlineError, ValueError):
     """A call, an id or a setting that cannot be meant."""
@@ -27,6 +31,10 @@ class LogUnavailable(LogError):
 
 class LogDamaged(LogError):
     """Stored bytes are not what was written."""
+
+
+class ImportConflict(FoldlineError):
+    """An export holds a thread or a business key that the log has with another history."""
 
 
 class UnstorableValue(FoldlineError, TypeError):
@@ -69,9 +77,28 @@ class NodeTimeoutError(FoldlineError):
 
     passing = True  # the default retry policy covers it
 
-    def __init__(self, node: str, elapsed: float, kind: str, timeout: float) -> None:
-        super().__init__(f"node {node} passed its {kind} timeout of {timeout:g} s")
-        self.node, self.elapsed, self.kind, self.timeout = node, elapsed, kind, timeout
+    def __init__(
+        self,
+        node: str,
+        elapsed: float,
+        kind: str,
+        timeout: float | None = None,
+        *,
+        run_timeout: float | None = None,
+        idle_timeout: float | None = None,
+    ) -> None:
+        self.timeout = timeout or (run_timeout if kind == "run" else idle_timeout) or elapsed
+        super().__init__(f"node {node} passed its {kind} timeout of {self.timeout:g} s")
+        self.node, self.elapsed, self.kind = node, elapsed, kind
+        self.run_timeout, self.idle_timeout = run_timeout, idle_timeout
+
+
+class NodeCancelledError(FoldlineError):
+    """A node raised asyncio.CancelledError although nobody had cancelled the run."""
+
+    def __init__(self, node: str, message: str | None = None) -> None:
+        super().__init__(message or f"node {node} raised CancelledError, but its run was not cancelled")
+        self.node = node
 
 
 class GraphDrained(FoldlineError):
@@ -95,6 +122,10 @@ class ThreadBusy(FoldlineError):
 
 class ThreadBlocked(FoldlineError):
     """The thread has unfinished business that this call would drop."""
+
+
+class ThreadParked(FoldlineError):
+    """A thread's process ended again and again in one step, so workers leave it."""
 
 
 class ThreadErased(FoldlineError):
@@ -124,7 +155,7 @@ class CompensationFailed(FoldlineError):
 # Interrupts
 
 
-class InvalidAnswer(FoldlineError, ValueError):
+class InvalidAnswer(FoldlineError, ValueError, RuntimeError):
     """The answer fits no open question. Nothing was changed."""
 
 
