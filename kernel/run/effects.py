@@ -56,9 +56,9 @@ async def call_effect(host: Host, policy: Policy, args: tuple[Any, ...], kwargs:
         effect = await call.settle()
         if effect.state == "failed" and not host.blocks:
             await host.sleep(call.book.clock, 0)  # calls gathered with it start first, on a replay too
-    except Halt:
+    except (Exception, Halt):
         raise
-    except BaseException:  # such as a timeout of the node's own, which it may catch
+    except BaseException:  # it was cancelled, perhaps by a timeout of the node's own, which the node may catch
         if (left := context.thread.effects.get(call.id)) is not None and left.unknown:
             context.cut_off += (call.id,)
             if visit.failure is None:  # else a task group passes on that failure, which must be logged

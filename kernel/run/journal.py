@@ -146,6 +146,7 @@ class Journal:
             self.may_hold = True
         refusal = self._append(Append(expected, head_of(thread), body, reindex, *indexes, snapshot, erase))
         if refusal is Refusal.CLAIMED:
+            self._load()  # the caller goes on, and must not see the intent that was refused
             raise KeyClaimed(f"another thread holds a key that thread {thread.id} claims")
         if refusal is not None:
             return False
