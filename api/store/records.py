@@ -23,6 +23,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 
 from foldline.kernel.errors import LimitExceeded, LogUnavailable
 from foldline.kernel.port import MAX_RECORD_KEY, Backend
+from foldline.kernel.run.readonly import REPLAYING
 from foldline.store.base import Namespace
 
 _T = TypeVar("_T")
@@ -246,5 +247,5 @@ class Records:
             after, size = page[-1][0], min(2 * size, _LARGEST_PAGE)
 
     def _put(self, changes: Mapping[bytes, bytes | None]) -> None:
-        if changes:
+        if changes and not REPLAYING.get():
             _patiently(self._backend.put_records, changes)
