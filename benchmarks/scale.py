@@ -1,0 +1,98 @@
+"""Index queries on 10,000 and on 1,000,000 threads, a tenth of them waiting.
+
+Running a million orders would take long, so each thread is a copy of a real order's events, under
+its own ids and in one commit.
+"""
+
+import itertools
+import random
+import tracemalloc
+from contextlib import ExitStack
+
+from msgspec.structs import replace
+
+import foldline
+from benchmarks import programs
+from benchmarks.harness import new_thread, shown
+from benchmarks.serving import command, served
+from foldline.kernel.commits import chained, origin
+from foldline.kernel.events import Batch, RunStarted
+from foldline.kernel.names import request_label
+from foldline.kernel.port import Append
+
+OURS = programs.library("foldline")
+SIZES = (10_000, 1_000_000)
+FIRST_PAGE = ("/api/counts", "/api/threads?status=in_doubt", "/api/threads?status=failed", "/api/inbox")
+
+
+def fill(log, graph, size):
+    book, paused = log.book, new_thread()
+    graph.invoke({"amount": 12000}, paused)
+    models = [config["configurable"]["thread_id"] for config in (paused, programs.run_order(OURS, graph))]
+    heads = [book.backend.head(model) for model in models]
+    events = [[entry.event for entry in log.events(model, everything=True)] for model in models]
+
+    def append(number):
+        id, which, at = f"order-{number}", int(number % 10 > 0), heads[0].since - (size - number) * 10_000
+        own = [replace(event, request=id) if type(event) is RunStarted else event for event in events[which]]
+        body = book.envelope.encode(Batch(at, own, id))
+        head = replace(heads[which], thread_id=id, position=1, hash=chained(origin(id), body), since=at)
+        return Append(0, head, body, labels=[request_label(id)])
+
+    for first in range(0, size, 2000):
+        assert not any(book.backend.append([append(number) for number in range(first, first + 2000)]))
+
+
+def queries(bench, stack, kind, size):
+    log = stack.enter_context(foldline.connect(url := bench.url(kind)))
+    graph = programs.order_graph(OURS).compile(log)
+    fill(log, graph, size)
+    if kind == "postgresql":
+        bench.server(kind).execute("VACUUM ANALYZE")  # as autovacuum would have, in time
+    worker, request = foldline.Worker(graph), served(stack, url)
+
+    def page():
+        assert len(list(itertools.islice(log.threads(status="waiting"), 100))) == 100
+
+    def audit():
+        assert log.audit(f"order-{random.randrange(size)}")[0].type == "RunStarted"
+
+    def poll():
+        assert worker.run_due() == 0
+
+    return {
+        "A page of 100 threads": page,
+        "An audit": audit,
+        "An idle worker's pass": poll,
+        "`foldline list`": command(url, "list"),
+        "The dashboard's first page": lambda: [request(path) for path in FIRST_PAGE],
+    }
+
+
+def memory_held(bench):
+    """What 10,000 more waiting threads add, once the fixed cache of recent ones is full."""
+    with foldline.connect(bench.url("sqlite")) as log:
+        graph = programs.order_graph(OURS).compile(log)
+        tracemalloc.start()
+        held = []
+        for threads in (1000, 10_000):
+            for _ in range(threads):
+                graph.invoke({"amount": 12000}, new_thread())
+            held.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    print(f"\nMemory held for each waiting thread: {(held[1] - held[0]) / 10_000:.1f} bytes")
+
+
+def run(bench):
+    bench.table("Query", "Log", "10,000 threads", "1,000,000 threads", "Ratio")
+    for kind in ("sqlite", "postgresql"):
+        if bench.wants("threads", kind) and bench.url(kind):
+            with ExitStack() as stack:
+                small, large = (queries(bench, stack, kind, size) for size in SIZES)
+                for name in small:
+                    times = bench.time(small=small[name], large=large[name])
+                    bench.row(
+                        name, kind, *map(shown, times.values()), f"{times['large'] / times['small']:.2f}x"
+                    )
+    if bench.wants("memory"):
+        memory_held(bench)
