@@ -1,11 +1,15 @@
 """LangGraph's names for `connect("memory:")`."""
 
-from foldline.log import Log, connect
+from typing import Any
+
+from foldline.checkpoint.saver import Saver
+
+__all__ = ["InMemorySaver", "MemorySaver"]
 
 
-class InMemorySaver(Log):
-    def __init__(self) -> None:
-        super().__init__(connect("memory:").book)
+class InMemorySaver(Saver):
+    def __init__(self, **unsupported: Any) -> None:
+        super().__init__("memory:", **unsupported)
 
 
 MemorySaver = InMemorySaver

@@ -45,7 +45,7 @@ class Drawing:
 
     def draw_mermaid_png(self, *args: Any, **options: Any) -> NoReturn:
         raise InvalidArgument(
-            "Foldline draws Mermaid text only: use draw_mermaid(), or display(graph.get_graph()) in a notebook"
+            "Foldline draws only Mermaid text: use draw_mermaid(), or display(get_graph()) in a notebook"
         )
 
     draw_png = draw_ascii = print_ascii = draw_mermaid_png
