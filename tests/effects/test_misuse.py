@@ -127,3 +127,31 @@ def test_a_reconcile_that_found_nothing_or_failed_does_not_complete_the_effect(l
 
     with pytest.raises(EffectInDoubt):
         chain(log, pay).invoke({}, thread())
+
+
+def test_hooks_get_the_defaults_of_the_effect_and_naming_one_makes_no_other_call(log):
+    calls = []
+
+    @effect(
+        key=lambda order, currency: order, compensate=lambda result, order, currency: calls.append(currency)
+    )
+    def charge(order, currency="EUR"):
+        calls.append(order)
+
+    def pay(state):
+        charge("o1"), charge("o1", "EUR")
+        raise foldline.Abort("out of stock")
+
+    with pytest.raises(foldline.Abort):
+        chain(log, pay).invoke({}, thread())
+    assert calls == ["o1", "EUR"]
+
+
+def test_an_effect_that_returns_not_done_is_not_taken_for_done(log):
+    call = effect(lambda: NOT_DONE, name="charge")
+
+    def pay(state):
+        call()
+
+    with pytest.raises(FoldlineError):
+        chain(log, pay).invoke({}, thread())

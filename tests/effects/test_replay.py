@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 
 import pytest
 from flows import Crash, Declined, State, chain, side_by_side, thread, types_of
@@ -266,3 +267,42 @@ def test_not_done_counts_once_it_has_settled_and_then_the_call_is_made_again(log
     assert graph.invoke(None, thread())["value"] == "receipt"
     assert keys == [keys[0]] * 2
     assert types_of(log).count("EffectIntended") == 2
+
+
+def test_the_handler_of_a_node_that_timed_out_in_a_call_makes_no_other_call(log):
+    calls, over = [], threading.Event()
+
+    @effect
+    def charge(provider):
+        calls.append(provider)
+        over.wait(60 if provider == "a" else 0)
+
+    def pay(state):
+        charge("a")
+
+    def pay_elsewhere(state):
+        charge("b")
+
+    graph = chain(log, pay, timeout=0.5, error_handler=pay_elsewhere)
+    with contextlib.suppress(EffectInDoubt):  # on a slow machine, it may time out before the call
+        graph.invoke({}, thread())
+    over.set()
+    assert calls in (["a"], ["b"])
+
+
+def test_a_deploy_that_renames_an_effect_does_not_repeat_its_call(log):
+    calls = []
+
+    def deployed(name):
+        charge = effect(lambda amount: calls.append(amount), name=name)
+
+        def pay(state):
+            charge(5)
+            interrupt("ok?")
+
+        return chain(log, pay)
+
+    deployed("take_payment").invoke({}, thread())
+    with pytest.raises(foldline.EffectConflict, match="take_payment"):
+        deployed("take_card_payment").invoke(Command(resume=True), thread())
+    assert calls == [5]

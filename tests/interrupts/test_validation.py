@@ -99,3 +99,10 @@ def test_a_question_that_cannot_be_meant_fails_its_node(log, options, named):
 def test_a_question_outside_a_graph_is_refused():
     with pytest.raises(foldline.OutsideRun):
         interrupt("ok?")
+
+
+@pytest.mark.parametrize("mistype", [lambda id: id[:-1], str.upper, lambda id: f"{id}\n"])
+def test_a_refusal_under_a_mistyped_id_is_not_taken_for_a_bare_answer(log, mistype):
+    graph, id = asking(log)
+    with pytest.raises(InvalidAnswer, match=id):
+        graph.invoke(Command(resume={mistype(id): False}), thread())
