@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from foldline.kernel.plan import Node
+from foldline.kernel.rules.joins import triggers
 from foldline.kernel.run.context import Context
+from foldline.kernel.thread import Task
 from foldline.runtime import StreamWriter, running, writer_of
 
 if TYPE_CHECKING:
@@ -10,16 +13,38 @@ if TYPE_CHECKING:
 
 __all__ = ["get_config", "get_store", "get_stream_writer"]
 
+_OF_THE_CALL = frozenset({"run_id", "run_name", "checkpoint_id", "checkpoint_ns", "checkpoint_map"})
+"""What a node must not hand on to the models and graphs that it calls."""
+
+
+def task_path(task: Task) -> tuple[Any, ...]:
+    if task.sent is None:
+        return ("__pregel_pull", task.node)
+    return ("__pregel_push", int(task.id.rpartition(".")[2]), False)
+
 
 def config_of(context: Context) -> dict[str, Any]:
-    settings = context.loop.settings
-    config = settings.config
-    metadata = {"langgraph_node": context.task.node, "langgraph_step": context.loop.scope.step + 1}
-    return {
-        **config,
+    loop, task = context.loop, context.task
+    settings, scope = loop.settings, context.thread.scopes.get(loop.path)
+    node = loop.plan.nodes.get(task.node) or Node(task.node)
+    config = {key: value for key, value in settings.config.items() if key not in _OF_THE_CALL}
+    configurable = {k: v for k, v in (config.get("configurable") or {}).items() if k not in _OF_THE_CALL}
+    metadata = {
+        **({"thread_id": configurable["thread_id"]} if "thread_id" in configurable else {}),
+        **(config.get("metadata") or {}),
+        **node.metadata,
+        "langgraph_step": scope.step + 1 if scope else 0,
+        "langgraph_node": node.handler.name if node.handler and context.error else node.name,
+        "langgraph_triggers": triggers(loop.plan, node, task),
+        "langgraph_path": task_path(task),
+        "langgraph_checkpoint_ns": task.id,
+    }
+    return config | {
+        "tags": list(config.get("tags") or ()),
+        "callbacks": config.get("callbacks"),
         "recursion_limit": settings.recursion_limit,
-        "configurable": dict(config.get("configurable") or {}),
-        "metadata": {**(config.get("metadata") or {}), **metadata},
+        "configurable": configurable,
+        "metadata": metadata,
     }
 
 

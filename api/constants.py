@@ -1,5 +1,13 @@
-"""LangGraph's module name for the two ends of a graph."""
+"""LangGraph's module name for the two ends of a graph, and for tags that streams obey."""
+
+from typing import Final
 
 from foldline.kernel.names import END, START
 
-__all__ = ["END", "START"]
+__all__ = ["END", "START", "TAG_HIDDEN", "TAG_NOSTREAM"]
+
+TAG_NOSTREAM: Final = "nostream"
+"""Keeps a chat model's replies out of the stream mode "messages"."""
+
+TAG_HIDDEN: Final = "langsmith:hidden"
+"""Hides a LangChain runnable in LangSmith."""

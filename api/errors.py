@@ -1,4 +1,15 @@
-"""Every error, under LangGraph's module name."""
+"""Every error, under LangGraph's module name, and the signals that pass through a node."""
 
+from foldline.kernel.control import GraphBubbleUp as GraphBubbleUp
 from foldline.kernel.control import NodeError as NodeError
+from foldline.kernel.control import ParentCommand as ParentCommand
 from foldline.kernel.errors import *  # noqa: F403
+from foldline.kernel.errors import InvalidAnswer
+from foldline.kernel.run.context import Halt
+
+GraphInterrupt = Halt
+UnknownInterruptError = InvalidAnswer
+
+
+def is_invalid_resume(error: BaseException) -> bool:
+    return isinstance(error, InvalidAnswer)

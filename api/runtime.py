@@ -2,20 +2,21 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from foldline.kernel.control import RunControl
 from foldline.kernel.errors import OutsideRun
 from foldline.kernel.run.context import CURRENT, Context
+from foldline.kernel.thread import Scope
 from foldline.projections.checkpoints import checkpoint_id
+from foldline.typing import ContextT
 
 if TYPE_CHECKING:
     from foldline.store.base import BaseStore
 
 __all__ = ["ExecutionInfo", "RunControl", "Runtime", "StreamWriter", "get_runtime"]
 
-ContextT = TypeVar("ContextT")
 StreamWriter = Callable[[Any], None]
 
 
@@ -29,6 +30,9 @@ class ExecutionInfo:
     node_attempt: int = 1
     node_first_attempt_time: float | None = None
 
+    def patch(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime(Generic[ContextT]):
@@ -36,8 +40,21 @@ class Runtime(Generic[ContextT]):
     store: "BaseStore | None" = None
     stream_writer: StreamWriter = lambda chunk: None
     heartbeat: Callable[[], None] = lambda: None
+    previous: Any = None  # in an entrypoint: what the thread's last run saved
     execution_info: ExecutionInfo | None = None
+    server_info: None = None  # as in LangGraph outside of its server
     control: RunControl | None = None
+
+    @property
+    def drain_reason(self) -> str | None:
+        return self.control.drain_reason if self.control else None
+
+    @property
+    def drain_requested(self) -> bool:
+        return self.drain_reason is not None
+
+    def override(self, **changes: Any) -> Self:
+        return replace(self, **changes)
 
 
 def running(what: str) -> Context:
@@ -59,9 +76,10 @@ def writer_of(context: Context) -> StreamWriter:
 def runtime_of(context: Context) -> Runtime[Any]:
     loop = context.loop
     settings = loop.settings
+    scope = context.thread.scopes.get(loop.path) or Scope()  # a node that was given up outlives its step
     run_id = settings.config.get("run_id")
     info = ExecutionInfo(
-        checkpoint_id=checkpoint_id(loop.scope.checkpoint),
+        checkpoint_id=checkpoint_id(scope.checkpoint),
         checkpoint_ns=context.task.id,
         task_id=context.task.id,
         thread_id=settings.thread_id if loop.run.book else None,
@@ -74,6 +92,7 @@ def runtime_of(context: Context) -> Runtime[Any]:
         store=settings.store,
         stream_writer=writer_of(context),
         heartbeat=lambda: setattr(context.visit, "heartbeat", time.monotonic()),
+        previous=loop.run.codec.thaw(scope.values.get("__previous__")) if loop.plan.bare else None,
         execution_info=info,
         control=settings.control,
     )

@@ -1,6 +1,26 @@
 """LangGraph's module name for what steers and describes a run."""
 
-from foldline.graph.snapshots import PregelTask, StateSnapshot, StateUpdate
+from typing import Literal
+
+from foldline.graph.bound import Checkpointer, Durability, ensure_valid_checkpointer
+from foldline.graph.parts import (
+    CheckpointPayload,
+    CheckpointStreamPart,
+    CheckpointTask,
+    CustomStreamPart,
+    DebugPayload,
+    DebugStreamPart,
+    GraphOutput,
+    MessagesStreamPart,
+    StreamMode,
+    StreamPart,
+    TaskPayload,
+    TaskResultPayload,
+    TasksStreamPart,
+    UpdatesStreamPart,
+    ValuesStreamPart,
+)
+from foldline.graph.snapshots import PregelTask, StateSnapshot
 from foldline.kernel.control import (
     CachePolicy,
     Command,
@@ -10,20 +30,42 @@ from foldline.kernel.control import (
     Send,
     TimeoutPolicy,
 )
+from foldline.kernel.run.editing import StateUpdate
 from foldline.pauses import interrupt
 from foldline.runtime import StreamWriter
 
+All = Literal["*"]
+
 __all__ = [
+    "All",
     "CachePolicy",
+    "CheckpointPayload",
+    "CheckpointStreamPart",
+    "CheckpointTask",
+    "Checkpointer",
     "Command",
+    "CustomStreamPart",
+    "DebugPayload",
+    "DebugStreamPart",
+    "Durability",
+    "GraphOutput",
     "Interrupt",
+    "MessagesStreamPart",
     "Overwrite",
     "PregelTask",
     "RetryPolicy",
     "Send",
     "StateSnapshot",
     "StateUpdate",
+    "StreamMode",
+    "StreamPart",
     "StreamWriter",
+    "TaskPayload",
+    "TaskResultPayload",
+    "TasksStreamPart",
     "TimeoutPolicy",
+    "UpdatesStreamPart",
+    "ValuesStreamPart",
+    "ensure_valid_checkpointer",
     "interrupt",
 ]

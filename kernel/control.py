@@ -109,6 +109,18 @@ class Command(Generic[T]):
         return f"Command({', '.join(shown)})"
 
 
+class GraphBubbleUp(BaseException):
+    """Passes through a node on its way to the graph, and past any `except Exception`."""
+
+
+class ParentCommand(GraphBubbleUp):
+    """Carries a `Command(graph=Command.PARENT)` out of a subgraph."""
+
+    def __init__(self, command: Command[Any]) -> None:
+        super().__init__(command)
+        self.command = command
+
+
 @dataclass(slots=True)
 class Overwrite:
     """A write that replaces the value, passing by the key's reducer."""
@@ -135,6 +147,25 @@ _MISTAKES = (
     *(ArithmeticError, FoldlineError, ImportError, LookupError, NameError, OSError, ReferenceError),
     *(RuntimeError, StopAsyncIteration, StopIteration, SyntaxError, TypeError, ValueError),
 )
+
+
+def retry_policies(
+    given: "RetryPolicy | Sequence[RetryPolicy] | None", who: str
+) -> "tuple[RetryPolicy, ...]":
+    """Checked early: a fault in a policy would otherwise show only when it is needed."""
+    several = isinstance(given, Sequence) and not isinstance(given, RetryPolicy)
+    policies: tuple[Any, ...] = () if given is None else tuple(given) if several else (given,)
+    for policy in policies:
+        if not isinstance(policy, RetryPolicy):
+            raise InvalidArgument(f"retry_policy of {who} is a RetryPolicy or a list of them, not {given!r}")
+        numbers = policy[:4]
+        if not all(isinstance(number, int | float) and number >= 0 for number in numbers):
+            raise InvalidArgument(
+                f"the intervals, factor and attempts of {who}'s retries cannot be {numbers}"
+            )
+        if not (callable(policy.retry_on) or isinstance(policy.retry_on, list | tuple)):
+            raise InvalidArgument(f"retry_on of {who} is an exception class, a list of them or a function")
+    return policies
 
 
 def default_retry_on(error: Exception) -> bool:
@@ -168,8 +199,14 @@ class RetryPolicy(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class CachePolicy:
+    """Reuse a result for `ttl` seconds while the input, or what `key_func` makes of it, is equal."""
+
     key_func: Callable[..., str | bytes] | None = None
-    ttl: int | None = None
+    ttl: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.ttl is not None:
+            object.__setattr__(self, "ttl", seconds(self.ttl, "the ttl of a CachePolicy", zero=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +224,7 @@ class RunControl:
         self.drain_reason: str | None = None
 
     def request_drain(self, reason: str = "shutdown") -> None:
-        self.drain_reason = reason
+        self.drain_reason = reason or "shutdown"
 
     @property
     def drain_requested(self) -> bool:

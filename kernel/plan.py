@@ -13,6 +13,9 @@ from foldline.kernel.patches import Patch, Set, diff
 from foldline.kernel.thread import FINISHED, Thread
 from foldline.kernel.values import Stored, freeze, thaw
 
+WHOLE = "__root__"
+"""The one key of a state whose schema has none, such as `dict`."""
+
 
 @dataclass(frozen=True, slots=True)
 class Codec:
@@ -60,10 +63,11 @@ class Router:
     paths: Mapping[Any, str] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Join:
     id: str  # `target:number`
     sources: frozenset[str]
+    order: tuple[str, ...]  # the sources as they were listed
     target: str
     any: bool = False
 
@@ -74,14 +78,16 @@ class Node:
     action: Action | None = None  # None for START
     edges: tuple[str, ...] = ()
     routers: tuple[Router, ...] = ()
-    joins: tuple[Join, ...] = ()  # those that it is a source of
+    routed_by: frozenset[str] | None = None  # if known: its routers look at no other key
+    race: Join | None = None  # the any-of join that it is a source of
     retry: tuple[RetryPolicy, ...] = ()
     timeout: TimeoutPolicy | None = None
     cache: CachePolicy | None = None
-    handler: Action | None = None
+    handler: "Node | None" = None
     defer: bool = False
     compensates: bool = False
     subgraph: "Plan | None" = None
+    source: Any = None  # the function or graph, as it was given
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -98,6 +104,28 @@ class Plan:
     state: View
     output: View
     shape: dict[str, Any]  # nodes and edges as plain data, for diagrams
+    joins: tuple[Join, ...] = ()
+    bare: str | None = None  # the key whose value callers are shown in place of the whole state
+
+    @cached_property
+    def has_holds(self) -> bool:
+        return bool(self.joins) or any(node.defer for node in self.nodes.values())
+
+    @cached_property
+    def has_races(self) -> bool:
+        return any(join.any for join in self.joins)
+
+    @cached_property
+    def may_reach(self) -> dict[Join, set[str]]:
+        """For each any-of join, the nodes from which a branch may come to one of its sources."""
+        edges = [(edge["source"], edge["target"]) for edge in self.shape["edges"]]
+        edges += [(name, "") for name in self.nodes.keys() - {source for source, _ in edges}]  # by a goto
+        return {join: _upstream(join, edges) for join in self.joins if join.any}
+
+    @cached_property
+    def must_reach(self) -> dict[Join, set[str]]:
+        edges = [(node.name, target) for node in self.nodes.values() for target in node.edges]
+        return {join: _upstream(join, edges) for join in self.joins if join.any}
 
     @cached_property
     def version(self) -> str:
@@ -109,7 +137,8 @@ class Plan:
 
     def actions(self) -> Iterator[Action]:
         for node in self.nodes.values():
-            yield from filter(None, (node.action, node.handler, *(router.action for router in node.routers)))
+            yield from filter(None, (node.action, node.handler and node.handler.action))
+            yield from (router.action for router in node.routers)
             if node.subgraph:
                 yield from node.subgraph.actions()
 
@@ -134,3 +163,17 @@ class Plan:
                     needed.update(to if isinstance(to, str) else to.node for to in task.goto or ())
             absent.update("/".join([*nodes_along(path), n]) for n in needed - plan.nodes.keys() - {START})
         return sorted(absent)
+
+
+def _upstream(join: Join, edges: list[tuple[str, str]]) -> set[str]:
+    """The sources, and what leads to them but not through the target. An edge to "" may lead anywhere."""
+    before: dict[str, list[str]] = {}
+    for source, target in edges:
+        before.setdefault(target, []).append(source)
+    found: set[str] = set()
+    todo = [*join.sources, *before.get("", ())]
+    while todo:
+        if (name := todo.pop()) not in found and name != join.target:
+            found.add(name)
+            todo += before.get(name, ())
+    return found

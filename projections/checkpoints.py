@@ -19,7 +19,7 @@ class Checkpoint(Struct):
     at: int
     values: dict[str, Stored]
     tasks: dict[str, Task]  # as they were when their step ended, or are now
-    questions: dict[str, list[Question]]  # by task
+    questions: dict[str, list[Question]]  # by task; under "", the breakpoint before the step
     config: dict[str, Stored]
     request: str | None
     parents: dict[str, int]  # the checkpoints of the graphs around it, by path
@@ -53,15 +53,17 @@ def _checkpoint(thread: Thread, path: str, values: dict[str, Stored]) -> Checkpo
     )
 
 
-def latest(thread: Thread, path: str) -> Checkpoint | None:
-    """Where the thread stands, with the writes of the tasks that have finished since."""
+def latest(thread: Thread, path: str, *, preview: bool = True) -> Checkpoint | None:
+    """Where the thread stands; the preview has the writes of the tasks that have finished since."""
     scope = thread.scopes.get(path)
     if scope is None:
         return None
-    checkpoint = _checkpoint(thread, path, scope.current)
+    checkpoint = _checkpoint(thread, path, scope.current if preview else scope.values)
     for task in scope.tasks.values():
         if questions := [thread.questions[wait] for wait in task.waits or () if wait in thread.questions]:
             checkpoint.questions[task.id] = questions
+    if scope.gate is not None and scope.gate in thread.questions:
+        checkpoint.questions[""] = [thread.questions[scope.gate]]
     return checkpoint
 
 

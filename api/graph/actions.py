@@ -5,7 +5,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_origin
 
 from foldline.config import config_of
 from foldline.graph.schemas import is_schema
@@ -39,7 +39,7 @@ def name_of(function: Any) -> str:
 def _underlying(function: Any) -> Any:
     if isinstance(function, functools.partial):
         return _underlying(function.func)
-    return function if inspect.isroutine(function) else type(function).__call__
+    return function if inspect.isroutine(function) or not callable(function) else type(function).__call__
 
 
 def hint_of(function: Any, name: str) -> Any:
@@ -56,7 +56,7 @@ def hint_of(function: Any, name: str) -> Any:
 def _parameters(function: Any) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(function).parameters.values())
-    except ValueError:  # a builtin
+    except (TypeError, ValueError):  # a builtin, or no function at all
         return [inspect.Parameter("state", inspect.Parameter.POSITIONAL_ONLY)]
 
 
@@ -64,22 +64,27 @@ def input_schema_of(function: Any) -> type | None:
     """The first annotation, if it is a schema."""
     parameters = [] if is_runnable(function) else _parameters(function)
     hint = hint_of(function, parameters[0].name) if parameters else None
-    return hint if is_schema(hint) else None
+    return hint if is_schema(get_origin(hint) or hint) else None
 
 
-def action_of(function: Any, view: View, what: str) -> Action:
+def action_of(function: Any, view: View, what: str, *, whole_view: bool = False) -> Action:
+    """`whole_view`: its input is also used otherwise, and so holds keys that the function does not read."""
     name = name_of(function)
     if is_runnable(function):
         own = hasattr(function, "plan")  # a subgraph finds its parent's config by itself
         inject = None if own else lambda context: {"config": config_of(context)}
         return Action(name, function.invoke, function.ainvoke, view, inject)
+    if hasattr(function, "add_node"):
+        raise InvalidGraph(f"{what} is a builder; compile it first")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidGraph(f"{what} cannot be a generator; it can send chunks with get_stream_writer()")
     if not callable(function):
         raise InvalidGraph(f"{what} must be a function or a compiled graph, not {function!r}")
     parameters = _parameters(function)
     if not parameters:
         raise InvalidGraph(f"{what} must take the state as its first parameter")
     wanted = {p.name: getter for p in parameters[1:] if (getter := _injector(function, p, what))}
-    if view.build is None:
+    if view.build is None and not whole_view:
         view = dataclasses.replace(view, reads=keys_read(function))
     injected = (lambda context: {name: get(context) for name, get in wanted.items()}) if wanted else None
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(_underlying(function)):
@@ -92,7 +97,9 @@ def _injector(function: Any, parameter: inspect.Parameter, what: str) -> Callabl
         return None
     if isinstance(function, functools.partial) and parameter.name in function.keywords:
         return None
-    if parameter.name in _INJECTED and parameter.default in (parameter.empty, None):
+    if parameter.name in _INJECTED and (
+        parameter.default in (parameter.empty, None) or parameter.name == "writer"
+    ):
         return _INJECTED[parameter.name]
     if hint_of(function, parameter.name) is NodeError or (parameter.name, parameter.default) == (
         "error",

@@ -1,150 +1,81 @@
-"""A compiled graph: the ways to run it, look at its threads and edit them."""
+"""A compiled graph. Running it and time travel are in its bases; here are workers' ways in, and its parts."""
 
-import dataclasses
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import aclosing
+import copy
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from foldline.answers import misfit
-from foldline.graph import configs, snapshots
+from foldline.graph import configs, langchain
+from foldline.graph.bound import Options as Options
+from foldline.graph.bound import Stops as Stops
 from foldline.graph.configs import Config
+from foldline.graph.nesting import graphs_in
 from foldline.graph.planning import require_node
-from foldline.graph.snapshots import StateSnapshot
-from foldline.graph.streams import Stream
+from foldline.graph.running import RunnableGraph
+from foldline.graph.schemas import json_schema_of
+from foldline.graph.travel import TimeTravel
 from foldline.kernel.control import Command, RunControl
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.names import START
-from foldline.kernel.plan import Breakpoints, Plan
-from foldline.kernel.rules.writes import read
-from foldline.kernel.run import editing
-from foldline.kernel.run.context import CURRENT, EFFECT_KEY, Context
+from foldline.kernel.plan import Node
+from foldline.kernel.run import caching, editing
 from foldline.kernel.run.driver import Run
-from foldline.kernel.run.hosts import BLOCKING, Host, async_host, exhaust, finish
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.run.hosts import Host, async_host
 from foldline.kernel.run.opening import Opening
-from foldline.kernel.run.settings import Settings
-from foldline.kernel.run.subgraphs import Subrun
 from foldline.kernel.values import freeze, thaw
-from foldline.log import Log
-from foldline.projections.threads import interrupt_of
 from foldline.signatures import signed
+from foldline.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
     from foldline.graph.drawing import Drawing
-
-Stops = Literal["*"] | Iterable[str] | Mapping[str, Callable[[Any], Any] | None] | None
-
-
-class Options(TypedDict, total=False):
-    context: Any
-    interrupt_before: Stops
-    interrupt_after: Stops
-    durability: Literal["sync", "async", "exit"] | None  # accepted; every step is durable
-    control: RunControl | None
+    from foldline.graph.state import StateGraph
 
 
-class CompiledStateGraph:
-    def __init__(
-        self,
-        plan: Plan,
-        checkpointer: Log | bool | None,
-        store: Any,
-        cache: Any,
-        context_schema: type | None,
-        before: Stops,
-        after: Stops,
-    ) -> None:
-        self.plan, self.name = plan, plan.name
-        self.checkpointer, self.store, self.cache = checkpointer, store, cache
-        self.context_schema = context_schema
-        self.config: Config = {}
-        self._before, self._after = self._breakpoints(before), self._breakpoints(after)
+class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeTravel):
+    builder: "StateGraph[StateT, ContextT, InputT, OutputT]"
 
-    def _breakpoints(self, stops: Stops) -> Breakpoints:
-        names = self.plan.nodes.keys() - {START}
-        if stops == "*":
-            return dict.fromkeys(names)
-        given = (
-            stops
-            if isinstance(stops, Mapping)
-            else dict.fromkeys([stops] if isinstance(stops, str) else stops or ())
-        )
-        for name in given:
-            require_node(name, names, "a breakpoint")
-        return given
+    def with_config(self, config: Config | None = None, **entries: Any) -> Self:
+        """A copy whose calls start from this config."""
+        graph = copy.copy(self)
+        graph.config = configs.merged(configs.merged(self.config, config), entries)
+        return graph
 
-    @property
-    def book(self) -> Logbook:
-        if not isinstance(self.checkpointer, Log):
-            raise InvalidArgument(f"graph {self.name} has no log: compile it with checkpointer=connect(url)")
-        return self.checkpointer.book
+    # For workers
 
-    # Running
-
-    def invoke(self, input: Any, config: Config | None = None, **options: Unpack[Options]) -> Any:
-        """Runs new input, an answer (`Command(resume=...)`) or, with None, what is left of a run."""
-        run = self._prepare(BLOCKING, input, config, options)
-        finish(exhaust(run.steps()))
-        return self._output(run)
-
-    async def ainvoke(self, input: Any, config: Config | None = None, **options: Unpack[Options]) -> Any:
-        run = self._prepare(async_host(), input, config, options)
-        await exhaust(run.steps())
-        return self._output(run)
-
-    def stream(
+    def start(
         self,
         input: Any,
-        config: Config | None = None,
+        config: Config,
+        tx: object = None,
         *,
-        stream_mode: str | Sequence[str] = "updates",
-        **options: Unpack[Options],
-    ) -> Iterator[Any]:
-        chunks = self._chunks(BLOCKING, input, config, stream_mode, options)
-        try:
-            while True:
-                try:
-                    yield finish(anext(chunks))
-                except StopAsyncIteration:
-                    return
-        finally:
-            finish(chunks.aclose())
-
-    def astream(
-        self,
-        input: Any,
-        config: Config | None = None,
-        *,
-        stream_mode: str | Sequence[str] = "updates",
-        **options: Unpack[Options],
-    ) -> AsyncGenerator[Any, None]:
-        return self._chunks(async_host(), input, config, stream_mode, options)
-
-    async def _chunks(
-        self, host: Host, input: Any, config: Config | None, modes: str | Sequence[str], options: Options
-    ) -> AsyncGenerator[Any, None]:
-        stream = Stream(modes)
-        run = self._prepare(host, input, config, options)
-        run.loop.watcher = stream
-        async with aclosing(run.steps()) as steps:
-            async for _ in steps:
-                for chunk in stream.drain():
-                    yield chunk
-        if run.questions:
-            stream.paused(self._output(run))
-        for chunk in stream.drain():
-            yield chunk
-
-    def start(self, input: Any, config: Config, tx: object = None, *, context: Any = None) -> str:
+        context: Any = None,
+        actor: str | None = None,
+        comment: str | None = None,
+    ) -> str:
         """Logs a run for a worker, and gives its thread's id. With `tx`, inside that transaction."""
         if input is None or isinstance(input, Command):
             raise InvalidArgument("start takes the input of a new run; to answer a question, use log.answer")
         settings = self._address(config)
+        if settings.checkpoint is not None:
+            raise InvalidArgument("start cannot fork a thread; call update_state or invoke with this config")
+        settings.actor, settings.comment = signed(actor, comment)
         if context is not None:
             settings.logged["context"] = freeze(context)
         editing.start(self.book, self.plan, settings, input, tx)
         return settings.thread_id
+
+    def resumption(self, thread_id: str, host: Host, control: RunControl | None = None) -> Run:
+        """A worker's run of a thread, under the config that was logged with its input. It blocks."""
+        book = self.book
+        folded = book.load(thread_id)
+        logged = folded.thread.config
+        book.keep(folded)
+        options: Options = {"context": thaw(logged.get("context")), "control": control}
+        config = configs.merged(self.config, configs.restored(thread_id, logged))
+        settings = self._equip(configs.settings_of(config, logged=True), options)
+        settings.attended = False
+        settings.wrappers += (langchain.around_run,)
+        return Run(book, self.plan, settings, host, Opening(None, misfit))
 
     def schedule(
         self,
@@ -178,6 +109,15 @@ class CompiledStateGraph:
 
         unschedule(self, name)
 
+    # Its parts
+
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        return {node.name: node for node in self.plan.nodes.values()}
+
+    def get_name(self) -> str:
+        return self.name
+
     def get_graph(self, config: Config | None = None, *, xray: bool | int = False) -> "Drawing":
         from foldline.graph.drawing import Drawing
 
@@ -186,101 +126,43 @@ class CompiledStateGraph:
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.get_graph()._repr_mimebundle_(**options)
 
-    def resumption(self, thread_id: str, host: Host, control: RunControl | None = None) -> Run:
-        """A worker's run of a thread, under the config that was logged with its input. It blocks."""
-        book = self.book
-        folded = book.load(thread_id)
-        logged = folded.thread.config
-        book.keep(folded)
-        options: Options = {"context": thaw(logged.get("context")), "control": control}
-        config = configs.merged(self.config, configs.restored(thread_id, logged))
-        settings = self._equip(configs.settings_of(config, logged=True), options)
-        settings.attended = False
-        return Run(book, self.plan, settings, host, Opening(None, misfit))
+    def get_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> Iterator[tuple[str, "CompiledStateGraph[Any]"]]:
+        """Each with the names of the nodes that lead to it, as in "outer|inner"."""
 
-    def _prepare(self, host: Host, input: Any, config: Config | None, options: Options) -> Run | Subrun:
-        config = configs.merged(self.config, config)
-        book = self.checkpointer.book if isinstance(self.checkpointer, Log) else None
-        if (parent := self._parent(config, book)) is not None:
-            outer = parent.loop.settings
-            settings = configs.limited(dataclasses.replace(outer), configs.merged(outer.config, config))
-            self._equip(settings, options)
-            return Subrun(parent, self.plan, settings, host, input, keeps_state=self.checkpointer is True)
-        if self.checkpointer is True:
-            raise InvalidArgument("checkpointer=True is for subgraphs; give the outermost graph a log")
-        settings = self._equip(configs.settings_of(config, logged=book is not None), options)
-        if isinstance(input, Command):
-            settings.actor, settings.comment = signed(input.actor, input.comment)
-        return Run(book, self.plan, settings, host, Opening(input, misfit))
+        def below(graph: Any, prefix: str, seen: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+            for name, node in graph.nodes.items():
+                for inner in graphs_in(node)[:1]:
+                    yield prefix + name, inner
+                    if recurse and inner not in seen:
+                        yield from below(inner, f"{prefix}{name}|", (*seen, inner))
 
-    def _parent(self, config: Config, book: Logbook | None) -> Context | None:
-        """Inside a node it is a subgraph, unless it has a log and is given a thread of its own."""
-        parent = CURRENT.get()
-        if parent is None or EFFECT_KEY.get() is not None:
-            return None
-        thread_id = (config.get("configurable") or {}).get("thread_id")
-        if book and thread_id is not None and str(thread_id) != parent.loop.settings.thread_id:
-            return None
-        parent.check()
-        return parent
+        return (found for found in below(self, "", (self,)) if namespace in (None, found[0]))
 
-    def _equip(self, settings: Settings, options: Options) -> Settings:
-        settings.before, settings.after = self._before, self._after
-        settings.store = settings.store if self.store is None else self.store
-        settings.cache = settings.cache if self.cache is None else self.cache
-        if not options:
-            return settings
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise InvalidArgument(f"unsupported argument: {', '.join(sorted(unknown))}")
-        if options.get("durability") not in (None, "sync", "async", "exit"):
-            raise InvalidArgument(f"durability is 'sync', 'async' or 'exit', not {options['durability']!r}")
-        if (context := options.get("context")) is not None:
-            schema = self.context_schema
-            settings.context = schema(**context) if schema and isinstance(context, dict) else context
-        settings.before = self._breakpoints(options.get("interrupt_before")) or self._before
-        settings.after = self._breakpoints(options.get("interrupt_after")) or self._after
-        settings.control = options.get("control") or settings.control
-        return settings
+    async def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> AsyncIterator[tuple[str, "CompiledStateGraph[Any]"]]:
+        for found in self.get_subgraphs(namespace=namespace, recurse=recurse):
+            yield found
 
-    def _output(self, run: Run | Subrun) -> dict[str, Any]:
-        output: dict[str, Any] = read(self.plan, run.codec, self.plan.output, run.values)
-        shown = [q for q in run.questions if q.asked.kind != "breakpoint" or q.asked.value is not None]
-        if shown:
-            output["__interrupt__"] = [interrupt_of(question, run.codec.thaw) for question in shown]
-        return output
+    def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
+        return json_schema_of(self.builder.input_schema)
 
-    # Looking and editing
+    def get_output_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
+        return json_schema_of(self.builder.output_schema)
 
-    def _address(self, config: Config) -> Settings:
-        return configs.settings_of(configs.merged(self.config, config), logged=self.book is not None)
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        return None if self.context_schema is None else json_schema_of(self.context_schema)
 
-    def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
-        return snapshots.state_of(self.book, self.plan, self._address(config), subgraphs)
+    def clear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        """Forgets the cached results of these nodes, or of all."""
+        if self.cache is None:
+            raise InvalidArgument(f"graph {self.name} has no cache: compile it with cache=InMemoryCache()")
+        names = [nodes] if isinstance(nodes, str) else nodes or self.nodes
+        for name in names:
+            require_node(name, self.plan.nodes, "clear_cache")
+        self.cache.clear([caching.namespace_of(self.plan, self.plan.nodes[name]) for name in names])
 
-    def get_state_history(
-        self,
-        config: Config,
-        *,
-        filter: Mapping[str, Any] | None = None,
-        before: Config | None = None,
-        limit: int | None = None,
-    ) -> Iterator[StateSnapshot]:
-        """The thread's checkpoints on all of its branches, newest first."""
-        settings = self._address(config)
-        bound = self._address(configs.merged(config, before)).checkpoint if before else None
-        return snapshots.history_of(self.book, self.plan, settings, filter, bound, limit)
-
-    def update_state(
-        self,
-        config: Config,
-        values: Any,
-        as_node: str | None = None,
-        *,
-        actor: str | None = None,
-        comment: str | None = None,
-    ) -> dict[str, Any]:
-        """Writes to the state as if a node had, and gives the config of the new checkpoint."""
-        settings = self._equip(self._address(config), {})
-        settings.actor, settings.comment = signed(actor, comment)
-        checkpoint = editing.update(self.book, self.plan, settings, [[(values, as_node)]])
-        return snapshots.address(settings.thread_id, settings.path, checkpoint)
+    async def aclear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        await async_host().io(self.clear_cache, nodes)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from foldline.graph import langchain
 from foldline.kernel.errors import InvalidArgument, NotFound
 from foldline.kernel.names import checked_id, checked_thread_id
 from foldline.kernel.run.settings import Settings
@@ -12,26 +13,64 @@ from foldline.kernel.values import Stored, freeze, thaw
 Config = Mapping[str, Any]
 
 _ADDRESS = frozenset({"thread_id", "request_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map"})
+_KEYS = frozenset(
+    {
+        "configurable",
+        "metadata",
+        "tags",
+        "callbacks",
+        "recursion_limit",
+        "max_concurrency",
+        "run_name",
+        "run_id",
+    }
+)
 _SECRET = re.compile(
     r"^__|(^|[_.-])(api|access|private|secret)?[_.-]?key$|token$|secret|passw|authorization|credential", re.I
 )
 _SCALARS = (str, int, float, bool)
 
 
+def _checked(config: Any) -> Config:
+    """A key that is not one of LangChain's belongs under "configurable", as it does there."""
+    if config is None:
+        return {}
+    if type(config) is dict and len(config) == 1 and type(config.get("configurable")) is dict:
+        return config
+    if not isinstance(config, Mapping):
+        example = "{'configurable': {'thread_id': ...}}"
+        raise InvalidArgument(f"a config is a dict such as {example}, not {config!r:.80}")
+    for key, kinds, name in (
+        ("configurable", Mapping, "dict"),
+        ("metadata", Mapping, "dict"),
+        ("tags", list | tuple, "list"),
+    ):
+        if not isinstance(config.get(key), kinds | None):
+            raise InvalidArgument(f"{key!r} in a config must be a {name}, not {config[key]!r:.80}")
+    known = {key: value for key, value in config.items() if key in _KEYS and value is not None}
+    if loose := {key: value for key, value in config.items() if key not in _KEYS}:
+        known["configurable"] = {**known.get("configurable", {}), **loose}
+    return known
+
+
 def merged(base: Config, config: Config | None) -> Config:
-    if config is not None and not isinstance(config, Mapping):
-        raise InvalidArgument(
-            f"a config is a dict such as {{'configurable': {{'thread_id': ...}}}}, not {config!r}"
-        )
+    config = _checked(config)
     if not base or not config:
         return config or base
-    nested = {
-        key: {**(base.get(key) or {}), **(config.get(key) or {})} for key in ("configurable", "metadata")
-    }
-    return {**base, **config, **nested}
+    both = {**base, **config}
+    for key in base.keys() & config.keys():
+        old, new = base[key], config[key]
+        if key in ("configurable", "metadata"):
+            both[key] = {**old, **new}
+        elif key in ("tags", "callbacks"):
+            if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+                both[key] = [*old, *(item for item in new if item not in old)]
+            else:
+                both[key] = langchain.adapter().joined(old, new)
+    return both
 
 
-def _count(config: Config, name: str) -> int | None:
+def count(config: Config, name: str) -> int | None:
     value = config.get(name)
     if value is not None and (type(value) is not int or value < 1):
         raise InvalidArgument(f"{name} must be a whole number from 1, not {value!r}")
@@ -41,8 +80,8 @@ def _count(config: Config, name: str) -> int | None:
 def limited(settings: Settings, config: Config) -> Settings:
     settings.config = config
     if len(config) > 1 or "configurable" not in config:
-        settings.recursion_limit = _count(config, "recursion_limit") or settings.recursion_limit
-        settings.max_concurrency = _count(config, "max_concurrency")
+        settings.recursion_limit = count(config, "recursion_limit") or settings.recursion_limit
+        settings.max_concurrency = count(config, "max_concurrency")
     return settings
 
 
@@ -51,7 +90,7 @@ def settings_of(config: Config, *, logged: bool) -> Settings:
     if not logged:
         return settings
     address = config.get("configurable") or {}
-    thread_id = address.get("thread_id", config.get("thread_id"))
+    thread_id = address.get("thread_id")
     if thread_id is None:
         raise InvalidArgument("a graph with a log needs a thread: pass {'configurable': {'thread_id': ...}}")
     settings.thread_id = checked_thread_id(thread_id)

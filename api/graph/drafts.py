@@ -1,41 +1,56 @@
 """A graph as it was described, before it is checked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from foldline.kernel.control import CachePolicy, RetryPolicy, TimeoutPolicy
 
 
 @dataclass(frozen=True)
+class Policies:
+    """None leaves a policy to the graph's defaults."""
+
+    retry_policy: tuple[RetryPolicy, ...] | None = None
+    cache_policy: CachePolicy | None = None
+    error_handler: Any = None
+    timeout: TimeoutPolicy | None = None
+
+    def over(self, defaults: "Policies") -> "Policies":
+        return Policies(**vars(defaults) | {name: own for name, own in vars(self).items() if own is not None})
+
+
+@dataclass(frozen=True)
 class NodeDraft:
     action: Any
+    policies: Policies
     defer: bool
     metadata: Mapping[str, Any]
-    input: type | None
-    retry: RetryPolicy | Sequence[RetryPolicy] | None
-    cache: CachePolicy | None
-    handler: Callable[..., Any] | None
-    destinations: tuple[str, ...] | None
-    timeout: TimeoutPolicy | None
+    input_schema: Any
+    destinations: dict[str, str | None] | None  # with their labels
     compensates: bool
     former_names: tuple[str, ...]
+
+
+class Edge(NamedTuple):
+    sources: tuple[str, ...]
+    target: str
+    any: bool
 
 
 @dataclass(frozen=True)
 class Branch:
     source: str
-    router: Callable[..., Any]
+    router: Any
     paths: dict[Any, str] | None
 
 
 @dataclass
 class Draft:
-    state: type
-    input: type
-    output: type
+    state: Any
+    input: Any
+    output: Any
     nodes: dict[str, NodeDraft] = field(default_factory=dict)
-    edges: dict[tuple[tuple[str, ...], str], None] = field(
-        default_factory=dict
-    )  # sources and target, in order
+    edges: dict[Edge, None] = field(default_factory=dict)  # in order
     branches: list[Branch] = field(default_factory=list)
+    defaults: Policies = field(default_factory=Policies)

@@ -1,17 +1,23 @@
 """Reading a state schema: its keys, their reducers, and how a node is given them."""
 
 import collections.abc
+import copy
 import dataclasses
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Callable
+from contextlib import suppress
+from types import GenericAlias
 from typing import Annotated, Any, ClassVar, NotRequired, Required, get_args, get_origin
 
 import msgspec
 
+from foldline import answers
 from foldline.kernel.errors import InvalidGraph
-from foldline.kernel.plan import Key, View
+from foldline.kernel.plan import WHOLE, Key, View
+from foldline.managed import Managed
 
 _CONCRETE: dict[Any, type] = {
     collections.abc.Sequence: list,
@@ -29,11 +35,8 @@ class Schema:
     view: View
 
 
-def _is_typed_dict(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, dict) and hasattr(kind, "__total__")
-
-
-def _is_model(kind: Any) -> bool:
+def is_model(kind: Any) -> bool:
+    """Whether a node is given an instance of it, and not a dict."""
     return isinstance(kind, type) and (
         dataclasses.is_dataclass(kind)
         or issubclass(kind, msgspec.Struct)
@@ -42,18 +45,33 @@ def _is_model(kind: Any) -> bool:
 
 
 def is_schema(kind: Any) -> bool:
-    return _is_typed_dict(kind) or _is_model(kind)
+    """A TypedDict, a model, or any other class that names keys by annotations."""
+    if not isinstance(kind, type) or isinstance(kind, GenericAlias):
+        return False
+    return hasattr(kind, "__total__") or is_model(kind) or any(map(inspect.get_annotations, kind.__mro__))
+
+
+def schema_of(kind: Any) -> Schema:
+    """A type without keys, such as `dict` or `Annotated[list, reducer]`, makes a state that is one value."""
+    origin = get_origin(kind)
+    if origin is not Annotated and is_schema(origin or kind):
+        return _keyed(origin or kind)
+    if origin is None and not isinstance(kind, type):
+        raise InvalidGraph(f"a schema is a TypedDict, a dataclass, a model or another type, not {kind!r:.80}")
+    return Schema({WHOLE: _key("the state", kind)}, View((WHOLE,), lambda values: values.get(WHOLE)))
 
 
 @functools.lru_cache(maxsize=512)
-def schema_of(kind: Any) -> Schema:
-    kind = get_origin(kind) or kind
-    if not is_schema(kind):
-        raise InvalidGraph(
-            f"a schema is a TypedDict, a dataclass, a pydantic model or a Struct, not {kind!r}"
-        )
-    keys = {name: _key(name, hint) for name, hint in _hints(kind).items()}
-    return Schema(keys, View(tuple(keys), None if _is_typed_dict(kind) else _builder(kind)))
+def _keyed(kind: type) -> Schema:
+    keys: dict[str, Key] = {}
+    managed = []
+    for name, hint in _hints(kind).items():
+        notes = getattr(_bare(hint), "__metadata__", ())
+        if found := next((note for note in notes if isinstance(note, Managed)), None):
+            managed.append((name, found.compute))
+        else:
+            keys[name] = _key(name, hint)
+    return Schema(keys, View(tuple(keys), _builder(kind) if is_model(kind) else None, None, tuple(managed)))
 
 
 def _hints(kind: Any) -> dict[str, Any]:
@@ -85,6 +103,11 @@ def _key(name: str, hint: Any) -> Key:
     if get_origin(hint) is not Annotated:
         return Key()
     inner, *notes = get_args(hint)
+    for note in notes:
+        if (note if isinstance(note, type) else type(note)).__module__.startswith("langgraph."):
+            raise InvalidGraph(
+                f"{name!r} uses a channel or managed value of LangGraph; use a reducer, or foldline.managed"
+            )
     reducer = next((note for note in reversed(notes) if callable(note) and not isinstance(note, type)), None)
     if reducer is None:
         return Key()
@@ -106,3 +129,11 @@ def _initial(hint: Any) -> Callable[[], Any] | None:
     except Exception:
         return None
     return typing.cast(Callable[[], Any], kind)
+
+
+def json_schema_of(kind: Any) -> dict[str, Any]:
+    """Pydantic describes what it can, if the program uses it: it also knows messages and models."""
+    if pydantic := sys.modules.get("pydantic"):
+        with suppress(pydantic.PydanticUserError):
+            return dict(pydantic.TypeAdapter(kind).json_schema())
+    return copy.deepcopy(answers.json_schema(kind))

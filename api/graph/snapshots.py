@@ -1,26 +1,25 @@
 """Checkpoints in the form in which LangGraph gives them."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
+from foldline.config import task_path
+from foldline.graph.lenses import Lens, interrupts_of
+from foldline.graph.nesting import graphs_in, plan_at
 from foldline.kernel.control import Interrupt, moment
-from foldline.kernel.names import START
-from foldline.kernel.plan import Plan
+from foldline.kernel.names import START, inside, nodes_along, path_of
+from foldline.kernel.plan import EXACT, Key, Plan, View
 from foldline.kernel.run import history
 from foldline.kernel.run.logbook import Logbook
-from foldline.kernel.run.settings import Settings
 from foldline.kernel.thread import FINISHED, Task, Thread
 from foldline.kernel.values import thaw, thaw_error
 from foldline.projections import checkpoints
 from foldline.projections.checkpoints import Checkpoint, checkpoint_id
-from foldline.projections.threads import interrupt_of
 
-
-class StateUpdate(NamedTuple):
-    values: Any
-    as_node: str | None = None
-    task_id: str | None = None
+_PAGE = 2000
+"""Checkpoints that are held at once. History is given newest first, and can be folded only oldest first."""
 
 
 class PregelTask(NamedTuple):
@@ -29,7 +28,7 @@ class PregelTask(NamedTuple):
     path: tuple[Any, ...]
     error: Exception | None = None
     interrupts: tuple[Interrupt[Any], ...] = ()
-    state: "dict[str, Any] | StateSnapshot | None" = None
+    state: Any = None  # a subgraph's config, or with `subgraphs=True` its StateSnapshot
     result: Any = None
 
 
@@ -44,43 +43,91 @@ class StateSnapshot(NamedTuple):
     interrupts: tuple[Interrupt[Any], ...]
 
 
-def address(thread_id: str, path: str, checkpoint: int | None = None) -> dict[str, Any]:
-    where = {"thread_id": thread_id, "checkpoint_ns": path}
-    return {"configurable": where | {"checkpoint_id": checkpoint_id(checkpoint)} if checkpoint else where}
+def address(
+    thread_id: str, path: str, checkpoint: int | None = None, parents: Mapping[str, int] | None = None
+) -> dict[str, Any]:
+    where: dict[str, Any] = {"thread_id": thread_id, "checkpoint_ns": path}
+    if checkpoint:
+        where["checkpoint_id"] = checkpoint_id(checkpoint)
+        if parents:
+            where["checkpoint_map"] = {p: checkpoint_id(n) for p, n in {**parents, path: checkpoint}.items()}
+    return {"configurable": where}
 
 
-def state_of(book: Logbook, plan: Plan, settings: Settings, subgraphs: bool) -> StateSnapshot:
-    thread_id, path = settings.thread_id, settings.path
-    if settings.checkpoint is None:
-        thread = book.load(thread_id).thread
-        if (found := checkpoints.latest(thread, path)) is not None:
-            return _snapshot(plan, thread_id, found, thread, subgraphs)
-    if settings.checkpoint is not None or path:
-        for snapshot in history_of(book, plan, settings, limit=1):
-            return snapshot
-    return StateSnapshot({}, (), dict(settings.config), None, None, None, (), ())
+class Chronicle:
+    """The snapshots of one thread."""
 
+    def __init__(self, book: Logbook, plan: Plan, thread_id: str) -> None:
+        self._book, self._plan, self._thread_id = book, plan, thread_id
 
-def history_of(
-    book: Logbook,
-    plan: Plan,
-    settings: Settings,
-    filter: Mapping[str, Any] | None = None,
-    before: int | None = None,
-    limit: int | None = None,
-) -> Iterator[StateSnapshot]:
-    """Newest first."""
-    kept: deque[Checkpoint] = deque(maxlen=limit)
-    for checkpoint in checkpoints.history(history.moments(book, settings.thread_id), settings.path):
-        if before is not None and checkpoint.id >= before:
-            break
-        if settings.checkpoint in (None, checkpoint.id):
-            if not filter or all(_metadata(checkpoint).get(key) == value for key, value in filter.items()):
-                kept.append(checkpoint)
-            if settings.checkpoint is not None:
+    def state(self, path: str, checkpoint: int | None, subgraphs: bool) -> StateSnapshot | None:
+        if checkpoint is None:
+            thread = self._book.load(self._thread_id).thread
+            if path in thread.scopes or not path:
+                return self._present(thread, _callees(thread), path, subgraphs)
+        found = self._page(path, None, None, 1, checkpoint)
+        inner = (lambda below: self.state(below, None, True)) if subgraphs else None
+        return self._past(found[0], inner) if found else None
+
+    def history(
+        self,
+        path: str,
+        only: int | None,
+        filter: Mapping[str, Any] | None,
+        before: int | None,
+        limit: int | None,
+    ) -> Iterator[StateSnapshot]:
+        """Newest first."""
+        while limit != 0:
+            size = min(limit or _PAGE, _PAGE)
+            page = self._page(path, filter, before, size, only)
+            yield from map(self._past, reversed(page))
+            if len(page) < size:
+                return
+            before, limit = page[0].id, limit and limit - size
+
+    def _page(
+        self, path: str, filter: Mapping[str, Any] | None, before: int | None, size: int, only: int | None
+    ) -> deque[Checkpoint]:
+        kept: deque[Checkpoint] = deque(maxlen=size)
+        for checkpoint in checkpoints.history(history.moments(self._book, self._thread_id), path):
+            if before is not None and checkpoint.id >= before:
                 break
-    while kept:
-        yield _snapshot(plan, settings.thread_id, kept.pop())
+            if only in (None, checkpoint.id):
+                metadata = _metadata(checkpoint) if filter else {}
+                if all(metadata.get(key) == value for key, value in (filter or {}).items()):
+                    kept.append(checkpoint)
+                if only is not None:
+                    break
+        return kept
+
+    def _plan_of(self, checkpoint: Checkpoint) -> Plan | None:
+        return plan_at(self._plan, checkpoint.path, {task.node for task in checkpoint.tasks.values()})
+
+    def _past(self, checkpoint: Checkpoint, inner: "Inner" = None) -> StateSnapshot:
+        return snapshot_of(self._plan_of(checkpoint), self._thread_id, checkpoint, inner=inner)
+
+    def _present(
+        self, thread: Thread, callees: dict[str, str], path: str, deep: bool
+    ) -> StateSnapshot | None:
+        if (checkpoint := checkpoints.latest(thread, path)) is None:
+            return None
+        inner = (lambda below: self._present(thread, callees, below, True)) if deep else None
+        return snapshot_of(self._plan_of(checkpoint), thread.id, checkpoint, callees, inner)
+
+
+Inner = Callable[[str], StateSnapshot | None] | None
+"""Gives the snapshot of the subgraph at a path."""
+
+
+def _callees(thread: Thread) -> dict[str, str]:
+    """For each task, the path of the subgraph that it has called last."""
+    callees = {}
+    for path, scope in thread.scopes.items():
+        if scope.call:
+            node, _, visit = scope.call.rpartition("|")[2].partition(":")
+            callees[f"{inside(path_of(scope.call))}{node}:{visit.partition('/')[0]}"] = path
+    return callees
 
 
 def _metadata(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -90,49 +137,58 @@ def _metadata(checkpoint: Checkpoint) -> dict[str, Any]:
     return {**thaw(config.get("configurable", {})), **thaw(config.get("metadata", {})), **own}
 
 
-def _snapshot(
-    plan: Plan, thread_id: str, checkpoint: Checkpoint, now: Thread | None = None, subgraphs: bool = False
+def _unknown(checkpoint: Checkpoint) -> Plan:
+    """For a subgraph that cannot be told from the code: it has whichever keys were written."""
+    written = (write[0] for task in checkpoint.tasks.values() for write in task.writes or ())
+    keys = dict.fromkeys([*checkpoint.values, *written], Key())
+    return Plan("", {}, keys, View(()), View(()), View(()), {})
+
+
+def snapshot_of(
+    known: Plan | None,
+    thread_id: str,
+    checkpoint: Checkpoint,
+    callees: Mapping[str, str] | None = None,
+    inner: Inner = None,
 ) -> StateSnapshot:
-    """`now` is the thread, if this is where it stands."""
-    inner = plan.at(checkpoint.path)
+    """With `callees`, this is where the thread stands: tasks that have finished are no longer next."""
+    plan = known or _unknown(checkpoint)
+    lens = Lens(plan, EXACT, plan.keys)
+    graphs = cache(lambda name: graphs_in(plan.nodes[name]) if name in plan.nodes else [])
+
+    def state_of(task: Task) -> Any:
+        node, path = plan.nodes.get(task.node), (callees or {}).get(task.id)
+        if not graphs(task.node) and (path is None or (node and node.subgraph)):
+            return None
+        if path is None:
+            path = "|".join(nodes_along(task.id)) if graphs(task.node)[0].checkpointer is True else task.id
+        return (inner and inner(path)) or address(thread_id, path)
 
     def task_of(task: Task) -> PregelTask:
-        state: dict[str, Any] | StateSnapshot | None = None
-        node = inner.nodes.get(task.node) if inner else None
-        below = (
-            [path for path, scope in now.scopes.items() if scope.call.startswith(f"{task.id}/")]
-            if now
-            else []
-        )
-        below = [path for path in below if path.count("|") <= task.id.count("|") + 1]
-        if below or (node and node.subgraph):
-            path = below[-1] if below else task.id
-            found = checkpoints.latest(now, path) if now and subgraphs else None
-            state = _snapshot(plan, thread_id, found, now, True) if found else address(thread_id, path)
-        finished = task.state in FINISHED or (task.node == START and now is None)
+        has_result = task.state == "done" or (task.node == START and callees is None)
         return PregelTask(
             id=task.id,
-            name=node.name if node else task.node,
-            path=("__pregel_push", int(task.id.rpartition(".")[2]), False)
-            if task.sent
-            else ("__pregel_pull", task.node),
+            name=plan.nodes[task.node].name if task.node in plan.nodes else task.node,
+            path=task_path(task),
             error=None if task.error is None else thaw_error(task.error),
-            interrupts=tuple(interrupt_of(q, thaw) for q in checkpoint.questions.get(task.id, ())),
-            state=state,
-            result={key: thaw(value) for key, value, _ in task.writes or ()} if finished else None,
+            interrupts=interrupts_of(checkpoint.questions.get(task.id, ()), EXACT),
+            state=state_of(task),
+            result=lens.result(task.writes) if has_result else None,
         )
 
     tasks = tuple(map(task_of, checkpoint.tasks.values()))
-    open_ones = {id for id, task in checkpoint.tasks.items() if now is None or task.state not in FINISHED}
+    over = {id for id, task in checkpoint.tasks.items() if callees is not None and task.state in FINISHED}
+    path, parents = checkpoint.path, checkpoint.parents
     return StateSnapshot(
-        values={
-            key: thaw(value) for key, value in checkpoint.values.items() if not inner or key in inner.keys
-        },
-        next=tuple(task.name for task in tasks if task.id in open_ones),
-        config=address(thread_id, checkpoint.path, checkpoint.id),
+        values=lens.values(checkpoint.values),
+        next=tuple(task.name for task in tasks if task.id not in over),
+        config=address(thread_id, path, checkpoint.id, parents),
         metadata=_metadata(checkpoint),
         created_at=moment(checkpoint.at).isoformat(),
-        parent_config=address(thread_id, checkpoint.path, checkpoint.parent) if checkpoint.parent else None,
+        parent_config=address(thread_id, path, checkpoint.parent, parents) if checkpoint.parent else None,
         tasks=tasks,
-        interrupts=tuple(interrupt for task in tasks for interrupt in task.interrupts),
+        interrupts=(
+            *(interrupt for task in tasks for interrupt in task.interrupts),
+            *interrupts_of(checkpoint.questions.get("", ()), EXACT),
+        ),
     )

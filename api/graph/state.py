@@ -1,59 +1,121 @@
 """The builder of graphs."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Generic, Literal, Self, TypeVar
+from types import MappingProxyType
+from typing import Any, Generic, Literal, Never, Protocol, Self
 
 from foldline.graph.actions import name_of
-from foldline.graph.compiled import CompiledStateGraph, Stops
-from foldline.graph.drafts import Branch, Draft, NodeDraft
+from foldline.graph.bound import Checkpointer, Stops
+from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph.drafts import Branch, Draft, Edge, NodeDraft, Policies
 from foldline.graph.planning import plan_of
 from foldline.graph.schemas import schema_of
-from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy
-from foldline.kernel.errors import InvalidGraph
+from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy, retry_policies
+from foldline.kernel.errors import InvalidArgument, InvalidGraph
 from foldline.kernel.names import END, START, checked_id
-from foldline.log import Log
+from foldline.typing import ContextT, InputT, OutputT, StateT
 
 __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]
 
-StateT = TypeVar("StateT")
-PathMap = Mapping[Hashable, str] | Mapping[str, str] | Sequence[str] | None
+
+class Runnable(Protocol):
+    """A compiled graph, a ToolNode or a LangChain runnable."""
+
+    def invoke(self, input: Any, /) -> Any: ...
+
+    async def ainvoke(self, input: Any, /) -> Any: ...
 
 
-class StateGraph(Generic[StateT]):
+Work = Callable[..., Any] | Runnable
+PathMap = Mapping[Hashable, str] | Mapping[str, str] | Mapping[bool, str] | Sequence[str] | None
+Retries = RetryPolicy | Sequence[RetryPolicy] | None
+Timeout = Duration | TimeoutPolicy | None
+
+
+def _refuse(unsupported: Mapping[str, object], where: str) -> None:
+    if unsupported:
+        raise InvalidArgument(f"unsupported argument of {where}: {', '.join(sorted(unsupported))}")
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    for name in names:
+        if not isinstance(name, str):
+            raise InvalidGraph(f"expected the name of a node, not {name!r:.80}")
+    return tuple(map("".join, names))  # plain text, also for a member of an enum
+
+
+def _policies(
+    who: str, retry: Retries, cache: CachePolicy | None, handler: Any, timeout: Timeout
+) -> Policies:
+    if not isinstance(cache, CachePolicy | None):
+        raise InvalidGraph(f"cache_policy of {who} must be a CachePolicy, not {cache!r:.80}")
+    retries = None if retry is None else retry_policies(retry, who)
+    return Policies(retries, cache, handler, TimeoutPolicy.coerce(timeout))
+
+
+class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     def __init__(
         self,
         state_schema: type[StateT],
-        context_schema: type | None = None,
+        context_schema: type[ContextT] | None = None,
         *,
-        input_schema: type | None = None,
-        output_schema: type | None = None,
+        input_schema: type[InputT] | None = None,
+        output_schema: type[OutputT] | None = None,
+        **unsupported: Never,
     ) -> None:
+        _refuse(unsupported, "StateGraph")
         self.state_schema, self.context_schema = state_schema, context_schema
-        self._draft = Draft(state_schema, input_schema or state_schema, output_schema or state_schema)
-        for schema in (state_schema, self._draft.input, self._draft.output):
+        self.input_schema, self.output_schema = input_schema or state_schema, output_schema or state_schema
+        self._draft = Draft(state_schema, self.input_schema, self.output_schema)
+        for schema in (state_schema, self.input_schema, self.output_schema):
             schema_of(schema)
+
+    @property
+    def nodes(self) -> Mapping[str, NodeDraft]:
+        return MappingProxyType(self._draft.nodes)
+
+    @property
+    def edges(self) -> set[tuple[str, str]]:
+        """The plain ones, without joins and routes."""
+        return {(e.sources[0], e.target) for e in self._draft.edges if len(e.sources) == 1 and not e.any}
+
+    def set_node_defaults(
+        self,
+        *,
+        retry_policy: Retries = None,
+        cache_policy: CachePolicy | None = None,
+        error_handler: Work | None = None,
+        timeout: Timeout = None,
+    ) -> Self:
+        """For each node of this graph, added before or after, that has no such policy of its own."""
+        given = _policies("the defaults", retry_policy, cache_policy, error_handler, timeout)
+        self._draft.defaults = given.over(self._draft.defaults)
+        return self
 
     def add_node(
         self,
-        node: Any,
-        action: Any = None,
+        node: str | Work,
+        action: Work | None = None,
         *,
         defer: bool = False,
         metadata: Mapping[str, Any] | None = None,
         input_schema: type | None = None,
-        retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        retry_policy: Retries = None,
         cache_policy: CachePolicy | None = None,
-        error_handler: Callable[..., Any] | None = None,
-        destinations: Iterable[str] | None = None,
-        timeout: Duration | TimeoutPolicy | None = None,
+        error_handler: Work | None = None,
+        destinations: Iterable[str] | Mapping[str, str] | None = None,
+        timeout: Timeout = None,
         on_failure: Literal["fail", "compensate"] = "fail",
         renamed_from: str | Iterable[str] = (),
+        **unsupported: Never,
     ) -> Self:
         """Adds a function or a compiled graph, under its own name or a given one.
 
         `on_failure="compensate"` undoes the run's effects when this node fails for good.
         `renamed_from` lets threads that wait at a former name go on.
         """
+        _refuse(unsupported, "add_node")
         if action is None:
             if isinstance(node, str):
                 raise InvalidGraph(f"node {node} needs a function: add_node({node!r}, function)")
@@ -61,18 +123,16 @@ class StateGraph(Generic[StateT]):
         name = self._new_name(node)
         if on_failure not in ("fail", "compensate"):
             raise InvalidGraph(f"on_failure of node {name} is 'fail' or 'compensate', not {on_failure!r}")
+        labels = destinations if isinstance(destinations, Mapping) else {}
         self._draft.nodes[name] = NodeDraft(
             action=action,
+            policies=_policies(f"node {name}", retry_policy, cache_policy, error_handler, timeout),
             defer=defer,
-            metadata=metadata or {},
-            input=input_schema,
-            retry=retry_policy,
-            cache=cache_policy,
-            handler=error_handler,
-            destinations=None if destinations is None else tuple(destinations),
-            timeout=TimeoutPolicy.coerce(timeout),
+            metadata=dict(metadata or {}),
+            input_schema=input_schema,
+            destinations={target: labels.get(target) for target in _names(destinations or ())} or None,
             compensates=on_failure == "compensate",
-            former_names=(renamed_from,) if isinstance(renamed_from, str) else tuple(renamed_from),
+            former_names=_names(renamed_from),
         )
         return self
 
@@ -86,25 +146,27 @@ class StateGraph(Generic[StateT]):
             raise InvalidGraph(f"the graph already has a node named {name}")
         return name
 
-    def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
-        """With a list of sources, the target runs once all of them have."""
-        sources = (start_key,) if isinstance(start_key, str) else tuple(start_key)
-        if END in sources or end_key == START or not sources:
+    def add_edge(self, start_key: str | Sequence[str], end_key: str, *, any: bool = False) -> Self:
+        """With a list of sources, the target runs once all of them have.
+
+        With `any=True` it runs once, after the first of them that succeeds, and the others are stopped.
+        """
+        sources, (target,) = _names(start_key), _names([end_key])
+        if END in sources or target == START or not sources or (any and START in sources):
             raise InvalidGraph(f"an edge cannot lead from {start_key!r} to {end_key!r}")
-        if not all(isinstance(name, str) for name in (*sources, end_key)):
-            raise InvalidGraph(f"an edge joins names of nodes, not {start_key!r} and {end_key!r}")
-        self._draft.edges[sources, end_key] = None
+        self._draft.edges[Edge(sources, target, any)] = None
         return self
 
-    def add_conditional_edges(self, source: str, path: Callable[..., Any], path_map: PathMap = None) -> Self:
+    def add_conditional_edges(self, source: str, path: Work, path_map: PathMap = None) -> Self:
         """After `source`, `path` gives the next nodes or Sends, or keys of `path_map`."""
         paths: dict[Any, str] | None = None
         if path_map is not None:
-            paths = dict(path_map.items()) if isinstance(path_map, Mapping) else {n: n for n in path_map}
-        self._draft.branches.append(Branch(source, path, paths))
+            targets = _names(path_map.values() if isinstance(path_map, Mapping) else path_map)
+            paths = dict(zip(path_map if isinstance(path_map, Mapping) else targets, targets, strict=True))
+        self._draft.branches.append(Branch(_names([source])[0], path, paths))
         return self
 
-    def add_sequence(self, nodes: Sequence[Any]) -> Self:
+    def add_sequence(self, nodes: Sequence[Work | tuple[str, Work]]) -> Self:
         if not nodes:
             raise InvalidGraph("a sequence needs at least one node")
         named = [node if isinstance(node, tuple) else (name_of(node), node) for node in nodes]
@@ -117,29 +179,34 @@ class StateGraph(Generic[StateT]):
     def set_entry_point(self, key: str) -> Self:
         return self.add_edge(START, key)
 
-    def set_conditional_entry_point(self, path: Callable[..., Any], path_map: PathMap = None) -> Self:
+    def set_conditional_entry_point(self, path: Work, path_map: PathMap = None) -> Self:
         return self.add_conditional_edges(START, path, path_map)
 
     def set_finish_point(self, key: str) -> Self:
         return self.add_edge(key, END)
 
+    def validate(self) -> Self:
+        """Raises what `compile` would."""
+        plan_of(self._draft, "graph")
+        return self
+
     def compile(
         self,
-        checkpointer: Log | bool | None = None,
+        checkpointer: Checkpointer = None,
         *,
         cache: Any = None,
         store: Any = None,
         interrupt_before: Stops = None,
         interrupt_after: Stops = None,
+        debug: bool = False,
         name: str | None = None,
-    ) -> CompiledStateGraph:
+        **unsupported: Never,
+    ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
         """Checks the graph. `name` is how workers and operators know it."""
-        if not isinstance(checkpointer, Log | bool | None):
-            raise InvalidGraph(
-                f"checkpointer must be a Foldline log, not a {type(checkpointer).__name__}: "
-                "use foldline.connect(url)"
-            )
+        _refuse(unsupported, "compile")
         plan = plan_of(self._draft, checked_id(name or "graph", "graph name"))
-        return CompiledStateGraph(
+        graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
             plan, checkpointer, store, cache, self.context_schema, interrupt_before, interrupt_after
         )
+        graph.builder, graph.debug = self, debug
+        return graph

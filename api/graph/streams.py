@@ -1,72 +1,114 @@
-"""The chunks of `stream`, made from the events of a run once they are durable."""
+"""The chunks that wait for one reader, and the form in which it gets them."""
 
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
-from foldline.kernel import events as e
+from foldline.graph.parts import StreamMode
+from foldline.kernel.control import Interrupt
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.names import START
-from foldline.kernel.rules.writes import read
-from foldline.kernel.run.context import Context
-from foldline.kernel.run.hosts import Bell
-from foldline.kernel.run.loop import Loop
-from foldline.kernel.thread import Thread
+from foldline.kernel.run.context import CURRENT, EFFECT_KEY
+from foldline.kernel.run.hosts import BLOCKING, Bell, Host, finish, on_event_loop
 
-MODES = ("values", "updates", "custom")
+MODES = get_args(StreamMode)
+Modes = StreamMode | Sequence[StreamMode]
+
+_ROOM = 256
+"""How many chunks may wait before those who make more are held back."""
+
+
+class Chunk(NamedTuple):
+    path: str
+    mode: str
+    data: Any
+    interrupts: tuple[Interrupt[Any], ...] = ()  # of a chunk of values, in version 2
+
+
+def _modes(given: Any, what: str) -> frozenset[str]:
+    modes = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
+    for mode in modes:
+        if mode not in MODES:
+            raise InvalidArgument(f"{what} cannot be {mode!r}; the modes are {', '.join(MODES)}")
+    return frozenset(modes)
+
+
+def namespace(path: str) -> tuple[str, ...]:
+    return tuple(part.lstrip("#") for part in path.split("|")) if path else ()
 
 
 class Stream:
-    bell: Bell | None = None
+    bell: Bell | None = None  # wakes the loop that hands chunks to the reader
+    listener: Any = None  # for the mode "messages"
+    path = ""  # of the graph that the reader called
 
-    def __init__(self, modes: str | Sequence[str]) -> None:
-        self._single = isinstance(modes, str)
-        self._modes = {modes} if isinstance(modes, str) else set(modes)
-        if unknown := self._modes.difference(MODES):
-            raise InvalidArgument(
-                f"there is no stream mode {unknown.pop()!r}; the modes are {', '.join(MODES)}"
-            )
-        self.live = "custom" in self._modes
-        self._undecided: list[tuple[str, Any]] = []
-        self._chunks: deque[tuple[str, Any]] = deque()
+    def __init__(
+        self, given: Modes | tuple[()], printed: Modes | tuple[()], subgraphs: bool, v2: bool
+    ) -> None:
+        self._given, self._printed = _modes(given, "stream_mode"), _modes(printed, "print_mode")
+        self.modes = self._given | self._printed
+        self.subgraphs, self.v2 = subgraphs, v2
+        self.live = subgraphs or not self.modes.isdisjoint(("custom", "messages"))
+        self.chunks: deque[Chunk] = deque()
+        self._names_modes = not isinstance(given, str)
+        self._closed = False
+        self._held: list[Bell] = []
+        self._lock = threading.Lock()
 
-    def saw(self, loop: Loop, thread: Thread, event: e.Event) -> None:
-        codec = loop.run.codec
-        if type(event) is e.StepEnded and "values" in self._modes:
-            self._undecided.append(("values", read(loop.plan, codec, loop.plan.output, loop.scope.values)))
-        elif "updates" in self._modes and isinstance(event, e.NodeCompleted | e.NodeRouted):
-            task = loop.scope.tasks[event.task]
-            if task.node != START and task.state != "wrote":
-                update = {key: codec.thaw(value) for key, value, _ in task.writes or ()}
-                self._undecided.append(("updates", {task.node: update or None}))
-
-    def decided(self, loop: Loop, stored: bool) -> None:
-        if stored:
-            self._chunks += self._undecided
-        self._undecided.clear()
-
-    def began(self, context: Context, input: Any) -> None:
-        pass
-
-    def custom(self, context: Context, chunk: Any) -> None:
-        if "custom" in self._modes:
-            self._chunks.append(("custom", chunk))
+    def put(self, chunk: Chunk) -> None:
+        if not self._closed:
+            self.chunks.append(chunk)
             if self.bell:
                 self.bell.ring()
 
-    def pending(self) -> bool:
-        return bool(self._chunks)
+    def say(self, chunk: Chunk) -> None:
+        """From user code, which waits here for a slow reader, and stops here if its task was stopped."""
+        if len(self.chunks) >= _ROOM and not on_event_loop():
+            finish(self.room(BLOCKING))
+        if (context := CURRENT.get()) is not None and context.visit.stopped and EFFECT_KEY.get() is None:
+            context.check()
+        self.put(chunk)
 
-    def child(self, loop: Loop) -> None:
-        return None
+    def tell(self, message: Any, metadata: dict[str, Any]) -> None:
+        path = metadata["langgraph_checkpoint_ns"].rpartition("|")[0]
+        if self.subgraphs or path == self.path:
+            self.say(Chunk(path, "messages", (message, metadata)))
 
-    def paused(self, output: dict[str, Any]) -> None:
-        interrupts = {"__interrupt__": tuple(output.get("__interrupt__", ()))}
-        for mode, chunk in (("updates", interrupts), ("values", output | interrupts)):
-            if mode in self._modes:
-                self._chunks.append((mode, chunk))
+    async def room(self, host: Host) -> None:
+        while len(self.chunks) >= _ROOM:
+            bell = host.bell()
+            with self._lock:
+                if self._closed or len(self.chunks) < _ROOM:
+                    return
+                self._held.append(bell)
+            await bell.wait()
+
+    def _release(self) -> None:
+        with self._lock:
+            held, self._held = self._held, []
+        for bell in held:
+            bell.ring()
+
+    def close(self) -> None:
+        self._closed = True
+        self.chunks.clear()
+        self._release()
 
     def drain(self) -> Iterator[Any]:
-        while self._chunks:
-            mode, chunk = self._chunks.popleft()
-            yield chunk if self._single else (mode, chunk)
+        """Only those that wait now: a node that never falls silent must not keep others from being logged."""
+        for _ in range(len(self.chunks)):
+            chunk = self.chunks.popleft()
+            if chunk.mode in self._printed:
+                print(
+                    f"[{chunk.mode}]", *([f"[graph={namespace(chunk.path)}]"] * bool(chunk.path)), chunk.data
+                )
+            if chunk.mode in self._given:
+                yield self._formed(chunk)
+        self._release()
+
+    def _formed(self, chunk: Chunk) -> Any:
+        if self.v2:
+            part = {"type": chunk.mode, "ns": namespace(chunk.path), "data": chunk.data}
+            return part | {"interrupts": chunk.interrupts} if chunk.mode == "values" else part
+        labels = [namespace(chunk.path)] * self.subgraphs + [chunk.mode] * self._names_modes  # type: ignore[operator]
+        return (*labels, chunk.data) if labels else chunk.data

@@ -52,8 +52,8 @@ def mark_checkpoint(thread: Thread, scope: Scope, at: int, source: str) -> None:
 
 def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
     """Forgets the open step, with its questions and its subgraphs."""
-    scope.tasks = {}
-    scope.gate = None
+    tasks, gate = scope.tasks, scope.gate
+    scope.tasks, scope.gate = {}, None
     if scope.children:
         for child in scope.children:
             withdraw_step(thread, child, thread.scopes.pop(child))
@@ -62,8 +62,8 @@ def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
         if thread.questions or thread.calls:
             thread.questions, thread.calls, thread.results = {}, {}, {}
     elif thread.questions:
-        for id in [id for id, question in thread.questions.items() if path_of(question.asked.task) == path]:
-            del thread.questions[id]
+        for id in (gate or "", *(wait for task in tasks.values() for wait in task.waits or ())):
+            thread.questions.pop(id, None)
 
 
 def _open_step(
@@ -159,7 +159,7 @@ def node_failed(thread: Thread, event: e.NodeFailed, at: int) -> None:
         task.state = "handling"
     elif event.then == "rewrite" and task.node != START:
         task.state, task.writes, task.goto = "open", None, None
-    if path == ROOT and event.then in ("fail", "rewrite"):
+    if path == ROOT and event.then in ("fail", "rewrite") and thread.undo is None:
         thread.failure = event.error
     if event.escaped:
         void(thread, event.escaped, at)
@@ -176,6 +176,8 @@ def node_paused(thread: Thread, event: e.NodePaused, at: int) -> None:
 def node_skipped(thread: Thread, event: e.NodeSkipped, at: int) -> None:
     task = _task(thread, event.task)
     task.state, task.writes, task.goto = "skipped", None, None
+    if task.error is not None and thread.failure == task.error:
+        thread.failure = None
 
 
 @folds

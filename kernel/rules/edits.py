@@ -1,17 +1,18 @@
 """Changing a thread from outside: forks and edits of its state. The log itself is never rewritten."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from foldline.kernel import events as e
-from foldline.kernel.control import Command
+from foldline.kernel.control import Command, ParentCommand
 from foldline.kernel.errors import InvalidUpdateError, ThreadBlocked
 from foldline.kernel.fold.steps import after_writes, resolved
 from foldline.kernel.names import ROOT
 from foldline.kernel.patches import MISSING, Patch, Set
 from foldline.kernel.plan import Codec, Plan
-from foldline.kernel.rules import runs, steps
-from foldline.kernel.rules.writes import BadWrite, changes_of, result_of
+from foldline.kernel.rules import joins, runs, steps
+from foldline.kernel.rules.reducing import BadWrite, changes_of
+from foldline.kernel.rules.writes import result_of
 from foldline.kernel.thread import FINISHED, Scope, Task, Thread
 from foldline.kernel.values import Stored
 
@@ -30,7 +31,10 @@ def fork(thread: Thread, event: e.Forked, *, marked: bool) -> Iterator[e.Event]:
 
 def as_task(plan: Plan, codec: Codec, values: dict[str, Stored], node: str, update: Any) -> Task:
     """An update as if this node had returned it."""
-    writes, goto = result_of(plan, codec, values, update, node)
+    try:
+        writes, goto = result_of(plan, codec, values, update, node)
+    except ParentCommand:
+        raise InvalidUpdateError("an edit cannot address a parent graph; use that graph's config") from None
     return Task("", node, state="done", writes=resolved(values, writes), goto=goto)
 
 
@@ -60,12 +64,19 @@ def has_begun(thread: Thread, path: str) -> bool:
 
 
 def amend(
-    plan: Plan, codec: Codec, thread: Thread, path: str, edit: Task, actor: str | None, comment: str | None
+    plan: Plan,
+    codec: Codec,
+    thread: Thread,
+    path: str,
+    edit: Task,
+    actor: str | None,
+    comment: str | None,
+    source: Literal["update", "fork"] = "update",
 ) -> Iterator[e.Event]:
     """New values under the open step, which keeps its tasks and its interrupts' ids."""
     old = thread.scopes.get(path, Scope()).values
     patch = _patch(codec, old, applied(plan, codec, old, [edit]))
-    yield e.StateUpdated(patch, None, path=path, actor=actor, comment=comment)
+    yield e.StateUpdated(patch, None, [], path, {}, source, actor, comment, edit.goto or [])
     yield from steps.preview(plan, codec, thread, path)
 
 
@@ -78,13 +89,18 @@ def replace_step(
     actor: str | None,
     comment: str | None,
 ) -> Iterator[e.Event]:
-    """Ends the open step as if these tasks, and those that have finished, were all of it."""
+    """Ends the open step as if these tasks, and those that have finished, were all of it.
+
+    A join that has filled, or a deferred node, still runs; unless there are no edits, which clears the step.
+    """
     runs.require_withdrawable(thread, "an update as a node", path)
     scope = thread.scopes.get(path, Scope())
     names = [edit.node for edit in edits]
     finished = [task for task in scope.tasks.values() if task.state in FINISHED and task.node not in names]
     new = applied(plan, codec, applied(plan, codec, scope.values, finished), edits)
-    following, held = steps.successors(plan, [*finished, *edits], scope.held)
+    dropped = [] if edits else [Task(t.id, t.node, t.sent, "skipped") for t in scope.tasks.values()]
+    held = joins.held_again(plan, scope, names) if edits else scope.held
+    following, held = joins.successors(plan, [*finished, *edits, *dropped], held)
     targets = [] if thread.ended == "cancelled" else [*following, *_sends([*finished, *edits])]
     patch = _patch(codec, scope.values, new)
     yield e.StateUpdated(patch, targets, list(dict.fromkeys(names)), path, held, "update", actor, comment)
@@ -100,7 +116,6 @@ def steer(plan: Plan, codec: Codec, thread: Thread, command: Command[Any]) -> It
         raise InvalidUpdateError("a Command given as input cannot name a graph")
     if thread.undo is not None:
         raise ThreadBlocked(f"the run of thread {thread.id} was cancelled; give it new input instead")
-    scope = thread.scopes.get(ROOT, Scope())
-    edit = as_task(plan, codec, scope.values, "Command", Command(update=command.update, goto=command.goto))
-    patch = _patch(codec, scope.values, applied(plan, codec, scope.values, [edit]))
-    yield e.StateUpdated(patch, None, actor=command.actor, comment=command.comment, added=edit.goto or [])
+    values = thread.scopes.get(ROOT, Scope()).values
+    edit = as_task(plan, codec, values, "Command", Command(update=command.update, goto=command.goto))
+    yield from amend(plan, codec, thread, ROOT, edit, command.actor, command.comment)

@@ -1,53 +1,19 @@
-"""The end of a step: what its writes make of the state, which nodes come next, and breakpoints."""
+"""The end of a step, its preview when it cannot end, and breakpoints."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from foldline.kernel import events as e
 from foldline.kernel.fold.steps import written
 from foldline.kernel.names import hashed, inside
 from foldline.kernel.plan import Breakpoints, Codec, Plan
-from foldline.kernel.rules.writes import BadWrite, changes_of, read
+from foldline.kernel.rules.joins import successors
+from foldline.kernel.rules.reducing import BadWrite, changes_of
+from foldline.kernel.rules.writes import read, update_of
 from foldline.kernel.thread import Task, Thread
 from foldline.kernel.values import Stored
-
-
-def successors(plan: Plan, tasks: Iterable[Task], held: e.Held) -> tuple[list[str], e.Held]:
-    """The nodes that these finished tasks trigger, in name order, and the joins still filling."""
-    nodes = plan.nodes
-    names: set[str] = set()
-    sends = False
-    if held:
-        held = {_renamed(plan, id): [nodes[n].name for n in sources] for id, sources in held.items()}
-    for task in tasks:
-        for target in task.goto or ():
-            if type(target) is str:
-                names.add(nodes[target].name)
-            else:
-                sends = True
-        if task.state != "done":  # after an error handler, only its goto counts
-            continue
-        node = nodes[task.node]
-        names.update(node.edges)
-        for join in node.joins:
-            arrived = {*held.get(join.id, ()), node.name}
-            held = {id: sources for id, sources in held.items() if id != join.id}
-            if join.any or arrived >= join.sources:
-                names.add(join.target)
-            else:
-                held[join.id] = sorted(arrived)
-    for name in [name for name in names if nodes[name].defer]:
-        names.remove(name)
-        held = {**held, f"{name}:defer": []}
-    if held and not names and not sends:
-        names = {id.partition(":")[0] for id in held if id.endswith(":defer")}
-        held = {id: sources for id, sources in held.items() if not id.endswith(":defer")}
-    return sorted(names), held
-
-
-def _renamed(plan: Plan, join: str) -> str:
-    target, _, which = join.partition(":")
-    return f"{plan.nodes[target].name}:{which}"
 
 
 def end_step(plan: Plan, codec: Codec, thread: Thread, path: str) -> e.StepEnded:
@@ -79,22 +45,30 @@ def breakpoint_at(
     ended: Iterable[Task],
     before: Breakpoints,
     after: Breakpoints,
-) -> e.Interrupted | None:
-    """A predicate in `after` is given the node's update; one in `before`, the node's input."""
+) -> tuple[e.Interrupted | None, Exception | None]:
+    """Where to stop, and the error of a predicate, which stops too: a guard that fails lets nothing by.
+
+    A predicate in `after` is given the node's update; one in `before`, the node's input.
+    """
     scope = thread.scopes[path]
-    for task in ended:
-        if task.node in after and task.state != "skipped":
-            test = after[task.node]
-            if test is None:
-                return gate(thread, path, task.node)
-            if verdict := test({key: codec.thaw(value) for key, value, _ in task.writes or ()}):
-                return gate(thread, path, task.node, codec.freeze(verdict))
-    for task in scope.tasks.values():
-        if task.node in before:
-            test = before[task.node]
-            if test is None:
-                return gate(thread, path, task.node)
-            state = codec.thaw(task.sent.arg) if task.sent else read(plan, codec, plan.state, scope.values)
-            if verdict := test(state):
-                return gate(thread, path, task.node, codec.freeze(verdict))
-    return None
+
+    def update(task: Task) -> Any:
+        return dict(update_of(codec, task.writes or ()))
+
+    def input(task: Task) -> Any:
+        return codec.thaw(task.sent.arg) if task.sent else read(plan, codec, plan.state, scope.values)
+
+    stops: list[tuple[str, Callable[[Any], Any] | None, Callable[[], Any]]] = [
+        (name, tests[name], partial(subject, task))
+        for tasks, tests, subject in ((ended, after, update), (scope.tasks.values(), before, input))
+        for task in tasks
+        if (name := plan.nodes[task.node].name) in tests and task.state != "skipped"
+    ]
+    for name, test, argument in stops:
+        try:
+            if test is not None and (verdict := test(argument())):
+                return gate(thread, path, name, codec.freeze(verdict)), None
+        except Exception as error:
+            error.add_note(f"in the predicate of the breakpoint at {name}")
+            return gate(thread, path, name), error
+    return next((gate(thread, path, name) for name, test, _ in stops if test is None), None), None

@@ -1,31 +1,20 @@
-"""From what a node returned to writes and targets, and from a step's writes to the next state."""
+"""From the state to a node's input, and from what it returned to writes and targets."""
 
-import operator
-from collections.abc import Hashable, Iterable, Mapping
-from itertools import chain
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from foldline.kernel import patches
-from foldline.kernel.control import UNSET, Command, Overwrite, Send, TimeoutPolicy
+from foldline.kernel.control import UNSET, Command, Overwrite, ParentCommand, Send, TimeoutPolicy
 from foldline.kernel.errors import InvalidUpdateError, LimitExceeded, UnknownNode, UnstorableValue
-from foldline.kernel.events import Changes, Sent, Target, Writes
+from foldline.kernel.events import Sent, Target, Writes
 from foldline.kernel.names import END, START
-from foldline.kernel.patches import MISSING, Append, Set
-from foldline.kernel.plan import EXACT, Codec, Node, Plan, Router, View
-from foldline.kernel.thread import Task
-from foldline.kernel.values import ATOMS, Stored, same
+from foldline.kernel.patches import MISSING, Set
+from foldline.kernel.plan import WHOLE, Codec, Node, Plan, Router, View
+from foldline.kernel.thread import Write
+from foldline.kernel.values import ATOMS, Stored
 
-
-class ParentCommand(BaseException):
-    """Carries a `Command(graph=Command.PARENT)` out of a subgraph, past any `except Exception`."""
-
-    def __init__(self, command: Command[Any]) -> None:
-        self.command = command
-
-
-class BadWrite(Exception):
-    def __init__(self, task: Task, error: Exception) -> None:
-        self.task, self.error = task, error
+_OVERWRITE = "__overwrite__"
+_FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__", "__annotations__")
 
 
 def read(plan: Plan, codec: Codec, view: View, values: Mapping[str, Stored], steps_left: int = 0) -> Any:
@@ -47,17 +36,19 @@ def read(plan: Plan, codec: Codec, view: View, values: Mapping[str, Stored], ste
 
 
 def pairs_of(plan: Plan, update: Any, who: str) -> Iterable[tuple[str, Any]]:
-    if isinstance(update, Mapping):
-        return update.items()
+    """An input or an update, as keys and values."""
     if update is None:
         return ()
-    if isinstance(update, list | tuple) and all(type(p) is tuple and len(p) == 2 for p in update):
-        return update
+    if plan.bare == WHOLE:
+        return ((WHOLE, update),)
+    if isinstance(update, Mapping):
+        return update.items()
     kind = type(update)
     fields = next(filter(None, (getattr(kind, name, None) for name in _FIELD_LISTS)), None)
-    if fields is None:
-        raise InvalidUpdateError(f"{who} must be a dict of updates, a Command or None, not {update!r:.80}")
-    pairs = [(key, getattr(update, key)) for key in fields if key in plan.keys]
+    if fields is None or kind in (Command, Send, Overwrite):
+        hint = " Did you forget an await?" if hasattr(update, "__await__") else ""
+        raise InvalidUpdateError(f"{who} must be a dict with keys of the state, not {update!r:.80}.{hint}")
+    pairs = [(key, getattr(update, key)) for key in fields if key in plan.keys and hasattr(update, key)]
     given = getattr(update, "model_fields_set", None)
     if given is None:
         return pairs
@@ -65,7 +56,26 @@ def pairs_of(plan: Plan, update: Any, who: str) -> Iterable[tuple[str, Any]]:
     return [(key, value) for key, value in pairs if value is not None or key in given]
 
 
-_FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__")
+def _pairs_in(plan: Plan, command: Command[Any], who: str) -> Iterable[tuple[str, Any]]:
+    """A Command's update may also be a list of pairs, in which a key can come twice."""
+    update = command.update
+    if isinstance(update, list | tuple) and all(
+        type(pair) is tuple and len(pair) == 2 and (plan.bare != WHOLE or pair[0] == WHOLE) for pair in update
+    ):
+        return update
+    return pairs_of(plan, update, who)
+
+
+def update_of(codec: Codec, writes: Iterable[Write]) -> list[tuple[str, Any]]:
+    """Logged writes as the node gave them."""
+    return [(key, Overwrite(codec.thaw(v)) if passes else codec.thaw(v)) for key, v, passes in writes]
+
+
+def goto_of(codec: Codec, targets: Iterable[Target]) -> list[str | Send]:
+    return [
+        to if isinstance(to, str) else Send(to.node, codec.thaw(to.arg), timeout=codec.thaw(to.timeout))
+        for to in targets
+    ]
 
 
 def writes_of(
@@ -77,8 +87,8 @@ def writes_of(
         key = plan.keys.get(name)
         if key is None:
             continue
-        if type(value) is dict and len(value) == 1 and "__overwrite__" in value:
-            value = Overwrite(value["__overwrite__"])
+        if type(value) is dict and len(value) == 1 and _OVERWRITE in value:
+            value = Overwrite(value[_OVERWRITE])
         try:
             if type(value) is Overwrite:
                 writes.append((name, patches.Overwrite(codec.freeze(value.value))))
@@ -105,7 +115,10 @@ def targets_of(plan: Plan, codec: Codec, goto: Any, who: str) -> list[Target]:
             raise UnknownNode(f"{who} leads to {name!r}, which is not a node. The nodes are: {known}")
         if sent:
             timeout = codec.freeze(TimeoutPolicy.coerce(target.timeout))
-            targets.append(Sent(node.name, codec.freeze(target.arg), timeout))
+            try:
+                targets.append(Sent(node.name, codec.freeze(target.arg), timeout))
+            except (UnstorableValue, LimitExceeded) as error:
+                raise type(error)(f"{who} sends {name} a value that cannot be logged: {error}") from None
         else:
             targets.append(node.name)
     return targets
@@ -126,85 +139,35 @@ def result_of(
     plan: Plan, codec: Codec, values: Mapping[str, Stored], result: Any, node: str
 ) -> tuple[Writes, list[Target]]:
     who = f"the result of node {node}"
-    if type(result) is dict:
+    if type(result) is dict and plan.bare != WHOLE:
         return writes_of(plan, codec, values, result.items(), who), []
+    if isinstance(result, Send):
+        result = Command(goto=result)
     several = isinstance(result, list | tuple) and any(isinstance(part, Command) for part in result)
+    parts = result if several else (result,)
+    if outward := [part for part in parts if isinstance(part, Command) and part.graph is not None]:
+        raise ParentCommand(_for_parent(plan, outward, who))
     writes: Writes = []
     goto: list[Target] = []
-    for part in result if several else (result,):
+    for part in parts:
         if isinstance(part, Command):
-            if part.graph == Command.PARENT:
-                raise ParentCommand(Command(update=part.update, goto=part.goto))
             if part.resume is not UNSET:
                 raise InvalidUpdateError(f"{who} has resume=, which only a caller can give")
             goto += targets_of(plan, codec, part.goto, f"the goto of node {node}")
-            part = part.update
-        writes += writes_of(plan, codec, values, pairs_of(plan, part, who), who)
+            pairs = _pairs_in(plan, part, who)
+        else:
+            pairs = pairs_of(plan, part, who)
+        writes += writes_of(plan, codec, values, pairs, who)
     return writes, goto
 
 
-def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: Iterable[Task]) -> Changes:
-    """Runs the reducers. Raises BadWrite for the task whose write cannot be applied."""
-    writers: dict[str, Task] = {}
-    reduced: dict[str, list[tuple[Task, Stored, bool]]] = {}
-    for task in tasks:
-        for name, value, overwrites in task.writes or ():
-            key = plan.keys.get(name)
-            if key is not None and key.reducer is not None:
-                reduced.setdefault(name, []).append((task, value, overwrites))
-            elif name in writers:
-                raise _collision(name, writers[name], task, "Give the key a reducer: Annotated[T, reducer]")
-            else:
-                writers[name] = task
-    changes: Changes = {}
-    for name, writes in reduced.items():
-        old = values.get(name, MISSING)
-        reducer = plan.keys[name].reducer
-        if reducer is operator.add and type(old) is list and _all_plain(list, writes):
-            changes[name] = "append"
-        elif reducer is operator.or_ and type(old) is dict and _all_plain(dict, writes):
-            changes[name] = "merge"
-        else:
-            new = _reduce(name, reducer, codec, old, writes)
-            if codec is not EXACT:
-                changes[name] = Set(new)
-            elif not same(new, writes[-1][1]):
-                patch = patches.diff(old, new)
-                echoes = type(patch) is Append and type(old) is list and _all_plain(list, writes)
-                added = [*chain.from_iterable(value for _, value, _ in writes)] if echoes else None
-                changes[name] = "append" if type(patch) is Append and same(patch.items, added) else patch
-    return changes
-
-
-def _all_plain(kind: type, writes: list[tuple[Task, Stored, bool]]) -> bool:
-    return all(type(value) is kind and not overwrites for _, value, overwrites in writes)
-
-
-def _reduce(
-    name: str, reducer: Any, codec: Codec, old: Any, writes: list[tuple[Task, Stored, bool]]
-) -> Stored:
-    overwrites = [write for write in writes if write[2]]
-    if len(overwrites) > 1:
-        raise _collision(
-            name, overwrites[0][0], overwrites[1][0], "Only one write of a step can be an Overwrite"
-        )
-    if overwrites:
-        return overwrites[0][1]
-    task = writes[0][0]
-    try:
-        if codec is EXACT and (on_stored := getattr(reducer, "stored_reducer", None)):
-            for task, value, _ in writes:  # noqa: B007 - the task is blamed below
-                old = on_stored(old, value)
-            return old
-        total = old if old is MISSING else codec.thaw(old)
-        for task, value, _ in writes:  # noqa: B007
-            total = codec.thaw(value) if total is MISSING else reducer(total, codec.thaw(value))
-        return codec.freeze(total)
-    except Exception as error:
-        error.add_note(f"while the reducer of {name!r} applied a write of node {task.node}")
-        raise BadWrite(task, error) from None
-
-
-def _collision(name: str, first: Task, second: Task, advice: str) -> BadWrite:
-    message = f"nodes {first.node} and {second.node} both wrote {name!r} in one step. {advice}"
-    return BadWrite(second, InvalidUpdateError(message))
+def _for_parent(plan: Plan, commands: Sequence[Command[Any]], who: str) -> Command[Any]:
+    """Tools that hand over in one step each give a Command of their own."""
+    for command in commands:
+        if command.graph != Command.PARENT:
+            raise InvalidUpdateError(f"{who} names the graph {command.graph!r}; only Command.PARENT is known")
+    if len(commands) == 1:
+        return Command(update=commands[0].update, goto=commands[0].goto)
+    gotos = (c.goto if isinstance(c.goto, list | tuple) else (c.goto,) for c in commands)
+    pairs = [pair for command in commands for pair in _pairs_in(plan, command, who)]
+    return Command(update=pairs, goto=[target for goto in gotos for target in goto])

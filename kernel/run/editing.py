@@ -1,11 +1,12 @@
 """Changes to a thread that need no run: they append, and whoever runs the thread next carries on."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from foldline.kernel import events as e
-from foldline.kernel.errors import InvalidUpdateError, NotFound, ThreadBusy
-from foldline.kernel.names import ROOT, START, key_label
+from foldline.kernel.control import Command
+from foldline.kernel.errors import InvalidArgument, InvalidUpdateError, NotFound, ThreadBusy
+from foldline.kernel.names import END, ROOT, START, key_label
 from foldline.kernel.plan import EXACT, Plan
 from foldline.kernel.rules import edits, effects, runs, steps
 from foldline.kernel.rules.writes import read, routed
@@ -19,8 +20,16 @@ from foldline.kernel.run.settings import Settings
 from foldline.kernel.thread import Scope, Task, Thread
 from foldline.kernel.values import Stored
 
-Update = tuple[Any, str | None]
-"""Values, and the node that is to have written them."""
+COPY = "__copy__"
+INPUT = "__input__"
+
+
+class StateUpdate(NamedTuple):
+    """Values, and the node or the open task that is to have written them."""
+
+    values: Any
+    as_node: str | None = None
+    task_id: str | None = None
 
 
 def evict_if_dead(book: Logbook, thread: Thread) -> Iterator[e.Event]:
@@ -64,12 +73,14 @@ def cancel(book: Logbook, thread_id: str, actor: str | None, comment: str | None
     edit(book, thread_id, decide)
 
 
-def resolve(book: Logbook, key: str, result: Stored, actor: str | None, comment: str | None) -> str:
+def resolve(
+    book: Logbook, key: str, result: Stored, actor: str | None, comment: str | None, attempt: int | None = None
+) -> str:
     """Gives the id of the effect's thread."""
 
     def decide(thread: Thread, now: int) -> Iterator[e.Event]:
         yield from evict_if_dead(book, thread)
-        yield from effects.resolve(thread, key, result, actor, comment)
+        yield from effects.resolve(thread, key, result, actor, comment, attempt)
 
     known: list[str] = []
     for thread_id in _threads_that_may_hold(book, key):
@@ -94,17 +105,16 @@ def _threads_that_may_hold(book: Logbook, key: str) -> Iterator[str]:
         yield from (head.thread_id for head in book.heads(status) if head.owner)
 
 
-def update(book: Logbook, plan: Plan, settings: Settings, supersteps: Sequence[Sequence[Update]]) -> int:
-    """Edits the state at the settings' path and checkpoint. Gives the new checkpoint."""
-    path, made = settings.path, [0]
-    inner = plan.at(path)
-    if inner is None:
-        raise NotFound(f"graph {plan.name} has no subgraph at {path}")
-    fork = (
-        None
-        if settings.checkpoint is None
-        else history.fork_at(book, settings.thread_id, settings.checkpoint)
-    )
+def update(
+    book: Logbook,
+    plan: Plan,
+    settings: Settings,
+    supersteps: Sequence[Sequence[StateUpdate]],
+    find_plan: Callable[[Thread], Plan | None],
+) -> int:
+    """Edits the state at the settings' path and checkpoint, all or nothing. Gives the new checkpoint."""
+    path, thread_id, made = settings.path, settings.thread_id, [0]
+    fork = None if settings.checkpoint is None else history.fork_at(book, thread_id, settings.checkpoint)
 
     def decide(thread: Thread, now: int) -> Iterator[e.Event]:
         yield from require_idle(book, thread)
@@ -113,42 +123,81 @@ def update(book: Logbook, plan: Plan, settings: Settings, supersteps: Sequence[S
             yield from edits.fork(thread, fork, marked=False)
         if path and path not in thread.scopes:
             raise NotFound(f"thread {thread.id} is not inside the subgraph {path}")
+        if (inner := find_plan(thread)) is None:
+            raise NotFound(
+                f"graph {plan.name} cannot tell which graph runs at {path}; add that one as a node"
+            )
         runs.require_nodes(plan, thread)
         for updates in supersteps:
             yield from _superstep(inner, settings, thread, updates)
         made[0] = thread.scopes[path].checkpoint
         root = thread.scopes[ROOT]
-        if thread.can_move() and not (root.gate in thread.questions or edits.has_begun(thread, ROOT)):
+        if root.tasks and thread.can_move() and not edits.has_begun(thread, ROOT):
             # Whoever edits a thread also says when it goes on; a worker must not get there first.
             yield steps.gate(thread, ROOT, next(iter(root.tasks.values())).node)
 
     book.save_shape(plan)
-    edit(book, settings.thread_id, decide)
+    edit(book, thread_id, decide)
     return made[0]
 
 
 def _superstep(
-    plan: Plan, settings: Settings, thread: Thread, updates: Sequence[Update]
+    plan: Plan, settings: Settings, thread: Thread, updates: Sequence[StateUpdate]
 ) -> Iterator[e.Event]:
     path, who = settings.path, (settings.actor, settings.comment)
     scope = thread.scopes.get(path, Scope())
-    (values, as_node), *others = updates
-    if as_node is None and not others:
-        if edits.has_begun(thread, path) or (values is None and scope.tasks):
-            edit = edits.as_task(plan, EXACT, scope.values, "update_state", values)
-            yield from edits.amend(plan, EXACT, thread, path, edit, *who)
-            return
-        updates = [(values, _last_writer(plan, scope))]
-    tasks = [_as_node(plan, settings, scope, values, name) for values, name in updates]
-    yield from edits.replace_step(plan, EXACT, thread, path, tasks, *who)
+    named = [(update.values, _writer(plan, scope, update)) for update in updates]
+    (values, name), alone = named[0], len(named) == 1
+    if alone and name is None and not (edits.has_begun(thread, path) or (values is None and scope.tasks)):
+        name = _last_writer(plan, scope, values)
+        named = [(values, name)]
+    if alone and name is None:
+        yield from edits.amend(plan, EXACT, thread, path, _as_edit(plan, scope, values), *who)
+    elif alone and name == END and values is None:
+        yield from edits.replace_step(plan, EXACT, thread, path, (), *who)
+    elif alone and name == INPUT and path == ROOT:
+        yield from opening.start(plan, EXACT, settings, thread, values, (None, None))
+    elif alone and name == COPY:
+        if path not in thread.scopes:
+            raise InvalidUpdateError(f"thread {thread.id} has no checkpoint to copy")
+        yield from edits.amend(plan, EXACT, thread, path, _as_edit(plan, scope, None), *who, "fork")
+        if values:
+            yield from _superstep(plan, settings, thread, updates_of(values))
+    else:
+        tasks = [_as_node(plan, settings, scope, values, name) for values, name in named]
+        yield from edits.replace_step(plan, EXACT, thread, path, tasks, *who)
 
 
-def _last_writer(plan: Plan, scope: Scope) -> str:
-    names = {node.name for node in plan.nodes.values()} - {START}
-    last = list(names) if len(names) == 1 else scope.last or [START]
-    if len(last) > 1:
-        raise InvalidUpdateError(f"{' and '.join(last)} ran last together; name one as as_node=")
-    return last[0]
+def updates_of(given: Any) -> list[StateUpdate]:
+    fit = isinstance(given, list | tuple) and all(
+        isinstance(u, list | tuple) and 0 < len(u) < 4 for u in given
+    )
+    if not fit or not given:
+        raise InvalidArgument(f"expected a list of StateUpdate(values, as_node), not {given!r:.80}")
+    return [StateUpdate(*update) for update in given]
+
+
+def _writer(plan: Plan, scope: Scope, update: StateUpdate) -> str | None:
+    if update.task_id is None:
+        return update.as_node
+    task = scope.tasks.get(update.task_id)
+    if task is None or update.as_node not in (None, plan.nodes[task.node].name):
+        raise InvalidUpdateError(f"{update.task_id!r} is no open task of {update.as_node or 'this thread'}")
+    return task.node
+
+
+def _last_writer(plan: Plan, scope: Scope, values: Any) -> str | None:
+    """None if there is no route to choose again. Then the open step stays, with what a goto put in it."""
+    if len(scope.last) > 1:
+        raise InvalidUpdateError(f"{' and '.join(scope.last)} ran last together; name one as as_node=")
+    node = plan.nodes.get(scope.last[0] if scope.last else START)
+    if node is None or (scope.tasks and not node.routers and not isinstance(values, Command)):
+        return None
+    return node.name
+
+
+def _as_edit(plan: Plan, scope: Scope, values: Any) -> Task:
+    return edits.as_task(plan, EXACT, scope.values, "update_state", values)
 
 
 def _as_node(plan: Plan, settings: Settings, scope: Scope, values: Any, name: str | None) -> Task:

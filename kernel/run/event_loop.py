@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from foldline.kernel.run.clock import Clock
-from foldline.kernel.run.hosts import Bell, Host, Job
+from foldline.kernel.run.hosts import Bell, Host, Job, Then
 from foldline.kernel.run.threads import in_thread
 
 T = TypeVar("T")
@@ -108,8 +108,8 @@ class _Async(Host):
     def bell(self) -> Bell:
         return _LoopBell()
 
-    def spawn(self, work: Coroutine[Any, Any, T], bell: Bell | None = None) -> Job[T]:
-        job: Job[T] = Job(bell or _LoopBell())
+    def spawn(self, work: Coroutine[Any, Any, T], bell: Bell | None = None, then: Then[T] = None) -> Job[T]:
+        job: Job[T] = Job(bell or _LoopBell(), then)
         loop = asyncio.get_running_loop()
         task = loop.create_task(job.run(work))
         _running.add(task)

@@ -30,8 +30,8 @@ class Job(Generic[T]):
     error: BaseException | None = None
     value: T
 
-    def __init__(self, bell: Bell) -> None:
-        self.bell = bell
+    def __init__(self, bell: Bell, then: "Then[T]" = None) -> None:
+        self.bell, self._then = bell, then
         self.cancel: Callable[[], object] = lambda: None  # a thread cannot be cancelled
 
     async def run(self, work: Awaitable[T]) -> None:
@@ -40,12 +40,18 @@ class Job(Generic[T]):
         except BaseException as error:
             self.error = error
         self.done = True
+        if self._then:
+            self._then(self)
         self.bell.ring()
 
     def result(self) -> T:
         if self.error is not None:
             raise self.error
         return self.value
+
+
+Then = Callable[[Job[T]], object] | None
+"""Is told of a job that has ended, before its bell rings."""
 
 
 class Host(ABC):
@@ -68,7 +74,9 @@ class Host(ABC):
     def bell(self) -> Bell: ...
 
     @abstractmethod
-    def spawn(self, work: Coroutine[Any, Any, T], bell: Bell | None = None) -> Job[T]: ...
+    def spawn(
+        self, work: Coroutine[Any, Any, T], bell: Bell | None = None, then: Then[T] = None
+    ) -> Job[T]: ...
 
 
 def finish(step: Awaitable[T]) -> T:
@@ -84,6 +92,11 @@ def finish(step: Awaitable[T]) -> T:
 async def exhaust(steps: AsyncGenerator[None, None]) -> None:
     async for _ in steps:
         pass
+
+
+def on_event_loop() -> bool:
+    asyncio = sys.modules.get("asyncio")
+    return bool(asyncio and asyncio._get_running_loop())
 
 
 def flow() -> object:
@@ -129,8 +142,8 @@ class _Blocking(Host):
     def bell(self) -> Bell:
         return _ThreadBell()
 
-    def spawn(self, work: Coroutine[Any, Any, T], bell: Bell | None = None) -> Job[T]:
-        job: Job[T] = Job(bell or _ThreadBell())
+    def spawn(self, work: Coroutine[Any, Any, T], bell: Bell | None = None, then: Then[T] = None) -> Job[T]:
+        job: Job[T] = Job(bell or _ThreadBell(), then)
         context = contextvars.copy_context()
         in_thread(lambda: context.run(finish, job.run(work)))
         return job

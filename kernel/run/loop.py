@@ -3,49 +3,28 @@
 import enum
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING
 
 from foldline.kernel import events as e
-from foldline.kernel.errors import GraphRecursionError
+from foldline.kernel.control import ParentCommand
+from foldline.kernel.errors import Abort, GraphRecursionError
 from foldline.kernel.names import START
-from foldline.kernel.plan import Plan
-from foldline.kernel.rules import steps
+from foldline.kernel.plan import Join, Plan
+from foldline.kernel.rules import races, steps
 from foldline.kernel.rules.interrupts import expire
-from foldline.kernel.rules.writes import BadWrite, ParentCommand
+from foldline.kernel.rules.reducing import BadWrite
 from foldline.kernel.run.context import Context, Visit
-from foldline.kernel.run.hosts import Bell, Host
+from foldline.kernel.run.hosts import Host
 from foldline.kernel.run.journal import Rule
 from foldline.kernel.run.lanes import Lanes
 from foldline.kernel.run.settings import Settings
 from foldline.kernel.run.tasks import Turn
+from foldline.kernel.run.watching import Watcher
 from foldline.kernel.thread import FINISHED, Scope, Task, Thread
 from foldline.kernel.values import freeze_error
 
 if TYPE_CHECKING:
     from foldline.kernel.run.driver import Run
-
-
-class Watcher(Protocol):
-    """Makes a stream of what a loop does. Its methods are called from any thread."""
-
-    live: bool  # whether chunks can come while a node runs
-    bell: Bell | None  # to ring when one does
-
-    def saw(self, loop: "Loop", thread: Thread, event: e.Event) -> None:
-        """An event has been folded, and is not yet stored. The watcher takes what it will need."""
-
-    def decided(self, loop: "Loop", stored: bool) -> None:
-        """The events seen since the last such call are durable now, or are void."""
-
-    def began(self, context: Context, input: Any) -> None: ...
-
-    def custom(self, context: Context, chunk: Any) -> None: ...
-
-    def pending(self) -> bool:
-        """Whether chunks wait for the reader."""
-
-    def child(self, loop: "Loop") -> "Watcher | None":
-        """The watcher for a subgraph."""
 
 
 class Verdict(enum.Enum):
@@ -60,18 +39,20 @@ class Loop:
     verdict: Verdict | None = None
     error: BaseException | None = None
     escape: ParentCommand | None = None
+    watcher: Watcher | None = None
     stopped = False  # its reader has left
     outer_visits: Sequence[Visit] = ()
-    _ended = 0  # how many steps the commit being decided ends
+    _last_step: int | None = None  # that the recursion limit allows
+    _won: frozenset[Join] = frozenset()  # the races of the open step that are over
 
     def __init__(
         self, run: "Run", plan: Plan, path: str, settings: Settings, host: Host, parent: Context | None = None
     ) -> None:
         self.run, self.plan, self.path, self.settings = run, plan, path, settings
         self.host, self.parent = host, parent
-        self.watcher: Watcher | None = None
-        self.steps_left = settings.recursion_limit
-        self._failures: dict[str, BaseException] = {}
+        self.steps_left = settings.recursion_limit  # after the open one
+        self.failures: dict[str, BaseException] = {}  # by task
+        self.cached: set[str] = set()  # tasks whose writes came from the cache
         self._tried: set[str] = set()  # paused tasks that have run in this call
         if parent is not None:
             self.outer_visits = parent.visits()
@@ -80,15 +61,27 @@ class Loop:
     def scope(self) -> Scope:
         return self.run.journal.thread.scopes[self.path]
 
+    @property
+    def orphaned(self) -> bool:
+        """Whether the task that called this subgraph was stopped. Its step may be over, so nothing is logged."""
+        return any(visit.stopped for visit in self.outer_visits)
+
     async def steps(self) -> AsyncGenerator[None, None]:
         """Runs until there is a verdict. It yields whenever the watcher has chunks."""
         watcher = self.watcher
-        while True:
-            if watcher and watcher.pending():
-                yield
-            if self.verdict is not None:
-                return
+        if self._last_step is None and self.verdict is None:
+            self._set_limit(self.scope)
+        if watcher:
+            watcher.entered()
+        while self.verdict is None:
             tasks = self._runnable(self.run.journal.thread) if self._may_run() else []
+            if watcher:
+                if tasks:
+                    watcher.stepping()
+                if watcher.pending():
+                    yield
+                    continue  # the reader may have asked for a drain
+                await watcher.room(self.host)
             if len(tasks) == 1 and not (watcher and watcher.live):
                 await self._commit([await Turn(self, tasks[0]).take()], True)
             elif tasks:
@@ -97,22 +90,38 @@ class Loop:
                         yield
             else:
                 await self._commit([], True)
+            if watcher and not self.stopped and watcher.pending():
+                yield
+        if watcher:
+            watcher.left()
+            if watcher.pending():
+                yield
+
+    def _set_limit(self, scope: Scope) -> None:
+        """As LangGraph counts: taking input is a step, and so is finding that nothing is left to run."""
+        self.steps_left = self.settings.recursion_limit + (scope.source not in ("input", "fork"))
+        self._last_step = scope.step + self.steps_left
 
     def _may_run(self) -> bool:
         control = self.settings.control
-        return self.steps_left > 0 and not (
-            self.run.journal.thread.stopping or (control and control.drain_reason)
+        return self.steps_left >= 0 and not (
+            self.run.journal.thread.stopping
+            or (control and control.drain_reason)
+            or (self.parent and self.orphaned)
         )
 
     def _runnable(self, thread: Thread) -> list[Task]:
         scope = thread.scopes[self.path]
         if scope.gate is not None and scope.gate in thread.questions:
             return []
-        return [
+        tasks = [
             task
             for task in scope.tasks.values()
             if (task.state not in FINISHED if task.waits is None else self._wakes(thread, task, task.waits))
         ]
+        if self.plan.has_races and (won := races.won(self.plan, scope)):
+            return [task for task in tasks if self.plan.nodes[task.node].race not in won]
+        return tasks
 
     def _wakes(self, thread: Thread, task: Task, waits: list[str]) -> bool:
         """A paused task runs again when a wait has closed; or once, to see whether its pause still holds."""
@@ -123,53 +132,93 @@ class Loop:
     async def _side_by_side(self, tasks: list[Task]) -> AsyncGenerator[None, None]:
         watcher = self.watcher
         lanes = Lanes(self, tasks)
-        if watcher and self.parent is None:
-            watcher.bell = lanes.bell
-        over = False
+        if watcher:
+            watcher.listen(lanes.bell)
         try:
-            while not over:
-                await lanes.bell.wait()
-                turns, over = lanes.collect()
-                if turns or over:
-                    await self._commit(turns, over)
-                    if self._failures or self.escape or self.run.journal.thread.stopping:
-                        lanes.start_no_more()
-                if watcher and not over and not self.stopped and watcher.pending():
+            while True:
+                if watcher and not self.stopped and watcher.pending():
                     try:
                         yield
                     except GeneratorExit:  # the reader has left; what is under way is still logged
                         self.stopped = True
                         lanes.stop()
+                        watcher.abandon()
+                else:
+                    await lanes.bell.wait()
+                turns, over = lanes.collect()
+                if turns or over:
+                    await self._commit(turns, over)
+                    if over:
+                        return
+                    lanes.stop_losers(self._won)
+                    if self.failures or self.escape or self.verdict or self.run.journal.thread.stopping:
+                        lanes.start_no_more()
+                lanes.go_on()
         except BaseException:
+            if watcher:
+                watcher.abandon()
             await lanes.cancel()
             raise
 
     async def _commit(self, turns: list[Turn], last: bool) -> None:
-        for turn in turns:
-            if turn.error is not None:
-                self._failures[turn.task.id] = turn.error
-            elif turn.escape is not None:
-                self.escape = self.escape or turn.escape
-            elif turn.visit.waits:
-                self._tried.add(turn.task.id)
-
         def decide(thread: Thread, now: int) -> Iterator[e.Event]:
-            for turn in turns:
-                for event in turn.events:
-                    if type(event) is not e.RunAborted or thread.undo is None:
-                        yield event
+            if self.plan.has_races:
+                yield from self._judge(thread, turns)
+            else:
+                for turn in turns:
+                    yield from self._count(thread, turn)
             if last:
                 yield from self.conclude(thread, now)
 
         await self.commit(decide, [turn.visit for turn in turns])
 
+    def _count(self, thread: Thread, turn: Turn) -> list[e.Event]:
+        """Takes note of how the turn ended, and gives its events."""
+        if turn.error is not None:
+            self.failures[turn.task.id] = turn.error
+            return [event for event in turn.events if type(event) is not e.RunAborted or thread.undo is None]
+        if turn.escape is not None:
+            self.escape = self.escape or turn.escape
+        elif turn.visit.waits:
+            self._tried.add(turn.task.id)
+        return turn.events
+
+    def _judge(self, thread: Thread, turns: list[Turn]) -> Iterator[e.Event]:
+        """`_count` for a graph with any-of joins. Successes come first, since they make failures moot."""
+        plan, scope = self.plan, thread.scopes[self.path]
+        won = races.won(plan, scope)
+        for turn in sorted(turns, key=lambda turn: turn.error is not None):
+            task, failed = scope.tasks[turn.task.id], turn.error is not None
+            race = None if isinstance(turn.error, Abort) else plan.nodes[task.node].race
+            if race and (race in won or (failed and races.has_rival(plan, scope, task, race))):
+                yield from races.withdrawn(task, turn.events)
+                continue
+            if race and failed:
+                yield from races.reopened(plan, scope, race)
+            yield from self._count(thread, turn)
+            if race and task.state == "done":
+                won.add(race)
+        self._won = frozenset(won)
+
     async def commit(self, rule: Rule, visits: Sequence[Visit] = ()) -> None:
         """Commits a rule that may end a step, as the watcher looks on."""
-        self._ended = 0
-        await self.run.commit(self.host, self.watched(rule), [*self.outer_visits, *visits])
+        if self.parent is not None:
+            rule, visits = self._unless_orphaned(rule), [*self.outer_visits, *visits]
+            if self.orphaned:
+                self.verdict = Verdict.DRAINED
+                return
+        await self.run.commit(self.host, self.watched(rule), visits)
         if self.watcher:
             self.watcher.decided(self, True)
-        self.steps_left -= self._ended
+
+    def _unless_orphaned(self, rule: Rule) -> Rule:
+        def guarded(thread: Thread, now: int) -> Iterator[e.Event]:
+            if self.orphaned:
+                self.verdict = Verdict.DRAINED
+            else:
+                yield from rule(thread, now)
+
+        return guarded
 
     def watched(self, rule: Rule) -> Rule:
         watcher = self.watcher
@@ -179,79 +228,88 @@ class Loop:
         def observed(thread: Thread, now: int) -> Iterator[e.Event]:
             watcher.decided(self, False)
             for event in rule(thread, now):
+                if type(event) is e.StepEnded:
+                    watcher.ending(thread.scopes[self.path])
                 yield event
-                watcher.saw(self, thread, event)
+                watcher.saw(thread, event)
 
         return observed
 
+    def begin(self, thread: Thread, now: int) -> Iterator[e.Event]:
+        """Input that needs no router is applied in the commit that logs it."""
+        scope = thread.scopes[self.path]
+        self._set_limit(scope)
+        if not self.plan.nodes[START].routers:
+            (task,) = scope.tasks.values()
+            yield e.NodeRouted(task.id)
+            yield from self.conclude(thread, now)
+
     def conclude(self, thread: Thread, now: int) -> Iterator[e.Event]:
         """With no task of this loop under way: end the step, go on, or say why not."""
-        self.verdict, self.error, self._ended = None, None, 0
+        self.verdict = self.error = None
         scope = thread.scopes[self.path]
-        if self._failures:
-            self.error = next(self._failures[id] for id in scope.tasks if id in self._failures)
+        opened = scope.opened
+        if self.failures:
+            self.error = next(self.failures[id] for id in scope.tasks if id in self.failures)
         if thread.stopping:
             self.verdict = Verdict.STOPPED
             return
-        if thread.questions:
+        if self.plan.has_races:
+            yield from [e.NodeSkipped(task.id) for task in races.beaten(self.plan, scope)]
+        if thread.questions and self.parent is None:  # a subgraph's deadline wakes the task that calls it
             yield from expire(thread, now)
-        tasks = scope.tasks.values()
-        doubts = thread.unsettled and thread.doubts(self.path)
-        if not (self.error or self.escape or doubts) and all(task.state in FINISHED for task in tasks):
+        held_up = self.error or self.escape or (thread.unsettled and thread.doubts(self.path))
+        if scope.tasks and not held_up and all(task.state in FINISHED for task in scope.tasks.values()):
             yield from self._end_step(thread, scope)
+        if self._last_step is not None:
+            self.steps_left = self._last_step - scope.step
+        self.verdict = self._verdict(thread, scope, fresh=scope.opened != opened)
         if self.verdict is None:
-            self.verdict = self._hindrance(thread)
-            if self.verdict is None:
-                return
-            if self.error and self.parent is None and thread.failure is None:
-                yield e.RunFailed(freeze_error(self.error))
+            return
+        if self.error and self.parent is None and thread.failure is None:
+            yield e.RunFailed(freeze_error(self.error))
+        if self.verdict is not Verdict.DONE:
             yield from steps.preview(self.plan, self.run.codec, thread, self.path)
         if self.parent is None:
             yield from self.run.finish(thread, self)
 
-    def begin(self, thread: Thread, now: int) -> Iterator[e.Event]:
-        """Input that needs no router is applied in the commit that logs it."""
-        if not self.plan.nodes[START].routers:
-            (task,) = thread.scopes[self.path].tasks.values()
-            yield e.NodeRouted(task.id)
-            yield from self.conclude(thread, now)
-
     def _end_step(self, thread: Thread, scope: Scope) -> Iterator[e.Event]:
         plan, codec, settings = self.plan, self.run.codec, self.settings
-        ended = scope.tasks
-        if ended:
-            try:
-                event = steps.end_step(plan, codec, thread, self.path)
-            except BadWrite as bad:
-                self.error = bad.error
-                yield e.NodeFailed(bad.task.id, freeze_error(bad.error), "rewrite")
-                return
-            yield event
-            self._ended = scope.last != [START]
-            if scope.tasks and (settings.before or settings.after):
-                stop = steps.breakpoint_at(
-                    plan, codec, thread, self.path, ended.values(), settings.before, settings.after
-                )
-                if stop is not None:
-                    yield stop
-        if not scope.tasks:
-            self.verdict = Verdict.DONE
+        ended = scope.tasks.values()
+        try:
+            event = steps.end_step(plan, codec, thread, self.path)
+        except BadWrite as bad:
+            self.error = bad.error
+            yield e.NodeFailed(bad.task.id, freeze_error(bad.error), "rewrite")
+            return
+        yield event
+        if settings.before or settings.after:
+            stop, self.error = steps.breakpoint_at(
+                plan, codec, thread, self.path, ended, settings.before, settings.after
+            )
+            if stop is not None:
+                yield stop
 
-    def _hindrance(self, thread: Thread) -> Verdict | None:
+    def _verdict(self, thread: Thread, scope: Scope, fresh: bool) -> Verdict | None:
+        """None if the loop goes on. `fresh` says that the open step has only just been scheduled."""
         if self.error:
             return Verdict.FAILED
-        control = self.settings.control
-        if self.escape or self.stopped or (self.parent and self.parent.visit.stopped):
+        if self.escape:
             return Verdict.DRAINED
-        scope = thread.scopes[self.path]
-        if not ((self._ended and scope.gate is None) or self._runnable(thread)):
+        if scope.gate is not None and scope.gate in thread.questions:
             return Verdict.PAUSED
-        if control and control.drain_reason:
-            return Verdict.DRAINED
-        if self.steps_left <= self._ended:
+        if self.steps_left < 0:
             self.error = GraphRecursionError(
-                f"graph {self.plan.name} made {self.settings.recursion_limit} steps in thread "
-                f"{thread.id} without reaching its end. If it needs more, raise recursion_limit in the config"
+                f"Recursion limit of {self.settings.recursion_limit} reached by graph {self.plan.name}"
+                f"{thread.id and ' in thread '}{thread.id}. If it needs more steps, raise recursion_limit "
+                "in the config"
             )
             return Verdict.FAILED
-        return None
+        if not scope.tasks:
+            return Verdict.PAUSED if thread.unsettled and thread.doubts(self.path) else Verdict.DONE
+        if self.stopped:
+            return Verdict.DRAINED
+        if not (fresh or self._runnable(thread)):
+            return Verdict.PAUSED
+        control = self.settings.control
+        return Verdict.DRAINED if control and control.drain_reason else None

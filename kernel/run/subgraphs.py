@@ -5,7 +5,8 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from foldline.kernel import events as e
-from foldline.kernel.errors import InvalidArgument, UnknownNode, UnstorableValue
+from foldline.kernel.control import Command
+from foldline.kernel.errors import GraphDrained, InvalidArgument, UnknownNode, UnstorableValue
 from foldline.kernel.names import START, call_id, nodes_along
 from foldline.kernel.plan import Plan
 from foldline.kernel.rules import runs
@@ -33,6 +34,10 @@ class Subrun:
     def __init__(
         self, context: Context, plan: Plan, settings: Settings, host: Host, input: Any, *, keeps_state: bool
     ) -> None:
+        if isinstance(input, Command):
+            raise InvalidArgument(
+                f"the subgraph in {context.where} takes input, not a Command; resume the outermost graph"
+            )
         self._context, self._input, self._keeps_state = context, input, keeps_state
         self.codec = context.loop.run.codec
         self._concurrent = flow() != context.flow
@@ -48,14 +53,15 @@ class Subrun:
     async def steps(self) -> AsyncGenerator[None, None]:
         context, loop = self._context, self.loop
         id = call_id(context.id, self._slot)
-        if id in context.thread.results:
-            self.values = context.thread.results[id]
+        if (known := await context.aread(loop.host, lambda thread: thread.results.get(id))) is not None:
+            self.values = known
             return
         if self._keeps_state and loop.path in loop.run.settling:
             raise InvalidArgument(f"subgraph {loop.path} keeps its state, so it cannot run twice at once")
         context.visit.busy.append(self)
         loop.run.settling.add(loop.path)
         try:
+            context.check()
             await self._enter(id)
             async with aclosing(loop.steps()) as steps:
                 async for _ in steps:
@@ -77,7 +83,7 @@ class Subrun:
                 raise UnknownNode(
                     f"the subgraph in {context.where} stands at {missing}, which it no longer has"
                 )
-            loop.verdict = None if scope.tasks else Verdict.DONE
+            loop.verdict = None if scope.tasks or scope.gate else Verdict.DONE
             return
         if self._concurrent:
             await context.require_no_other_record(loop.host, self._slot)
@@ -94,7 +100,9 @@ class Subrun:
 
     def _report(self) -> None:
         context, loop = self._context, self.loop
-        thread, scope = context.thread, loop.scope
+        if loop.orphaned:
+            context.halt()
+        thread, scope, control = context.thread, loop.scope, loop.settings.control
         if loop.verdict is Verdict.DONE:
             self.values = scope.values
             if self._keeps_state:
@@ -107,6 +115,8 @@ class Subrun:
             waits = [wait for task in scope.tasks.values() for wait in task.waits or ()]
             gates = [scope.gate] if scope.gate is not None and scope.gate in thread.questions else []
             context.halt([*waits, *gates, *(doubt.id for doubt in thread.doubts(loop.path))])
+        elif control and control.drain_reason and control is not context.loop.settings.control:
+            raise GraphDrained(control.drain_reason)
         else:
             loop.run.abort = loop.run.abort or loop.error
             context.halt()

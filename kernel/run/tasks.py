@@ -1,16 +1,20 @@
 """Running one task: its node with retries and timeouts, its error handler, and its routers."""
 
-import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
 from foldline.kernel import events as e
-from foldline.kernel.control import TimeoutPolicy
-from foldline.kernel.errors import Abort, EffectConflict, LogError, NodeTimeoutError, ThreadBusy, ThreadErased
+from foldline.kernel.control import UNSET, Command, GraphBubbleUp, ParentCommand, TimeoutPolicy
+from foldline.kernel.errors import Abort, EffectConflict, InvalidArgument, LogError, ThreadBusy, ThreadErased
 from foldline.kernel.fold.steps import after_writes, resolved
-from foldline.kernel.plan import Action, Node, View
-from foldline.kernel.rules.writes import BadWrite, ParentCommand, changes_of, read, result_of, routed
-from foldline.kernel.run.context import Context, Halt, Visit, perform
+from foldline.kernel.plan import Node
+from foldline.kernel.rules.reducing import BadWrite, changes_of
+from foldline.kernel.rules.writes import goto_of, read, result_of, routed, update_of
+from foldline.kernel.run import caching
+from foldline.kernel.run.attempts import attempt as attempt
+from foldline.kernel.run.attempts import pause_before_retry as pause_before_retry
+from foldline.kernel.run.context import Context, Visit
+from foldline.kernel.run.hosts import Bell
 from foldline.kernel.thread import Task, Thread
 from foldline.kernel.values import Stored, freeze_error, thaw_error
 
@@ -26,6 +30,8 @@ class Turn:
 
     error: BaseException | None = None
     escape: ParentCommand | None = None
+    bell: Bell | None = None  # a task in a race has one, so that it can be given up
+    _stopped = False
 
     def __init__(self, loop: "Loop", task: Task) -> None:
         self.loop = loop
@@ -33,9 +39,15 @@ class Turn:
         self.visit = Visit()
         self.events: list[e.Event] = []
 
+    def stop(self) -> None:
+        """From any thread. The task ends at its next safe point."""
+        self._stopped = self.visit.stopped = True
+        if self.bell:
+            self.bell.ring()
+
     async def take(self) -> "Turn":
-        loop, task = self.loop, self.task
-        node = loop.plan.nodes[task.node]
+        task = self.task
+        node = self.loop.plan.nodes[task.node]
         try:
             if task.state == "wrote":
                 await self._route(node, None)
@@ -44,10 +56,10 @@ class Turn:
                     await self._route(node, completed)
                 else:
                     self.events.append(completed)
-        except Halt:
-            self._halted(node)
         except ParentCommand as escape:
             self.escape = escape
+        except GraphBubbleUp:
+            self._halted(node)
         return self
 
     def _halted(self, node: Node) -> None:
@@ -58,141 +70,108 @@ class Turn:
             self._fail(node, visit.fatal)
         elif visit.waits and not visit.stopped:
             self.events.append(e.NodePaused(self.task.id, list(dict.fromkeys(visit.waits))))
+        elif not visit.stopped:
+            self._fail(node, InvalidArgument(f"node {node.name} raised a pause by itself; call interrupt()"))
 
     def _fail(self, node: Node, error: BaseException) -> None:
         self.error = error
-        self.events.append(e.NodeFailed(self.task.id, freeze_error(error), "fail", self._escaped(error)))
+        id, stored = self.task.id, freeze_error(error)
+        self.events.append(e.NodeFailed(id, stored, "fail", self._escaped(error)))
         if self.loop.run.book is None:
             return
         if isinstance(error, Abort):
-            self.events.append(e.RunAborted(self.task.id, str(error.reason)))
+            self.events.append(e.RunAborted(id, str(error.reason)))
         elif node.compensates and not isinstance(error, EffectConflict):
-            self.events.append(
-                e.RunAborted(self.task.id, f"node {node.name} failed: {freeze_error(error)['type']}")
-            )
+            self.events.append(e.RunAborted(id, f"node {node.name} failed: {stored['type']}"))
 
     def _escaped(self, error: BaseException | None) -> str | None:
         """The effect whose sure failure this is. If the node went on to another effect, it caught it."""
         failure = self.visit.failure
-        return failure[1] if failure and _stems_from(error, failure[0]) else None
-
-    def _input(self, view: View, values: dict[str, Stored]) -> Any:
-        loop = self.loop
-        if self.task.sent is not None:
-            return loop.run.codec.thaw(self.task.sent.arg)
-        return read(loop.plan, loop.run.codec, view, values, loop.steps_left)
+        return failure[1] if failure and stems_from(error, failure[0]) else None
 
     async def _complete(self, node: Node) -> e.NodeCompleted | None:
+        """Attempts the node, and then its error handler, until one of them succeeds or may try no more."""
         loop, id = self.loop, self.task.id
-        run = loop.run
         cause: BaseException | None = None
         began: int | None = None
         while True:
             task = self.task
-            values = run.journal.thread.scopes[loop.path].values
-            context = Context(loop, task, id, self.visit)
-            context.first_attempt_at = began
-            action = node.action
+            context, acting = Context(loop, task, id, self.visit), node
             if task.state == "handling" and node.handler:
-                action, context = node.handler, context.child("handler")
+                context, acting = context.child("handler"), node.handler
                 context.error = cause or thaw_error(task.error)
-            assert action is not None
+            if acting.retry:
+                context.first_attempt_at = began = began or loop.run.journal.clock.now()
             try:
-                input = self._input(action.view, values)
-                if loop.watcher:
-                    loop.watcher.began(context, input)
-                try:
-                    result = await self._attempt(context, "node", action, input, self._timeout(node))
-                except ParentCommand as escape:
-                    result = escape.command
-                return e.NodeCompleted(id, *result_of(loop.plan, run.codec, values, result, node.name))
+                return await self._run(acting, context)
             except Exception as error:
-                then, pause = self._recourse(node, error)
-                if then is None:
+                then, pause = self._recourse(acting, error)
+                if then == "fail":
                     self._fail(node, error)
                     return None
-                cause = error if task.state != "handling" else cause
+                cause = error if acting is node else cause
                 failed = e.NodeFailed(id, freeze_error(error), then, self._escaped(error))
-            began = began or run.journal.clock.now()
-
-            def log_failure(thread: Thread, now: int, failed: e.Event = failed) -> Iterator[e.Event]:
-                yield failed
-
-            await run.commit(loop.host, log_failure, context.visits())
-            await loop.host.sleep(run.journal.clock, pause)
-            self.task = run.journal.thread.scopes[loop.path].tasks[id]
-            self.visit = Visit()
-            if run.journal.thread.stopping or loop.stopped:
+            if not await self._start_over(context, failed, pause):
                 return None
 
-    def _timeout(self, node: Node) -> TimeoutPolicy | None:
-        sent = self.task.sent
-        policy: TimeoutPolicy | None = node.timeout
-        if sent is not None and sent.timeout is not None:
-            policy = self.loop.run.codec.thaw(sent.timeout)
-        return policy
+    async def _run(self, node: Node, context: Context) -> e.NodeCompleted:
+        loop, task, action = self.loop, self.task, node.action
+        plan, codec, watcher = loop.plan, loop.run.codec, loop.watcher
+        assert action is not None
+        values = loop.run.journal.thread.scopes[loop.path].values
+        timeout: TimeoutPolicy | None = node.timeout
+        if task.sent is None:
+            input = read(plan, codec, action.view, values, loop.steps_left)
+        else:
+            input = codec.thaw(task.sent.arg)
+            timeout = codec.thaw(task.sent.timeout) or timeout
+        entry = None
+        if node.cache and loop.settings.cache is not None:
+            entry = caching.Entry(loop.settings.cache, caching.namespace_of(plan, node), node.cache, input)
+            if (kept := await entry.get(loop.host)) is not UNSET:
+                loop.cached.add(task.id)
+                return e.NodeCompleted(task.id, *result_of(plan, codec, values, kept, task.node))
+        if watcher:
+            watcher.began(context, input)
+        try:
+            result = await attempt(loop.host, context, "node", action, input, timeout, self.bell)
+        except ParentCommand as escape:
+            result = escape.command
+        if watcher:
+            watcher.produced(context, result)
+        writes, goto = result_of(plan, codec, values, result, task.node)
+        if entry:
+            update = update_of(codec, resolved(values, writes))
+            await entry.put(loop.host, Command(update=update, goto=goto_of(codec, goto)))
+        return e.NodeCompleted(task.id, writes, goto)
 
-    def _recourse(self, node: Node, error: Exception) -> tuple[Any, float]:
-        """What follows a failure: "retry" after a pause, "handle", or nothing."""
+    def _recourse(self, node: Node, error: Exception) -> tuple[Literal["fail", "retry", "handle"], float]:
         if isinstance(error, Abort):
-            return None, 0
-        attempts = self.task.failures + 1
-        policy = next((policy for policy in node.retry if policy.covers(error)), None)
-        if policy and attempts < policy.max_attempts:
-            return "retry", policy.pause(attempts, self.loop.run.journal.clock.chance())
-        return "handle" if node.handler and self.task.state != "handling" else None, 0
+            return "fail", 0
+        pause = pause_before_retry(node.retry, error, self.task.failures + 1, self.loop.run.journal.clock)
+        return ("retry", pause) if pause is not None else ("handle" if node.handler else "fail", 0)
 
-    async def _attempt(
-        self, context: Context, kind: str, action: Action, input: Any, timeout: TimeoutPolicy | None = None
-    ) -> Any:
-        """Whatever the function catches or returns, a pause or a stop within it holds."""
-        host, visit = self.loop.host, context.visit
-        try:
-            work = perform(host, context, kind, action, input)
-            result = await (work if timeout is None else self._within(timeout, context, work))
-        except _Overdue as overdue:
-            raise overdue.error from None
-        except (Exception, Halt, BaseExceptionGroup, ParentCommand):
-            await self._join(visit)
-            raise
-        except BaseException:  # the caller was interrupted or cancelled
-            visit.stopped = True
-            raise
-        if visit.busy or visit.waits or visit.stopped or visit.fatal:
-            await self._join(visit)
-        return result
+    async def _start_over(self, context: Context, failed: e.NodeFailed, pause: float) -> bool:
+        """Logs the failure and waits. False if the task is to stay open instead."""
+        loop, journal = self.loop, self.loop.run.journal
 
-    async def _join(self, visit: Visit) -> None:
-        """Calls that the node left running get to log their outcomes."""
-        bell, pause = self.loop.host.bell(), 0.0002
-        while visit.busy:
-            await bell.wait(pause)
-            pause = min(pause * 2, 0.02)
-        if visit.waits or visit.stopped or visit.fatal:
-            raise Halt
+        def log_failure(thread: Thread, now: int) -> Iterator[e.Event]:
+            if not loop.orphaned:
+                yield failed
 
-    async def _within(self, policy: TimeoutPolicy, context: Context, work: Any) -> Any:
-        visit = context.visit
-        began = visit.progress = visit.heartbeat = time.monotonic()
-        job = self.loop.host.spawn(work)
-        try:
-            while not job.done:
-                alive = (
-                    visit.heartbeat
-                    if policy.refresh_on == "heartbeat"
-                    else max(visit.progress, visit.heartbeat)
-                )
-                caps = (("run", began, policy.run_timeout), ("idle", alive, policy.idle_timeout))
-                due, kind, cap = min(
-                    (since + cap, kind, cap) for kind, since, cap in caps if isinstance(cap, float)
-                )
-                if due <= time.monotonic():
-                    visit.stopped = True  # a thread cannot be killed, but it can start no more effects
-                    raise _Overdue(NodeTimeoutError(self.task.node, time.monotonic() - began, kind, cap))
-                await job.bell.wait(due - time.monotonic())
-        finally:
+        await loop.run.commit(loop.host, log_failure, context.visits())
+        if self.bell is None:
+            await loop.host.sleep(journal.clock, pause)
+        else:
+            job = loop.host.spawn(loop.host.sleep(journal.clock, pause), self.bell)
+            while not (job.done or self._stopped):
+                await self.bell.wait()
             job.cancel()
-        return job.result()
+        self.visit = Visit()
+        if self._stopped or journal.thread.stopping or loop.orphaned:
+            return False
+        self.task = journal.thread.scopes[loop.path].tasks[self.task.id]
+        return True
 
     async def _route(self, node: Node, completed: e.NodeCompleted | None) -> None:
         """A router sees its own node's writes. They are logged even if it fails or pauses."""
@@ -203,15 +182,11 @@ class Turn:
         if unrouted:
             self.visit.notes.append(unrouted)  # so that they are logged before any effect of the router
         try:
-            values = loop.run.journal.thread.scopes[loop.path].values
-            own = (
-                Task(task.id, task.node, writes=resolved(values, completed.writes)) if completed else task,
-            )
-            values = after_writes(values, own, changes_of(plan, codec, values, own))
+            values = self._seen_by_routers(node, completed)
             for number, router in enumerate(node.routers):
                 context = Context(loop, task, f"{task.id}/route{number or ''}", self.visit)
                 input = read(plan, codec, router.action.view, values, loop.steps_left)
-                chosen = await self._attempt(context, "edge", router.action, input)
+                chosen = await attempt(loop.host, context, "edge", router.action, input)
                 goto += routed(plan, codec, node, router, chosen)
         except BadWrite as bad:
             self.error = bad.error
@@ -226,15 +201,19 @@ class Turn:
             else:
                 self.events.append(e.NodeRouted(task.id, goto))
 
+    def _seen_by_routers(self, node: Node, completed: e.NodeCompleted | None) -> dict[str, Stored]:
+        loop, task = self.loop, self.task
+        values = loop.run.journal.thread.scopes[loop.path].values
+        writes = resolved(values, completed.writes) if completed else task.writes or []
+        if node.routed_by is not None:
+            writes = [write for write in writes if write[0] in node.routed_by]
+        own = (Task(task.id, task.node, writes=writes),)
+        return after_writes(values, own, changes_of(loop.plan, loop.run.codec, values, own))
 
-class _Overdue(BaseException):
-    def __init__(self, error: NodeTimeoutError) -> None:
-        self.error = error
 
-
-def _stems_from(error: BaseException | None, origin: BaseException) -> bool:
+def stems_from(error: BaseException | None, origin: BaseException) -> bool:
     """Also through `raise ... from` and exception groups."""
     if error is None or error is origin:
         return error is origin
     inner = error.exceptions if isinstance(error, BaseExceptionGroup) else (error.__cause__,)
-    return any(cause is not error and _stems_from(cause, origin) for cause in inner)
+    return any(cause is not error and stems_from(cause, origin) for cause in inner)

@@ -1,0 +1,144 @@
+"""A plan with its log, store and config; and how one call's arguments become a run."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypedDict, get_args
+
+from foldline.answers import misfit
+from foldline.graph import configs, langchain
+from foldline.graph.configs import Config
+from foldline.graph.planning import require_node
+from foldline.graph.schemas import is_model
+from foldline.kernel.control import Command, RunControl
+from foldline.kernel.errors import InvalidArgument, InvalidGraph
+from foldline.kernel.names import START
+from foldline.kernel.plan import Breakpoints, Plan
+from foldline.kernel.run.context import CURRENT, EFFECT_KEY, Context
+from foldline.kernel.run.driver import Run
+from foldline.kernel.run.hosts import Host
+from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.run.opening import Opening
+from foldline.kernel.run.settings import Settings
+from foldline.kernel.run.subgraphs import Subrun
+from foldline.log import Log
+from foldline.signatures import signed
+
+Stops = Literal["*"] | Iterable[str] | Mapping[str, Callable[[Any], Any] | None] | None
+Durability = Literal["sync", "async", "exit"]
+Checkpointer = Log | bool | None
+
+
+class Options(TypedDict, total=False):
+    context: Any
+    interrupt_before: Stops
+    interrupt_after: Stops
+    durability: Durability | None  # accepted; every step is durable
+    control: RunControl | None
+
+
+class _WrongCheckpointer(InvalidGraph, TypeError):
+    """LangGraph raises a TypeError here."""
+
+
+def ensure_valid_checkpointer(checkpointer: object) -> Checkpointer:
+    if checkpointer is None or isinstance(checkpointer, Log | bool):
+        return checkpointer
+    kind = type(checkpointer).__name__
+    raise _WrongCheckpointer(f"checkpointer must be a Foldline log, not a {kind}: use foldline.connect(url)")
+
+
+class BoundGraph:
+    debug = False
+
+    def __init__(
+        self,
+        plan: Plan,
+        checkpointer: Checkpointer,
+        store: Any,
+        cache: Any,
+        context_schema: Any,
+        before: Stops,
+        after: Stops,
+    ) -> None:
+        self.plan, self.name = plan, plan.name
+        self.checkpointer, self.store, self.cache = ensure_valid_checkpointer(checkpointer), store, cache
+        self.context_schema = context_schema
+        self.config: Config = {}
+        self._before, self._after = self._breakpoints(before), self._breakpoints(after)
+        if cache is not None and not all(hasattr(cache, method) for method in ("get", "set", "clear")):
+            raise InvalidGraph(f"cache must be a cache such as InMemoryCache(), not {cache!r:.80}")
+
+    def _breakpoints(self, stops: Stops) -> Breakpoints:
+        if not stops:
+            return {}
+        names = self.plan.nodes.keys() - {START}
+        if not isinstance(stops, Iterable):
+            raise InvalidGraph(
+                f"breakpoints are names of nodes, or a dict of them to predicates, not {stops!r}"
+            )
+        listed = names if stops == "*" else [stops] if isinstance(stops, str) else stops
+        given = stops if isinstance(stops, Mapping) else dict.fromkeys(listed)
+        for name, test in given.items():
+            require_node(name, names, "a breakpoint")
+            if not (test is None or callable(test)) or inspect.iscoroutinefunction(test):
+                raise InvalidGraph(f"the breakpoint at {name} takes None or a plain function, not {test!r}")
+        return {self.plan.nodes[name].name: test for name, test in given.items()}
+
+    @property
+    def book(self) -> Logbook:
+        if not isinstance(self.checkpointer, Log):
+            raise InvalidArgument(f"graph {self.name} has no log: compile it with checkpointer=connect(url)")
+        return self.checkpointer.book
+
+    def _address(self, config: Config) -> Settings:
+        return configs.settings_of(configs.merged(self.config, config), logged=self.book is not None)
+
+    def _prepare(self, host: Host, input: Any, config: Config | None, options: Options) -> Run | Subrun:
+        config = configs.merged(self.config, config)
+        book = self.checkpointer.book if isinstance(self.checkpointer, Log) else None
+        if outer := langchain.inherited():
+            config = configs.merged(outer, config)
+        if (parent := self._parent(config, book)) is not None:
+            settings = dataclasses.replace(parent.loop.settings)
+            self._equip(configs.limited(settings, configs.merged(settings.config, config)), options)
+            return Subrun(parent, self.plan, settings, host, input, keeps_state=self.checkpointer is True)
+        if self.checkpointer is True:
+            raise InvalidArgument("checkpointer=True is for subgraphs; give the outermost graph a log")
+        settings = self._equip(configs.settings_of(config, logged=book is not None), options)
+        if isinstance(input, Command):
+            settings.actor, settings.comment = signed(input.actor, input.comment)
+        return Run(book, self.plan, settings, host, Opening(input, misfit))
+
+    def _parent(self, config: Config, book: Logbook | None) -> Context | None:
+        """Inside a node it is a subgraph, unless it has a log and is given a thread of its own."""
+        parent = CURRENT.get()
+        if parent is None or EFFECT_KEY.get() is not None:
+            return None
+        thread_id = (config.get("configurable") or {}).get("thread_id")
+        if book and thread_id is not None and str(thread_id) != parent.loop.settings.thread_id:
+            return None
+        parent.check()
+        return parent
+
+    def _equip(self, settings: Settings, options: Options) -> Settings:
+        settings.before, settings.after = self._before, self._after
+        settings.store = settings.store if self.store is None else self.store
+        settings.cache = settings.cache if self.cache is None else self.cache
+        settings.control = options.get("control") or settings.control or RunControl()
+        if not options:
+            return settings
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise InvalidArgument(f"unsupported argument: {', '.join(sorted(unknown))}")
+        if options.get("durability") not in (None, *get_args(Durability)):
+            raise InvalidArgument(f"durability is 'sync', 'async' or 'exit', not {options['durability']!r}")
+        if not isinstance(settings.control, RunControl):
+            raise InvalidArgument(f"control must be a RunControl, not {settings.control!r:.80}")
+        if (context := options.get("context")) is not None:
+            schema = self.context_schema
+            settings.context = (
+                schema(**context) if is_model(schema) and isinstance(context, dict) else context
+            )
+        settings.before = self._breakpoints(options.get("interrupt_before")) or self._before
+        settings.after = self._breakpoints(options.get("interrupt_after")) or self._after
+        return settings

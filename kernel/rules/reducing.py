@@ -1,0 +1,96 @@
+"""From a step's writes to what they change in the state."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+from foldline.kernel import patches, reducers
+from foldline.kernel.errors import InvalidUpdateError
+from foldline.kernel.events import Changes
+from foldline.kernel.patches import MISSING, Append, Set
+from foldline.kernel.plan import EXACT, Codec, Plan
+from foldline.kernel.thread import Task
+from foldline.kernel.values import Stored, same
+
+Written = list[tuple[Task, Stored, bool]]
+"""The writes to one key, in order: by whom, what, and whether it passes by the reducer."""
+
+_APPENDS = (operator.add, reducers.append, operator.iadd, operator.concat)
+_MERGES = (operator.or_, reducers.merge, operator.ior)
+
+
+class BadWrite(Exception):
+    def __init__(self, task: Task, error: Exception) -> None:
+        self.task, self.error = task, error
+
+
+def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: Iterable[Task]) -> Changes:
+    """Runs the reducers. Raises BadWrite for the task whose write cannot be applied."""
+    writers: dict[str, Task] = {}
+    reduced: dict[str, Written] = {}
+    for task in tasks:
+        for name, value, overwrites in task.writes or ():
+            key = plan.keys.get(name)
+            if key is not None and key.reducer is not None:
+                reduced.setdefault(name, []).append((task, value, overwrites))
+            elif name in writers:
+                raise _collision(name, writers[name], task, "Give the key a reducer: Annotated[T, reducer]")
+            else:
+                writers[name] = task
+    changes: Changes = {}
+    for name, writes in reduced.items():
+        old = values.get(name, MISSING)
+        reducer = plan.keys[name].reducer
+        if type(old) is list and reducer in _APPENDS and _all_plain(list, writes):
+            changes[name] = "append"
+        elif type(old) is dict and reducer in _MERGES and _all_plain(dict, writes):
+            changes[name] = "merge"
+        else:
+            new = _reduce(name, reducer, codec, old, writes)
+            if codec is not EXACT:
+                changes[name] = Set(new)
+            elif not same(new, writes[-1][1]):
+                patch = patches.diff(old, new)
+                changes[name] = "append" if _appends(old, patch, writes) else patch
+    return changes
+
+
+def _all_plain(kind: type, writes: Written) -> bool:
+    return all(type(value) is kind and not overwrites for _, value, overwrites in writes)
+
+
+def _appends(old: Stored, patch: patches.Patch, writes: Written) -> bool:
+    """Whether the patch only repeats the writes, which are stored already."""
+    if type(patch) is not Append or type(old) is not list or not _all_plain(list, writes):
+        return False
+    return same(patch.items, [*chain.from_iterable(value for _, value, _ in writes)])
+
+
+def _reduce(name: str, reducer: Any, codec: Codec, old: Any, writes: Written) -> Stored:
+    overwrites = [write for write in writes if write[2]]
+    if len(overwrites) > 1:
+        advice = "Only one write of a step can be an Overwrite"
+        raise _collision(name, overwrites[0][0], overwrites[1][0], advice)
+    if overwrites:
+        return overwrites[0][1]
+    task = writes[0][0]
+    try:
+        if codec is EXACT and (on_stored := getattr(reducer, "stored_reducer", None)):
+            for task, value, _ in writes:  # noqa: B007 - the task is blamed below
+                old = on_stored(old, value)
+            return old
+        total = old if old is MISSING else codec.thaw(old)
+        if total is old and type(old) in (list, dict, set):
+            total = old.copy()  # a reducer may work in place, and it runs for a router as well
+        for task, value, _ in writes:  # noqa: B007
+            total = codec.thaw(value) if total is MISSING else reducer(total, codec.thaw(value))
+        return codec.freeze(total)
+    except Exception as error:
+        error.add_note(f"while the reducer of {name!r} applied a write of node {task.node}")
+        raise BadWrite(task, error) from None
+
+
+def _collision(name: str, first: Task, second: Task, advice: str) -> BadWrite:
+    who = f"nodes {first.node} and {second.node} both" if first is not second else f"node {first.node} twice"
+    return BadWrite(second, InvalidUpdateError(f"{who} wrote {name!r} in one step. {advice}"))
