@@ -66,7 +66,8 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
     async def acall(*args: Any, **kwargs: Any) -> Any:
         return await call_effect(async_host(), policy, *normal(args, kwargs))
 
-    wrapper = functools.wraps(function)(acall if inspect.iscoroutinefunction(function) else call)
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    wrapper = functools.wraps(function)(acall if is_async else call)
     setattr(wrapper, registry.ATTRIBUTE, policy)
     return cast(F, wrapper)
 
@@ -132,11 +133,14 @@ def _require_fit(function: Callable[..., Any], hook: object, what: str, *, resul
     required = [p for p in parameters if p.default is p.empty]
     positional = [p for p in required if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     keywords = {p.name: None for p in required if p.kind is p.KEYWORD_ONLY}
-    bind = signature.bind if len(positional) + len(keywords) == len(parameters) else signature.bind_partial
+    variadic = len(positional) + len(keywords) < len(required)
+    bind = signature.bind_partial if variadic else signature.bind
     try:
         bind(*[None] * (result_first + len(positional)), **keywords)
     except TypeError as error:
-        raise InvalidArgument(f"{what} must take {takes} of the call: {error}") from None
+        raise InvalidArgument(
+            f"{what} must take {takes} of the call, with the same defaults: {error}"
+        ) from None
 
 
 def _compensation(

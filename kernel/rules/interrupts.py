@@ -1,5 +1,6 @@
 """Answers and deadlines. Each interrupt is closed once, by whichever of them is logged first."""
 
+import difflib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -50,7 +51,7 @@ def answer(
 
 def addressed(thread: Thread, resume: Any) -> dict[str, Stored]:
     """The answers in `Command(resume=)`, by interrupt id."""
-    if isinstance(resume, dict) and any(isinstance(id, str) and _ID.fullmatch(id) for id in resume):
+    if isinstance(resume, dict) and any(_is_meant_as_id(thread, key) for key in resume):
         return {str(id): freeze(value) for id, value in resume.items()}
     asked = [q.asked for q in thread.questions.values() if q.asked.kind == "question"]
     asked = asked or [q.asked for q in thread.questions.values() if q.asked.kind == "breakpoint"]
@@ -61,6 +62,13 @@ def addressed(thread: Thread, resume: Any) -> dict[str, Stored]:
             f"this answer must name its interrupt: Command(resume={{id: answer}}). {_open_ones(thread)}"
         )
     return {asked[0].id: freeze(resume)}
+
+
+def _is_meant_as_id(thread: Thread, key: object) -> bool:
+    """An id that was copied badly must not turn the whole dict into an answer, which would be truthy."""
+    if not isinstance(key, str) or not 16 <= len(key) <= 64:
+        return False
+    return bool(_ID.fullmatch(key) or difflib.get_close_matches(key.lower(), list(thread.questions)))
 
 
 def _open_ones(thread: Thread) -> str:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from foldline.kernel import events as e
 from foldline.kernel.control import GraphBubbleUp
 from foldline.kernel.errors import EffectConflict, FoldlineError, OutsideRun
-from foldline.kernel.names import call_id, name_of
+from foldline.kernel.names import call_id, inside, name_of
 from foldline.kernel.plan import Action
+from foldline.kernel.run import registry
 from foldline.kernel.run.hosts import Host, flow
 from foldline.kernel.run.journal import KeyClaimed, Rule
 from foldline.kernel.thread import Task, Thread
@@ -122,6 +123,11 @@ class Context:
             found if found is None or run.journal.is_stored(thread) else await run.io(host, self.read, look)
         )
 
+    def doubts(self, thread: Thread) -> list[str]:
+        """The calls of its task, and of all within it, whose outcome is unknown."""
+        within = (f"{self.task.id}/", inside(self.task.id))
+        return [doubt.id for doubt in thread.doubts() if doubt.id.startswith(within)]
+
     def visits(self) -> list[Visit]:
         """Its own and those of the tasks that it runs inside, whose notes must be logged first."""
         return [*self.loop.outer_visits, self.visit]
@@ -150,6 +156,18 @@ class Context:
             if name in self._unclaimed:
                 self._unclaimed[name].discard(slot)
         return slot
+
+    def require_no_renamed_record(self, name: str) -> None:
+        """A logged call of an effect that the program no longer has may be this very call."""
+        for slots in self._unclaimed.values():
+            for slot in list(slots)[:1]:
+                effect = self.thread.effects.get(call_id(self.id, slot))
+                if effect is not None and not registry.named(effect):
+                    message = (
+                        f"{self.where} calls {name}, but it has already called {effect.name}, which this "
+                        f"program does not have. If that was renamed, give it name={effect.name!r}"
+                    )
+                    self.halt(fatal=EffectConflict(message))
 
     async def require_no_other_record(self, host: Host, slot: str) -> None:
         """A call that the log does not hold is new only if no logged call of its name is left over."""

@@ -117,35 +117,38 @@ class Run:
                 await self._let_go(reachable)
 
     async def _open(self) -> None:
-        """A live owner renews its lease within a second; a dead one's runs out."""
-        loop, book = self.loop, self.book
-        watched = None
         dead: str | None = None
         while True:
             try:
-                await self.io(loop.host, self.opening.commit, self, dead)
-                return
+                return await self.io(self.loop.host, self.opening.commit, self, dead)
             except Owned as owned:
                 owner = owned.owner
-            assert book is not None
-            presence = book.presence
-            local = presence.is_local(owner)
-            lease = None if local else await self.io(loop.host, book.patiently, presence.lease_of, owner)
-            if lease is None and not (local and owner in presence.active):
+            assert self.book is not None and isinstance(self.journal, Journal)
+            if await self._outlives(self.book, owner):
                 dead = owner
-            elif (
-                lease is None
-                or not loop.settings.attended
-                or (watched or lease).expires_at != lease.expires_at
-            ):
-                raise ThreadBusy(
-                    f"thread {loop.settings.thread_id} is being run by another caller; try again later"
-                )
-            else:
-                watched = lease
-                await loop.host.sleep(book.clock, min(0.05, presence.interval))
-            assert isinstance(self.journal, Journal)
             self.journal.forget()
+
+    async def _outlives(self, book: Logbook, owner: str) -> bool:
+        """True if the owner is dead, False if it has let go, and ThreadBusy if it shows that it lives.
+
+        A live owner renews its lease within a second; a dead one's runs out.
+        """
+        host, settings, presence = self.loop.host, self.loop.settings, book.presence
+        busy = ThreadBusy(f"thread {settings.thread_id} is being run by another caller; try again later")
+        if presence.is_local(owner):
+            if owner in presence.active:
+                raise busy
+            return True
+        first = lease = await self.io(host, book.patiently, presence.lease_of, owner)
+        while first and lease:
+            if lease.expires_at != first.expires_at or not settings.attended:
+                raise busy
+            await host.sleep(book.clock, min(0.05, presence.interval))
+            head = await self.io(host, book.patiently, book.backend.head, settings.thread_id)
+            if head is None or head.owner != owner:
+                return False
+            lease = await self.io(host, book.patiently, presence.lease_of, owner)
+        return True
 
     def finish(self, thread: Thread, loop: Loop) -> Iterator[e.Event]:
         """The thread is let go in the commit that brings the verdict, unless doubts are yet to be tried."""

@@ -52,13 +52,16 @@ async def call_effect(host: Host, policy: Policy, args: tuple[Any, ...], kwargs:
     call.run.settling.add(call.id)
     try:
         if known is None or known.state == "void":
+            context.require_no_renamed_record(policy.name)
             await context.require_no_other_record(host, slot)
         effect = await call.settle()
         if effect.state == "failed" and not host.blocks:
             await host.sleep(call.book.clock, 0)  # calls gathered with it start first, on a replay too
     except (Exception, Halt):
         raise
-    except BaseException:  # it was cancelled, perhaps by a timeout of the node's own, which the node may catch
+    except (
+        BaseException
+    ):  # it was cancelled, perhaps by a timeout of the node's own, which the node may catch
         if (left := context.thread.effects.get(call.id)) is not None and left.unknown:
             context.cut_off += (call.id,)
             if visit.failure is None:  # else a task group passes on that failure, which must be logged
@@ -148,9 +151,9 @@ class Call:
 
     async def _attempt(self, seen: Effect | None, settling: bool) -> None:
         context, policy = self.context, self.policy
-        context.check()
 
         def intend(thread: Thread, now: int) -> Iterator[e.Event]:
+            context.check()
             stopping = thread.disputes if settling or self.undoes else thread.stopping
             if stopping:
                 context.halt()
@@ -209,6 +212,8 @@ class Call:
     async def _succeeded(self, attempt: int, value: Any) -> None:
         result, problem = None, None
         try:
+            if value is NOT_DONE:
+                raise UnstorableValue("NOT_DONE is for reconcile=; an effect raises one of its fails_on")
             result = freeze(value)
         except (UnstorableValue, LimitExceeded) as error:
             problem = f"it returned, but its result cannot be logged: {error}"

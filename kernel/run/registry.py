@@ -21,20 +21,20 @@ def define(policy: Policy) -> None:
 
 def find(plan: Plan, effect: Effect) -> list[Policy]:
     """The candidates. Namesakes are told apart by where they were defined, then by the graph's use."""
-    named = _named(effect)
-    if len(named) > 1:
+    found = named(effect)
+    if len(found) > 1:
         used = set(_reachable(action.call or action.acall for action in plan.actions()))
-        if mine := [policy for policy in named if policy in used]:
+        if mine := [policy for policy in found if policy in used]:
             return mine
-        del named
+        del found
         gc.collect()
-        return _named(effect)
-    return named
+        return named(effect)
+    return found
 
 
-def _named(effect: Effect) -> list[Policy]:
-    named = [policy for policy in list(_DEFINED) if policy.name == effect.name]
-    return [policy for policy in named if policy.origin == effect.origin] or named
+def named(effect: Effect) -> list[Policy]:
+    namesakes = [policy for policy in list(_DEFINED) if policy.name == effect.name]
+    return [policy for policy in namesakes if policy.origin == effect.origin] or namesakes
 
 
 def _reachable(roots: Iterable[object]) -> Iterator[Policy]:
