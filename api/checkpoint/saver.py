@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
+from foldline.graph.configs import Config, merged, settings_of
+from foldline.graph.snapshots import Chronicle, StateSnapshot
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.run.hosts import async_host
+from foldline.kernel.run.settings import Settings
 from foldline.log import Log, connect
-
-Config = Mapping[str, Any]
 
 
 class CheckpointTuple(NamedTuple):
@@ -16,6 +18,16 @@ class CheckpointTuple(NamedTuple):
     checkpoint: dict[str, Any]  # with id, ts and channel_values
     metadata: dict[str, Any]
     parent_config: dict[str, Any] | None = None
+
+
+def _thread(thread_id: str) -> Config:
+    return {"configurable": {"thread_id": thread_id}}
+
+
+def _as_tuple(state: StateSnapshot) -> CheckpointTuple:
+    id = state.config["configurable"]["checkpoint_id"]
+    checkpoint = {"id": id, "ts": state.created_at, "channel_values": state.values}
+    return CheckpointTuple(state.config, checkpoint, state.metadata or {}, state.parent_config)
 
 
 class Saver(Log):
@@ -30,6 +42,49 @@ class Saver(Log):
 
     def setup(self) -> Any:
         """The tables were made when the log was opened."""
+
+    def list(
+        self,
+        config: Config | None,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """A thread's checkpoints, newest first; without a config, those of every thread."""
+        bound = None
+        if before:
+            bound = settings_of(merged(_thread("any"), before), logged=True).checkpoint
+        configs = [config] if config else (_thread(thread.thread_id) for thread in self.threads())
+        found = (
+            _as_tuple(state)
+            for at in (settings_of(config, logged=True) for config in configs)
+            for state in self._chronicle(at).history(at.path, at.checkpoint, filter, bound, limit)
+        )
+        return islice(found, limit)
+
+    def get_tuple(self, config: Config) -> CheckpointTuple | None:
+        at = settings_of(config, logged=True)
+        state = self._chronicle(at).state(at.path, at.checkpoint, False)
+        return state and _as_tuple(state)
+
+    def get(self, config: Config) -> dict[str, Any] | None:
+        found = self.get_tuple(config)
+        return found and found.checkpoint
+
+    def _chronicle(self, at: Settings) -> Chronicle:
+        return Chronicle(self.book, None, at.thread_id)
+
+    async def alist(self, config: Config | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, **options)
+        while (checkpoint := await async_host().io(next, found, None)) is not None:
+            yield checkpoint
+
+    async def aget_tuple(self, config: Config) -> CheckpointTuple | None:
+        return await async_host().io(self.get_tuple, config)
+
+    async def aget(self, config: Config) -> dict[str, Any] | None:
+        return await async_host().io(self.get, config)
 
     async def __aenter__(self) -> Self:
         return self

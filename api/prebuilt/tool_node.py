@@ -1,0 +1,230 @@
+"""The node that runs a model's tool calls side by side, each recorded like a `@task`."""
+
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, get_args
+
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import BaseTool, tool
+
+from foldline.config import config_of
+from foldline.graph.actions import hint_of
+from foldline.kernel.control import Command
+from foldline.kernel.errors import Abort, InvalidArgument, OutsideRun
+from foldline.kernel.plan import Action, View
+from foldline.kernel.rules.writes import read
+from foldline.kernel.run import futures
+from foldline.kernel.run.calls import Routine, submit
+from foldline.kernel.run.context import CURRENT, EFFECT_KEY
+from foldline.kernel.run.hosts import BLOCKING, Host, async_host, finish
+from foldline.kernel.run.subgraphs import digest_if_storable
+from foldline.prebuilt.injection import InjectedState, InjectedStore, ToolRuntime
+from foldline.prebuilt.tools import BoundTool, Output, ToolInvocationError
+from foldline.runtime import Runtime, runtime_of
+
+__all__ = [
+    "InjectedState",
+    "InjectedStore",
+    "ToolCallRequest",
+    "ToolInvocationError",
+    "ToolNode",
+    "ToolRuntime",
+    "tools_condition",
+]
+
+Handling = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
+
+
+@dataclasses.dataclass
+class ToolCallRequest:
+    """What `wrap_tool_call` is given, with a function that carries it out."""
+
+    tool_call: dict[str, Any]
+    tool: BaseTool | None
+    state: Any
+    runtime: ToolRuntime[Any, Any]
+
+    def override(self, **changes: Any) -> "ToolCallRequest":
+        return dataclasses.replace(self, **changes)
+
+
+def _misfit_only(error: ToolInvocationError) -> str:
+    return error.message
+
+
+def _reporter(handling: Handling) -> tuple[tuple[type[BaseException], ...], Callable[[Exception], str]]:
+    """Which errors are told to the model, and in what words."""
+    described = "Error: {!r}".format
+    if isinstance(handling, bool | str):
+        return (Exception,) if handling else (), described if handling is True else lambda _: str(handling)
+    if isinstance(handling, type | tuple):
+        kinds, words = handling if isinstance(handling, tuple) else (handling,), described
+    elif callable(handling):
+        hint = hint_of(handling, next(iter(inspect.signature(handling).parameters), ""))
+        kinds, words = get_args(hint) or (hint or Exception,), handling
+    else:
+        kinds = (handling,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+        raise InvalidArgument(
+            f"handle_tool_errors is a bool, a text, exception classes or a function of one, not {handling!r}"
+        )
+    return kinds, words
+
+
+def _messages(state: Any, key: str, who: str) -> Sequence[Any]:
+    if not isinstance(state, list):
+        state = state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+    if not state:
+        raise InvalidArgument(
+            f"{who} found no messages under {key!r}; if they are elsewhere, set messages_key"
+        )
+    messages: Sequence[Any] = state
+    return messages
+
+
+def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
+    """A router: to the node `tools` if the last message calls any, and else to END."""
+    last = _messages(state, messages_key, "tools_condition")[-1]
+    return "tools" if getattr(last, "tool_calls", None) else "__end__"
+
+
+class ToolNode:
+    """Runs the tool calls of the latest AI message, and gives their ToolMessages in the same order.
+
+    A call that has returned is not made again when a sibling pauses or fails. By default only
+    arguments that do not fit are told to the model; `handle_tool_errors` widens that.
+    """
+
+    def __init__(
+        self,
+        tools: Sequence[BaseTool | Callable[..., Any]],
+        *,
+        name: str = "tools",
+        tags: list[str] | None = None,
+        handle_tool_errors: Handling = _misfit_only,
+        messages_key: str = "messages",
+        wrap_tool_call: Callable[..., Output] | None = None,
+        awrap_tool_call: Callable[..., Awaitable[Output]] | None = None,
+    ) -> None:
+        self.name, self.tags = name, tags
+        self._key, self._wrap, self._awrap = messages_key, wrap_tool_call, awrap_tool_call
+        self._told, self._words = _reporter(handle_tool_errors)
+        self.tools_by_name: dict[str, BaseTool] = {}
+        for given in tools:
+            if not (isinstance(given, BaseTool) or callable(given)):
+                raise InvalidArgument(f"a tool is a function or a LangChain tool, not {given!r}")
+            made = given if isinstance(given, BaseTool) else tool(given)
+            if self.tools_by_name.setdefault(made.name, made) is not made:
+                raise InvalidArgument(f"two tools are named {made.name}; give each a name of its own")
+        self._bound = {name: BoundTool(made, messages_key) for name, made in self.tools_by_name.items()}
+
+    def invoke(self, input: Any, config: Mapping[str, Any] | None = None) -> Any:
+        return finish(self._run(BLOCKING, input, config))
+
+    async def ainvoke(self, input: Any, config: Mapping[str, Any] | None = None) -> Any:
+        return await self._run(async_host(), input, config)
+
+    async def _run(self, host: Host, input: Any, config: Mapping[str, Any] | None) -> Any:
+        context = CURRENT.get()
+        bare = isinstance(input, list) and bool(input) and isinstance(input[-1], dict) and "args" in input[-1]
+        if bare:  # tool calls themselves, as from a Send
+            calls, state = input, {}
+            if context:
+                loop = context.loop
+                state = read(loop.plan, loop.run.codec, loop.plan.state, loop.scope.values, loop.steps_left)
+        else:
+            calls, state = self._calls_in(input), input
+        config = {**(config_of(context) if context else {}), **(config or {})}
+        config["tags"] = [*(config.get("tags") or ()), *(self.tags or ())]
+        requests = [
+            self._request(call, state, config, runtime_of(context) if context else Runtime())
+            for call in calls
+        ]
+        actions = [self._action(request) for request in requests]
+        if context is None or EFFECT_KEY.get() is not None:
+            outputs = [await host.call(action.call, action.acall, None) for action in actions]
+        else:
+            started = [
+                submit(Routine(action, streamed=False), ((), {}), call.get("id") or digest_if_storable(call))
+                for action, call in zip(actions, calls, strict=True)
+            ]
+            outputs = await futures.results(started)
+        return self._combined(outputs, as_list=isinstance(input, list) and not bare)
+
+    def _calls_in(self, input: Any) -> list[Any]:
+        for message in reversed(_messages(input, self._key, f"ToolNode {self.name}")):
+            if isinstance(message, AIMessage):
+                return message.tool_calls
+        raise InvalidArgument(f"ToolNode {self.name} found no AIMessage, whose tool calls it would run")
+
+    def _request(self, call: Any, state: Any, config: dict[str, Any], run: Runtime[Any]) -> ToolCallRequest:
+        tools = list(self.tools_by_name.values())
+        runtime = ToolRuntime(
+            state, run.context, config, run.stream_writer, call["id"], run.store, tools, run.execution_info
+        )
+        return ToolCallRequest(call, self.tools_by_name.get(call["name"]), state, runtime)
+
+    def _combined(self, outputs: list[Any], *, as_list: bool) -> Any:
+        def update(messages: list[Any]) -> Any:
+            return messages if as_list else {self._key: messages}
+
+        parts = [part for output in outputs for part in (output if isinstance(output, list) else [output])]
+        if not any(isinstance(part, Command) for part in parts):
+            return update(parts)
+        return [part if isinstance(part, Command) else update([part]) for part in parts]
+
+    def _action(self, request: ToolCallRequest) -> Action:
+        """Either kind of wrapper is used under both `invoke` and `ainvoke`: it may guard the tool."""
+        bound = self._bound.get(request.tool_call["name"])
+        is_sync, is_async = (bound.is_sync, bound.is_async) if bound else (True, True)
+        if self._wrap or self._awrap:
+            is_sync, is_async = self._wrap is not None, self._awrap is not None
+
+        def call(_: object) -> Output:
+            return finish(self._wrapped(BLOCKING, request))
+
+        async def acall(_: object) -> Output:
+            return await self._wrapped(async_host(), request)
+
+        # The model may ask for any name, and only a known one is fit for the log.
+        name = bound.tool.name.replace("|", "_") if bound else "unknown_tool"
+        return Action(name, call if is_sync else None, acall if is_async else None, View(()))
+
+    async def _wrapped(self, host: Host, request: ToolCallRequest) -> Output:
+        execute = partial(self._execute, host)
+        if not (self._wrap or self._awrap):
+            return await execute(request)
+        wrap = self._wrap and partial(self._wrap, request, lambda request: finish(execute(request)))
+        return await self._telling(
+            request, host.call(wrap, self._awrap and partial(self._awrap, request, execute))
+        )
+
+    async def _execute(self, host: Host, request: ToolCallRequest) -> Output:
+        call = request.tool_call
+        if request.tool is None:
+            known = ", ".join(self.tools_by_name)
+            return _error_reply(call, f"Error: there is no tool {call['name']}. The tools are: {known}")
+        bound = self._bound.get(request.tool.name)
+        if bound is None or bound.tool is not request.tool:
+            bound = BoundTool(request.tool, self._key)
+        arguments = bound.injection.arguments(
+            call["args"], dataclasses.replace(request.runtime, state=request.state)
+        )
+        return await self._telling(request, bound.call(host, call, arguments, request.runtime.config))
+
+    async def _telling(self, request: ToolCallRequest, work: Awaitable[Output]) -> Output:
+        """A pause or a doubt unwinds as a BaseException, so it never gets here; nor may the end of a run."""
+        try:
+            return await work
+        except (Abort, OutsideRun):
+            raise
+        except Exception as error:
+            if not isinstance(error, self._told):
+                raise
+            return _error_reply(request.tool_call, self._words(error))
+
+
+def _error_reply(call: dict[str, Any], text: str) -> ToolMessage:
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
