@@ -43,13 +43,22 @@ if TYPE_CHECKING:
     from foldline.alerts import Alert as Alert
     from foldline.alerts import Alerts as Alerts
     from foldline.cache.memory import InMemoryCache as InMemoryCache
+    from foldline.checkpoint.memory import MemorySaver as MemorySaver
+    from foldline.checkpoint.postgres import PostgresSaver as PostgresSaver
+    from foldline.checkpoint.postgres.aio import AsyncPostgresSaver as AsyncPostgresSaver
+    from foldline.checkpoint.sqlite import SqliteSaver as SqliteSaver
+    from foldline.checkpoint.sqlite.aio import AsyncSqliteSaver as AsyncSqliteSaver
     from foldline.deploys import check as check
     from foldline.deploys import replay as replay
     from foldline.func import entrypoint as entrypoint
     from foldline.func import task as task
     from foldline.managed import IsLastStep as IsLastStep
     from foldline.managed import RemainingSteps as RemainingSteps
+    from foldline.prebuilt import InjectedState as InjectedState
+    from foldline.prebuilt import InjectedStore as InjectedStore
+    from foldline.prebuilt import InjectedToolCallId as InjectedToolCallId
     from foldline.prebuilt import ToolNode as ToolNode
+    from foldline.prebuilt import ToolRuntime as ToolRuntime
     from foldline.prebuilt import tools_condition as tools_condition
     from foldline.projections.audit import AuditEvent as AuditEvent
     from foldline.reducers import append as append
@@ -71,13 +80,22 @@ _LAZY = {
     "Alert": "foldline.alerts",
     "Alerts": "foldline.alerts",
     "InMemoryCache": "foldline.cache.memory",
+    "MemorySaver": "foldline.checkpoint.memory",
+    "PostgresSaver": "foldline.checkpoint.postgres",
+    "AsyncPostgresSaver": "foldline.checkpoint.postgres.aio",
+    "SqliteSaver": "foldline.checkpoint.sqlite",
+    "AsyncSqliteSaver": "foldline.checkpoint.sqlite.aio",
     "check": "foldline.deploys",
     "replay": "foldline.deploys",
     "entrypoint": "foldline.func",
     "task": "foldline.func",
     "IsLastStep": "foldline.managed",
     "RemainingSteps": "foldline.managed",
+    "InjectedState": "foldline.prebuilt",
+    "InjectedStore": "foldline.prebuilt",
+    "InjectedToolCallId": "foldline.prebuilt",
     "ToolNode": "foldline.prebuilt",
+    "ToolRuntime": "foldline.prebuilt",
     "tools_condition": "foldline.prebuilt",
     "AuditEvent": "foldline.projections.audit",
     "append": "foldline.reducers",
