@@ -10,7 +10,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -43,16 +43,20 @@ class Cluster:
         self._tickers = {graph: Ticker(graph) for graph in graphs}
         self._attendant = Attendant()
         self._name, self._every = name, every
+        self._route = {} if queue is None else {"queue": queue}
         self._outbox: deque[tuple[str, str]] = deque(maxlen=_MOST_MESSAGES)
         self._begin_process()
         os.register_at_fork(after_in_child=self._begin_process)
 
-        options = {"ignore_result": True, "serializer": "json", "shared": False, "lazy": False}
-        options |= {"queue": queue} if queue else {}
-        self._run = app.task(name=f"{name}.run", **options)(
-            lambda graph, thread_id: self.run(graph, thread_id)
-        )
-        self._sweep = app.task(name=f"{name}.sweep", **options)(lambda sent_at: self.sweep(sent_at))
+        def run(graph: str, thread_id: str) -> None:
+            self.run(graph, thread_id)
+
+        def sweep(sent_at: float) -> None:
+            self.sweep(sent_at)
+
+        options = {"ignore_result": True, "serializer": "json", "shared": False}
+        self._run = app.task(run, name=f"{name}.run", **options)
+        self._sweep = app.task(sweep, name=f"{name}.sweep", **options)
         app.steps["consumer"].add(_sweeping(name, every, self._ask_for_sweep))
         for book in {graph.book for graph in graphs}:
             book.probes += (self,)
@@ -87,13 +91,13 @@ class Cluster:
                     ):  # its messages are still on their way
                         continue
                 due = book.backend.due(name, book.clock.now(), _MOST_MESSAGES)
-                self._tickers[graph].fire()
+                self._tickers[graph].fire(book.clock.now())
                 for head in (*orphans(book, name), *due):
-                    self._run.apply_async((name, head.thread_id))
+                    self._run.apply_async((name, head.thread_id), **self._route)
                 book.backend.beat(mark, _REMEMBERED)
 
     def _ask_for_sweep(self) -> None:
-        self._sweep.apply_async((time.time(),), retry=False)
+        self._sweep.apply_async((time.time(),), retry=False, **self._route)
 
     def around(self, kind: str, name: str, subject: Any) -> AbstractContextManager[object]:
         return nullcontext()
@@ -111,7 +115,7 @@ class Cluster:
         while True:
             try:
                 while self._outbox:
-                    self._run.apply_async(self._outbox.popleft(), retry=False)
+                    self._run.apply_async(self._outbox.popleft(), retry=False, **self._route)
             except Exception as error:
                 self._outbox.clear()
                 logger.warning("the broker took no message (%s); a sweep will send it", type(error).__name__)
@@ -120,7 +124,7 @@ class Cluster:
                 return
 
 
-def _sweeping(label: str, every: float, ask: Any) -> type:
+def _sweeping(label: str, every: float, ask: Callable[[], None]) -> type:
     """Each Celery worker asks for sweeps while it is connected, so no beat process is needed."""
 
     class Sweeping(bootsteps.StartStopStep):  # type: ignore[misc]

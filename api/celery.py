@@ -28,6 +28,7 @@ def register(
     if not isinstance(app, Celery):
         raise InvalidArgument(f"register takes a Celery app and then graphs, not a {type(app).__name__}")
     chosen = served(graphs)
-    if len({graph.name for graph in chosen}) < len(chosen) or f"{name}.run" in app._tasks:
+    taken = any(step.name == f"{name}.sweeping" for step in app.steps["consumer"])
+    if taken or len({graph.name for graph in chosen}) < len(chosen):
         raise InvalidArgument("register each log's graphs in one call, and give each call a name= of its own")
     return Cluster(app, chosen, name, queue, seconds(sweep, "sweep"))

@@ -12,11 +12,13 @@ from foldline.graph import configs
 from foldline.graph.configs import Config
 from foldline.kernel.control import Command, Duration, moment, seconds
 from foldline.kernel.errors import InvalidArgument, LimitExceeded
-from foldline.kernel.names import MAX_ID, checked_id
-from foldline.kernel.plan import EXACT
-from foldline.kernel.rules import runs
+from foldline.kernel.fold.steps import take_input
+from foldline.kernel.names import MAX_ID, ROOT, checked_id
+from foldline.kernel.plan import EXACT, Plan
+from foldline.kernel.rules import edits, runs
 from foldline.kernel.run import ticker
 from foldline.kernel.run.journal import edit
+from foldline.kernel.thread import Thread
 from foldline.kernel.timetable import CatchUp, Timetable
 from foldline.kernel.values import Stored, freeze, plain, thaw
 
@@ -59,7 +61,8 @@ def schedule(
         raise InvalidArgument(f"catch_up is 'latest', 'all' or 'none', not {catch_up!r}")
     if input is None or isinstance(input, Command):
         raise InvalidArgument(f"schedule {name} needs the input of a new run; {{}} will do")
-    runs.input_of(graph.plan, EXACT, {}, input)  # refuses bad input now, and not at the first tick
+    if graph.plan.bare is None:  # an entrypoint takes any value
+        _try_input(graph.plan, input)
     times = _timetable(cron, every, at, timezone)
     entry = ticker.Entry(graph.name, name, times, catch_up, freeze(input), _logged(config))
     edit(graph.book, ticker.thread_of(graph.name), partial(ticker.declare, entry))
@@ -96,6 +99,14 @@ def schedules(log: "Log", graph: str | None = None, *, json: bool = False) -> li
         for entry, due, error in ticker.entries(book.load(id).thread)
     ]
     return sorted(found, key=lambda each: (each.graph, each.name))
+
+
+def _try_input(plan: Plan, input: Any) -> None:
+    """Bad input is refused now, and not at the first tick."""
+    thread = Thread("")
+    writes, defaults = runs.input_of(plan, EXACT, {}, input)
+    scope = take_input(thread, ROOT, writes, defaults, 0)
+    edits.applied(plan, EXACT, scope.values, list(scope.tasks.values()))
 
 
 def _timetable(cron: str | None, every: Duration | None, at: datetime | None, timezone: str) -> Timetable:

@@ -59,6 +59,10 @@ def worker(
         timedelta | None,
         typer.Option(parser=duration, metavar="DURATION", help="Alert on a longer wait. By default, 24h."),
     ] = None,
+    metrics_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, metavar="PORT", help="Serve Prometheus metrics on 127.0.0.1."),
+    ] = None,
 ) -> None:
     """Run threads that are ready, due or orphaned, and fire schedules.
 
@@ -69,12 +73,14 @@ def worker(
     if alert_waiting is not None and not alert_webhook:
         raise InvalidArgument("--alert-waiting needs --alert-webhook")
     with graphs_on_log(targets, url, create=True, patient=True) as graphs:
+        logs = list({graph.checkpointer for graph in graphs if isinstance(graph.checkpointer, Log)})
         alerts = None
+        if metrics_port is not None:
+            _serve_metrics(logs, metrics_port)
         if alert_webhook:
             from foldline.alerts import Alerts
 
             waiting = timedelta(days=1) if alert_waiting is None else alert_waiting
-            logs = {graph.checkpointer for graph in graphs if isinstance(graph.checkpointer, Log)}
             alerts = _AllAlerts([Alerts(log, alert_webhook, waiting=waiting) for log in logs])
         running = Worker(*graphs, concurrency=concurrency, alerts=alerts)
         logger, handler = logging.getLogger("foldline"), _Notes()
@@ -88,6 +94,19 @@ def worker(
             logger.removeHandler(handler)
 
 
+def _serve_metrics(logs: Sequence[Log], port: int) -> None:
+    from prometheus_client import CollectorRegistry, start_http_server
+
+    from foldline import metrics
+
+    if len(logs) > 1:
+        raise InvalidArgument("--metrics-port serves one log: run a worker for each log")
+    metrics.instrument(logs[0])
+    registry = CollectorRegistry()
+    registry.register(metrics.collector(logs[0]))
+    start_http_server(port, addr="127.0.0.1", registry=registry)
+
+
 def check(targets: Targets, url: LogUrl = None, json: AsJson = False) -> None:
     """Fail if this code would strand a live thread."""
     from foldline import deploys
@@ -99,13 +118,13 @@ def check(targets: Targets, url: LogUrl = None, json: AsJson = False) -> None:
     else:
         for thread in report.stranded[:_SHOWN]:
             for problem in thread.problems:
-                say(thread.thread_id, status(thread.status), problem)
+                say(thread.thread_id, " (", status(thread.status), "): ", problem)
         if len(report.stranded) > _SHOWN:
             say(f"and {len(report.stranded) - _SHOWN:,} more; --json lists all")
         for name, count in report.unchecked.items():
             note(f"not checked: {_counted(count, 'live thread')} of graph {name}, which you did not name")
         stranded = Styled(f"{len(report.stranded):,} would be stranded", "green" if report.ok else "red")
-        say(f"{_counted(report.threads, 'live thread')} checked,", stranded)
+        say(f"{_counted(report.threads, 'live thread')} checked, ", stranded)
     if not report.ok:
         raise typer.Exit(Code.REFUSED)
 
@@ -131,12 +150,12 @@ def replay(
     if json:
         print_json({"ok": report.ok, **asdict(report)})
     elif (difference := report.difference) is None:
-        say(f"{_counted(report.steps, 'step')} replayed,", Styled("no difference", "green"))
+        say(f"{_counted(report.steps, 'step')} replayed, ", Styled("no difference", "green"))
     else:
         say(Styled(str(difference), "red"))
         if (difference.recorded, difference.replayed) != (None, None):
-            say("  recorded:", as_json(difference.recorded))
-            say("  replayed:", as_json(difference.replayed))
+            say("  recorded: ", as_json(difference.recorded))
+            say("  replayed: ", as_json(difference.replayed))
     if not report.ok:
         raise typer.Exit(Code.REFUSED)
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from msgspec.structs import replace
@@ -13,7 +13,6 @@ from foldline.kernel import events as e
 from foldline.kernel.control import RunControl
 from foldline.kernel.errors import (
     EffectInDoubt,
-    FoldlineError,
     GraphDrained,
     LogDamaged,
     LogError,
@@ -21,6 +20,7 @@ from foldline.kernel.errors import (
     RunCancelled,
     ThreadBusy,
     ThreadErased,
+    ThreadParked,
     UnknownNode,
 )
 from foldline.kernel.names import ROOT
@@ -56,15 +56,11 @@ class Served(Protocol):
     def start(self, input: Any, config: Any) -> str: ...
 
 
-class ThreadParked(FoldlineError):
-    """Logged as the failure of a thread whose process ended again and again in one step."""
-
-
 @dataclass
 class Rest:
     """Pauses that double between tries that get nowhere, on the monotonic clock."""
 
-    began: float
+    began: float = field(default_factory=time.monotonic)
     until: float = 0.0
     pause: float = _FIRST_REST
 
@@ -148,7 +144,7 @@ class Attendant:
         return first
 
     def _rest(self, graph: Served, head: Head) -> Rest:
-        rest = self._rests.setdefault((graph, head.thread_id), Rest(time.monotonic()))
+        rest = self._rests.setdefault((graph, head.thread_id), Rest())
         rest.extend()
         return rest
 

@@ -16,7 +16,7 @@ import msgspec
 
 from foldline.kernel import events as e
 from foldline.kernel.control import moment
-from foldline.kernel.errors import LogError, RequestConflict, ThreadBusy
+from foldline.kernel.errors import LogDamaged, LogUnavailable, RequestConflict, ThreadBusy
 from foldline.kernel.names import SYSTEM, hashed, request_label
 from foldline.kernel.run.attendant import Rest, Served
 from foldline.kernel.run.journal import edit
@@ -100,17 +100,24 @@ class Ticker:
         self._thread = Thread(thread_of(graph.plan.name))
         self._awaited: list[tuple[int, str]] = []  # earliest first
         self._rests: dict[str, Rest] = {}
+        self._trouble = Rest()
 
-    def is_due(self) -> bool:
-        return bool(self._awaited) and next(self._due(), None) is not None
+    def is_due(self, now: int) -> bool:
+        return time.monotonic() >= self._trouble.until and next(self._due(now), None) is not None
 
-    def fire(self) -> None:
-        self._refresh()
-        for due, name in list(self._due()):
-            self._fire(name, due)
+    def fire(self, now: int) -> None:
+        """Schedules that cannot be read hold up no other work."""
+        if time.monotonic() < self._trouble.until:
+            return
+        try:
+            self._refresh()
+            for due, name in list(self._due(now)):
+                self._fire(name, due, now)
+        except LogDamaged as error:
+            logger.error("the schedules of graph %s cannot be read: %s", self._graph.plan.name, error)
+            self._trouble.extend()
 
-    def _due(self) -> Iterator[tuple[int, str]]:
-        now = self._graph.book.clock.now()
+    def _due(self, now: int) -> Iterator[tuple[int, str]]:
         for due, name in self._awaited:
             if due > now:
                 return
@@ -125,11 +132,11 @@ class Ticker:
             notes = self._thread.notes.items()
             self._awaited = sorted((due, t.removeprefix(_NEXT)) for t, due in notes if t.startswith(_NEXT))
 
-    def _fire(self, name: str, due: int) -> None:
+    def _fire(self, name: str, due: int, now: int) -> None:
         book, entry = self._graph.book, entry_of(self._thread, name)
         assert entry is not None
         following: int | None = due
-        now, problem = book.clock.now(), None
+        problem = None
         try:
             for _ in range(_BURST):
                 if following is None or following > now:
@@ -139,14 +146,14 @@ class Ticker:
                     self._start(entry, tick)
                 following = after
             self._rests.pop(name, None)
-        except LogError:
+        except LogUnavailable:
             raise
         except ThreadBusy:
-            self._rests[name] = Rest(0, until=time.monotonic() + 0.25)
+            self._rests[name] = Rest(until=time.monotonic() + 0.25)
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
             logger.error("schedule %s of graph %s cannot start its run: %s", name, entry.graph, problem)
-            self._rests.setdefault(name, Rest(0)).extend()
+            self._rests.setdefault(name, Rest()).extend()
         edit(book, self._thread.id, partial(_move, name, due, following, problem))
 
     def _start(self, entry: Entry, tick: int) -> None:

@@ -62,6 +62,8 @@ class Dispatcher:
     def serve(self) -> None:
         """Until `stop`, and then until each run under way has ended its step."""
         books = {queue.graph.book for queue in self._queues}
+        names = ", ".join(queue.graph.plan.name for queue in self._queues)
+        logger.info("running %s, at most %d threads at once", names, self._slots)
         for book in books:
             in_thread(partial(self._listen, book))
         try:
@@ -72,19 +74,22 @@ class Dispatcher:
                     finish(self._bell.wait(pause))
         finally:
             self.stop()
+        logger.info("stopping once the steps under way have ended")
         self._wait_for_slots()
 
     def serve_due(self) -> int:
         """Until nothing is due. Gives the number of turns that threads had."""
         turns = 0
+        began = {queue: queue.graph.book.clock.now() for queue in self._queues}  # later ticks would never end
         try:
             while self.serving:
                 self._collect()
                 idle = self._free == self._slots
                 for queue in self._queues:
                     if idle:
-                        queue.swept_at = queue.ticked_at = float("-inf")
-                    self._refill(queue, ticks=idle)
+                        queue.ticker.fire(began[queue])
+                        queue.swept_at = float("-inf")
+                    self._refill(queue)
                 started = self._hand_out()
                 turns += started
                 if idle and not started:
@@ -119,7 +124,11 @@ class Dispatcher:
         """Gives the seconds until the next look."""
         name = queue.graph.plan.name
         try:
-            pause = self._refill(queue, ticks=True)
+            now = queue.graph.book.clock.now()
+            if time.monotonic() >= queue.ticked_at + _LONGEST_PAUSE or queue.ticker.is_due(now):
+                queue.ticker.fire(now)
+                queue.ticked_at = time.monotonic()
+            pause = self._refill(queue)
         except LogError as error:
             if queue not in self._outages and not queue.graph.book.closed:
                 logger.error("the log of graph %s cannot be read, and is tried again: %s", name, error)
@@ -130,12 +139,9 @@ class Dispatcher:
             logger.warning("the log of graph %s is back", name)
         return pause
 
-    def _refill(self, queue: Queue, *, ticks: bool) -> float:
+    def _refill(self, queue: Queue) -> float:
         graph, book = queue.graph, queue.graph.book
         pause = min(max(self._poll_cost * _POLL_SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-        if ticks and (time.monotonic() >= queue.ticked_at + _LONGEST_PAUSE or queue.ticker.is_due()):
-            queue.ticker.fire()
-            queue.ticked_at = time.monotonic()
         if not self._free:
             return pause
         if time.monotonic() >= queue.swept_at + book.presence.interval:
