@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from foldline.kernel.commits import chained, origin
-from foldline.kernel.errors import FoldlineError, LogUnavailable, ThreadBusy, ThreadErased
+from foldline.kernel.errors import FoldlineError, LogDamaged, LogUnavailable, ThreadBusy, ThreadErased
 from foldline.kernel.events import Batch, Erased, Event
 from foldline.kernel.fold import FOLDS, close_commit
 from foldline.kernel.index import INDEXED, index_changes
@@ -19,6 +19,7 @@ T = TypeVar("T")
 Rule = Callable[[Thread, int], Iterable[Any]]
 """Given the thread and the time, yields events."""
 
+_MOST_REPEATS = 10
 _SNAPSHOT_AFTER = 4096
 """Bytes of commits. A snapshot also waits for as many bytes as it takes itself, so the work is linear."""
 
@@ -67,6 +68,7 @@ class Journal:
         `then` is called once a fenced commit is stored, before any other is decided.
         """
         with self._lock:
+            refused_at, repeats = -1, 0
             while not self._over:
                 if not self._sound:
                     self._load()
@@ -75,6 +77,9 @@ class Journal:
                 if fenced and thread.owner != self._owner:
                     break
                 now = self.clock.now()
+                if thread.position == refused_at and (repeats := repeats + 1) > _MOST_REPEATS:
+                    raise self._out_of_reach(thread)
+                refused_at = thread.position
                 before = (thread.status, thread.owner, thread.graph)
                 events: list[Any] = []
                 try:
@@ -126,6 +131,14 @@ class Journal:
         else:
             self._folded, self.thread = folded, folded.thread
             self._sound = self._proven = True
+
+    def _out_of_reach(self, thread: Thread) -> FoldlineError:
+        """Appends are refused, yet loading shows nothing new."""
+        if self._tx is not None:
+            return ThreadBusy(f"thread {thread.id} was already started in this transaction; commit it first")
+        return LogDamaged(
+            f"thread {thread.id} has lost the commits after {thread.position}. Run: foldline verify"
+        )
 
     def _store(self, thread: Thread, events: list[Any], now: int, before: object) -> bool:
         book, folded = self.book, self._folded

@@ -1,0 +1,45 @@
+"""A long run: python -m simulation COUNT [--first SEED]. With a count of 1, the history is printed."""
+
+import argparse
+import sys
+import time
+import traceback
+from collections import Counter
+
+from simulation.scheduler import Scheduler, virtual_threads
+from simulation.world import simulate
+
+
+def show(transcript):
+    for at, what in transcript:
+        print(f"{(at - transcript[0][0]) / 1e6:9.4f}", *(what if isinstance(what, tuple) else [what]))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m simulation", description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    arguments = parser.parse_args()
+    began, failures, events = time.monotonic(), 0, Counter()
+    with virtual_threads():
+        for done, seed in enumerate(range(arguments.first, arguments.first + arguments.count), 1):
+            try:
+                witness = simulate(seed).witness
+            except Exception as error:
+                failures += 1
+                print(f"seed {seed}: {type(error).__name__}: {error}"[:300], flush=True)
+                if arguments.count == 1:
+                    show(Scheduler.current.transcript)
+                    traceback.print_exc(file=sys.stdout)
+            else:
+                events += witness.counts
+                if arguments.count == 1:
+                    show(Scheduler.current.transcript)
+            if done % 5000 == 0 or done == arguments.count:
+                spent = f"{time.monotonic() - began:.0f} s ({time.process_time():.0f} s of CPU)"
+                print(f"{done:,} histories, {failures} failed, {spent}", flush=True)
+    print(", ".join(f"{count:,} {name}" for name, count in events.most_common()))
+    return 1 if failures else 0
+
+
+sys.exit(main())
