@@ -189,12 +189,25 @@ class Log:
 
         edit(self.book, checked_thread_id(thread_id), decide)
 
-    def resolve(self, key: str, result: Any, actor: str | None = None, comment: str | None = None) -> str:
-        """Ends a doubt with the call's result, or with NOT_DONE. Gives the id of the effect's thread."""
+    def resolve(
+        self,
+        key: str,
+        result: Any,
+        actor: str | None = None,
+        comment: str | None = None,
+        *,
+        attempt: int | None = None,
+    ) -> str:
+        """Ends a doubt with the call's result, or with NOT_DONE. Gives the id of the effect's thread.
+
+        With `attempt`, the verdict is refused if the doubt is by now about another attempt.
+        """
+        if attempt is not None and (type(attempt) is not int or attempt < 1):
+            raise InvalidArgument(f"attempts are counted from 1; {attempt!r} is none")
         if not isinstance(key, str) or not key:
             raise InvalidArgument(f"an effect's key is text, not {key!r}")
         stored = result if result is NOT_DONE else freeze(result)
-        return editing.resolve(self.book, key, stored, *signed(actor, comment))
+        return editing.resolve(self.book, key, stored, *signed(actor, comment), attempt)
 
     def cancel(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:
         """Stops the thread's latest run, finished or not, and has its effects compensated."""

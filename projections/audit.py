@@ -16,7 +16,16 @@ from foldline.kernel.values import plain
 from foldline.projections.checkpoints import checkpoint_id
 from foldline.projections.ledger import compensation_of
 
-_BOOKKEEPING = (e.GraphUsed, e.Released, e.StepEnded, e.StepPaused, e.NodePaused, e.CallStarted, e.NodeRouted)
+_BOOKKEEPING = (
+    e.GraphUsed,
+    e.Released,
+    e.StepEnded,
+    e.StepPaused,
+    e.NodePaused,
+    e.CallStarted,
+    e.NodeRouted,
+    e.Noted,
+)
 _IN_COLUMNS = frozenset(
     {"task", "slot", "key", "actor", "comment", "request", "positions", "last_hash", "keys", "requests"}
 )

@@ -82,7 +82,9 @@ class Examiner:
             return Examined(chain, head, bool(tail.snapshot), [chain.problem])
 
         problems = [*self._head_problems(chain, head, right_head), *self._index_problems(chain)]
-        if restored and not (right_snapshot and _goes_on(tail, restored.position, head)):
+        if any(problem.kind == "commit" for problem in problems):
+            pass  # the snapshot is right to disagree with what is left
+        elif restored and not (right_snapshot and _goes_on(tail, restored.position, head)):
             problems.append(
                 Problem("snapshot", f"its snapshot disagrees with its commits. {_REBUILD}", thread_id)
             )
@@ -97,12 +99,12 @@ class Examiner:
         elif head.position > thread.position:
             message = f"is missing: the thread's head is at commit {head.position}"
             yield Problem("commit", message, thread.id, thread.position + 1)
-        elif right and right.hash != head.hash:
-            message = "has another hash than the thread's head: one of them was rewritten"
-            yield Problem("commit", message, thread.id, head.position)
         elif head.position < thread.position and (self._head(thread.id) or head).position < thread.position:
             message = f"its head is at commit {head.position} of {thread.position}. {_REBUILD}"
             yield Problem("head", message, thread.id)
+        elif right and right.hash != head.hash:
+            message = "has another hash than the thread's head: one of them was rewritten"
+            yield Problem("commit", message, thread.id, head.position)
         elif right and right != head:
             wrong = ", ".join(f for f in Head.__struct_fields__ if getattr(head, f) != getattr(right, f))
             yield Problem("head", f"its head disagrees with its commits on {wrong}. {_REBUILD}", thread.id)
