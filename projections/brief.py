@@ -25,22 +25,24 @@ def brief(value: Any, room: int = ROOM) -> Any:
         return value if len(value) <= room else f"{value[:room]}… ({len(value) - room:,} more characters)"
     if not isinstance(value, list | dict) or _size(value) <= room:
         return value
-    if room <= _LEAST:
+    room = room * 3 // 4  # the rest is for marks and punctuation
+    half = min(_ITEMS, room // _LEAST) // 2
+    if not half:
         return f"… ({len(value):,} items)"
-    mark = f"… ({len(value) - _ITEMS:,} more items)"
+    left_out = len(value) - 2 * half
+    mark = f"… ({left_out:,} more items)"
     if isinstance(value, list):
-        half = _ITEMS // 2
-        return _shared([*value[:half], mark, *value[-half:]] if len(value) > _ITEMS else value, room)
-    keys = list(value)[:_ITEMS]
-    kept = dict(zip(map(brief, keys), _shared([value[key] for key in keys], room), strict=False))
-    return kept | {"…": mark} if len(value) > _ITEMS else kept
+        return _shared([*value[:half], mark, *value[-half:]] if left_out > 0 else value, room)
+    keys = list(value)[: 2 * half]
+    kept = dict(zip(map(brief, keys), _shared([value[key] for key in keys], room), strict=True))
+    return kept | {"…": mark} if left_out > 0 else kept
 
 
 def _shared(items: list[Any], room: int) -> list[Any]:
     """Small items stay whole, and the large ones share the room that is left."""
     small = [size for size in map(_size, items) if size <= room // len(items)]
-    share = (room * 3 // 4 - sum(small)) // max(len(items) - len(small), 1)
-    return [brief(item, max(share, room * 3 // 4 // len(items), _LEAST)) for item in items]
+    share = (room - sum(small)) // max(len(items) - len(small), 1)
+    return [brief(item, max(share, room // len(items))) for item in items]
 
 
 def brief_effect(effect: EffectRecord) -> EffectRecord:

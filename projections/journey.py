@@ -15,7 +15,7 @@ from foldline.kernel.values import Stored, plain, same
 Moves = tuple[tuple[str, tuple[str, ...]], ...]
 """The nodes that ran in a step, each with where its routers and its `goto` led."""
 
-Standing = Literal["next", "running", "waiting", "in_doubt", "failed"]
+Standing = Literal["next", "running", "waiting", "in_doubt", "failed", "cancelled"]
 
 
 class Step(Struct, frozen=True, gc=False):
@@ -64,6 +64,7 @@ class Journey:
         self.steps: list[Step] = []
         self.numbers: dict[int, int] = {}  # of each checkpoint, its place in `steps`
         self._open: dict[str, Task] = {}
+        self._stopped: dict[str, Standing] = {}  # the step that a cancel withdrew
         self._shared: dict[Moves, Moves] = {}
 
     def see(self, thread: Thread, event: e.Event) -> None:
@@ -80,6 +81,8 @@ class Journey:
             parent = 0 if scope.source == "input" else scope.parent
             self.numbers[scope.checkpoint] = len(self.steps)
             self.steps.append(Step(scope.checkpoint, parent, self._shared.setdefault(moves, moves)))
+        elif type(event) is e.RunCancelled:
+            self._stopped = {t.node: "cancelled" for t in self._open.values() if t.state not in FINISHED}
         self._open = scope.tasks
 
     def _way_to(self, checkpoint: int) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -98,7 +101,7 @@ class Journey:
             for edge in _edges_taken(edges, node, targets):
                 edge.taken += times
         visits[END] = int(not scope.tasks and any(edge.target == END and edge.taken for edge in edges))
-        standing = _standing(thread, present)
+        standing = self._stopped if present and thread.ended == "cancelled" else _standing(thread, present)
         subgraphs = {node["name"]: bool(node.get("subgraph")) for node in shape["nodes"]}
         ends = (name for edge in edges for name in (edge.source, edge.target) if name)
         names = dict.fromkeys([START, *subgraphs, *ends, *standing])

@@ -100,6 +100,8 @@ class App:
             if re.fullmatch(r"/assets/(vendor/)?\w+(\.\w+)+", path):  # code and fonts: they hold no data
                 response = await self._files.get_response(path.removeprefix("/assets/"), request.scope)
                 response.headers["Cache-Control"] = "no-cache"
+                if path.endswith(".js"):  # Windows may guess text/plain, which browsers refuse to run
+                    response.headers["Content-Type"] = "text/javascript; charset=utf-8"
                 return response
         call = Call(self.service, request, await self._access.identify(request))
         op, ids = _route(request.method, path)

@@ -14,6 +14,7 @@ from foldline.projections.inbox import FOUND_IN, Case, Need, case_of
 from foldline.web.paging import bookmark, place_of
 
 _SECONDS = 0.3
+_MOST_SLEEPERS = 250_000
 
 
 class Inbox(Struct):
@@ -25,6 +26,7 @@ class Cases:
     def __init__(self, book: Logbook) -> None:
         self._book = book
         self._case = lru_cache(2000)(self._load)  # a head changes with every commit
+        self._asleep: set[int] = set()
 
     def _load(self, head: Head) -> Case:
         try:
@@ -44,6 +46,12 @@ class Cases:
             if read and (len(cases) == limit or time.monotonic() > deadline):
                 return Inbox(cases, bookmark(read.since, read.thread_id))
             read = head
+            if hash(head) in self._asleep:
+                continue
             if (case := self._case(head)).needs(need):
                 cases.append(case)
+            elif case.status == "waiting" and not case.error:
+                if len(self._asleep) > _MOST_SLEEPERS:
+                    self._asleep.clear()
+                self._asleep.add(hash(head))
         return Inbox(cases, None)

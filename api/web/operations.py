@@ -40,7 +40,7 @@ class Operation:
         arguments = msgspec.structs.asdict(given)
         if self.body is not None:
             try:
-                arguments["body"] = msgspec.json.decode(body or b"{}", type=self.body)
+                arguments["body"] = msgspec.json.decode(body.decode("utf-8-sig") or "{}", type=self.body)
             except msgspec.ValidationError as error:
                 raise HTTPException(422, f"the body does not fit: {error}") from None
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -5,7 +5,7 @@ import { send } from "./api.js";
 import { Desk, html, Value } from "./parts.js";
 import { useContext, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
 
-export const argumentsOf = ({ args, kwargs }) => ({ ...args, ...kwargs });
+export const argumentsOf = ({ args, kwargs }) => (Object.keys(kwargs).length ? { ...args, ...kwargs } : args);
 
 export function answer(thread, interrupt, chosen) {
   const { view, read } = answerFields(interrupt, chosen);
@@ -19,7 +19,7 @@ export function answer(thread, interrupt, chosen) {
 function Verdict({ effect }) {
   const [done, setDone] = useState(false);
   return html`<p>Check with the provider whether this call happened.</p>
-    <div class="inset"><${Value} value=${{ key: effect.key, attempt: effect.attempts, arguments: argumentsOf(effect) }} open=${3} /></div>
+    <div class="inset"><${Value} value=${{ key: effect.key, attempt: effect.attempts, arguments: argumentsOf(effect), reason: effect.reason }} open=${3} /></div>
     <fieldset class="options stacked" onChange=${(event) => setDone(event.target.value === "true")}>
       <legend>What did you find?</legend>
       <label><input type="radio" name="done" value="true" required />

@@ -37,7 +37,7 @@ export async function send(method, path, parameters, body) {
 export async function pages(path, parameters, name, wanted) {
   const items = [];
   let next = null;
-  for (let asked = 0; asked < 2 + wanted / 10 && items.length < wanted; asked++) {
+  for (let asked = 0; asked < 1 + wanted / 10 && items.length < wanted; asked++) {
     const page = await get(path, { ...parameters, after: next, limit: Math.min(wanted - items.length, 500) });
     items.push(...page[name]);
     next = page.next;

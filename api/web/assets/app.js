@@ -7,7 +7,7 @@ import { Desk, html, Icon, link } from "./parts.js";
 import { Plots } from "./plots.js";
 import { Thread } from "./thread.js";
 import { Request, Threads } from "./threads.js";
-import { useEffect, useState } from "./vendor/hooks.js";
+import { useEffect, useLayoutEffect, useState } from "./vendor/hooks.js";
 
 const PAGES = new Map(Object.entries({ inbox: Inbox, threads: Threads, thread: Thread, request: Request, plots: Plots }));
 const MENU = [["", "attention", "Attention"], ["inbox", "inbox", "Inbox"], ["threads", "threads", "Threads"], ["plots", "plots", "Activity"]];
@@ -51,7 +51,7 @@ const Login = ({ failed }) => html`<main class="login"><form class="panel" actio
   <${Brand} />
   <h1>Log in</h1>
   <p>Open the link that <code>foldline serve</code> printed, or enter its token.</p>
-  <label><span>Token</span><input name="token" type="password" required autofocus autocomplete="current-password" /></label>
+  <label><span>Token</span><input name="token" type="password" required autofocus autocomplete="off" /></label>
   ${failed && html`<p class="problem" role="alert">That token is not the right one. It may have changed when the server restarted.</p>`}
   <button class="primary">Log in</button>
 </form></main>`;
@@ -84,7 +84,7 @@ function App({ session }) {
   const [notice, setNotice] = useState("");
   const [connection, setConnection] = useState("live");
   useSignal("connection", setConnection);
-  useEffect(() => {
+  useLayoutEffect(() => {
     addEventListener("hashchange", () => setRoute(route()));
     addEventListener("keydown", onKey);
   }, []);
@@ -93,7 +93,7 @@ function App({ session }) {
     return () => clearTimeout(timer);
   }, [notice]);
   const place = `${page} ${parameters.id}`;
-  useEffect(() => {
+  useLayoutEffect(() => {
     document.querySelector("main").focus({ preventScroll: true });
     scrollTo(0, 0);
   }, [place]);

@@ -7,7 +7,9 @@ import { useState } from "./vendor/hooks.js";
 
 function useCases(need, first) {
   const [wanted, want] = useState(first);
-  const live = useLive(() => pages("inbox", { need }, "cases", wanted), [wanted]);
+  const live = useLive(() => pages("inbox", { need }, "cases", wanted), [wanted], {
+    unfinished: ({ items, more }) => more && !items.length,
+  });
   return [live, live.data?.more && html`<${More} onClick=${() => want(wanted + 25)} />`];
 }
 
@@ -21,7 +23,7 @@ export const Deadline = ({ interrupt: { deadline } }) =>
   deadline && (new Date(deadline) > Date.now() ? html`<span>Expires in <${Age} time=${deadline} /></span>` : html`<span>Expired</span>`);
 
 function gist(value) {
-  if (value === null || typeof value !== "object") return value === null ? "Paused at a breakpoint" : asText(value);
+  if (value === null || typeof value !== "object") return value === null ? "Paused until someone answers" : asText(value);
   return Object.entries(value).slice(0, 8).map(([key, item]) => html`<span class="pair"><i>${key}</i> ${asText(item).slice(0, 200)}</span>`);
 }
 
@@ -54,7 +56,7 @@ const NEEDS = {
   },
 };
 
-const NONE_YET = "The threads that have waited longest are all asleep.";
+const NONE_YET = "The threads that have waited longest only sleep. Looking further…";
 
 function Cases({ need }) {
   const { status, title, none, hint, rows } = NEEDS[need];

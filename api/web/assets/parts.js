@@ -25,6 +25,7 @@ const ICONS = {
   exit: "M10 4H5v16h5M15 8l4 4-4 4M9 12h10",
   in_doubt: "M8.5 9a3.5 3.5 0 1 1 5 3.2c-1 .5-1.5 1.2-1.5 2.3M12 19h.01",
   failed: "M6 6l12 12M18 6L6 18",
+  cancelled: "M6 6h12v12H6z",
   waiting: "M9 6v12M15 6v12",
   running: "M8 5l11 7-11 7z",
   next: "M5 12h14M13 6l6 6-6 6",

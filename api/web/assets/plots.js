@@ -41,7 +41,7 @@ function Nodes({ nodes }) {
   const [completed, failed, waited] = [most((n) => n.completed), most((n) => n.failed + n.in_doubt), most((n) => n.waits?.p95)];
   return html`<div class="scroll"><table>
     <thead><tr><th>Node</th><th>Completed</th><th>Failed</th><th>In doubt</th><th>Median wait</th><th>95th percentile</th></tr></thead>
-    <tbody>${nodes.slice(0, 500).map((node) => html`<tr>
+    <tbody>${nodes.toSorted((a, b) => b.completed - a.completed).slice(0, 500).map((node) => html`<tr>
       <td class="name"><b>${node.node}</b> <a class="quiet" href=${link("plots", { graph: node.graph })}>${node.graph}</a></td>
       <${Meter} tone="running" part=${node.completed} of=${completed}>${number(node.completed)}<//>
       <${Meter} tone="failed" part=${node.failed} of=${failed}>${number(node.failed)}<//>

@@ -3,8 +3,8 @@ import { Act, argumentsOf, cancel, resolve, retry } from "./actions.js";
 import { get, query, useLive } from "./api.js";
 import { Choices, Deadline } from "./cases.js";
 import { Diagram } from "./diagram.js";
-import { clock, instant, nodeName, number, words } from "./format.js";
-import { Age, Badge, Empty, Heading, html, Icon, link, Loaded, Panel, Value } from "./parts.js";
+import { clock, counted, instant, nodeName, number } from "./format.js";
+import { Age, Badge, Empty, Heading, html, Icon, link, Loaded, More, Panel, Value } from "./parts.js";
 import { PAGE, Timeline } from "./timeline.js";
 import { useState } from "./vendor/hooks.js";
 
@@ -50,25 +50,34 @@ function Slider({ checkpoint, chosen, choose }) {
   </div>`;
 }
 
-const COMPENSATION = { compensated: "compensating", due: "compensating", compensating: "compensating", failed: "failed", "in doubt": "in_doubt" };
+const COMPENSATION = { due: "compensating", compensating: "compensating", failed: "failed", "in doubt": "in_doubt" };
 
-const Effects = ({ effects }) => html`<${Panel} title="Effects" aside=${effects.length >= 200 && html`<small>The last 200</small>`}>
-  <div class="scroll"><table class="effects">
-    <thead><tr><th>Effect</th><th>Status</th><th class="right">Attempts</th><th>Arguments</th><th>Outcome</th><th>Compensation</th></tr></thead>
-    <tbody>${effects.map((effect) => html`<tr>
-      <td><div class="who"><b>${effect.name}</b><small class="id" title=${effect.key}>${effect.key}</small></div></td>
-      <td><${Badge} status=${effect.status} /></td>
-      <td class="right">${effect.attempts}</td>
-      <td><${Value} value=${Object.keys(effect.kwargs).length ? argumentsOf(effect) : effect.args} open=${1} /></td>
-      <td><${Value} value=${effect.error ?? effect.reason ?? effect.result} open=${1} /></td>
-      <td>${effect.compensates
-        ? html`<span class="quiet">Undoes ${effects.find((other) => other.key === effect.compensates)?.name ?? effect.compensates}</span>`
-        : COMPENSATION[effect.compensation]
-          ? html`<${Badge} status=${COMPENSATION[effect.compensation]}>${words(effect.compensation)}<//>`
-          : html`<span class="quiet">${words(effect.compensation ?? "none")}</span>`}</td>
-    </tr>`)}</tbody>
-  </table></div>
-<//>`;
+function Effect({ effect }) {
+  const { name, key, status, attempts, compensates, compensation } = effect;
+  const facts = {
+    key,
+    undoes: compensates,
+    arguments: argumentsOf(effect),
+    result: effect.result,
+    error: effect.error ?? effect.reason,
+  };
+  return html`<li>
+    <div class="tools">
+      <b>${name}</b><${Badge} status=${status} />
+      ${!compensates && compensation && compensation !== status && html`<${Badge} status=${COMPENSATION[compensation] ?? "ready"}>Compensation: ${compensation}<//>`}
+      <small>${effect.node} · ${counted(attempts, "attempt")}</small>
+    </div>
+    <${Value} value=${Object.fromEntries(Object.entries(facts).filter(([, fact]) => fact != null))} />
+  </li>`;
+}
+
+function Effects({ effects }) {
+  const [shown, show] = useState(5);
+  return html`<${Panel} title="Effects" aside=${html`<small>${effects.length >= 200 ? "The last 200; the timeline has all" : "Newest first"}</small>`}>
+    <ul class="effects">${effects.toReversed().slice(0, shown).map((effect) => html`<${Effect} effect=${effect} />`)}</ul>
+    ${effects.length > shown && html`<${More} onClick=${() => show(shown * 4)} />`}
+  <//>`;
+}
 
 function History({ id, effects }) {
   const [chosen, choose] = useState(null);
@@ -78,7 +87,7 @@ function History({ id, effects }) {
   const events = useLive(() => get("threads/-/events", { ...about, offset, limit: PAGE }), [offset], watch);
   const at = step.data;
   const whole = `api/threads/-/checkpoint${query({ thread_id: id, number: at?.number })}`;
-  return html`<div class="columns">
+  return html`<div class="columns thread">
     <div class="stack pinned">
       <${Panel} title="Path" aside=${chosen !== null && html`<button class="link" onClick=${() => choose(null)}>Back to now</button>`}>
         <${Loaded} from=${step}>${() => html`<${Slider} checkpoint=${at} chosen=${chosen} choose=${choose} /><${Diagram} graph=${at.graph} />`}<//>
@@ -93,12 +102,12 @@ function History({ id, effects }) {
         <${Panel} title="State" aside=${html`<small><a href=${whole} download="checkpoint.json">Download JSON</a></small>`}>
           <div class="body"><${Value} value=${at.values} /></div>
         <//>`}
+      ${effects.length > 0 && html`<${Effects} effects=${effects} />`}
+      <${Panel} title="Timeline">
+        <${Loaded} from=${events}>${(page) => html`<${Timeline} page=${page} go=${(to) => setOffset(to + PAGE >= page.total ? null : to)} />`}<//>
+      <//>
     </div>
-  </div>
-  ${effects.length > 0 && html`<${Effects} effects=${effects} />`}
-  <${Panel} title="Timeline">
-    <${Loaded} from=${events}>${(page) => html`<${Timeline} page=${page} go=${(to) => setOffset(to + PAGE >= page.total ? null : to)} />`}<//>
-  <//>`;
+  </div>`;
 }
 
 export function Thread({ id }) {

@@ -1,0 +1,186 @@
+"""The inbox, checkpoints with the way taken, and statistics."""
+
+import json
+
+import pytest
+from flows import State, chain, side_by_side, thread
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foldline import END, START, Command, EffectInDoubt, Send, StateGraph, effect, interrupt, sleep
+from foldline.projections.brief import ROOM, brief
+
+
+def taken(checkpoint):
+    return {(e["source"], e["target"]): e["taken"] for e in checkpoint["graph"]["edges"] if e["taken"]}
+
+
+def standing(checkpoint):
+    return {node["name"]: node["standing"] for node in checkpoint["graph"]["nodes"] if node["standing"]}
+
+
+def inbox(api, **query):
+    found, page = [], {"next": ""}
+    while page["next"] is not None:
+        page = api.get("/api/inbox", params={"after": page["next"], **query}).json()
+        found += [case["thread_id"] for case in page["cases"]]
+    return found
+
+
+def counter(log, steps):
+    builder = (
+        StateGraph(State).add_node("count", lambda state: {"n": state["n"] + 1}).add_edge(START, "count")
+    )
+    builder.add_conditional_edges("count", lambda state: END if state["n"] % steps == 0 else "count")
+    return builder.compile(checkpointer=log)
+
+
+def test_the_inbox_has_what_needs_a_person_and_no_sleeper(api, shop, monkeypatch):
+    def nap(state):
+        sleep(3600)
+
+    def ask(state):
+        interrupt("?")
+
+    def pay(state):
+        effect(lambda: 1 / 0)()
+
+    chain(shop.log, nap).invoke({"n": 1}, thread("asleep"))
+    for id, n, value in [
+        ("z", 500, ""),
+        ("y", 500, ""),
+        ("doubt", 1, "doubt"),
+        ("fail", 1, "fail"),
+        ("ok", 1, ""),
+    ]:
+        shop.order(id, n, value)
+    with pytest.raises(EffectInDoubt):
+        side_by_side(shop.log, ask, pay).invoke({"n": 1}, thread("both"))
+    assert inbox(api, limit=1) == ["z", "y", "both"]
+    assert inbox(api, need="resolve") == ["doubt", "both"]
+    assert api.get("/api/inbox?need=retry").json()["cases"][0]["failed_nodes"] == ["ship"]
+    monkeypatch.setattr("foldline.web.cases._SECONDS", 0)
+    assert api.get("/api/inbox").json()["cases"] == []
+    assert inbox(api) == ["z", "y", "both"]
+
+
+def test_the_way_taken_and_each_steps_change(api, shop):
+    id = shop.order("t", 500).interrupts[0].id
+    waiting = api.get("/api/threads/t/checkpoint").json()
+    assert taken(waiting) == {(START, "check"): 1, ("check", "approve"): 1}
+    assert standing(waiting) == {"approve": "waiting"}
+    shop.graph.invoke(Command(resume={id: "approved"}), thread())
+    done = api.get("/api/threads/t/checkpoint").json()
+    assert set(taken(done)) - set(taken(waiting)) == {("approve", "pay"), ("pay", "ship"), ("ship", END)}
+    assert done["changes"] == [{"key": "n", "kind": "changed", "before": 500, "after": 0}]
+    earlier = api.get("/api/threads/t/checkpoint?number=3").json()
+    assert earlier["changes"] == [{"key": "seen", "kind": "appended", "before": None, "after": ["approved"]}]
+    assert (earlier["ran"], earlier["current"], standing(earlier)) == (["approve"], False, {"pay": "next"})
+
+    shop.order("t", value="doubt")
+    again = api.get("/api/threads/t/checkpoint").json()
+    assert taken(again) == {(START, "check"): 1, ("check", "pay"): 1}
+    assert standing(again) == {"pay": "in_doubt"}
+    shop.order("stopped", 500)
+    shop.log.cancel("stopped")
+    assert standing(api.get("/api/threads/stopped/checkpoint").json()) == {"approve": "cancelled"}
+
+
+def test_a_fan_out_into_a_subgraph_is_counted(api, log):
+    def ask(state):
+        interrupt("?") if state["n"] else None
+
+    builder = StateGraph(State).add_node("inner", lambda state: chain(None, ask).invoke(state) and None)
+    builder.add_conditional_edges(START, lambda state: [Send("inner", {"n": n}) for n in (0, 0, 1)])
+    builder.compile(checkpointer=log).invoke({"n": 0}, thread())
+    now = api.get("/api/threads/t/checkpoint").json()
+    assert (taken(now), standing(now)) == ({(START, "inner"): 1}, {"inner": "waiting"})
+    assert {node["name"]: node["visits"] for node in now["graph"]["nodes"]}["inner"] == 2
+
+
+def test_checkpoints_and_events_of_a_long_forked_thread_match_the_librarys(api, log, monkeypatch):
+    monkeypatch.setattr("foldline.web.histories._MARK_EVERY", 300)
+    graph = counter(log, 30)
+    graph.invoke({"n": 0}, thread())
+    assert taken(api.get("/api/threads/t/checkpoint").json())["count", "count"] == 29
+    graph.invoke(None, graph.update_state(list(graph.get_state_history(thread()))[-5].config, {"n": 55}))
+    assert (
+        taken(api.get("/api/threads/t/checkpoint").json())["count", "count"] == 3 + 1 + 4
+    )  # the edit is one
+    for number, snapshot in enumerate(reversed(list(graph.get_state_history(thread())))):
+        shown = api.get("/api/threads/t/checkpoint", params={"number": number}).json()
+        assert (shown["values"], tuple(shown["next"])) == (snapshot.values, snapshot.next)
+        assert shown["id"] == snapshot.config["configurable"]["checkpoint_id"]
+    events = [(event.type, event.position, event.checkpoint) for event in log.events("t")]
+    for offset in range(len(events) + 2):
+        page = api.get("/api/threads/t/events", params={"offset": offset, "limit": 3}).json()
+        assert [(e["type"], e["position"], e["checkpoint"]) for e in page["events"]] == events[offset:][:3]
+    assert api.get("/api/threads/t/events?limit=5").json()["offset"] == len(events) - 5
+
+
+def test_nothing_that_was_erased_is_served_from_memory(api, shop, monkeypatch):
+    monkeypatch.setattr("foldline.web.histories._MARK_EVERY", 1)
+    shop.order("t", 500, "private")
+    paths = ["/api/inbox", "/api/threads/t", "/api/threads/t/events", "/api/threads/t/checkpoint?number=1"]
+    assert all("private" in api.get(path).text for path in paths)
+    shop.log.delete_thread("t")
+    assert not any("private" in api.get(path).text for path in paths)
+    shop.order("t", 500, "new")
+    assert all("new" in api.get(path).text for path in paths)
+
+
+def test_a_huge_value_is_cut_only_when_asked(api, shop):
+    shop.order("t", 500, "长" * 1_000_000)
+    for path in ("threads/t", "threads/t/events", "threads/t/checkpoint", "audit/t"):
+        assert len(api.get(f"/api/{path}").content) > 3_000_000
+        cut = api.get(f"/api/{path}?brief=true")
+        assert len(cut.content) < 200_000
+        assert "more characters" in cut.text
+
+
+@given(
+    st.lists(st.sampled_from([1, 5, 11, 70]), max_size=3),
+    st.sampled_from(["x", "y" * 500, 1.5]),
+    st.booleans(),
+)
+def test_brief_values_are_small_and_marked(widths, value, keyed):
+    for width in widths[:2] + [2] * len(widths):
+        value = {str(key): value for key in range(width)} if keyed else [value] * width
+    cut = brief(value)
+    assert len(json.dumps(cut)) < 2 * ROOM
+    assert cut == value or "…" in str(cut)
+
+
+def test_statistics_count_per_node_and_find_the_start_of_an_old_wait(api, shop, monkeypatch):
+    clock, hour = shop.log.book.clock, 3600 * 10**6
+    now = clock.now()
+    monkeypatch.setattr("foldline.web.activity._STRIDE", 5)
+    monkeypatch.setattr(clock, "now", lambda: now - 30 * hour)
+    id = shop.order("old", 500).interrupts[0].id
+    monkeypatch.setattr(clock, "now", lambda: now - 2 * hour)
+    for value in ("", "fail", "doubt"):
+        shop.order(f"t{value}", value=value)
+    monkeypatch.setattr(clock, "now", lambda: now)
+    assert sum(api.get("/api/statistics").json()["series"]["finished"]) == 1
+    shop.graph.invoke(Command(resume={id: "approved"}), thread("old"))
+
+    day = api.get("/api/statistics").json()
+    nodes = {node["node"]: node for node in day["nodes"]}
+    assert {name: (n["completed"], n["failed"], n["in_doubt"]) for name, n in nodes.items()} == {
+        "check": (3, 0, 0), "approve": (1, 0, 0), "pay": (3, 0, 1), "ship": (2, 1, 0),
+    }  # fmt: skip
+    assert nodes["approve"]["waits"] == {"count": 1, "median": 108_000, "p95": 108_000, "longest": 108_000}
+    assert (day["whole"], day["series"]["finished"][-5:]) == (True, [1, 0, 0, 0, 1])
+    assert api.get("/api/statistics?graph=other").json()["nodes"] == []
+
+
+def test_statistics_say_when_they_cover_only_a_part_and_then_reach_further(api, shop, monkeypatch):
+    monkeypatch.setattr("foldline.web.activity._STRIDE", 10)
+    monkeypatch.setattr("foldline.web.activity._SECONDS", 0)
+    for number in range(10):
+        shop.order(f"t{number}")
+    part = api.get("/api/statistics").json()
+    assert not part["whole"]
+    assert 0 < sum(part["series"]["finished"]) < 10
+    monkeypatch.setattr("foldline.web.activity._SECONDS", 60)
+    assert sum(api.get("/api/statistics").json()["series"]["finished"]) == 10
