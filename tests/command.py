@@ -1,10 +1,15 @@
 """The real `foldline` command, for tests to run."""
 
+import io
 import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import pytest
+
+from foldline.cli import main
 
 COMMAND = [sys.executable, "-m", "foldline"]
 
@@ -25,6 +30,15 @@ def foldline(*arguments, code=0, input=b"", cwd=None, **variables):
 
 def foldline_json(*arguments, **options):
     return json.loads(foldline(*arguments, "--json", **options).stdout)
+
+
+def in_process(*arguments, code=0):
+    """The same entry point in this interpreter, for variations on a command. Gives all that it prints."""
+    printed = io.StringIO()
+    with redirect_stdout(printed), redirect_stderr(printed), pytest.raises(SystemExit) as exit:
+        main([*map(str, arguments)])
+    assert exit.value.code == code, printed.getvalue()
+    return printed.getvalue()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`serve` and `demo`."""
 
+import logging
 import signal
 import tempfile
 from contextlib import ExitStack
@@ -73,6 +74,7 @@ def demo(
         if dashboard:
             from foldline.demo.shop import lively_shop
 
+            logging.getLogger("foldline").setLevel(logging.ERROR)  # the staged failures are for the dashboard
             say()
             say("Filling the log with a day of orders...")
             graph = stack.enter_context(lively_shop(folder, busy=True, provider=provider))

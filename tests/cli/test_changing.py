@@ -4,11 +4,10 @@ import json
 from decimal import Decimal
 
 import pytest
-from command import foldline, foldline_json
+from command import foldline, foldline_json, in_process
 from flows import Declined, State, chain, thread
 
 from foldline import START, EffectInDoubt, Send, StateGraph, connect, effect, interrupt
-from foldline.cli import main
 
 APP = """
 from typing import TypedDict
@@ -50,23 +49,16 @@ def last(log, kind, request="t"):
     return [event for event in log.audit(request) if event.type == kind][-1]
 
 
-def exit_code(log, *arguments):
-    """The command in this process, for the many spellings of one value."""
-    with pytest.raises(SystemExit) as exit:
-        main([*arguments, "--log", log.url])
-    return exit.value.code
-
-
 def test_an_answer_is_signed_and_given_once(log):
     graph = asking(log, choices=["approved", "rejected"])
     id = log.thread("t").interrupts[0].id
-    assert "approved" in foldline("answer", "t", "q", "maybe", "--log", log.url, code=1).stderr
-    assert "Open: q" in foldline("answer", "t", "boss", "approved", "--log", log.url, code=3).stderr
+    assert "approved" in in_process("answer", "t", "q", "maybe", "--log", log.url, code=1)
+    assert "Open: q" in in_process("answer", "t", "boss", "approved", "--log", log.url, code=3)
     done = foldline("answer", "t", id, "approved", "--actor", "李", "--comment", "好", "--log", log.url)
     assert "ready" in done.stdout
     assert graph.invoke(None, thread())["value"] == "approved"
     assert foldline_json("answer", "t", "q", "approved", "--log", log.url)["status"] == "done"
-    assert "by 李" in foldline("answer", "t", "q", "rejected", "--log", log.url, code=1).stderr
+    assert "by 李" in in_process("answer", "t", "q", "rejected", "--log", log.url, code=1)
     assert (last(log, "Resumed").actor, last(log, "Resumed").comment) == ("李", "好")
 
 
@@ -102,7 +94,7 @@ def test_an_answer_is_signed_and_given_once(log):
 )
 def test_an_answer_as_people_type_it(log, question, typed, meant):
     graph = asking(log, **question)
-    assert exit_code(log, "answer", "t", "q", *typed) == 0
+    in_process("answer", "t", "q", *typed, "--log", log.url)
     value = graph.invoke(None, thread())["value"]
     assert (value, type(value)) == (meant, type(meant))
 
@@ -123,8 +115,8 @@ def test_an_answer_as_people_type_it(log, question, typed, meant):
 )
 def test_what_was_probably_not_meant_as_text_is_refused(log, typed):
     asking(log)
-    assert exit_code(log, "answer", "t", "q", typed) == 2
-    assert exit_code(log, "answer", "t", "q", "[" * 100_000) == 2
+    in_process("answer", "t", "q", typed, "--log", log.url, code=2)
+    in_process("answer", "t", "q", "[" * 100_000, "--log", log.url, code=2)
     assert log.thread("t").status == "waiting"
 
 
@@ -135,7 +127,7 @@ def test_what_was_probably_not_meant_as_text_is_refused(log, typed):
 def test_an_answer_from_a_file(log, tmp_path, encoding, saved, meant):
     graph = asking(log)
     (tmp_path / "a").write_bytes(saved.encode(encoding))
-    assert exit_code(log, "answer", "t", "q", f"@{tmp_path / 'a'}") == 0
+    in_process("answer", "t", "q", f"@{tmp_path / 'a'}", "--log", log.url)
     assert graph.invoke(None, thread())["value"] == meant
 
 
@@ -152,7 +144,7 @@ def test_a_name_that_two_open_questions_share_answers_neither(log):
     builder = StateGraph(State).add_node("ask", lambda n: {"seen": [interrupt(n, name="q")]})
     builder.add_conditional_edges(START, lambda state: [Send("ask", 1), Send("ask", 2)])
     asked = builder.compile(checkpointer=log).invoke({}, thread())["__interrupt__"]
-    error = foldline("answer", "t", "q", "ok", "--log", log.url, code=1).stderr
+    error = in_process("answer", "t", "q", "ok", "--log", log.url, code=1)
     assert [question.id for question in log.thread("t").interrupts if question.id in error] == [
         q.id for q in asked
     ]
@@ -178,8 +170,8 @@ def test_resolve(log, verdict, result, calls):
     with pytest.raises(EffectInDoubt):
         graph.invoke({}, thread())
     for mistake in ([], ["--done", "1", "--not-done"], ["--done", "--not-done"]):
-        assert exit_code(log, "resolve", "k", *mistake) == 2
-    assert exit_code(log, "resolve", "other", *verdict) == 3
+        in_process("resolve", "k", *mistake, "--log", log.url, code=2)
+    in_process("resolve", "other", *verdict, "--log", log.url, code=3)
     foldline("resolve", "k", *verdict, "--actor", "li", "--log", log.url)
     assert (graph.invoke(None, thread())["value"], len(made)) == (result, calls)
     assert "li" in [event.actor for event in log.audit("t")]
@@ -192,7 +184,7 @@ def test_retry_and_cancel(log):
     with pytest.raises(Declined):
         chain(log, fail).invoke({}, thread())
     assert foldline_json("retry", "t", "--log", log.url, FOLDLINE_ACTOR="li")["status"] == "ready"
-    assert "only a failed thread" in foldline("retry", "t", "--log", log.url, code=2).stderr
+    assert "only a failed thread" in in_process("retry", "t", "--log", log.url, code=2)
     assert "is cancelled" in foldline("cancel", "t", "--comment", "why", "--log", log.url).stdout
     assert (last(log, "RetryRequested").actor, last(log, "CancelRequested").comment) == ("li", "why")
 

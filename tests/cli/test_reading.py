@@ -6,10 +6,11 @@ import pty
 import re
 import signal
 import subprocess
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from command import COMMAND, environment, foldline, foldline_json, running
+from command import COMMAND, environment, foldline, foldline_json, in_process, running
 from flows import State, chain, thread
 
 from foldline import START, Command, StateGraph, connect, effect, interrupt
@@ -46,7 +47,7 @@ def url(tmp_path_factory):
 
 
 def ids(url, *options):
-    return [row["thread_id"] for row in foldline_json("list", "--log", url, *options)]
+    return [row["thread_id"] for row in json.loads(in_process("list", "--json", "--log", url, *options))]
 
 
 def test_list_puts_the_latest_first_and_says_when_there_is_more(url):
@@ -84,7 +85,7 @@ def test_show_at_a_checkpoint(url):
     assert [each["next"] for each in checkpoints] == [[START], ["approve"], ["pay"], []]
     then = foldline_json("show", "order:1", "--at", checkpoints[2]["checkpoint"], "--log", url)
     assert then["values"] == {"request_id": "req-1", "value": "ok", "seen": []}
-    assert "1 to 4" in foldline("show", "order:1", "--at", 9, "--log", url, code=3).stderr
+    assert "1 to 4" in in_process("show", "order:1", "--at", 9, "--log", url, code=3)
 
 
 def test_a_checkpoint_from_the_audit_may_be_a_subgraphs(fresh_url):
@@ -109,15 +110,25 @@ def test_audit_is_one_line_per_event_with_every_column(url):
     assert foldline_json("audit", "req-1", "--log", url)[2]["comment"] == MARKUP
 
 
-def test_audit_on_a_narrow_terminal_has_colour_and_a_header_and_does_not_wrap(url):
+def on_a_terminal(*arguments, columns):
     ours, theirs = pty.openpty()
-    variables = environment(COLUMNS="20", TERM="xterm", NO_COLOR="")
-    with subprocess.Popen([*COMMAND, "audit", "req-1", "--log", url], stdout=theirs, env=variables):
-        shown = b""
-        while b"RunCompleted" not in shown:
-            shown += os.read(ours, 4096)
+    variables, shown = environment(COLUMNS=str(columns), TERM="xterm", NO_COLOR=""), b""
+    with subprocess.Popen([*COMMAND, *arguments], stdout=theirs, stderr=theirs, env=variables):
+        os.close(theirs)
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while chunk := os.read(ours, 4096):
+                shown += chunk
     os.close(ours)
-    os.close(theirs)
+    return shown
+
+
+def test_long_work_has_a_progress_bar_only_on_a_terminal(url):
+    assert "━" in on_a_terminal("verify", "--log", url, columns=80).decode()
+    assert "━" not in in_process("verify", "--log", url)
+
+
+def test_audit_on_a_narrow_terminal_has_colour_and_a_header_and_does_not_wrap(url):
+    shown = on_a_terminal("audit", "req-1", "--log", url, columns=20)
     with connect(url) as log:
         assert len(shown.splitlines()) == len(log.audit("req-1")) + 1
     assert b"\x1b[32mResumed" in shown
@@ -137,9 +148,9 @@ def test_audit_as_csv_holds_no_formula(url):
 
 def test_an_unknown_request_or_thread_is_an_error(url):
     assert foldline("audit", "req-9", "--log", url, code=3).stdout == ""
-    assert "req-1" in foldline("audit", "order:1", "--log", url, code=3).stderr
-    assert "no thread nope" in foldline("show", "nope", "--log", url, code=3).stderr
-    assert "no thread order:9" in foldline("draw", "order:9", "--log", url, code=3).stderr
+    assert "req-1" in in_process("audit", "order:1", "--log", url, code=3)
+    assert "no thread nope" in in_process("show", "nope", "--log", url, code=3)
+    assert "no thread order:9" in in_process("draw", "order:9", "--log", url, code=3)
 
 
 def test_draw_marks_the_path_taken(url):
