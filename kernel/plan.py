@@ -108,6 +108,10 @@ class Plan:
     bare: str | None = None  # the key whose value callers are shown in place of the whole state
 
     @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.nodes)}
+
+    @cached_property
     def has_holds(self) -> bool:
         return bool(self.joins) or any(node.defer for node in self.nodes.values())
 

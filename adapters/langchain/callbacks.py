@@ -69,8 +69,10 @@ class Listener(BaseCallbackHandler):
 
     run_inline = True
 
-    def __init__(self, tell: Callable[[BaseMessage, Metadata], None]) -> None:
-        self._tell = tell
+    def __init__(
+        self, hears: Callable[[Metadata], bool], tell: Callable[[BaseMessage, Metadata], None]
+    ) -> None:
+        self._hears, self._tell = hears, tell
         self._calls: dict[UUID, Metadata] = {}
         self._known: set[str | None] = set()
 
@@ -99,7 +101,7 @@ class Listener(BaseCallbackHandler):
         **details: Any,
     ) -> None:
         own = [tag for tag in tags or () if not tag.startswith("seq:step:")]
-        if metadata and "langgraph_checkpoint_ns" in metadata and NOSTREAM not in own:
+        if metadata and self._hears(metadata) and NOSTREAM not in own:
             self._calls[run_id] = metadata | {"tags": own} if own else metadata
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **details: Any) -> None:

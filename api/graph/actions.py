@@ -42,6 +42,10 @@ def _underlying(function: Any) -> Any:
     return function if inspect.isroutine(function) or not callable(function) else type(function).__call__
 
 
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(_underlying(function))
+
+
 def hint_of(function: Any, name: str) -> Any:
     """One annotation, or None if it cannot be resolved; the others may well be unresolvable."""
     source = inspect.unwrap(_underlying(function))
@@ -87,7 +91,7 @@ def action_of(function: Any, view: View, what: str, *, whole_view: bool = False)
     if view.build is None and not whole_view:
         view = dataclasses.replace(view, reads=keys_read(function))
     injected = (lambda context: {name: get(context) for name, get in wanted.items()}) if wanted else None
-    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(_underlying(function)):
+    if is_async(function):
         return Action(name, None, function, view, injected)
     return Action(name, function, None, view, injected)
 

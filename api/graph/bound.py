@@ -37,7 +37,7 @@ class Options(TypedDict, total=False):
     control: RunControl | None
 
 
-class _WrongCheckpointer(InvalidGraph, TypeError):
+class _WrongCheckpointer(TypeError, InvalidGraph):
     """LangGraph raises a TypeError here."""
 
 

@@ -80,11 +80,11 @@ def interrupts_of(questions: Iterable[Question], codec: Codec) -> tuple[Interrup
 
 
 def in_task_order(questions: Iterable[Question]) -> list[Question]:
-    """Nodes by name and then Sends by index, at each depth, whichever of them asked first."""
+    """Sends by index and then nodes by name, at each depth, whichever of them asked first."""
 
-    def place(part: str) -> tuple[int, str]:
+    def place(part: str) -> tuple[str, int]:
         node, _, visit = part.partition(":")
         numbers = visit.partition("/")[0].split(".")
-        return int(numbers[2]) if len(numbers) > 2 else -1, node
+        return ("", int(numbers[2])) if len(numbers) > 2 else (node, 0)
 
     return sorted(questions, key=lambda question: [*map(place, question.asked.task.split("|"))])

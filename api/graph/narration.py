@@ -18,7 +18,7 @@ from foldline.kernel.rules.writes import read
 from foldline.kernel.run.context import Context
 from foldline.kernel.run.hosts import Bell, Host
 from foldline.kernel.run.loop import Loop
-from foldline.kernel.thread import FINISHED, Scope, Task, Thread
+from foldline.kernel.thread import FINISHED, Question, Scope, Task, Thread
 from foldline.kernel.values import Stored, thaw_error
 from foldline.projections import checkpoints
 
@@ -29,7 +29,7 @@ Interrupts = tuple[Interrupt[Any], ...]
 class Narrator:
     """Watches one loop, for its own reader and for those of outer graphs who asked for subgraphs."""
 
-    _begun = False
+    _has_input = _entered = False
     _step: int | None = None  # whose tasks have been announced
     _wrote = False  # whether the step that is ending wrote to a key that is shown
 
@@ -44,14 +44,15 @@ class Narrator:
         self.paces = self.live or bool(outer)
         self._undecided: list[tuple[Stream, Chunk]] = []
         self._paused: set[str] = set()  # tasks whose pause has been told
+        self._answered: dict[str, Question] = {}  # by this call; the checkpoint that it starts from had them
 
     def child(self, loop: Loop) -> "Narrator | None":
         outer = [stream for stream in self.streams if stream.subgraphs]
-        return (
-            Narrator(loop, Lens(loop.plan, loop.run.codec, loop.plan.output.keys), None, outer)
-            if outer
-            else None
-        )
+        if not outer:
+            return None
+        narrator = Narrator(loop, Lens(loop.plan, loop.run.codec, loop.plan.output.keys), None, outer)
+        narrator._answered = self._answered
+        return narrator
 
     # The reader
 
@@ -76,11 +77,11 @@ class Narrator:
         """A call without new input first shows where the thread stands."""
         run = self._loop.run
         thread = run.opening.past or run.journal.thread
-        if not self._begun and self._loop.path in thread.scopes:
+        if not (self._entered or self._has_input) and self._loop.path in thread.scopes:
             _send(self._values(thread.scopes[self._loop.path].values))
             if thread is not run.opening.past:
                 _send(self._checkpoint(thread))
-        self._begun = True
+        self._entered = True
 
     def stepping(self) -> None:
         scope = self._loop.scope
@@ -88,14 +89,18 @@ class Narrator:
             return
         self._step = scope.opened
         tasks = [task for task in scope.tasks.values() if task.node != START]
+        tasks.sort(key=lambda task: task.sent is None)
         for task in tasks if self._tasks else ():
             _send(self._started(scope, task))
         for task in tasks:
             if task.state in ("done", "handled"):
                 _send(self._update(task, cached=True))
 
-    def ending(self, scope: Scope) -> None:
-        self._wrote = "values" in self._modes and any(self._lens.sees(t.writes) for t in scope.tasks.values())
+    def foresees(self, thread: Thread, event: e.Event) -> None:
+        if type(event) is e.StepEnded and "values" in self._modes:
+            self._wrote = any(self._lens.sees(t.writes) for t in thread.scopes[event.path].tasks.values())
+        elif type(event) is e.Resumed:
+            self._answered[event.id] = thread.questions[event.id]
 
     def saw(self, thread: Thread, event: e.Event) -> None:
         self._undecided += self._chunks_of(thread, event)
@@ -104,8 +109,8 @@ class Narrator:
         told, self._undecided = self._undecided, []
         if stored:
             _send(iter(told))
-        elif self._step is None and loop.parent is None:
-            self._begun = False  # the call is being opened again, and may prove to be a duplicate
+        else:
+            self._has_input = False  # the call is being opened again, and may prove to be a duplicate
 
     def left(self) -> None:
         run = self._loop.run
@@ -127,7 +132,7 @@ class Narrator:
     def _chunks_of(self, thread: Thread, event: e.Event) -> Told:
         loop = self._loop
         if isinstance(event, e.RunStarted | e.SubgraphStarted):
-            self._begun = True
+            self._has_input = True
             yield from self._checkpoint(thread)
         elif isinstance(event, e.StepEnded):
             if self._wrote:
@@ -269,9 +274,13 @@ class Narrator:
             return
         checkpoint = checkpoints.latest(thread, loop.path, preview=False)
         assert checkpoint is not None
+        if self._answered:
+            asked = thread.questions | self._answered
+            for task in checkpoint.tasks.values():
+                checkpoint.questions[task.id] = [asked[wait] for wait in task.waits or () if wait in asked]
 
         def payload(stream: Stream) -> dict[str, Any]:
-            snapshot = snapshots.snapshot_of(loop.plan, thread.id, checkpoint)
+            snapshot = snapshots.snapshot_of(loop.plan, thread.id, checkpoint, by_name=True)
             names, values = [task.name for task in snapshot.tasks], snapshot.values
             if stream.v2 and START not in names:
                 values = self._all_keys.typed(values, loop.plan.state)

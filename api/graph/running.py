@@ -20,7 +20,7 @@ from foldline.kernel.run.subgraphs import Subrun
 from foldline.typing import ContextT, InputT, OutputT, StateT
 
 Version = Literal["v1", "v2"]
-Input = InputT | Mapping[str, Any] | Command[Any] | None
+Input = Mapping[str, Any] | Command[Any] | None
 _THREADS = 32
 
 
@@ -39,7 +39,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     def invoke(
         self,
-        input: Input[InputT],
+        input: InputT | Input,
         config: Config | None = None,
         *,
         version: Literal["v2"],
@@ -48,7 +48,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     def invoke(
         self,
-        input: Input[InputT],
+        input: InputT | Input,
         config: Config | None = None,
         *,
         version: Literal["v1"] = "v1",
@@ -63,7 +63,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     async def ainvoke(
         self,
-        input: Input[InputT],
+        input: InputT | Input,
         config: Config | None = None,
         *,
         version: Literal["v2"],
@@ -72,7 +72,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     async def ainvoke(
         self,
-        input: Input[InputT],
+        input: InputT | Input,
         config: Config | None = None,
         *,
         version: Literal["v1"] = "v1",
@@ -86,7 +86,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     def stream(
         self,
-        input: Input[InputT],
+        input: InputT | Input,
         config: Config | None = None,
         *,
         version: Literal["v2"],
@@ -95,7 +95,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     def stream(
         self,
-        input: Input[InputT],
+        input: InputT | Input,
         config: Config | None = None,
         *,
         version: Literal["v1"] = "v1",
@@ -115,7 +115,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     def astream(
         self,
-        input: Input[InputT],
+        input: InputT | Input,
         config: Config | None = None,
         *,
         version: Literal["v2"],
@@ -124,7 +124,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     @overload
     def astream(
         self,
-        input: Input[InputT],
+        input: InputT | Input,
         config: Config | None = None,
         *,
         version: Literal["v1"] = "v1",
@@ -137,7 +137,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
 
     def batch(
         self,
-        inputs: Sequence[Input[InputT]],
+        inputs: Sequence[InputT | Input],
         config: Config | Sequence[Config] | None = None,
         *,
         return_exceptions: bool = False,
@@ -149,7 +149,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
 
     async def abatch(
         self,
-        inputs: Sequence[Input[InputT]],
+        inputs: Sequence[InputT | Input],
         config: Config | Sequence[Config] | None = None,
         *,
         return_exceptions: bool = False,
@@ -201,12 +201,12 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         modes: Any,
         keys: Iterable[str],
     ) -> tuple[Run | Subrun, Stream]:
-        printed = (
+        printed: Modes = (
             ("updates", "values") if options.get("debug") or self.debug else options.get("print_mode") or ()
         )
         stream = Stream(modes, printed, bool(options.get("subgraphs")), v2)
         if "messages" in stream.modes:
-            stream.listener = langchain.adapter().Listener(stream.tell)
+            stream.listener = langchain.adapter().Listener(stream.hears, stream.tell)
             config = configs.merged({"callbacks": [stream.listener]}, config)
         rest = {name: value for name, value in options.items() if name not in _SHOWING}
         run = self._prepare(host, input, config, cast(Options, rest))

@@ -57,7 +57,7 @@ def address(
 class Chronicle:
     """The snapshots of one thread."""
 
-    def __init__(self, book: Logbook, plan: Plan, thread_id: str) -> None:
+    def __init__(self, book: Logbook, plan: Plan | None, thread_id: str) -> None:
         self._book, self._plan, self._thread_id = book, plan, thread_id
 
     def state(self, path: str, checkpoint: int | None, subgraphs: bool) -> StateSnapshot | None:
@@ -102,7 +102,8 @@ class Chronicle:
         return kept
 
     def _plan_of(self, checkpoint: Checkpoint) -> Plan | None:
-        return plan_at(self._plan, checkpoint.path, {task.node for task in checkpoint.tasks.values()})
+        nodes = {task.node for task in checkpoint.tasks.values()}
+        return self._plan and plan_at(self._plan, checkpoint.path, nodes)
 
     def _past(self, checkpoint: Checkpoint, inner: "Inner" = None) -> StateSnapshot:
         return snapshot_of(self._plan_of(checkpoint), self._thread_id, checkpoint, inner=inner)
@@ -150,8 +151,13 @@ def snapshot_of(
     checkpoint: Checkpoint,
     callees: Mapping[str, str] | None = None,
     inner: Inner = None,
+    *,
+    by_name: bool = False,
 ) -> StateSnapshot:
-    """With `callees`, this is where the thread stands: tasks that have finished are no longer next."""
+    """With `callees`, this is where the thread stands: tasks that have finished are no longer next.
+
+    As in LangGraph, Sends are listed first, and then nodes as they were added, or in a stream by name.
+    """
     plan = known or _unknown(checkpoint)
     lens = Lens(plan, EXACT, plan.keys)
     graphs = cache(lambda name: graphs_in(plan.nodes[name]) if name in plan.nodes else [])
@@ -176,7 +182,9 @@ def snapshot_of(
             result=lens.result(task.writes) if has_result else None,
         )
 
-    tasks = tuple(map(task_of, checkpoint.tasks.values()))
+    places = {} if by_name else plan.places
+    listed = sorted(checkpoint.tasks.values(), key=lambda task: -1 if task.sent else places.get(task.node, 0))
+    tasks = tuple(map(task_of, listed))
     over = {id for id, task in checkpoint.tasks.items() if callees is not None and task.state in FINISHED}
     path, parents = checkpoint.path, checkpoint.parents
     return StateSnapshot(

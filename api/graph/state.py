@@ -119,7 +119,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         if action is None:
             if isinstance(node, str):
                 raise InvalidGraph(f"node {node} needs a function: add_node({node!r}, function)")
-            node, action = name_of(node), node
+            action = node
+            node = name_of(action)
         name = self._new_name(node)
         if on_failure not in ("fail", "compensate"):
             raise InvalidGraph(f"on_failure of node {name} is 'fail' or 'compensate', not {on_failure!r}")

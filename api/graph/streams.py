@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, get_args
 from foldline.graph.parts import StreamMode
 from foldline.kernel.control import Interrupt
 from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.names import path_of
 from foldline.kernel.run.context import CURRENT, EFFECT_KEY
 from foldline.kernel.run.hosts import BLOCKING, Bell, Host, finish, on_event_loop
 
 MODES = get_args(StreamMode)
 Modes = StreamMode | Sequence[StreamMode]
 
+_TASK = "langgraph_checkpoint_ns"
 _ROOM = 256
 """How many chunks may wait before those who make more are held back."""
 
@@ -69,10 +71,12 @@ class Stream:
             context.check()
         self.put(chunk)
 
+    def hears(self, metadata: dict[str, Any]) -> bool:
+        """Whether a chat model with this metadata is called by a node that the reader follows."""
+        return _TASK in metadata and (self.subgraphs or path_of(metadata[_TASK]) == self.path)
+
     def tell(self, message: Any, metadata: dict[str, Any]) -> None:
-        path = metadata["langgraph_checkpoint_ns"].rpartition("|")[0]
-        if self.subgraphs or path == self.path:
-            self.say(Chunk(path, "messages", (message, metadata)))
+        self.say(Chunk(path_of(metadata[_TASK]), "messages", (message, metadata)))
 
     async def room(self, host: Host) -> None:
         while len(self.chunks) >= _ROOM:
@@ -110,5 +114,5 @@ class Stream:
         if self.v2:
             part = {"type": chunk.mode, "ns": namespace(chunk.path), "data": chunk.data}
             return part | {"interrupts": chunk.interrupts} if chunk.mode == "values" else part
-        labels = [namespace(chunk.path)] * self.subgraphs + [chunk.mode] * self._names_modes  # type: ignore[operator]
+        labels = [namespace(chunk.path)] * self.subgraphs + [chunk.mode] * self._names_modes
         return (*labels, chunk.data) if labels else chunk.data

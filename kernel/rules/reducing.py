@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
+from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -81,8 +82,8 @@ def _reduce(name: str, reducer: Any, codec: Codec, old: Any, writes: Written) ->
                 old = on_stored(old, value)
             return old
         total = old if old is MISSING else codec.thaw(old)
-        if total is old and type(old) in (list, dict, set):
-            total = old.copy()  # a reducer may work in place, and it runs for a router as well
+        if total is old and isinstance(old, list | dict | set):
+            total = copy(old)  # a reducer may work in place, and it runs for a router as well
         for task, value, _ in writes:  # noqa: B007
             total = codec.thaw(value) if total is MISSING else reducer(total, codec.thaw(value))
         return codec.freeze(total)

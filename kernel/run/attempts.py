@@ -47,6 +47,11 @@ async def attempt(
             name = action.name if kind == "task" else context.task.node
             result = await _supervised(host, visit, name, work, timeout, bell)
     except _Overdue as overdue:
+        # Neither a retry nor a handler may act while a call is unknown. No intent follows this look.
+        run = context.loop.run
+        if doubts := await run.io(host, run.journal.read, context.doubts):
+            visit.waits += doubts
+            raise Halt from overdue.error
         raise overdue.error from None
     except (Exception, GraphBubbleUp, BaseExceptionGroup):
         await _join(host, visit)

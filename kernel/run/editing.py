@@ -74,7 +74,12 @@ def cancel(book: Logbook, thread_id: str, actor: str | None, comment: str | None
 
 
 def resolve(
-    book: Logbook, key: str, result: Stored, actor: str | None, comment: str | None, attempt: int | None = None
+    book: Logbook,
+    key: str,
+    result: Stored,
+    actor: str | None,
+    comment: str | None,
+    attempt: int | None = None,
 ) -> str:
     """Gives the id of the effect's thread."""
 

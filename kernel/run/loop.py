@@ -228,8 +228,7 @@ class Loop:
         def observed(thread: Thread, now: int) -> Iterator[e.Event]:
             watcher.decided(self, False)
             for event in rule(thread, now):
-                if type(event) is e.StepEnded:
-                    watcher.ending(thread.scopes[self.path])
+                watcher.foresees(thread, event)
                 yield event
                 watcher.saw(thread, event)
 

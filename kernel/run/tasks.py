@@ -68,7 +68,7 @@ class Turn:
             raise visit.fatal
         if visit.fatal is not None:
             self._fail(node, visit.fatal)
-        elif visit.waits and not visit.stopped:
+        elif visit.waits and not self.loop.stopped:
             self.events.append(e.NodePaused(self.task.id, list(dict.fromkeys(visit.waits))))
         elif not visit.stopped:
             self._fail(node, InvalidArgument(f"node {node.name} raised a pause by itself; call interrupt()"))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from foldline.kernel import events as e
 from foldline.kernel.run.context import Context
 from foldline.kernel.run.hosts import Bell, Host
-from foldline.kernel.thread import Scope, Thread
+from foldline.kernel.thread import Thread
 
 if TYPE_CHECKING:
     from foldline.kernel.run.loop import Loop
@@ -30,8 +30,8 @@ class Watcher(Protocol):
     def stepping(self) -> None:
         """Tasks of the open step are about to run."""
 
-    def ending(self, scope: Scope) -> None:
-        """The event that ends the open step is about to be folded."""
+    def foresees(self, thread: Thread, event: e.Event) -> None:
+        """An event is about to be folded, after which the thread may have forgotten what it closes."""
 
     def saw(self, thread: Thread, event: e.Event) -> None:
         """An event has been folded, and is not yet stored. The watcher takes what it will need."""

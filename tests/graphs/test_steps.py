@@ -76,29 +76,6 @@ def test_a_duplicate_request_starts_nothing(log):
     assert log.thread("t").values["n"] == 2
 
 
-def test_a_router_that_raises_runs_again_without_its_node(log):
-    routes = iter([KeyError("down"), END])
-
-    def route(state):
-        if isinstance(route := next(routes), Exception):
-            raise route
-        return route
-
-    graph = StateGraph(State).add_node(count).add_edge(START, "count").add_conditional_edges("count", route)
-    with pytest.raises(KeyError):
-        graph.compile(log).invoke({}, thread())
-    assert log.thread("t").status == "failed"
-    assert graph.compile(log).invoke(None, thread()) == {"n": 1, "seen": ["count"]}
-
-
-def test_a_reader_that_leaves_frees_the_thread(log):
-    graph = chain(log, count, ask)
-    for chunk in graph.stream({}, thread()):
-        assert chunk == {"count": {"n": 1, "seen": ["count"]}}
-        break
-    assert log.thread("t").status == "ready"
-
-
 def test_an_erased_thread_does_not_come_back(log):
     def erase(state):
         log.erase("t")

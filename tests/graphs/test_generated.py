@@ -1,0 +1,144 @@
+"""Generated programs give the same outputs, streams, histories and errors on Foldline and LangGraph."""
+
+import operator
+from typing import Annotated, TypedDict
+
+from flows import thread
+from graphs.peers import ALL_MODES, by_step, drained, library, outcome, plain
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+NAMES = "abcde"
+
+
+class State(TypedDict, total=False):
+    trail: Annotated[list, operator.add]
+    total: Annotated[int, operator.add]
+    last: str
+
+
+@st.composite
+def programs(draw, depth=0):
+    names = list(NAMES[: draw(st.integers(2, 3 if depth else 5))])
+    kinds = ["append", "append", "count", "set", "nothing", "ask", "say", "goto"] + ["graph"] * (depth < 2)
+    defers = draw(st.booleans())  # not beside Sends, which LangGraph does not make a deferred node wait for
+    nodes = {}
+    for index, name in enumerate(names):
+        later = st.lists(st.sampled_from(names[index + 1 :] or ["__end__"]), max_size=2, unique=True)
+        kind = draw(st.sampled_from(kinds))
+        nodes[name] = {
+            "kind": kind,
+            "graph": draw(programs(depth + 1)) if kind == "graph" else None,
+            "goto": draw(later) if kind == "goto" else [],
+            "edges": draw(later) or draw(later),
+            "router": draw(st.sampled_from([None, None, "pick", "back"] + ["send"] * (not defers))),
+            "routes": draw(later),
+            "defer": defers and draw(st.booleans()),
+        }
+    some = st.lists(st.sampled_from(names), min_size=1, max_size=2, unique=True)
+    joins = st.tuples(
+        st.lists(st.sampled_from(names[:-1]), min_size=1, max_size=3, unique=True), st.just(names[-1])
+    )
+    return {"nodes": nodes, "entries": draw(some), "joins": draw(st.lists(joins, max_size=1))}
+
+
+def build(lib, program, asynchronous):
+    def action(name, node):
+        def run(state):
+            kind = node["kind"]
+            if kind == "ask":
+                return {"trail": [lib.interrupt(name)]}
+            if kind == "say":
+                lib.get_stream_writer()(name)
+            update = {"count": {"total": 1}, "set": {"last": name}, "nothing": None}.get(
+                kind, {"trail": [name]}
+            )
+            return lib.Command(update=update, goto=node["goto"]) if kind == "goto" else update
+
+        async def arun(state):
+            return run(state)
+
+        return (
+            build(lib, node["graph"], asynchronous).compile()
+            if node["graph"]
+            else arun
+            if asynchronous
+            else run
+        )
+
+    def router(node):
+        def route(state):
+            size, routes = len(state["trail"]), node["routes"]
+            if node["router"] == "send":
+                return [lib.Send(to, {"trail": [n]}) for to in routes if to != lib.END for n in range(2)]
+            if node["router"] == "back":
+                return "a" if size < 4 and node["kind"] == "append" else lib.END
+            return routes[size % len(routes)] if routes else []
+
+        return route
+
+    builder = lib.StateGraph(State)
+    for name, node in reversed(program["nodes"].items()):  # not in the order of their names
+        builder.add_node(name, action(name, node), defer=node["defer"])
+        for target in node["edges"]:
+            builder.add_edge(name, target)
+        if node["router"]:
+            builder.add_conditional_edges(name, router(node))
+    for name in program["entries"]:
+        builder.add_edge(lib.START, name)
+    for sources, target in program["joins"]:
+        if len(sources) > 1:
+            builder.add_edge(sources, target)
+    return builder
+
+
+def session(lib, program, asynchronous, limit, stops, modes):
+    """Runs to the end, answering all questions. After an error only its kind counts: what else ran is timing."""
+    graph = build(lib, program, asynchronous).compile(lib.InMemorySaver(), **stops)
+    config, input = thread() | {"recursion_limit": limit}, {"trail": ["in"]}
+    for _ in range(6):
+        if modes:
+            chunks = drained((graph.astream if asynchronous else graph.stream)(input, config, **modes))
+            result, shown = chunks[-1], by_step(chunks)
+        else:
+            result = shown = outcome(graph.ainvoke if asynchronous else graph.invoke, input, config)
+        if isinstance(result, Exception):
+            yield plain(result)
+            return
+        if not modes and "__interrupt__" in shown:
+            shown["__interrupt__"].sort(key=lambda question: question.value)
+        state = graph.get_state(config)
+        yield plain([shown, state])
+        if not state.next:
+            break
+        input = (
+            lib.Command(resume={q.id: q.value * 2 for q in state.interrupts}) if state.interrupts else None
+        )
+    yield plain(
+        [
+            snapshot._replace(interrupts=(), tasks=[t[1:3] + t[-1:] for t in snapshot.tasks])
+            for snapshot in graph.get_state_history(config)
+        ]
+    )
+
+
+def comparable(seen):
+    """LangGraph reports two writes to one key as soon as their step pauses; Foldline, when it ends."""
+    return seen[-1:] if seen[-1] == {"error": "InvalidUpdateError"} else seen
+
+
+STOPS = st.sampled_from(
+    [{}, {}, {"interrupt_before": ["b"]}, {"interrupt_after": ["a"]}, {"interrupt_before": "*"}]
+)
+MODES = st.sampled_from([None, {"stream_mode": ALL_MODES, "subgraphs": True}])
+
+
+@settings(max_examples=120)
+@given(programs(), st.booleans(), st.sampled_from([25, 25, 25, 2, 3, 4]), STOPS, MODES)
+def test_a_program_runs_as_on_langgraph(program, asynchronous, limit, stops, modes):
+    limit = 25 if stops else limit  # at the limit, LangGraph passes over a breakpoint
+    ours, theirs = (
+        list(session(library(name), program, asynchronous, limit, stops, modes))
+        for name in ("foldline", "langgraph")
+    )
+    assert comparable(ours) == comparable(theirs)
