@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar, get_args, get_origin
 
 from foldline.func.tasks import require_plain_function
-from foldline.graph.actions import name_of
+from foldline.graph.actions import hint_of, name_of
 from foldline.graph.bound import Checkpointer, Options
 from foldline.graph.compiled import CompiledStateGraph
 from foldline.graph.configs import Config
+from foldline.graph.schemas import json_schema_of
 from foldline.graph.state import StateGraph
 from foldline.kernel.control import CachePolicy, Command, Duration, RetryPolicy, TimeoutPolicy
 from foldline.kernel.errors import InvalidArgument
@@ -59,6 +60,16 @@ class Workflow(CompiledStateGraph[Any, Any, Any, Any]):
 
     def start(self, input: Any, *args: Any, **options: Any) -> str:
         return super().start(_as_input(input), *args, **options)
+
+    def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
+        function = self.plan.nodes[self.name].source
+        return json_schema_of(hint_of(function, next(iter(inspect.signature(function).parameters))) or Any)
+
+    def get_output_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
+        hint = hint_of(self.plan.nodes[self.name].source, "return")
+        if entrypoint.final in (hint, get_origin(hint)):
+            hint = next(iter(get_args(hint)), None)
+        return json_schema_of(hint or Any)
 
     def _edit(self, config: Config, supersteps: list[list[StateUpdate]], *who: Any) -> dict[str, Any]:
         def wrapped(update: StateUpdate) -> StateUpdate:

@@ -12,12 +12,12 @@ from langchain_core.tools import BaseTool, tool
 from foldline.config import config_of
 from foldline.graph.actions import hint_of
 from foldline.kernel.control import Command
-from foldline.kernel.errors import Abort, InvalidArgument, OutsideRun
+from foldline.kernel.errors import Abort, EffectConflict, InvalidArgument, OutsideRun
 from foldline.kernel.plan import Action, View
 from foldline.kernel.rules.writes import read
 from foldline.kernel.run import futures
 from foldline.kernel.run.calls import Routine, submit
-from foldline.kernel.run.context import CURRENT, EFFECT_KEY
+from foldline.kernel.run.context import CURRENT, EFFECT_KEY, Context
 from foldline.kernel.run.hosts import BLOCKING, Host, async_host, finish
 from foldline.kernel.run.subgraphs import digest_if_storable
 from foldline.prebuilt.injection import InjectedState, InjectedStore, ToolRuntime
@@ -142,16 +142,30 @@ class ToolNode:
             self._request(call, state, config, runtime_of(context) if context else Runtime())
             for call in calls
         ]
-        actions = [self._action(request) for request in requests]
         if context is None or EFFECT_KEY.get() is not None:
-            outputs = [await host.call(action.call, action.acall, None) for action in actions]
+            actions = map(self._action, requests)
+            outputs = [(await host.call(action.call, action.acall, None))[1] for action in actions]
         else:
-            started = [
-                submit(Routine(action, streamed=False), ((), {}), call.get("id") or digest_if_storable(call))
-                for action, call in zip(actions, calls, strict=True)
-            ]
-            outputs = await futures.results(started)
+            outputs = await self._recorded(context, requests)
         return self._combined(outputs, as_list=isinstance(input, list) and not bare)
+
+    async def _recorded(self, context: Context, requests: list[ToolCallRequest]) -> list[Output]:
+        """A call is known by its id, so its arguments can be edited until it has returned."""
+        calls = [request.tool_call for request in requests]
+        digests = [digest_if_storable(call["args"]) for call in calls]
+        started = [
+            submit(Routine(self._action(request, digest), streamed=False), ((), {}), call["id"] or digest)
+            for request, call, digest in zip(requests, calls, digests, strict=True)
+        ]
+        results = await futures.results(started)
+        for call, digest, (answered, _) in zip(calls, digests, results, strict=True):
+            if answered != digest:
+                message = (
+                    f"tool call {call['id']} in {context.where} has already run with other arguments. "
+                    "Put them back, or give the call a new id to run it again"
+                )
+                context.halt(fatal=EffectConflict(message))
+        return [output for _, output in results]
 
     def _calls_in(self, input: Any) -> list[Any]:
         for message in reversed(_messages(input, self._key, f"ToolNode {self.name}")):
@@ -175,18 +189,18 @@ class ToolNode:
             return update(parts)
         return [part if isinstance(part, Command) else update([part]) for part in parts]
 
-    def _action(self, request: ToolCallRequest) -> Action:
+    def _action(self, request: ToolCallRequest, digest: str = "") -> Action:
         """Either kind of wrapper is used under both `invoke` and `ainvoke`: it may guard the tool."""
         bound = self._bound.get(request.tool_call["name"])
         is_sync, is_async = (bound.is_sync, bound.is_async) if bound else (True, True)
         if self._wrap or self._awrap:
             is_sync, is_async = self._wrap is not None, self._awrap is not None
 
-        def call(_: object) -> Output:
-            return finish(self._wrapped(BLOCKING, request))
+        def call(_: object) -> tuple[str, Output]:
+            return digest, finish(self._wrapped(BLOCKING, request))
 
-        async def acall(_: object) -> Output:
-            return await self._wrapped(async_host(), request)
+        async def acall(_: object) -> tuple[str, Output]:
+            return digest, await self._wrapped(async_host(), request)
 
         # The model may ask for any name, and only a known one is fit for the log.
         name = bound.tool.name.replace("|", "_") if bound else "unknown_tool"

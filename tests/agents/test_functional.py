@@ -280,6 +280,16 @@ def test_graphs_and_entrypoints_call_each_other(agree):
     assert agree(program) == ({"__interrupt__": ["factor"]}, 21, [1, 20])
 
 
+def test_json_schemas_come_from_the_annotations(agree):
+    def program(lib):
+        @lib.entrypoint()
+        def flow(n: int) -> lib.entrypoint.final[str, list]: ...
+
+        return flow.get_input_jsonschema()["type"], flow.get_output_jsonschema()["type"]
+
+    assert agree(program) == ("integer", "string")
+
+
 def test_a_fork_runs_the_tasks_again(agree):
     def program(lib):
         ran = []

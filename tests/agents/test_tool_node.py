@@ -249,6 +249,19 @@ def test_a_failed_call_can_be_edited_and_its_siblings_stand(memory):
     assert (replies(graph.invoke(None, THREAD)["messages"])[0][3], ran) == ("0.5", [1])
 
 
+def test_a_call_that_has_returned_cannot_be_given_other_arguments(memory):
+    graph = graph_of(foldline, ToolNode([divide]), checkpointer=memory)
+    asked = calling(("divide", {"a": 1, "b": 1}), ("divide", {"a": 1, "b": 0}))
+    with pytest.raises(ZeroDivisionError):
+        graph.invoke({"messages": [asked]}, THREAD)
+    (asked,) = graph.get_state(THREAD).values["messages"]
+    for call in asked.tool_calls:
+        call["args"]["b"] = 2
+    graph.update_state(THREAD, {"messages": [asked]})
+    with pytest.raises(foldline.EffectConflict, match="c0"):
+        graph.invoke(None, THREAD)
+
+
 def test_a_decline_is_told_to_the_model_but_a_doubt_is_not(memory):
     charges = []
 
