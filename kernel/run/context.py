@@ -221,8 +221,9 @@ def recorded(name: str, args: tuple[Any, ...], produce: Callable[[], T]) -> T:
 
 def _call(context: Context, kind: str, action: Action, function: Callable[..., Any], input: Any) -> Any:
     context.flow = flow()
-    token = CURRENT.set(context)
+    token = CURRENT.set(CURRENT.get())  # it changes inside the `try`, so that Ctrl-C cannot leave it set
     try:
+        CURRENT.set(context)
         if action.inject is None and not context.loop.settings.wrappers:
             return function(input)
         with surroundings(context, kind, action.name):

@@ -169,6 +169,8 @@ class Call:
         try:
             events = await context.commit(self.host, intend)
         except KeyClaimed:
+            events = None
+        if events is None:
             await keys.reuse(self)
             return
         if not events or not isinstance(intent := events[-1], e.EffectIntended):
@@ -253,8 +255,9 @@ class Call:
                 raise _TooLate
             return function(*args, **kwargs)
 
-        token = EFFECT_KEY.set(self.key)
+        token = EFFECT_KEY.set(None)  # it changes inside the `try`, so that Ctrl-C cannot leave it set
         try:
+            EFFECT_KEY.set(self.key)
             with surroundings(self.context, kind, self.policy.name):
                 if inspect.iscoroutinefunction(function):
                     return await self.host.call(None, call)

@@ -1,6 +1,7 @@
 """A long run: python -m simulation COUNT [--first SEED]. With a count of 1, the history is printed."""
 
 import argparse
+import logging
 import sys
 import time
 import traceback
@@ -20,6 +21,7 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     arguments = parser.parse_args()
+    logging.disable()  # faults leave tasks whose failure nobody asks for
     began, failures, events = time.monotonic(), 0, Counter()
     with virtual_threads():
         for done, seed in enumerate(range(arguments.first, arguments.first + arguments.count), 1):

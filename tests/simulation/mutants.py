@@ -1,5 +1,6 @@
 """Ways to break the kernel. Each edits the source of one function, and names the invariant that tells."""
 
+import functools
 import inspect
 import textwrap
 from contextlib import contextmanager
@@ -102,14 +103,20 @@ MUTANTS = {
 }
 
 
-@contextmanager
-def mutated(mutant):
+@functools.cache
+def _code(mutant):
     function = mutant.function
     source = textwrap.dedent(inspect.getsource(function))
     assert source.count(mutant.old) == 1, f"{function.__qualname__} no longer has {mutant.old!r} once"
     defined = {}
     exec(source.replace(mutant.old, mutant.new), function.__globals__, defined)
-    original, function.__code__ = function.__code__, defined[function.__name__].__code__
+    return defined[function.__name__].__code__
+
+
+@contextmanager
+def mutated(mutant):
+    function = mutant.function
+    original, function.__code__ = function.__code__, _code(mutant)
     try:
         yield
     finally:

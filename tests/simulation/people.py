@@ -51,7 +51,7 @@ class People:
         """Returns when nothing is left to do."""
         clock = self.world.clock
         end = clock.now() + _LONGEST
-        while True:
+        while not self.witness.violation:
             self.news.clear()
             wakes = [wake for thread_id in self.program.threads if (wake := self._attend(thread_id))]
             if self._actions > _MOST_ACTIONS or clock.now() > end:

@@ -103,6 +103,8 @@ class Scheduler(VirtualClock):
                 strand.switch()
 
     def close(self):
+        """Threads of killed processes get to unwind, so that no collector runs them in a later history."""
+        self.run(until=lambda: False)
         self._closing = True
         for strand in list(self.strands):
             strand.throw()

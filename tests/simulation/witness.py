@@ -162,7 +162,7 @@ class Witness:
         if self.undone or self.erased or self.exhausted or self.world.program.races:
             return None
         values = {id: thaw(thread.scopes[""].values) for id, thread in self.threads.items()}
-        return values, {tag for _, tag, _ in self._landings}
+        return values, Counter({key: tag for key, tag, _ in self._landings}.values())
 
     def conclude(self, expected):
         for thread_id in self.world.program.threads:

@@ -115,27 +115,29 @@ class World:
         try:
             self.clock.spawn(lambda: self._live(expected))
             self.clock.run(until=lambda: self.witness.violation)
-            if self.witness.violation:
-                raise self.witness.violation
             if self.clock.strands:
-                raise Violation("progress", f"{len(self.clock.strands)} threads spin, or wait for each other")
+                self.witness.fail(
+                    "progress", f"{len(self.clock.strands)} threads spin, or wait for each other"
+                )
         finally:
             journal._SNAPSHOT_AFTER = usual
             for machine in self.machines:
                 machine.kill()
             self.clock.close()
+        if self.witness.violation:
+            raise self.witness.violation
         return self
 
     def _live(self, expected):
         self.people.live()
         self.witness.conclude(expected)
-        if not self.calm and self.people.fork():
+        if not (self.calm or self.witness.violation) and self.people.fork():
             self.people.live()
             self.witness.conclude(expected)
 
 
-@functools.lru_cache(maxsize=64)
-def _reference(number):
+@functools.lru_cache(maxsize=256)
+def reference(number):
     """The program, and how it ends when nothing goes wrong."""
     program = Program(number)
     calm = World(program, 0, [], calm=True).run()
@@ -146,7 +148,7 @@ def simulate(seed, faults=None):
     """Runs one history, within `virtual_threads()`. Without `faults`, the seed gives them too."""
     number = seed // HISTORIES_PER_PROGRAM
     try:
-        program, expected, points = _reference(number)
+        program, expected, points = reference(number)
         if faults is None:
             chance = random.Random(f"faults {seed}")
             faults = [
@@ -157,6 +159,3 @@ def simulate(seed, faults=None):
     except Exception as error:
         error.add_note(f"seed {seed}, faults {faults}\n" + "\n".join(Program(number).outline))
         raise
-
-
-simulate.forget = _reference.cache_clear
