@@ -114,6 +114,12 @@ def resolve(
     not_done: Annotated[
         bool, typer.Option("--not-done", help="It did not happen, and may be called again.")
     ] = False,
+    attempt: Annotated[
+        int | None,
+        typer.Option(
+            "--attempt", metavar="N", help="The attempt that you checked. Refused if there is a later."
+        ),
+    ] = None,
     text: AsText = False,
     url: LogUrl = None,
     actor: Actor = None,
@@ -127,7 +133,7 @@ def resolve(
         raise InvalidArgument(f"--done needs the call's result before {done}; write null if it has none")
     result = NOT_DONE if done is None else done if text else value_of(text_of(done))
     with open_log(url) as log:
-        thread_id = log.resolve(key, result, actor, comment)
+        thread_id = log.resolve(key, result, actor, comment, attempt=attempt)
         _report(log, thread_id, "resolved", json, key=key, done=not not_done)
 
 

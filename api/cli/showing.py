@@ -133,8 +133,10 @@ def _next_commands(thread: ThreadDetails) -> Iterator[str]:
     id = shlex.quote(thread.thread_id)
     for interrupt in thread.interrupts:
         yield f"foldline answer {id} {interrupt.id} VALUE"
-    for key in (shlex.quote(effect.key) for effect in thread.effects if effect.status == "in_doubt"):
-        yield from (f"foldline resolve {key} --done RESULT", f"foldline resolve {key} --not-done")
+    for effect in thread.effects:
+        if effect.status == "in_doubt":
+            resolve = f"foldline resolve {shlex.quote(effect.key)} --attempt {effect.attempts}"
+            yield from (f"{resolve} --done RESULT", f"{resolve} --not-done")
     if thread.status == "failed":
         yield from (f"foldline retry {id}", f"foldline cancel {id}")
 

@@ -29,7 +29,7 @@ Everything = Annotated[bool, typer.Option("--all", help="Add the bookkeeping eve
 
 _HEADERS = ("time", "node", "event", "effect key", "checkpoint", "actor", "compensation", "detail")
 _FIELDS = (
-    *("at", "request_id", "thread_id", "position", "node", "type", "key"),
+    *("at", "request_id", "thread_id", "position", "path", "node", "type", "key"),
     *("checkpoint", "actor", "comment", "compensation", "data"),
 )
 _COLOURS = {

@@ -177,6 +177,25 @@ def test_resolve(log, verdict, result, calls):
     assert "li" in [event.actor for event in log.audit("t")]
 
 
+def test_the_command_that_show_suggests_cannot_settle_a_later_attempt(log):
+    @effect(key=lambda: "k")
+    def charge():
+        raise ConnectionError
+
+    def pay(state):
+        charge()
+
+    graph = chain(log, pay)
+    with pytest.raises(EffectInDoubt):
+        graph.invoke({}, thread())
+    suggested = in_process("show", "t", "--log", log.url).splitlines()[-1].split()[1:]
+    in_process(*suggested, "--log", log.url)
+    with pytest.raises(EffectInDoubt):
+        graph.invoke(None, thread())
+    assert "attempt" in in_process(*suggested, "--log", log.url, code=2)
+    assert log.thread("t").status == "in_doubt"
+
+
 def test_retry_and_cancel(log):
     def fail(state):
         raise Declined
