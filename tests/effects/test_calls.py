@@ -5,6 +5,8 @@ import threading
 import time
 
 import pytest
+from faults.marks import in_memory
+from faults.processes import until
 from flows import Crash, Declined, chain, side_by_side, thread, types_of
 
 import foldline
@@ -113,6 +115,7 @@ def test_a_caught_decline_replays_and_an_escaped_one_is_tried_anew(core_url):
     assert calls == ["a", "b", "b"]
 
 
+@in_memory
 def test_an_idempotent_call_is_repeated_with_one_key_and_its_attempts_are_counted(log):
     keys = []
 
@@ -132,6 +135,7 @@ def test_an_idempotent_call_is_repeated_with_one_key_and_its_attempts_are_counte
     assert len(set(keys)) == 1
 
 
+@in_memory
 def test_not_found_does_not_count_while_a_slow_charge_can_still_land(log):
     landed, go = [], threading.Event()
 
@@ -149,12 +153,12 @@ def test_not_found_does_not_count_while_a_slow_charge_can_still_land(log):
         with pytest.raises(EffectInDoubt, match="timeout"):
             graph.invoke(input, thread())
     go.set()
-    while log.thread("t").status == "in_doubt":
-        time.sleep(0.01)
+    until(lambda: log.thread("t").status != "in_doubt")
     assert graph.invoke(None, thread())["value"] == "late"
     assert landed == [1]
 
 
+@in_memory
 def test_other_arguments_after_a_pause_are_a_conflict(log):
     amounts, calls = iter([1, 2]), []
     charge = effect(calls.append, name="charge")
@@ -170,6 +174,7 @@ def test_other_arguments_after_a_pause_are_a_conflict(log):
     assert calls == [1]
 
 
+@in_memory
 def test_recorded_time_and_ids_hold_on_replay(log):
     calls = []
     charge = effect(lambda *args: calls.append(args), name="charge")
@@ -185,6 +190,7 @@ def test_recorded_time_and_ids_hold_on_replay(log):
     assert log.thread("t").status == "done"
 
 
+@in_memory
 def test_gathered_effects_each_get_their_own_result(log):
     calls = []
 
@@ -251,6 +257,7 @@ def test_a_result_that_cannot_be_stored_is_not_fetched_again(log):
     assert calls == [1]
 
 
+@in_memory
 def test_an_effect_is_refused_outside_a_logged_run_and_inside_another(log):
     inner = effect(lambda: 1, name="inner")
     outer = effect(lambda: inner(), name="outer")

@@ -129,22 +129,9 @@ def test_a_reconcile_that_found_nothing_or_failed_does_not_complete_the_effect(l
         chain(log, pay).invoke({}, thread())
 
 
-def test_hooks_get_the_defaults_of_the_effect_and_naming_one_makes_no_other_call(log):
-    calls = []
-
-    @effect(
-        key=lambda order, currency: order, compensate=lambda result, order, currency: calls.append(currency)
-    )
-    def charge(order, currency="EUR"):
-        calls.append(order)
-
-    def pay(state):
-        charge("o1"), charge("o1", "EUR")
-        raise foldline.Abort("out of stock")
-
-    with pytest.raises(foldline.Abort):
-        chain(log, pay).invoke({}, thread())
-    assert calls == ["o1", "EUR"]
+def test_a_compensation_that_lacks_a_default_of_its_effect_is_refused():
+    with pytest.raises(InvalidArgument, match="compensate"):
+        effect(lambda order, currency="EUR": None, compensate=lambda result, order, currency: None)
 
 
 def test_an_effect_that_returns_not_done_is_not_taken_for_done(log):

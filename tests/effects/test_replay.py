@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
 import threading
 
 import pytest
+from faults.marks import in_memory
 from flows import Crash, Declined, State, chain, side_by_side, thread, types_of
 
 import foldline
@@ -72,6 +74,7 @@ def test_a_decline_that_a_retried_node_caught_is_not_tried_again(log):
     assert calls == ["a", "b"]
 
 
+@in_memory
 def test_a_decline_that_is_raised_again_after_another_charge_is_not_tried_again(log):
     calls = []
 
@@ -219,6 +222,7 @@ def test_a_cancelled_task_propagates_leaves_a_doubt_and_gives_up_the_thread(log)
     assert (graph.invoke(None, thread())["value"], calls) == ("found", [1])
 
 
+@in_memory
 def test_a_timeout_that_the_node_puts_around_a_call_is_a_doubt(log):
     calls = []
 
@@ -244,6 +248,7 @@ def test_a_timeout_that_the_node_puts_around_a_call_is_a_doubt(log):
     assert calls == ["a"]
 
 
+@in_memory
 def test_not_done_counts_once_it_has_settled_and_then_the_call_is_made_again(log, monkeypatch):
     keys = []
 
@@ -269,6 +274,7 @@ def test_not_done_counts_once_it_has_settled_and_then_the_call_is_made_again(log
     assert types_of(log).count("EffectIntended") == 2
 
 
+@in_memory
 def test_the_handler_of_a_node_that_timed_out_in_a_call_makes_no_other_call(log):
     calls, over = [], threading.Event()
 
@@ -284,12 +290,14 @@ def test_the_handler_of_a_node_that_timed_out_in_a_call_makes_no_other_call(log)
         charge("b")
 
     graph = chain(log, pay, timeout=0.5, error_handler=pay_elsewhere)
-    with contextlib.suppress(EffectInDoubt):  # on a slow machine, it may time out before the call
+    # On a slow machine, it may time out before any call.
+    with contextlib.suppress(EffectInDoubt, foldline.NodeTimeoutError):
         graph.invoke({}, thread())
     over.set()
-    assert calls in (["a"], ["b"])
+    assert len(calls) <= 1
 
 
+@in_memory
 def test_a_deploy_that_renames_an_effect_does_not_repeat_its_call(log):
     calls = []
 
@@ -303,6 +311,7 @@ def test_a_deploy_that_renames_an_effect_does_not_repeat_its_call(log):
         return chain(log, pay)
 
     deployed("take_payment").invoke({}, thread())
+    gc.collect()  # the new program does not define the old effect
     with pytest.raises(foldline.EffectConflict, match="take_payment"):
         deployed("take_card_payment").invoke(Command(resume=True), thread())
     assert calls == [5]

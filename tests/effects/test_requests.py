@@ -1,6 +1,7 @@
 """Duplicates, conflicts, and what a thread with unfinished business refuses."""
 
 import pytest
+from faults.marks import in_memory
 from flows import Crash, chain, thread
 
 import foldline
@@ -40,6 +41,7 @@ def test_a_duplicate_gets_the_output_of_its_own_run_and_starts_nothing(log):
 
 
 @pytest.mark.parametrize("other", [2, True, 1.0])
+@in_memory
 def test_a_request_id_with_other_input_is_a_conflict(log, other):
     orders = Orders(log)
     orders.invoke({"request_id": "r1", "n": 1}, thread())
@@ -48,6 +50,7 @@ def test_a_request_id_with_other_input_is_a_conflict(log, other):
     assert orders.charged == [1]
 
 
+@in_memory
 def test_a_duplicate_of_an_unfinished_run_goes_on_with_it(log):
     orders = Orders(log, confirm)
     asked = [orders.invoke({"request_id": "r1", "n": 1}, thread())["__interrupt__"][0].id for _ in "12"]
@@ -57,6 +60,7 @@ def test_a_duplicate_of_an_unfinished_run_goes_on_with_it(log):
     assert (orders.charged, log.thread("t").status) == ([1], "done")
 
 
+@in_memory
 def test_a_duplicate_of_an_aborted_run_is_never_told_that_it_succeeded(log):
     orders = Orders(log, confirm)
     orders.invoke({"request_id": "r1", "n": 1}, thread())
@@ -71,6 +75,7 @@ def test_a_duplicate_of_an_aborted_run_is_never_told_that_it_succeeded(log):
     assert (orders.charged, orders.refunded) == ([1, 2], [1])
 
 
+@in_memory
 def test_a_duplicate_of_a_run_that_new_input_withdrew_is_never_told_that_it_succeeded(log):
     orders = Orders(log, confirm)
     orders.invoke({"request_id": "r1", "n": 1}, thread())
@@ -80,6 +85,7 @@ def test_a_duplicate_of_a_run_that_new_input_withdrew_is_never_told_that_it_succ
     assert orders.charged == [1, 2]
 
 
+@in_memory
 def test_runs_without_a_request_id_are_never_duplicates(log):
     orders = Orders(log)
     for _ in "12":

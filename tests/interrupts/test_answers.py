@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from faults.marks import in_memory
 from flows import chain, side_by_side, thread, types_of
 
 import foldline
@@ -131,6 +132,7 @@ def test_a_node_that_catches_the_pause_still_pauses(log, caught):
     assert graph.invoke(Command(resume="yes"), thread())["value"] == "yes"
 
 
+@in_memory
 def test_a_withdrawn_or_cancelled_question_takes_no_answer(log):
     graph = chain(log, approve)
     old = first_id(graph.invoke({"n": 1}, thread()))

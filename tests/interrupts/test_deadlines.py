@@ -1,6 +1,7 @@
 """Deadlines and timers. The tests move the log's clock, and never wait for it."""
 
 import pytest
+from faults.marks import in_memory
 from flows import chain, thread, types_of
 
 import foldline
@@ -37,6 +38,7 @@ def test_of_an_answer_and_the_deadline_exactly_one_counts(durable_url, race):
         assert closed.count("Resumed") + closed.count("InterruptExpired") == 1
 
 
+@in_memory
 def test_an_answer_before_the_deadline_counts_however_late_the_thread_goes_on(log):
     graph = chain(log, approve)
     log.answer("t", graph.invoke({}, thread())["__interrupt__"][0].id, "yes")
@@ -56,6 +58,7 @@ def test_an_answer_after_the_deadline_is_refused_and_the_node_gets_the_default(l
     assert "Resumed" not in types_of(log)
 
 
+@in_memory
 def test_without_a_default_the_node_can_catch_the_timeout_and_ask_someone_else(log):
     def escalate(state):
         try:
@@ -70,6 +73,7 @@ def test_without_a_default_the_node_can_catch_the_timeout_and_ask_someone_else(l
     assert graph.invoke(Command(resume="yes"), thread())["value"] == "yes"
 
 
+@in_memory
 def test_a_sleep_takes_no_answer_and_ends_at_its_time(log):
     def rest(state):
         foldline.sleep(HOUR)

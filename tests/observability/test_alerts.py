@@ -11,8 +11,7 @@ from faults.processes import die, until
 from flows import Declined, chain, side_by_side, thread
 
 import foldline
-from foldline import NOT_DONE, InvalidArgument, effect, interrupt
-from foldline.alerts import Alerts
+from foldline import NOT_DONE, Alerts, InvalidArgument, effect, interrupt
 
 DAY, SECRET = 86400, "4111-1111"
 

@@ -17,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import foldline
 from foldline import END, START, Command, StateGraph, effect, interrupt, metrics, otel
+from foldline.func import task
 
 SECRET = "4111-1111"
 
@@ -183,6 +184,25 @@ def test_a_compensation_has_its_span_under_the_graph(log, telemetry):
     assert telemetry.parents()["effect refund"] == "graph orders"
     assert telemetry.named("effect refund")[0].attributes["foldline.effect_key"] == "o1:undo"
     assert outcome(telemetry.named("graph orders")[0]) == ("aborted", True)
+
+
+def test_a_workers_turn_has_its_spans_and_a_task_has_its_own(log, telemetry):
+    @task
+    def fetch():
+        pass
+
+    def collect(state):
+        fetch().result()
+
+    graph = chain(log, collect, name="orders")
+    graph.start({"request_id": "r1"}, thread())
+    foldline.Worker(graph).run_due()
+    assert telemetry.parents() == {
+        "graph orders": None,
+        "node collect": "graph orders",
+        "task fetch": "node collect",
+    }
+    assert telemetry.named("task fetch")[0].attributes["foldline.request_id"] == "r1"
 
 
 def do_business(log):
