@@ -17,11 +17,16 @@ def departures(run: Rehearsal) -> Iterator[Departure]:
         yield run.departure
     stretch, plan = run.stretch, run.loop.plan
     logged, today = stretch.outcomes, run.outcomes
+    raced = False  # an any-of join went another way, which is timing and not code
     for id, task in today.tasks.items():
         if id not in logged.tasks:
             yield id, "runs, and did not then", None, None
-        elif "skipped" not in (task.state, logged.tasks[id].state):
+        elif "skipped" in (task.state, logged.tasks[id].state):
+            raced |= task.state != logged.tasks[id].state
+        else:
             yield from _of_task(plan.at(path_of(id)), logged.tasks[id], task)
+    if raced:
+        return
     yield from _omissions(run)
     if logged.end is not None and today.end is not None:
         yield from _of_step(plan, logged.end, today.end)
@@ -55,7 +60,7 @@ def _omissions(run: Rehearsal) -> Iterator[Departure]:
         owner, call = task_of(caller), caller
         while len(call) > len(owner) and call not in stretch.results:
             call = call.rpartition("/")[0]
-        return owner in today and call not in stretch.results
+        return owner in today and today[owner].state != "skipped" and call not in stretch.results
 
     for id in stretch.effects:
         effect = stretch.thread.effects[id]

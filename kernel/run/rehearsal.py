@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from foldline.kernel import events as e
 from foldline.kernel.control import RunControl
-from foldline.kernel.errors import FoldlineError
+from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.names import ROOT, call_id, name_of, node_of, path_of
 from foldline.kernel.plan import EXACT, Plan
 from foldline.kernel.run.clock import Clock
@@ -23,7 +23,7 @@ from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.run.loop import Loop
 from foldline.kernel.run.opening import Opening
 from foldline.kernel.run.readonly import REPLAYING
-from foldline.kernel.run.recording import Asked, Outcomes, Stretch
+from foldline.kernel.run.recording import Asked, Outcomes, Stretch, task_of
 from foldline.kernel.run.settings import Settings
 from foldline.kernel.thread import FINISHED, Effect, Thread
 from foldline.kernel.values import Stored, digest, same
@@ -123,6 +123,9 @@ class Rehearsal(Run):
         return next((name for name in names if (path, name) in self._nodes), node)
 
     def _reply(self, question: e.Interrupted) -> Iterator[e.Event]:
+        if question.kind == "breakpoint":  # a subgraph brings its own
+            yield e.Resumed(question.task, question.id)
+            return
         line = self.unasked[question.task]
         while len(line) > 1 and line[0].reply is None:  # it was withdrawn
             line.popleft()
@@ -144,7 +147,10 @@ class Rehearsal(Run):
         elif asked.reply is not None:
             yield replace(asked.reply, id=question.id)
 
-    def _unrecorded(self, intent: e.EffectIntended) -> _Departed:
+    def _unrecorded(self, intent: e.EffectIntended) -> FoldlineError:
+        ended = self.stretch.outcomes.tasks.get(task_of(intent.task))
+        if intent.business and ended and ended.error and ended.error["type"] == EffectConflict.__name__:
+            return EffectConflict(ended.error["message"])  # the key was refused, which leaves no other record
         name, ledger = name_of(intent.slot), self.stretch.thread
         calls = (call_id(intent.task, slot) for slot in ledger.slots.get(intent.task, ()))
         others = [ledger.effects[id] for id in calls if id not in self.policies]

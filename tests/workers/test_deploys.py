@@ -231,6 +231,19 @@ def test_replay_notices_a_reducer_that_changed_and_passes_over_invented_message_
     assert (found.recorded, found.replayed) == ({"seen": [1, 2]}, {"seen": [2]})
 
 
+def test_replay_passes_a_subgraphs_breakpoint_and_agrees_on_a_refused_key(memory):
+    charge = effect(key=lambda amount: "one")(lambda amount: amount)
+    inner = StateGraph(State).add_node("pay", lambda state: {"value": charge(state["n"])})
+    inner = inner.add_edge(START, "pay").compile(interrupt_before=["pay"])
+    graph = StateGraph(State).add_node("sub", inner).add_edge(START, "sub").compile(checkpointer=memory)
+    for n in (1, 2):
+        graph.invoke({"n": n}, thread(n))
+        with suppress(foldline.EffectConflict):
+            graph.invoke(None, thread(n))
+        assert replay(graph, str(n)).difference is None
+    assert (memory.thread("1").status, memory.thread("2").status) == ("done", "failed")
+
+
 def test_replay_runs_no_task(memory):
     @task
     def fetch(n):
