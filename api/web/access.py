@@ -100,6 +100,12 @@ class Access:
                 raise InvalidArgument(f"hosts takes names such as 'ops.example.com', not {host!r}")
             self._hosts.add(name)
 
+    def issue(self) -> str:
+        """An operator's token that ends with this process."""
+        token = secrets.token_urlsafe(32)
+        self._sessions[_derived(token, "session")] = "operator"
+        return token
+
     def check_host(self, request: Request) -> None:
         """A stranger can point a name of theirs at this server, but cannot do that with an address."""
         name = _name_in(request.headers.get("host", ""))

@@ -1,16 +1,15 @@
 """The operations that change a thread. They append, and a worker carries on."""
 
-import uuid
 from typing import Any
 
 from msgspec import UNSET, Struct
-from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from foldline.kernel.control import NOT_DONE
 from foldline.kernel.errors import InvalidArgument, NotFound
 from foldline.kernel.names import checked_thread_id
 from foldline.kernel.values import Stored, digest, freeze, plain, thaw
+from foldline.submissions import config_for
 from foldline.web.operations import operation
 from foldline.web.service import Call
 
@@ -68,12 +67,9 @@ def start_run(call: Call, body: Start) -> Changed:
     if name is None or name not in graphs:
         served = f"name one of {', '.join(graphs)}" if graphs else "this server was given no graphs"
         raise InvalidArgument(f"cannot start {'a run' if name is None else f'graph {name}'}: {served}")
-    ids = (body.thread_id, body.request_id, body.input.get("request_id"), uuid.uuid4())
-    address = {"thread_id": next(id for id in ids if id is not None), "request_id": body.request_id}
+    config = config_for(graphs[name], body.input, body.thread_id, body.request_id)
     actor, comment = body.by(call)
-    return _changed(
-        call, graphs[name].start(body.input, {"configurable": address}, actor=actor, comment=comment)
-    )
+    return _changed(call, graphs[name].start(body.input, config, actor=actor, comment=comment))
 
 
 @operation("POST", "/api/threads/{thread_id}/answer")
@@ -111,16 +107,10 @@ def resolve_effect(call: Call, thread_id: str, body: Verdict) -> Changed:
     if body.done == (body.result is UNSET):
         raise InvalidArgument('send "done": true with the call\'s "result", or "done": false without one')
     effects = call.log.thread(thread_id, json=True).effects
-    latest = next((effect for effect in reversed(effects) if effect.key == body.key), None)
-    if latest is None:
+    if all(effect.key != body.key for effect in effects):
         raise NotFound(f"thread {thread_id} has no effect with the key {body.key}")
-    if body.attempt not in (None, latest.attempts):
-        raise HTTPException(
-            409,
-            f"effect {latest.name} (key {body.key}) is at attempt {latest.attempts}, "
-            f"not {body.attempt}. Check with the provider again",
-        )
-    return _changed(call, call.log.resolve(body.key, body.result if body.done else NOT_DONE, *body.by(call)))
+    result = body.result if body.done else NOT_DONE
+    return _changed(call, call.log.resolve(body.key, result, *body.by(call), attempt=body.attempt))
 
 
 @operation("POST", "/api/threads/{thread_id}/retry")

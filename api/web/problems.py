@@ -19,6 +19,7 @@ _STATUSES: dict[type, int] = {
     errors.EffectInDoubt: 409,
     errors.ThreadBusy: 409,
     errors.ThreadBlocked: 409,
+    errors.ThreadParked: 409,
     errors.ThreadErased: 410,
     errors.LogUnavailable: 503,
     errors.LogError: 500,

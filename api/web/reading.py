@@ -52,6 +52,7 @@ class Event(Struct):
     request_id: str
     position: int
     node: str | None
+    path: tuple[str, ...]
     key: str | None
     actor: str | None
     comment: str | None

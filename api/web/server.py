@@ -6,7 +6,6 @@ import threading
 import webbrowser
 from collections.abc import Iterable
 from contextlib import suppress
-from urllib.parse import quote
 
 import uvicorn
 
@@ -52,7 +51,8 @@ def serve(
         server = uvicorn.Server(config)
         app.service.stopping = lambda: server.should_exit
         shown = "localhost" if address.is_unspecified else named
-        link = f"http://{shown}:{port}/?token={quote(app.token or '', safe='')}"
+        # Output ends up in logs, so it never holds a token that outlives this process.
+        link = f"http://{shown}:{port}/?token={app.service.access.issue()}"
         print(f"Foldline dashboard: {link}", flush=True)
         if open_browser:  # a browser in the terminal returns only when it is closed
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()

@@ -144,7 +144,9 @@ def test_a_large_body_is_refused_with_or_without_a_length(shop, running):
 
 
 def test_serve_prints_a_link_that_logs_in_and_stops_with_a_stream_open():
-    program = "import foldline, foldline.web; foldline.web.serve(foldline.connect('memory:'), port=0)"
+    program = (
+        "import foldline, foldline.web; foldline.web.serve(foldline.connect('memory:'), port=0, token='key')"
+    )
     command = [sys.executable, "-c", program]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -153,6 +155,8 @@ def test_serve_prints_a_link_that_logs_in_and_stops_with_a_stream_open():
             ).groups()
             with httpx.Client(follow_redirects=True, timeout=20) as client:
                 assert client.get(f"{address}/api/threads").status_code == 401
+                assert client.get(f"{address}/api/threads", headers=KEY).status_code == 200
+                assert not link.endswith("=key")
                 assert client.get(link).status_code == 200
                 with client.stream("GET", f"{address}/api/events") as stream:
                     server.send_signal(signal.SIGINT)

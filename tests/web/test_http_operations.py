@@ -11,6 +11,7 @@ from openapi_spec_validator import validate
 from starlette.testclient import TestClient
 
 import foldline
+from foldline.func import entrypoint
 from foldline.web import create_app
 
 KEY = {"Authorization": "Bearer key"}
@@ -93,7 +94,7 @@ def test_a_verdict_on_an_earlier_attempt_does_not_settle_a_later_one(api, shop):
     assert api.post("/api/threads/t/resolve", json=verdict).status_code == 200
     with pytest.raises(foldline.EffectInDoubt):
         shop.carry_on("t")
-    assert api.post("/api/threads/t/resolve", json=verdict).status_code == 409
+    assert "attempt 2, not 1" in api.post("/api/threads/t/resolve", json=verdict).json()["message"]
     assert shop.log.thread("t").status == "in_doubt"
 
 
@@ -158,6 +159,7 @@ def test_threads_come_in_pages_by_status(core_url, shop_on):
         ("POST /api/threads/t/cancel", '{"coment": "x"}', 422, "coment"),
         ("POST /api/threads/t/cancel", '{"actor": ""}', 422, "actor"),
         ("POST /api/threads/t/answer", '{"interrupt_id": "x"}', 422, "value"),
+        ("POST /api/threads", '{"input": {"valeu": 1}}', 422, "takes no valeu"),
         ("POST /api/threads", '{"input": {}, "graph": "x"}', 422, "name one of orders"),
         ("POST /api/threads", '{"input": {"value": ' + "[" * 300 + "]" * 300 + "}}", 422, "200"),
         ("POST /api/threads", '{"input": {"value": ' + "[" * 100_000, 400, "JSON"),
@@ -177,6 +179,20 @@ def test_a_body_may_begin_with_a_byte_order_mark(api, shop):
     shop.order("t", 500)
     reply = api.post("/api/threads/t/cancel", content='{"actor": "李"}'.encode("utf-8-sig"))
     assert reply.json()["status"] == "cancelled"
+
+
+def test_a_graph_without_named_keys_takes_any_input(log):
+    @entrypoint(checkpointer=log)
+    def echo(input):
+        return input
+
+    builder = foldline.StateGraph(dict).add_node("same", lambda state: state).add_edge(foldline.START, "same")
+    graphs = [echo, builder.compile(checkpointer=log)]
+    api = TestClient(create_app(log, graphs=graphs, token="key"), headers=KEY)
+    for graph in graphs:
+        id = api.post("/api/threads", json={"graph": graph.name, "input": {"any": 1}}).json()["thread_id"]
+        assert graph.invoke(None, thread(id)) == {"any": 1}
+        assert api.get(f"/api/threads/{id}/checkpoint").json()["graph"]["nodes"][-1]["visits"] == 1
 
 
 def test_graphs_must_run_on_the_served_log(shop):

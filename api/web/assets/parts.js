@@ -98,10 +98,17 @@ function Fields({ value, open }) {
     ${entries.length > shown && html`<button class="link" onClick=${() => show(shown * 3)}>Show more</button>`}`;
 }
 
+function* leaves(value) {
+  if (isTree(value)) for (const item of Object.values(value)) yield* leaves(item);
+  else if (value !== null && value !== "") yield String(value).slice(0, 100);
+}
+
 function Folded({ value }) {
   const [open, setOpen] = useState(false);
+  const [first, second, third] = leaves(value);
   return html`<details onToggle=${(event) => setOpen(event.target.open)}>
-    <summary>${counted(Object.keys(value).length, Array.isArray(value) ? "item" : "field")}</summary>
+    <summary>${counted(Object.keys(value).length, Array.isArray(value) ? "item" : "field")}
+      ${!open && html`<span>${[first, second, third].filter(Boolean).join(" · ")}</span>`}</summary>
     ${open && html`<${Fields} value=${value} open=${2} />`}
   </details>`;
 }

@@ -5,7 +5,7 @@ import { html, ThreadLink, Value } from "./parts.js";
 export const PAGE = 100;
 
 const effect = (verb) => ({ data }) => html`<b>${data.effect}</b> ${verb}${data.attempt > 1 && html` <span class="tag">attempt ${data.attempt}</span>`}`;
-const node = (verb) => ({ node }) => html`<b>${node ?? "Input"}</b> ${verb}`;
+const node = (verb) => ({ node, path }) => html`<b>${[...path, node ?? "Input"].join(" / ")}</b> ${verb}`;
 const error = ({ error }) => error && `${error.type}: ${error.message}`;
 const THEN = { retry: "failed, and is retried", handle: "failed, and its handler takes over" };
 const ASKED = { sleep: "sleeps", key: "waits for a key that another run holds", breakpoint: "stops at a breakpoint" };
@@ -24,7 +24,7 @@ const TOLD = {
   NodeCompleted: ["done", node("completed"), (data) => data.writes],
   NodeFailed: ["failed", (event) => node(THEN[event.data.then] ?? "failed")(event), error],
   NodeSkipped: ["ready", node("was skipped")],
-  SubgraphStarted: ["ready", node("entered its subgraph"), (data) => data.writes],
+  SubgraphStarted: ["ready", ({ node }) => html`<b>${node}</b> entered its subgraph`, (data) => data.writes],
   ValueRecorded: ["ready", node("recorded a value"), (data) => data.value],
   CallCompleted: ["ready", node("finished a call"), (data) => data.result],
   Interrupted: ["waiting", (event) => node(ASKED[event.data.kind] ?? `asks ${event.data.name ?? "a question"}`)(event), (data) => data.value],
