@@ -107,6 +107,10 @@ class Rehearsal(Run):
             if event.path == ROOT:
                 self._control.request_drain("the step has been replayed")
             yield replace(event, next=[self._as_logged(event.path, node) for node in event.next])
+            logged = self.stretch.outcomes.tasks
+            for id in list(thread.scopes[event.path].tasks):  # the loser of a race loses it again
+                if id in logged and logged[id].state == "skipped":
+                    yield e.NodeSkipped(id)
         elif isinstance(event, e.Interrupted):
             if event.id not in thread.questions:
                 yield event
