@@ -1,6 +1,7 @@
 """The same programs on Foldline and on LangGraph with durability="sync"."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -86,9 +87,12 @@ with SqliteSaver.from_conn_string(sys.argv[1]) as saver:
 
 
 def first_run(bench, stack, kind):
+    # As in any installation, modules are compiled once: by the run before the timed ones.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(bench.path())}
+
     def process(lib):
         return lambda: subprocess.run(
-            [sys.executable, "-c", FIRST_RUN.format(lib.name), bench.path()], check=True
+            [sys.executable, "-c", FIRST_RUN.format(lib.name), bench.path()], check=True, env=env
         )
 
     return {"ours": process(OURS), "theirs": process(THEIRS)}

@@ -135,3 +135,9 @@ def merge_stored(old: Stored, write: Stored) -> Stored:
             ids[place] = _id_of(message)
     opened = list(map(_open, _listed(write)))
     return _merge(chat, ids, [message for message, _ in opened], [item for _, item in opened])
+
+
+def joined_writes(writes: list[Stored]) -> Stored | None:
+    """One write that does what these do in turn; None if one removes, since then their order matters."""
+    items = [item for write in writes for item in _listed(write)]
+    return None if any(isinstance(thaw(item), lc.RemoveMessage) for item in items) else items

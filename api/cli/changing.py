@@ -1,7 +1,6 @@
 """Commands that append to a thread. A worker, or the application, carries on from there."""
 
 import re
-import uuid
 from typing import Annotated
 
 import typer
@@ -13,7 +12,7 @@ from foldline.cli.values import answer_of, json_of, text_of, value_of
 from foldline.kernel.control import NOT_DONE
 from foldline.kernel.errors import InvalidAnswer, InvalidArgument, NotFound
 from foldline.kernel.events import Interrupted
-from foldline.kernel.names import checked_id, checked_thread_id
+from foldline.kernel.names import checked_thread_id
 from foldline.kernel.rules.runs import require_existing
 from foldline.kernel.values import freeze, plain
 from foldline.log import Log
@@ -38,6 +37,8 @@ def start(
     json: AsJson = False,
 ) -> None:
     """Log a new run for a worker. The same request again starts nothing."""
+    from foldline.submissions import config_for
+
     values = json_of(text_of(input))
     if not isinstance(values, dict):
         raise InvalidArgument("the input is a JSON object of state keys, such as '{\"amount\": 120}'")
@@ -45,15 +46,8 @@ def start(
         if len(graphs) > 1:
             raise InvalidArgument(f"{target} has {len(graphs)} graphs: name one as {target}:graph")
         graph = graphs[0]
-        keys = graph.plan.input.keys
-        if unknown := [key for key in values if key not in keys and key != "request_id"]:
-            raise InvalidArgument(
-                f"graph {graph.name} takes no {', '.join(unknown)}; its input has {', '.join(keys)}"
-            )
-        request = values.get("request_id") if request is None else request
-        if thread is None:
-            thread = str(uuid.uuid4()) if request is None else checked_id(request, "request id")
-        config = {"configurable": {"thread_id": thread, "request_id": request}}
+        config = config_for(graph, values, thread, request)
+        thread, request = config["configurable"]["thread_id"], config["configurable"]["request_id"]
         known = graph.book.load(checked_thread_id(thread)).thread.requests
         duplicate = request is not None and str(request) in known
         graph.start(values, config, actor=actor, comment=comment)

@@ -18,7 +18,7 @@ from foldline.cli.opening import open_log
 from foldline.cli.options import Actor, AsJson, Comment, GraphName, LogUrl, duration
 from foldline.cli.output import Styled, note, print_json, say, table
 from foldline.kernel.errors import InvalidArgument
-from foldline.upkeep.keyring import generate_key
+from foldline.upkeep.keyring import envelope_for, generate_key
 from foldline.upkeep.reports import Findings, Progress
 
 _REDRAW = 0.1  # seconds
@@ -137,7 +137,10 @@ def import_(
 
     FOLDLINE_KEY is the log's key. If the file has another, put that in FOLDLINE_IMPORT_KEY.
     """
-    key = os.environ.get("FOLDLINE_IMPORT_KEY")
+    from foldline.upkeep.importing import require_importable
+
+    key, logs_key = os.environ.get("FOLDLINE_IMPORT_KEY"), os.environ.get("FOLDLINE_KEY")
+    require_importable(file, envelope_for(logs_key if key is None else key), encrypts=logs_key is not None)
     with open_log(url, create=True, patient=True) as log, _bars() as progress:
         done = log.import_(file, key=key, skip_conflicts=skip_conflicts, progress=progress)
     if done.rehashed:

@@ -57,6 +57,11 @@ class _AddMessages:
         """The same reducer on stored forms. A format rewrites the whole chat, and so has none."""
         return None if self._format else _adapter().merge_stored
 
+    @property
+    def joins_writes(self) -> Callable[[list[Stored]], Stored | None]:
+        """Lets a fan-out's writes be merged in one pass over the chat."""
+        return _adapter().joined_writes  # type: ignore[no-any-return]
+
 
 add_messages: Final = _AddMessages()
 
