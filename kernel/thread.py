@@ -90,6 +90,7 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
     manual: bool = False
     reason: str | None = None  # for the doubt
     dispute: str | None = None
+    disputed: int = 0  # the attempt that it is about
     result: Stored = None
     error: Stored = None
     order: int = 0  # among the thread's completions

@@ -118,7 +118,7 @@ def not_done(thread: Thread, event: e.EffectNotDone, at: int) -> None:
 @folds
 def disputed(thread: Thread, event: e.EffectDisputed, at: int) -> None:
     effect = _of(thread, event, at)
-    _move(thread, effect, at, dispute=event.reason)
+    _move(thread, effect, at, dispute=event.reason, disputed=event.attempt)
     if event.reclaims:
         thread.keys[effect.key] = effect.id
 

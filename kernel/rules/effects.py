@@ -8,7 +8,7 @@
     void         as if never called                 intended, reused
     in_doubt     may or may not have happened       completed, not_done, failed; intended if idempotent
     not_done     found not to have happened         the same; failed, if `retry` has no more
-    completed    happened; a replay returns it      compensated
+    completed    happened; a replay returns it      compensated; not_done, if a person takes that back
     reused       another call holds its key         -
     compensated  happened and was undone            -
 
@@ -223,10 +223,12 @@ def resolve(
         )
     if result is not NOT_DONE:
         yield e.EffectCompleted(*ref(effect), result, "person", actor, comment)
-    elif effect.state == "in_doubt":
+    elif effect.state == "in_doubt" or (effect.state == "completed" and effect.disputed == effect.attempt):
         yield e.EffectNotDone(*ref(effect), "person", actor, comment)
     if effect.dispute is not None:
         yield e.DisputeClosed(*ref(effect), actor, comment)
+        if thread.ended:
+            yield from close_unfinished(thread)
 
 
 def _has_result(effect: Effect, result: Stored) -> bool:

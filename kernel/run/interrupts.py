@@ -17,7 +17,7 @@ def ask(context: Context, label: str, timeout: int | None = None, **question: An
     id = hashed(
         thread.id, thread.seed, thread.scopes[loop.path].opened, context.id, context.slot(f"?{label}")
     )
-    if (answer := context.read(lambda thread: thread.answers.get(id))) is not None:
+    if (answer := thread.answers.get(id)) is not None:
         return answer
     deadline = None if timeout is None else loop.run.journal.clock.now() + timeout
     asked = e.Interrupted(context.id, id, deadline=deadline, **question)

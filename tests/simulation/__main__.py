@@ -37,7 +37,7 @@ def main():
                 events += witness.counts
                 if arguments.count == 1:
                     show(Scheduler.current.transcript)
-            if done % 5000 == 0 or done == arguments.count:
+            if done % 1000 == 0 or done == arguments.count:
                 spent = f"{time.monotonic() - began:.0f} s ({time.process_time():.0f} s of CPU)"
                 print(f"{done:,} histories, {failures} failed, {spent}", flush=True)
     print(", ".join(f"{count:,} {name}" for name, count in events.most_common()))

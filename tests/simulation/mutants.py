@@ -64,7 +64,7 @@ MUTANTS = {
         context.recorded, "context.visit.notes.append(", "[].append(", "errors"
     ),
     "a lost reply is taken for a refusal": Mutant(
-        Journal._append, "found[0].hash == append.head.hash", "False", "errors"
+        Journal._append, "found[0].hash == append.head.hash", "False", "no repeat"
     ),
     "a lost connection is taken for success": Mutant(
         Journal._append,
@@ -77,9 +77,6 @@ MUTANTS = {
     ),
     "a second answer is acknowledged": Mutant(
         interrupts.answer, "digest(earlier.value) != digest(value)", "False", "one answer"
-    ),
-    "lanes read what is not stored": Mutant(
-        Journal.is_stored, "self._sound and thread is self.thread", "True", "one answer"
     ),
     "compensation goes oldest first": Mutant(
         effects.to_undo, "reverse=True", "reverse=False", "compensation"

@@ -6,6 +6,7 @@ that it waits for. So a history that comes to rest with a thread unfinished has 
 
 import asyncio
 from collections import Counter
+from contextlib import aclosing, closing, suppress
 
 import foldline
 from foldline import NOT_DONE, Command
@@ -37,10 +38,12 @@ class People:
         self._acting = Counter()
         self._actions = 0
         self._submitted = Counter()  # per thread, the requests that were acknowledged
-        self._rash = self._maybe(0.3)  # the operator does not wait for slow calls to land
+        self._rash = self._maybe(0.5)  # the operator does not wait for slow calls to land
         self._rivalry = 0 if world.calm else self.random.choice([0.05, 0.3])
         if self._maybe(0.2):
             self._later("cancel", self._cancel)
+        elif self._maybe(0.15):
+            self._later("edit", self._edit)
         elif self._maybe(0.03):
             self._later("erase", self._erase)
 
@@ -124,8 +127,6 @@ class People:
             if self.program.asynchronous:
                 return wait_for(coroutine(), self.random.random() * 0.1 if self._maybe(0.04) else None)
             return blocking()
-        except* asyncio.CancelledError:
-            self.witness.lost_reply = True
         except* _OF_A_RUN:
             pass
         except* foldline.EffectConflict as conflicts:
@@ -136,7 +137,22 @@ class People:
     def _invoke(self, machine, thread_id, input, **address):
         config = {"configurable": {"thread_id": thread_id, **address}}
         graph = machine.graph
+        if self._maybe(0.1):
+            return self._glance(graph, input, config)
         return self._drive(lambda: graph.invoke(input, config), lambda: graph.ainvoke(input, config))
+
+    def _glance(self, graph, input, config):
+        """A reader that leaves a stream after its first chunk."""
+
+        def read():
+            with closing(graph.stream(input, config)) as chunks:
+                next(chunks, None)
+
+        async def aread():
+            async with aclosing(graph.astream(input, config)) as chunks:
+                await anext(chunks, None)
+
+        return self._drive(read, aread)
 
     # Clients and workers
 
@@ -220,6 +236,12 @@ class People:
             machine.log.cancel(thread_id, actor="operator")
             stopped = any(id == thread_id and later >= run for id, later in self.witness.undone)
             self.witness.expect(stopped, thread_id, "a cancel")
+
+    def _edit(self, machine, thread_id):
+        """It changes nothing that nodes read."""
+        if (thread := self.witness.threads.get(thread_id)) and thread.questions:
+            with suppress(foldline.ThreadBusy, foldline.ThreadBlocked):
+                self._invoke(machine, thread_id, Command(update={"note": "edited"}))
 
     def _erase(self, machine, thread_id):
         if thread_id in self.witness.threads:

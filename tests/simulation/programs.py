@@ -19,6 +19,7 @@ RETRY = RetryPolicy(initial_interval=0.01, max_interval=0.1, max_attempts=8, ret
 class State(TypedDict, total=False):
     request_id: str
     where: str
+    note: str
     seen: Annotated[list, operator.add]
 
 
@@ -237,8 +238,8 @@ class Program:
             elif chance() < 0.1:
                 acts = [("call", self._random.choice(KINDS[:7])), ("fail", None)]
                 options = {"error_handler": self._handler(builder, name)}
-            elif options and chance() < 0.15:
-                options["timeout"] = 0.8
+        if acts and "retry_policy" in options and chance() < 0.2:
+            options["timeout"] = 0.8
         self.outline.append(f"  {name}: {[(act, getattr(on, 'name', on)) for act, on in acts]} {[*options]}")
         builder.add_node(name, self._function(name, acts, lambda seen: {"seen": seen}), **options)
         return name

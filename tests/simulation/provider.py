@@ -59,7 +59,6 @@ class Provider:
         self.in_flight[key] += 1
         world.clock.spawn(land)
         if cut:
-            world.witness.lost_reply = True
             return 0.01, ConnectionError("the provider hung up")
         return delay + 0.002, receipt(tag)
 
@@ -70,6 +69,8 @@ class Provider:
 def _delivered(reply):
     if isinstance(reply, Exception):
         raise reply
+    machine = getcurrent().process
+    machine.world.witness.delivered(effect_key(), machine)
     return reply
 
 

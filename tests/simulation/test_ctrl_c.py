@@ -9,7 +9,6 @@ from flows import chain, thread
 from foldline import NOT_DONE, EffectInDoubt, effect
 from foldline.testing import Sandbox
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
 

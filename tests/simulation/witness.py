@@ -23,7 +23,6 @@ class Violation(AssertionError):
 
 class Witness:
     violation = None
-    lost_reply = False
     exhausted = False  # faults used up the attempts of an effect
 
     def __init__(self, world):
@@ -40,6 +39,8 @@ class Witness:
         self._landings = []
         self._misjudged = Counter()  # per key, how often a person wrongly said NOT_DONE
         self._disputed = set()
+        self._done = set()
+        self._receivers = defaultdict(list)  # per key, the processes that were given a receipt
         self._outputs = {}
         self.forget_answers()
 
@@ -92,6 +93,10 @@ class Witness:
             self._disputed.add(event.key)
         elif kind is e.CancelRequested or kind is e.RunAborted:
             self.undone.add((thread.id, thread.run))
+        elif kind is e.NodeCompleted or kind is e.NodeRouted:
+            if (done := (kind, thread.id, thread.scopes[""].opened, event.task)) in self._done:
+                self.fail("no repeat", f"{event} was logged twice")
+            self._done.add(done)
         elif kind is e.Erased:
             self.erased.add(thread.id)
         elif kind is e.RunStarted and thread.runs != len(thread.requests):
@@ -118,6 +123,9 @@ class Witness:
         allowed = 2 if " twice" in tag else 1
         if len(keys) > allowed + sum(self._misjudged[key] for key in set(keys)):
             self.fail("no repeat", f"{tag} landed {len(keys)} times")
+
+    def delivered(self, key, machine):
+        self._receivers[key].append(machine)
 
     def may_conflict(self, conflicts):
         """Only a key that was compensated or erased is refused."""
@@ -161,7 +169,7 @@ class Witness:
         """None if it depends on timing: branches race, a run was stopped, or an effect was given up."""
         if self.undone or self.erased or self.exhausted or self.world.program.races:
             return None
-        values = {id: thaw(thread.scopes[""].values) for id, thread in self.threads.items()}
+        values = {id: thaw(thread.scopes[""].values) | {"note": None} for id, thread in self.threads.items()}
         return values, Counter({key: tag for key, tag, _ in self._landings}.values())
 
     def conclude(self, expected):
@@ -221,12 +229,13 @@ class Witness:
 
     def _check_disputes(self):
         """A call that a person wrongly gave up is told of, if its reply came; and undone if it is due."""
-        if self.world.faults or self.lost_reply or self.erased:
-            return
         for key, _, (thread_id, run) in self._landings:
-            if len(self.world.provider.landed[key]) > 1 and key not in self._disputed:
+            landings = len(self.world.provider.landed[key])
+            if self.erased or sum(machine.sound for machine in self._receivers[key]) < landings:
+                continue
+            if landings > 1 and key not in self._disputed:
                 self.fail("no repeat", f"{key} landed twice, and nobody was told")
             thread = self.threads[thread_id]
-            left = [x for x in thread.effects.values() if x.key == key and x.undoable]
-            if thread.ended == "cancelled" and run == thread.run and "completed" in [x.state for x in left]:
+            states = [x.state for x in thread.effects.values() if x.key == key and x.undoable]
+            if thread.ended == "cancelled" and run == thread.run and states and "compensated" not in states:
                 self.fail("compensation", f"{key} landed late, and was not undone")

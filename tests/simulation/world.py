@@ -13,7 +13,7 @@ from simulation.people import People
 from simulation.programs import Program
 from simulation.provider import Provider
 from simulation.scheduler import Scheduler
-from simulation.witness import Violation, Witness
+from simulation.witness import Witness
 
 LEASE = 0.4
 HISTORIES_PER_PROGRAM = 20
@@ -24,6 +24,7 @@ class Machine(Process):
     """A process whose database is a round trip away, so that others act between its steps."""
 
     blocking = True
+    sound = True  # it has met no fault that could lose a reply
     frozen_until = cut_until = 0
 
     def __init__(self, world):
@@ -59,10 +60,13 @@ class Machine(Process):
         return refusals
 
     def meet(self, when, what, name):
+        clock = self.world.clock
         try:
             super().meet(when, what, name)
-        except LogUnavailable:
-            self.cut_until = self.world.clock.now() + self.world.clock.random.choice([0, 0, 1, 3]) * 10**6
+        except BaseException as error:
+            self.sound = False
+            if isinstance(error, LogUnavailable):
+                self.cut_until = clock.now() + clock.random.choice([0, 0, 1, 3]) * 10**6
             raise
         self.world.appending = self
 

@@ -1,0 +1,124 @@
+"""Orders of events too narrow for random histories to find quickly, each set up on purpose."""
+
+import threading
+import time
+from contextlib import nullcontext
+
+import pytest
+from flows import Crash, Declined, chain, thread
+
+from foldline import NOT_DONE, Command, EffectInDoubt, InvalidArgument, LogUnavailable, effect
+from foldline.kernel.run.journal import Journal
+from foldline.testing import Sandbox
+from simulation.mutants import Mutant, mutated
+
+READS_AHEAD = Mutant(Journal.is_stored, "self._sound and thread is self.thread", "True", "fold")
+
+
+@pytest.mark.parametrize(("mutant", "result"), [(None, "verdict"), (READS_AHEAD, "late")])
+def test_a_node_never_gets_a_late_result_that_loses_to_a_verdict(mutant, result):
+    log = Sandbox().log
+    backend = log.book.backend
+    resolved, appending, returned = threading.Event(), threading.Event(), threading.Event()
+
+    def slow_append(batch):
+        del backend.append
+        appending.set()
+        returned.wait(10 if mutant else 0.1)
+        return backend.append(batch)
+
+    def reconcile():
+        log.resolve("order", "verdict")
+        backend.append = slow_append
+        resolved.set()
+        appending.wait(10)  # the late result has been folded, and the log will refuse it
+        raise ConnectionError
+
+    @effect(key=lambda: "order", timeout=0.2, reconcile=reconcile)
+    def charge():
+        resolved.wait(10)
+        return "late"
+
+    def pay(state):
+        value = charge()
+        returned.set()
+        return {"value": value}
+
+    with mutated(mutant) if mutant else nullcontext():
+        assert chain(log, pay).invoke({}, thread())["value"] == result
+    assert log.thread("t").effects[0].result == "verdict"
+
+
+def test_a_caller_waits_for_a_lost_log_only_once_and_the_release_follows():
+    sandbox = Sandbox()
+    book, start = sandbox.log.book, sandbox.clock.time
+
+    def refuse(batch):
+        raise LogUnavailable("the network is down")
+
+    def node(state):
+        book.backend.append = refuse
+
+    with pytest.raises(LogUnavailable):
+        chain(sandbox.log, node).invoke({}, thread())
+    assert book.patience <= (sandbox.clock.time - start).total_seconds() < 2 * book.patience
+    del book.backend.append
+    assert sandbox.log.thread("t").status == "running"
+    book.presence.chores.pop()()
+    assert sandbox.log.thread("t").status == "ready"
+
+
+def test_a_key_that_was_not_used_goes_to_the_corrected_call():
+    log, amounts = Sandbox().log, []
+
+    @effect(key=lambda amount: "order")
+    def charge(amount):
+        if amount == 1:
+            raise Crash
+        amounts.append(amount)
+
+    graph = chain(log, lambda state: charge(state["n"]))
+    with pytest.raises(Crash):
+        graph.invoke({"n": 1}, thread())
+    log.resolve("order", NOT_DONE)
+    graph.invoke(Command(update={"n": 2}), thread())
+    assert (amounts, log.thread("t").status) == ([2], "done")
+
+
+def test_a_verdict_on_an_earlier_attempt_frees_no_call():
+    log = Sandbox().log
+
+    @effect(key=lambda: "order")
+    def charge():
+        raise ConnectionError
+
+    graph = chain(log, lambda state: charge())
+    with pytest.raises(EffectInDoubt):
+        graph.invoke({}, thread())
+    log.resolve("order", NOT_DONE, attempt=1)
+    with pytest.raises(EffectInDoubt):
+        graph.invoke(None, thread())
+    with pytest.raises(InvalidArgument, match="attempt 2, not 1"):
+        log.resolve("order", NOT_DONE, attempt=1)
+    assert log.thread("t").status == "in_doubt"
+
+
+def test_a_verdict_of_done_that_a_late_decline_disputes_can_be_taken_back():
+    log, go, refunds = Sandbox().log, threading.Event(), []
+
+    @effect(key=lambda: "order", timeout=0.2, fails_on=Declined, compensate=refunds.append)
+    def charge():
+        go.wait(10)
+        raise Declined
+
+    graph = chain(log, lambda state: {"value": charge()})
+    with pytest.raises(EffectInDoubt):
+        graph.invoke({}, thread())
+    log.resolve("order", "paid")
+    graph.invoke(None, thread())
+    go.set()
+    while log.thread("t").status == "done":
+        time.sleep(0.01)
+    log.resolve("order", NOT_DONE)
+    log.cancel("t")
+    assert (log.thread("t").status, log.thread("t").effects[0].status, refunds) == ("cancelled", "failed", [])
