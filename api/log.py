@@ -271,7 +271,7 @@ class Log:
         decrypt: bool = False,
         progress: "Progress | None" = None,
     ) -> "Exported":
-        """Writes the log, or only `threads`, to a new JSON Lines file. It stays encrypted unless `decrypt`."""
+        """Writes the log, or `threads`, to a new JSON Lines file. It stays encrypted unless `decrypt`."""
         from foldline.upkeep.exporting import export
 
         return export(self.book, path, threads, decrypt=decrypt, progress=progress)

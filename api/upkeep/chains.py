@@ -8,6 +8,8 @@ from foldline.kernel.port import Append, Commit
 from foldline.kernel.thread import Thread, head_of
 from foldline.upkeep.reports import Problem
 
+_WORTH_A_SNAPSHOT = 4096  # bytes of commits
+
 IMPORTING = "importing"
 """The status of a thread whose later commits are still to be imported."""
 
@@ -21,6 +23,7 @@ class Chain:
         self.hash_when_sealed: bytes | None = None
         self.first = 0  # past 1 if the thread was erased
         self.commits = 0
+        self.size = 0
         self.at = 0
         self.problem: Problem | None = None  # the first; nothing after it can be judged
         self._envelope = envelope
@@ -28,6 +31,7 @@ class Chain:
     def add(self, commit: Commit, line: int | None = None) -> Batch | None:
         """The commit's content, unless it or one before it is wrong."""
         self.commits += 1
+        self.size += len(commit.body)
         if self.problem:
             return None
         batch = None
@@ -45,6 +49,10 @@ class Chain:
             self._note(commit.position - 1, tombstone.last_hash)
         self.first, self.at = self.first or commit.position, batch.at
         return batch
+
+    def snapshot(self, envelope: Envelope) -> bytes | None:
+        """None if the thread is too short to need one."""
+        return envelope.snapshot(self.thread) if self.size > _WORTH_A_SNAPSHOT else None
 
     def refuse(self, message: str, position: int, line: int | None = None) -> Batch | None:
         self.problem = self.problem or Problem("commit", message, self.thread.id, position, line)

@@ -45,6 +45,6 @@ def _require_fit(envelope: Envelope, sample: bytes) -> None:
     if envelope.cipher is not None and not key_of(sample):
         raise LogError(
             "this log was made without encryption, so it takes no key. To encrypt its data, "
-            "export it, and import the file into a new log that has the key"
+            "export it, and import the file into a new log that has the key. If it is empty, remove it"
         )
     envelope.unseal(sample)

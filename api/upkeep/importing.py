@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from foldline.kernel.commits import HALF_IMPORTED, NO_SNAPSHOT, Envelope, is_sealed
-from foldline.kernel.errors import ImportConflict, LogDamaged
+from foldline.kernel.commits import HALF_IMPORTED, NO_SNAPSHOT, Envelope, is_sealed, key_of
+from foldline.kernel.errors import ImportConflict, InvalidArgument, LogDamaged
 from foldline.kernel.index import whole_index
 from foldline.kernel.port import Append, Head
 from foldline.kernel.run.logbook import FIRST_PAGE, Logbook
@@ -23,13 +23,13 @@ from foldline.upkeep.rewrapping import relinked, rewrapped
 
 _THREADS_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 * 2**20
-_WORTH_A_SNAPSHOT = 4096  # bytes of commits
 
 
 def import_(
     book: Logbook, path: FilePath, key: Keys | None, *, skip_conflicts: bool, progress: Progress | None
 ) -> Imported:
     source = book.envelope if key is None else envelope_for(key)
+    require_importable(path, source, encrypts=book.envelope.cipher is not None)
     tables = "plan (thread TEXT PRIMARY KEY, position, hash, last)", "claims (claim TEXT PRIMARY KEY, thread)"
     with census.notepad(*tables) as plan:
         job = _Import(book, source, plan)
@@ -43,6 +43,22 @@ def import_(
         with census.notepad() as notes:
             job.write(Reader(path, source, notes, progress, "Importing"))
     return job.report
+
+
+def require_importable(path: FilePath, source: Envelope, *, encrypts: bool) -> None:
+    """What the file's first lines tell, so that it can be asked before a log is made for it."""
+    with census.notepad() as notes:
+        reader = Reader(path, source, notes, None, "")
+        values = (value for _, value in reader.records() if is_sealed(value))
+        bodies = (commit.body for _, links in reader.threads() for commit, _ in links)
+        first = next(values, None) or next(bodies, None)
+    if first and key_of(first):
+        source.unseal(first)
+        if not encrypts:
+            raise InvalidArgument(
+                f"{path} is encrypted and the log is not. Give the log a key, "
+                "or import a file that was exported with decrypt=True or --decrypt"
+            )
 
 
 class _Import:
@@ -109,9 +125,8 @@ class _Import:
         self, chain: Chain, links: Links, expected: int, previous: bytes | None, last: bytes
     ) -> None:
         envelope, thread = self._book.envelope, chain.thread
-        size, fenced = 0, False
+        fenced = False
         for original, batch in links:
-            size += len(original.body)
             if original.position <= expected:
                 continue
             commit = relinked(original, batch, rewrapped(original.body, self._source, envelope), previous)
@@ -119,7 +134,7 @@ class _Import:
                 self.report.threads += 1
                 self.report.rehashed |= commit.hash != last
                 thread.hash = commit.hash
-                snapshot = envelope.snapshot(thread) if size > _WORTH_A_SNAPSHOT else None
+                snapshot = chain.snapshot(envelope)
                 if snapshot is None and expected:
                     snapshot = NO_SNAPSHOT
                 self._queue(with_indexes(thread, expected, commit.body, snapshot))
@@ -152,5 +167,7 @@ class _Import:
                             f"thread {thread_id} or one of its business keys was written by someone else "
                             "during the import. Stop other writers, and run it again"
                         )
+                if append.snapshot == NO_SNAPSHOT:  # even so small a row can take a page
+                    book.patiently(book.backend.drop_snapshot, thread_id)
             self.report.commits += len(batch)
         self._bytes = 0

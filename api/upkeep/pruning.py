@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from pathlib import Path
 
 from foldline.kernel import events as e
 from foldline.kernel.rules import runs
@@ -44,6 +45,8 @@ def prune(
                     if written:
                         notes.execute("INSERT INTO archived VALUES (?, ?)", (head.thread_id, written))
                         report.archived += 1
+        if not report.archived:
+            Path(archive).expanduser().unlink()
         rows = notes.execute("SELECT thread, position FROM archived")
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             pages = (pool.map(erase, page) for page in iter(lambda: rows.fetchmany(8 * _AT_ONCE), []))

@@ -3,6 +3,7 @@
 Each repair is an append without a body, fenced by the head like any other, so writers may go on.
 """
 
+from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.index import whole_index
 from foldline.kernel.port import Append, Refusal
 from foldline.kernel.run.logbook import Logbook
@@ -36,15 +37,24 @@ def _settled(book: Logbook, examiner: Examiner, found: Examined, report: Rebuilt
     if found.chain.problem or not thread.position or (lost and not force):
         report.add(*lost)
         return True
-    if not found.problems and not found.has_snapshot:
+    if not found.problems and found.can_restore:
         return True
-    snapshot = book.envelope.snapshot(thread) if found.has_snapshot else None
+    snapshot = found.chain.snapshot(book.envelope)
     if found.has_snapshot and snapshot is None:
         book.patiently(book.backend.drop_snapshot, thread.id)
+    if not found.problems and snapshot is None:
+        return True
     expected = found.head.position if found.head else 0
     if expected < thread.position and book.patiently(book.backend.head, thread.id) != found.head:
         return not found.problems
-    refusal = _append(book, with_indexes(thread, expected, None, snapshot))
+    try:
+        refusal = _append(book, with_indexes(thread, expected, None, snapshot))
+    except LogError as error:
+        if found.head or isinstance(error, LogUnavailable):
+            raise
+        message = f"its head cannot be made again ({error}); export the log, and import it into a new one"
+        report.add(Problem("head", message, thread.id))
+        return True
     if refusal is Refusal.CLAIMED:
         problem = _take_claims(book, examiner, thread)
         if problem:

@@ -40,8 +40,9 @@ def verify(book: Logbook, seal: str | None, progress: Progress | None) -> Verifi
 class Examined:
     chain: Chain
     head: Head | None
-    has_snapshot: bool
     problems: list[Problem]
+    has_snapshot: bool = False
+    can_restore: bool = False
 
 
 class Examiner:
@@ -67,7 +68,7 @@ class Examiner:
         chain = Chain(book.envelope, thread_id, sealed=sealed)
         if tail.snapshot == HALF_IMPORTED:
             chain.problem = Problem("commit", "is half imported: run the import again", thread_id)
-            return Examined(chain, head, True, [chain.problem])
+            return Examined(chain, head, [chain.problem])
         restored = book.envelope.restore(thread_id, tail.snapshot) if tail.snapshot else None
         thread, right_head, right_snapshot = chain.thread, None, False
         for commit in book.commits(thread_id) if tail.snapshot else tail.commits:
@@ -79,7 +80,7 @@ class Examiner:
             if restored and restored.position == thread.position:
                 right_snapshot = msgspec.msgpack.encode(restored) == msgspec.msgpack.encode(thread)
         if chain.problem:
-            return Examined(chain, head, bool(tail.snapshot), [chain.problem])
+            return Examined(chain, head, [chain.problem])
 
         problems = [*self._head_problems(chain, head, right_head), *self._index_problems(chain)]
         if any(problem.kind == "commit" for problem in problems):
@@ -90,7 +91,7 @@ class Examiner:
             )
         elif tail.snapshot and not restored and (is_readable(tail.snapshot) or not is_whole(tail.snapshot)):
             problems.append(Problem("snapshot", f"its snapshot is damaged. {_REBUILD}", thread_id))
-        return Examined(chain, head, bool(tail.snapshot), problems)
+        return Examined(chain, head, problems, bool(tail.snapshot), restored is not None)
 
     def _head_problems(self, chain: Chain, head: Head | None, right: Head | None) -> Iterator[Problem]:
         thread = chain.thread

@@ -2,14 +2,18 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from flows import chain, thread
+from flows import State, thread
 
 import foldline
-from foldline import Command, effect, interrupt
+from foldline import START, Command, StateGraph, effect, interrupt
+
+
+class Order(State, total=False):
+    amount: int
 
 
 class Shop:
-    """An order flow on one log, with the calls that it made. The amount is `n`; the key is `value`."""
+    """An order flow on one log, with the calls that it made. `value` is the business key."""
 
     def __init__(self, log):
         self.log, self.calls = log, []
@@ -25,15 +29,21 @@ class Shop:
             return {"receipt": f"receipt-of-{key}"}
 
         def approve(state):
-            return {"seen": [interrupt({"amount": state["n"]})]}
+            return {"seen": [interrupt({"amount": state["amount"]})]}
 
         def pay(state):
-            return {"seen": [charge(state["value"], state["n"])]}
+            return {"seen": [charge(state["value"], state["amount"])]}
 
-        self.graph = chain(log, approve, pay, name="orders")
+        builder = StateGraph(Order).add_sequence([approve, pay]).add_edge(START, "approve")
+        self.graph = builder.compile(checkpointer=log, name="orders")
 
     def ask(self, name, *, request=None, key=None, amount=5, note=""):
-        order = {"request_id": request or f"req-{name}", "value": key or name, "n": amount, "seen": [note]}
+        order = {
+            "request_id": request or f"req-{name}",
+            "value": key or name,
+            "amount": amount,
+            "seen": [note],
+        }
         return self.graph.invoke(order, thread(name))
 
     def approve(self, name):

@@ -36,7 +36,7 @@ def test_a_request_is_followed_across_threads_in_order(open_shop, log_url):
     ]
     assert events[0].at.tzinfo and shop.log.audit("unknown") == []
     details = shop.log.thread("a")
-    assert (details.status, details.values["n"], details.effects) == ("waiting", 5, [])
+    assert (details.status, details.values["amount"], details.effects) == ("waiting", 5, [])
     assert [question.value for question in details.interrupts] == [{"amount": 5}]
     with pytest.raises(NotFound):
         shop.log.thread("unknown")

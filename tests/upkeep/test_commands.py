@@ -40,6 +40,8 @@ def test_a_log_is_moved_under_a_new_key(run, monkeypatch):
     monkeypatch.setenv("FOLDLINE_KEY", old)
     assert run("import all.jsonl --log sqlite:///old.db").startswith("imported 6 threads")
     assert run("export old.jsonl --log sqlite:///old.db").endswith("encrypted")
+    monkeypatch.delenv("FOLDLINE_KEY")
+    assert "is encrypted" in run("import old.jsonl --log sqlite:///new.db", code=4)
     monkeypatch.setenv("FOLDLINE_KEY", new)
     assert "wrong key" in run("verify --log sqlite:///old.db", code=4)
     monkeypatch.setenv("FOLDLINE_IMPORT_KEY", old)

@@ -79,6 +79,8 @@ def test_a_key_is_rotated_and_then_retired(open_shop, url, tmp_path):
         connect(url, key=NEW)
     both.log.export(tmp_path / "all.jsonl")
 
+    with pytest.raises(InvalidArgument, match="the log is not"):
+        open_shop("memory:").log.import_(tmp_path / "all.jsonl", key=[NEW, OLD])
     fresh = open_shop(f"sqlite:///{tmp_path}/new.db", key=NEW)
     with pytest.raises(LogError, match="wrong key"):
         fresh.log.import_(tmp_path / "all.jsonl")

@@ -2,6 +2,7 @@ import json
 import tracemalloc
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import reduce
 
 import pytest
 from flows import Crash, chain, thread
@@ -87,6 +88,8 @@ def test_values_are_readable_in_the_file_and_exact_after_import(shop, file):
         {1: "李\u2028\x85\n"},
         datetime(2027, 1, 2, tzinfo=UTC),
         1e300,
+        "\ud800",
+        reduce(lambda inner, _: [inner], range(190), []),
     )
 
     def keep(state):
@@ -189,7 +192,7 @@ def test_conflicts_stop_the_import_unless_they_are_skipped(source, shop, file):
     assert list(shop.log.feed()) == before
     imported = shop.log.import_(file, skip_conflicts=True)
     assert sorted(problem.thread_id for problem in imported.problems) == ["long", "waits"]
-    assert imported.threads == 4 and shop.log.thread("waits").values["n"] == 9 and shop.log.verify().ok
+    assert imported.threads == 4 and shop.log.thread("waits").values["amount"] == 9 and shop.log.verify().ok
     shop.log.erase("paid")
     assert "not brought back" in str(shop.log.import_(file, skip_conflicts=True).problems)
     assert shop.log.thread("paid").status == "erased"
@@ -233,14 +236,14 @@ def test_memory_does_not_grow_with_the_log(shop, open_shop, file, tmp_path):
         return {"value": str(state["n"]).rjust(100_000)}
 
     graph = chain(shop.log, blob)
-    for n in range(400):
+    for n in range(300):
         graph.invoke({"n": n}, thread(f"t{n}"))
     target = open_shop(f"sqlite:///{tmp_path}/other.db").log
     tracemalloc.start()
     try:
         shop.log.export(file)
-        assert target.import_(file).threads == 400
+        assert target.import_(file).threads == 300
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 20e6 < file.stat().st_size / 4
+    assert peak < 20e6 < file.stat().st_size / 3

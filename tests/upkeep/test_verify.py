@@ -4,8 +4,11 @@ from hashlib import sha256
 
 import pytest
 from flows import thread
+from msgspec.structs import replace
 
 from foldline import EffectConflict, InvalidArgument
+from foldline.kernel.names import key_label
+from foldline.kernel.port import Append
 
 
 def places(report):
@@ -83,6 +86,43 @@ def test_a_wrong_index_is_found_and_rebuilt(shop, sql, open_shop, statement, kin
     with pytest.raises(EffectConflict):
         again.order("ghost", key="gone")
     assert again.calls == []
+
+
+def test_wrong_heads_and_claims_are_rebuilt_on_every_log(open_shop, log_url):
+    shop = open_shop(log_url)
+    shop.order("a")
+    shop.ask("b")
+    log, backend, claim = shop.log, shop.log.book.backend, key_label("a:pay")
+    a, b = backend.head("a"), backend.head("b")
+    backend.append([Append(a.position, replace(a, status="ready", wake_at=1), None, releases=[claim])])
+    backend.append([Append(b.position, b, None, claims=[claim], snapshot=b"noise")])
+    assert sorted(places(log.verify())) == [
+        ("head", "a", None),
+        ("index", "a", None),
+        ("snapshot", "b", None),
+    ]
+    assert log.rebuild().repaired == 2 and log.verify().ok
+    assert (backend.head("a"), backend.claimant(claim), backend.due("orders", 9, 9)) == (a, "a", [])
+
+
+def test_a_head_that_mongodb_has_lost_comes_back_by_import(open_shop, fresh_url, tmp_path):
+    shop, other = open_shop(fresh_url("mongodb")), open_shop("memory:").log
+    shop.order("a")
+    with pytest.importorskip("pymongo").MongoClient(shop.log.url) as client:
+        client.get_database().foldline_heads.delete_many({})
+    assert "export the log" in shop.log.rebuild().problems[0].message
+    shop.log.export(tmp_path / "all.jsonl")
+    other.import_(tmp_path / "all.jsonl")
+    assert other.thread("a").status == "done" and other.verify().ok
+
+
+def test_long_threads_get_their_snapshots_back_and_short_ones_get_none(shop, open_shop, sql, tmp_path):
+    open_shop("memory:").fill().log.export(tmp_path / "all.jsonl")
+    shop.log.import_(tmp_path / "all.jsonl")
+    assert sql("SELECT thread_id FROM foldline_snapshots") == [("long",)]
+    sql("DELETE FROM foldline_snapshots")
+    assert shop.log.rebuild().ok and shop.log.verify().ok
+    assert sql("SELECT thread_id FROM foldline_snapshots") == [("long",)]
 
 
 def test_a_forged_snapshot_with_a_good_checksum_is_found(shop, sql):
