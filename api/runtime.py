@@ -53,6 +53,11 @@ class Runtime(Generic[ContextT]):
     def drain_requested(self) -> bool:
         return self.drain_reason is not None
 
+    def merge(self, other: "Runtime[ContextT]") -> Self:
+        """With whatever the other one has set."""
+        given = {name: value for name, value in vars(other).items() if value is not getattr(Runtime, name)}
+        return replace(self, **given)
+
     def override(self, **changes: Any) -> Self:
         return replace(self, **changes)
 

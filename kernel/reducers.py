@@ -1,4 +1,4 @@
-"""Ready-made reducers. The rules know `append` and `merge`, and apply them without copying the state."""
+"""Ready-made reducers. The rules know them, and apply them without copying the state."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar

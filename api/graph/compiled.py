@@ -9,6 +9,7 @@ from foldline.answers import misfit
 from foldline.graph import configs, langchain
 from foldline.graph.bound import Options as Options
 from foldline.graph.bound import Stops as Stops
+from foldline.graph.bound import ensure_valid_checkpointer
 from foldline.graph.configs import Config
 from foldline.graph.nesting import graphs_in
 from foldline.graph.planning import require_node
@@ -36,8 +37,19 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
 
     def with_config(self, config: Config | None = None, **entries: Any) -> Self:
         """A copy whose calls start from this config."""
-        graph = copy.copy(self)
+        graph = self.copy()
         graph.config = configs.merged(configs.merged(self.config, config), entries)
+        return graph
+
+    def copy(self, update: Mapping[str, Any] | None = None) -> Self:
+        """A copy, perhaps with another checkpointer, store or cache."""
+        if unknown := (update or {}).keys() - {"checkpointer", "store", "cache", "debug"}:
+            raise InvalidArgument(
+                f"a copy cannot change {', '.join(sorted(unknown))}; compile the graph again"
+            )
+        graph = copy.copy(self)
+        vars(graph).update(update or {})
+        ensure_valid_checkpointer(graph.checkpointer)
         return graph
 
     # For workers
@@ -122,6 +134,9 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         from foldline.graph.drawing import Drawing
 
         return Drawing(self.plan, xray)
+
+    async def aget_graph(self, config: Config | None = None, *, xray: bool | int = False) -> "Drawing":
+        return self.get_graph(config, xray=xray)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.get_graph()._repr_mimebundle_(**options)

@@ -104,7 +104,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     def stream(
         self, input: Any, config: Config | None = None, *, version: Version = "v1", **options: Any
     ) -> Generator[Any, None, None]:
-        """As `invoke`, in chunks. The run goes only as fast as they are read, and stops if the reader leaves."""
+        """As `invoke`, in chunks. The run waits for a slow reader, and stops if the reader leaves."""
         chunks = self._stream(BLOCKING, input, config, version, options)
         try:
             while (chunk := finish(anext(chunks, chunks))) is not chunks:

@@ -65,7 +65,7 @@ class Stream:
 
     def say(self, chunk: Chunk) -> None:
         """From user code, which waits here for a slow reader, and stops here if its task was stopped."""
-        if len(self.chunks) >= _ROOM and not on_event_loop():
+        if len(self.chunks) >= _ROOM:
             finish(self.room(BLOCKING))
         if (context := CURRENT.get()) is not None and context.visit.stopped and EFFECT_KEY.get() is None:
             context.check()
@@ -79,7 +79,8 @@ class Stream:
         self.say(Chunk(path_of(metadata[_TASK]), "messages", (message, metadata)))
 
     async def room(self, host: Host) -> None:
-        while len(self.chunks) >= _ROOM:
+        """Blocking code on an event loop is let by: the reader may need that loop."""
+        while len(self.chunks) >= _ROOM and not (host.blocks and on_event_loop()):
             bell = host.bell()
             with self._lock:
                 if self._closed or len(self.chunks) < _ROOM:

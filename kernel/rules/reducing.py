@@ -47,7 +47,11 @@ def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: It
             changes[name] = "append"
         elif type(old) is dict and reducer in _MERGES and _all_plain(dict, writes):
             changes[name] = "merge"
-        else:
+        elif type(old) is list and reducer is reducers.append and not any(write[2] for write in writes):
+            changes[name] = Append([x for _, v, _ in writes for x in (v if isinstance(v, list) else (v,))])
+        elif reducer is not reducers.replace or any(
+            write[2] for write in writes
+        ):  # else the last write holds
             new = _reduce(name, reducer, codec, old, writes)
             if codec is not EXACT:
                 changes[name] = Set(new)
@@ -78,6 +82,9 @@ def _reduce(name: str, reducer: Any, codec: Codec, old: Any, writes: Written) ->
     task = writes[0][0]
     try:
         if codec is EXACT and (on_stored := getattr(reducer, "stored_reducer", None)):
+            join = getattr(reducer, "joins_writes", None) if len(writes) > 1 else None
+            if join and (joined := join([write[1] for write in writes])) is not None:
+                return on_stored(old, joined)
             for task, value, _ in writes:  # noqa: B007 - the task is blamed below
                 old = on_stored(old, value)
             return old
@@ -85,7 +92,11 @@ def _reduce(name: str, reducer: Any, codec: Codec, old: Any, writes: Written) ->
         if total is old and isinstance(old, list | dict | set):
             total = copy(old)  # a reducer may work in place, and it runs for a router as well
         for task, value, _ in writes:  # noqa: B007
-            total = codec.thaw(value) if total is MISSING else reducer(total, codec.thaw(value))
+            new = codec.thaw(value)
+            if reducer in _MERGES and type(total) is type(new) is dict and total is not writes[0][1]:
+                total |= new  # a copy for each write would make a fan-out quadratic
+            else:
+                total = new if total is MISSING else reducer(total, new)
         return codec.freeze(total)
     except Exception as error:
         error.add_note(f"while the reducer of {name!r} applied a write of node {task.node}")
@@ -93,5 +104,7 @@ def _reduce(name: str, reducer: Any, codec: Codec, old: Any, writes: Written) ->
 
 
 def _collision(name: str, first: Task, second: Task, advice: str) -> BadWrite:
-    who = f"nodes {first.node} and {second.node} both" if first is not second else f"node {first.node} twice"
+    who = f"nodes {first.node} and {second.node} both"
+    if first.node == second.node:
+        who = f"node {first.node} twice" if first is second else f"two tasks of node {first.node}"
     return BadWrite(second, InvalidUpdateError(f"{who} wrote {name!r} in one step. {advice}"))

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from foldline.kernel import events as e
@@ -25,6 +26,9 @@ from foldline.kernel.values import freeze_error
 
 if TYPE_CHECKING:
     from foldline.kernel.run.driver import Run
+
+
+_state = attrgetter("state")
 
 
 class Verdict(enum.Enum):
@@ -63,7 +67,7 @@ class Loop:
 
     @property
     def orphaned(self) -> bool:
-        """Whether the task that called this subgraph was stopped. Its step may be over, so nothing is logged."""
+        """Whether this subgraph's caller was stopped. Its step may be over, so nothing more is logged."""
         return any(visit.stopped for visit in self.outer_visits)
 
     async def steps(self) -> AsyncGenerator[None, None]:
@@ -258,7 +262,7 @@ class Loop:
         if thread.questions and self.parent is None:  # a subgraph's deadline wakes the task that calls it
             yield from expire(thread, now)
         held_up = self.error or self.escape or (thread.unsettled and thread.doubts(self.path))
-        if scope.tasks and not held_up and all(task.state in FINISHED for task in scope.tasks.values()):
+        if scope.tasks and not held_up and FINISHED.issuperset(map(_state, scope.tasks.values())):
             yield from self._end_step(thread, scope)
         if self._last_step is not None:
             self.steps_left = self._last_step - scope.step

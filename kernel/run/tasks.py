@@ -205,10 +205,17 @@ class Turn:
         loop, task = self.loop, self.task
         values = loop.run.journal.thread.scopes[loop.path].values
         writes = resolved(values, completed.writes) if completed else task.writes or []
-        if node.routed_by is not None:
-            writes = [write for write in writes if write[0] in node.routed_by]
-        own = (Task(task.id, task.node, writes=writes),)
-        return after_writes(values, own, changes_of(loop.plan, loop.run.codec, values, own))
+        seen, keys, reduced = values.copy(), loop.plan.keys, []
+        for write in writes:
+            name = write[0]
+            if name not in keys or keys[name].reducer is None:
+                seen[name] = write[1]
+            elif node.routed_by is None or name in node.routed_by:
+                reduced.append(write)
+        if not reduced:
+            return seen
+        own = (Task(task.id, task.node, writes=reduced),)
+        return after_writes(seen, own, changes_of(loop.plan, loop.run.codec, seen, own))
 
 
 def stems_from(error: BaseException | None, origin: BaseException) -> bool:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import pytest
 from flows import thread
+from graphs.nodes import note
 from graphs.peers import ALL_MODES, by_step, drained, library, on_both, outcome, plain
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
@@ -18,10 +19,6 @@ from typing_extensions import TypedDict
 class State(TypedDict, total=False):
     seen: Annotated[list, operator.add]
     n: int
-
-
-def note(name):
-    return lambda state: {"seen": [name]}
 
 
 def line(lib, *nodes, schema=State, **schemas):
@@ -298,6 +295,17 @@ def test_what_a_node_can_ask_for(lib):
     config = thread(user="li") | {"tags": ["y"], "metadata": {"m": 2}}
     yield drained(graph.stream({}, config, context={"user": "li"}, stream_mode=["custom", "updates"]))
     yield graph.get_state(thread()).metadata, graph.get_context_jsonschema()
+
+
+@on_both
+def test_copies(lib):
+    merged = lib.Runtime(context=1, previous=2).merge(lib.Runtime(context=3)).override(store=4)
+    yield merged.context, merged.previous, merged.store
+    builder = line(lib, "a", "b").validate()
+    graph = builder.compile(name="first")
+    logged = graph.copy({"checkpointer": lib.InMemorySaver()})
+    yield [each.invoke({"n": 1}, thread()) for each in (graph, logged) * 2]
+    yield list(graph.nodes), list(graph.builder.nodes), builder.edges, logged.get_name()
 
 
 @on_both

@@ -1,6 +1,8 @@
 """What Foldline adds to LangGraph's graphs, and where it differs on purpose."""
 
 import asyncio
+import copy
+import functools
 import sys
 import threading
 from typing import Annotated, TypedDict
@@ -8,6 +10,7 @@ from typing import Annotated, TypedDict
 import msgspec
 import pytest
 from flows import State, chain, side_by_side, thread
+from graphs.nodes import ask, note
 
 import foldline
 from foldline import END, START, Command, RetryPolicy, Send, StateGraph, effect, interrupt
@@ -16,21 +19,8 @@ from foldline.reducers import append, merge, replace
 
 
 @pytest.fixture
-def log(fresh_url):
-    with foldline.connect(fresh_url("memory")) as opened:
-        yield opened
-
-
-def note(name):
-    def node(state):
-        return {"seen": [name]}
-
-    node.__name__ = name
-    return node
-
-
-def ask(state):
-    return {"value": interrupt("?")}
+def log(memory):
+    return memory
 
 
 @pytest.mark.parametrize("logged", [False, True])
@@ -49,9 +39,28 @@ def test_the_ready_made_reducers_on_a_struct(log, logged):
         graph.invoke({"prices": [1]}, thread())
 
 
+def test_the_fast_paths_do_what_the_reducers_do(log):
+    writes = {
+        append: [[1], 2, (3,), [], [[4]]],
+        merge: [{"a": 1}, {2: 2}, {}, {"a": 3}],
+        replace: [[1], None, 3],
+    }
+    for reducer, values in writes.items():
+        for kind, first in ((type(values[0]), type(values[0])()), (object | None, values[0])):
+            builder = StateGraph(Annotated[kind, reducer]).add_node(
+                "a", lambda v: Command(update=[("__root__", v)])
+            )
+            builder.add_conditional_edges(START, lambda state, values=values: [Send("a", v) for v in values])
+            expected = functools.reduce(reducer, values, copy.deepcopy(first))
+            assert builder.compile().invoke(first) == expected
+            assert builder.compile(log).invoke(first, thread(f"{reducer.__name__} {kind}")) == expected
+
+
 def test_a_reducer_that_works_in_place_applies_a_write_once():
-    schema = TypedDict("Schema", {"seen": Annotated[list, lambda old, new: old.extend(new) or old]})
-    builder = StateGraph(schema).add_node(note("a")).add_edge(START, "a")
+    class Seen(TypedDict):
+        seen: Annotated[list, lambda old, new: old.extend(new) or old]
+
+    builder = StateGraph(Seen).add_node(note("a")).add_edge(START, "a")
     builder.add_conditional_edges("a", lambda state: state["seen"] and END)
     assert builder.compile().invoke({}) == {"seen": ["a"]}
 

@@ -11,21 +11,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from flows import State, chain, side_by_side, thread
+from graphs.nodes import ask, note
 
 import foldline
-from foldline import END, START, Command, Send, StateGraph, interrupt
-
-
-def note(name):
-    def node(state):
-        return {"seen": [name]}
-
-    node.__name__ = name
-    return node
-
-
-def ask(state):
-    return {"value": interrupt("?")}
+from foldline import END, START, Command, Send, StateGraph
 
 
 @pytest.fixture
@@ -102,10 +91,10 @@ def test_mutation_changes_neither_the_state_nor_what_siblings_see(log):
 
 def test_past_states_outlive_a_reducer_that_invents_ids_or_is_changed(log, restart):
     def deployed(log, reducer):
-        schema = TypedDict("Schema", {"rows": Annotated[list, reducer]})
-        return (
-            StateGraph(schema).add_node("a", lambda state: {"rows": ["x"]}).add_edge(START, "a").compile(log)
-        )
+        class Rows(TypedDict):
+            rows: Annotated[list, reducer]
+
+        return StateGraph(Rows).add_node("a", lambda state: {"rows": ["x"]}).add_edge(START, "a").compile(log)
 
     graph = deployed(log, lambda old, new: old + [(uuid.uuid4(), row) for row in new])
     streamed = list(graph.stream({"rows": ["in"]}, thread(), stream_mode="values"))
@@ -142,7 +131,7 @@ def test_a_deploy_renames_the_node_at_which_threads_wait(log):
 
     chain(log, ask).invoke({}, thread())
     logged = len(list(log.audit("t")))
-    with pytest.raises(foldline.UnknownNode, match="ask.*renamed_from"):
+    with pytest.raises(foldline.UnknownNode, match=r"ask.*renamed_from"):
         deployed().invoke(Command(resume="yes"), thread())
     assert len(list(log.audit("t"))) == logged
     assert deployed(renamed_from="ask").get_state(thread()).next == ("approve",)

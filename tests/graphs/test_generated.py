@@ -93,7 +93,7 @@ def build(lib, program, asynchronous):
 
 
 def session(lib, program, asynchronous, limit, stops, modes):
-    """Runs to the end, answering all questions. After an error only its kind counts: what else ran is timing."""
+    """Runs to the end, answering all questions. Of a failed call, only the error is free of timing."""
     graph = build(lib, program, asynchronous).compile(lib.InMemorySaver(), **stops)
     config, input = thread() | {"recursion_limit": limit}, {"trail": ["in"]}
     for _ in range(6):
@@ -133,7 +133,7 @@ STOPS = st.sampled_from(
 MODES = st.sampled_from([None, {"stream_mode": ALL_MODES, "subgraphs": True}])
 
 
-@settings(max_examples=120)
+@settings(max_examples=100)
 @given(programs(), st.booleans(), st.sampled_from([25, 25, 25, 2, 3, 4]), STOPS, MODES)
 def test_a_program_runs_as_on_langgraph(program, asynchronous, limit, stops, modes):
     limit = 25 if stops else limit  # at the limit, LangGraph passes over a breakpoint

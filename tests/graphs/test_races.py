@@ -5,15 +5,15 @@ import threading
 
 import pytest
 from flows import State, chain, thread
+from graphs.nodes import note
 
 import foldline
 from foldline import END, START, Command, RetryPolicy, Send, StateGraph, effect, interrupt
 
 
 @pytest.fixture
-def log(fresh_url):
-    with foldline.connect(fresh_url("memory")) as opened:
-        yield opened
+def log(memory):
+    return memory
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -23,10 +23,6 @@ def run(request):
         if request.param == "sync"
         else asyncio.run(graph.ainvoke(input, thread()))
     )
-
-
-def note(name):
-    return lambda state: {"seen": [name]}
 
 
 def fail(name):
@@ -113,9 +109,8 @@ def test_of_successes_that_end_together_only_one_writes(log, run):
 
 
 def test_a_failure_counts_only_if_all_fail_and_then_all_race_again(log, run):
-    options = {"on_failure": "fail"}
     with pytest.raises(KeyError):
-        run(race(options=options, a=fail("a"), b=fail("b"), c=fail("c")).compile(log), {})
+        run(race(a=fail("a"), b=fail("b"), c=fail("c")).compile(log), {})
     assert (log.thread("t").status, log.thread("t").next) == ("failed", ("a", "b", "c"))
     assert run(race(a=fail("a"), b=note("b"), c=fail("c")).compile(log), None)["seen"] == ["b", "target"]
 
@@ -135,10 +130,10 @@ def test_a_loser_that_fails_compensates_nothing_and_is_not_retried_for_long(log,
 
 
 def test_the_first_answer_wins_and_withdraws_the_other_question(log, run):
-    def ask(name):
+    def asking(name):
         return lambda state: {"value": interrupt(name)}
 
-    graph = race(li=ask("li"), wang=chain(None, ask("wang")), broken=fail("x")).compile(log)
+    graph = race(li=asking("li"), wang=chain(None, asking("wang")), broken=fail("x")).compile(log)
     li, wang = run(graph, {})["__interrupt__"]
     assert log.thread("t").status == "waiting"
     assert run(graph, Command(resume={li.id: "yes"})) == {"value": "yes", "seen": ["target"]}

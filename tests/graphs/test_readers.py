@@ -92,6 +92,19 @@ def test_all_chunks_come_in_order_and_before_the_error():
     assert seen == list(range(2000))
 
 
+def test_a_blocking_subgraph_on_the_readers_event_loop_does_not_wait_for_it():
+    inner = StateGraph(State).add_node("a", lambda state: {"n": state["n"] + 1}).add_edge(START, "a")
+    inner = inner.add_conditional_edges("a", lambda state: "a" if state["n"] < 600 else []).compile()
+
+    async def node(state):
+        return inner.invoke({"n": 0})
+
+    async def read():
+        return [chunk async for chunk in chain(None, node).astream({}, subgraphs=True)]
+
+    assert len(asyncio.run(read())) == 601
+
+
 def test_a_reader_that_leaves_does_not_cut_off_an_effect(log):
     @effect
     def upload():

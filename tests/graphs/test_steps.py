@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from flows import State, chain, side_by_side, thread
+from graphs.nodes import ask
 
 import foldline
 from foldline import END, START, Command, Send, StateGraph, effect, interrupt
@@ -11,10 +12,6 @@ from foldline import END, START, Command, Send, StateGraph, effect, interrupt
 
 def count(state):
     return {"n": state.get("n", 0) + 1, "seen": ["count"]}
-
-
-def ask(state):
-    return {"value": interrupt("?")}
 
 
 def test_a_long_loop_opens_as_it_was_left(durable_url):
