@@ -1,6 +1,7 @@
 """Foldline: workflows that pause for people, survive crashes and never repeat a call."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from foldline.checkpoint.memory import InMemorySaver as InMemorySaver
@@ -114,6 +115,13 @@ _LAZY = {
     "Worker": "foldline.worker",
 }
 """Names whose modules load on first use, so that importing the package stays quick."""
+
+if not TYPE_CHECKING:  # without this, `import *` would bring modules too, and overwrite a program's `log`
+    _NOT_OURS = ("Any", "ModuleType", "TYPE_CHECKING", "import_module")
+    __all__ = [
+        n for n, v in globals().items() if n[0] != "_" and n not in _NOT_OURS and type(v) is not ModuleType
+    ]
+    __all__ += ["Worker", "entrypoint", "task"]
 
 
 def __getattr__(name: str) -> Any:

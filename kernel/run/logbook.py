@@ -25,6 +25,9 @@ SHAPES = b"g"
 FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 32, 512, 4 * 2**20
 _RECENT_THREADS = 128
 _RECENT_BYTES = 32 * 2**20
+_RECENT_MICROS = 10_000_000
+"""The fence compares positions, and a database that was restored may hold another history at the
+same one. So a fold is not trusted for long, nor across an outage."""
 
 
 class Probe(Protocol):
@@ -40,6 +43,7 @@ class Folded(msgspec.Struct):
     thread: Thread
     snapshot_size: int = 0
     tail_size: int = 0  # of the commits since the snapshot
+    kept_at: int = 0
 
 
 class Logbook:
@@ -80,6 +84,8 @@ class Logbook:
             try:
                 return call(*args)
             except LogUnavailable:
+                with self._lock:
+                    self._recent, self._recent_bytes = {}, 0
                 if waited >= self.patience:
                     raise
             self.clock.sleep(pause)
@@ -135,9 +141,11 @@ class Logbook:
     def take(self, thread_id: str) -> Folded | None:
         """The thread as this process last left it. It may be stale, and is the taker's alone."""
         with self._lock:
-            return self._forget(thread_id)
+            folded = self._forget(thread_id)
+        return folded if folded and self.clock.now() - folded.kept_at < _RECENT_MICROS else None
 
     def keep(self, folded: Folded) -> None:
+        folded.kept_at = self.clock.now()
         with self._lock:
             self._forget(folded.thread.id)
             self._recent[folded.thread.id] = folded
