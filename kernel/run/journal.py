@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from foldline.kernel.commits import chained, origin
-from foldline.kernel.errors import FoldlineError, LogDamaged, LogUnavailable, ThreadBusy, ThreadErased
+from foldline.kernel.errors import (
+    FoldlineError,
+    LogDamaged,
+    LogError,
+    LogUnavailable,
+    ThreadBusy,
+    ThreadErased,
+)
 from foldline.kernel.events import Batch, Erased, Event
 from foldline.kernel.fold import FOLDS, close_commit
 from foldline.kernel.index import INDEXED, index_changes
@@ -45,6 +52,7 @@ class Journal:
     _held = False
     _proven = False
     _over = False
+    _trouble: LogError | None = None  # a fenced commit may or may not be stored, so none may follow it
     _successor: Thread | None = None  # the thread as it was found in other hands
 
     def __init__(
@@ -68,6 +76,8 @@ class Journal:
         `then` is called once a fenced commit is stored, before any other is decided.
         """
         with self._lock:
+            if fenced and self._trouble:
+                raise self._trouble
             refused_at, repeats = -1, 0
             while not self._over:
                 if not self._sound:
@@ -91,7 +101,7 @@ class Journal:
                     if self._proven:
                         raise
                 else:
-                    if self._store(thread, events, now, before) if events else self._proven:
+                    if self._store(thread, events, now, before, fenced) if events else self._proven:
                         if then:
                             then()
                         return events
@@ -140,7 +150,7 @@ class Journal:
             f"thread {thread.id} has lost the commits after {thread.position}. Run: foldline verify"
         )
 
-    def _store(self, thread: Thread, events: list[Any], now: int, before: object) -> bool:
+    def _store(self, thread: Thread, events: list[Any], now: int, before: object, fenced: bool) -> bool:
         book, folded = self.book, self._folded
         batch = Batch(now, events, thread.request)
         body = book.envelope.encode(batch)
@@ -157,7 +167,14 @@ class Journal:
         indexes = _NO_INDEXES if INDEXED.isdisjoint(map(type, events)) else index_changes(thread, events)
         if holds := thread.owner == self._owner:
             self.may_hold = True
-        refusal = self._append(Append(expected, head_of(thread), body, reindex, *indexes, snapshot, erase))
+        append = Append(expected, head_of(thread), body, reindex, *indexes, snapshot, erase)
+        try:
+            refusal = self._append(append)
+        except BaseException as error:
+            if fenced:
+                cut_short = LogError(f"a commit to thread {thread.id} was interrupted, so this call stops")
+                self._trouble = error if isinstance(error, LogError) else cut_short
+            raise
         if refusal is Refusal.CLAIMED:
             self._load()  # the caller goes on, and must not see the intent that was refused
             raise KeyClaimed(f"another thread holds a key that thread {thread.id} claims")

@@ -82,6 +82,7 @@ def _share(call: "Call") -> tuple[str, Effect, bool] | None:
         if call.key not in thread.keys:
             if key_label(call.key) in thread.spent:
                 raise _conflict(call, holder, "was erased with that thread")
+            _require_released(call, thread)
             return
         effect = thread.effects[thread.keys[call.key]]
         if holder == mine.id and _makes_way(effect, call):
@@ -106,6 +107,17 @@ def _share(call: "Call") -> tuple[str, Effect, bool] | None:
     if holder == mine.id:
         return holder, effect, effect.id in call.run.settling and effect.dispute is None
     return holder, effect, owner is not None and book.patiently(book.presence.is_alive, owner)
+
+
+def _require_released(call: "Call", holder: Thread) -> None:
+    """A thread that has no record of the key must have given up its claim just now."""
+    book = call.book
+    if book.patiently(book.backend.claimant, key_label(call.key)) == holder.id:
+        head = book.patiently(book.backend.head, holder.id)
+        if head is None or head.position == holder.position:
+            raise _conflict(
+                call, holder.id, "is claimed but has no record; commits are lost. Run: foldline verify"
+            )
 
 
 def _conflict(call: "Call", holder: str, why: str) -> EffectConflict:

@@ -11,7 +11,7 @@ from foldline.kernel.commits import Envelope
 from foldline.kernel.fold import effects as effect_folds
 from foldline.kernel.rules import effects, interrupts, runs
 from foldline.kernel.run import context, keys
-from foldline.kernel.run.effects import Call
+from foldline.kernel.run.effects import Call, call_effect
 from foldline.kernel.run.journal import Journal
 
 
@@ -58,7 +58,7 @@ MUTANTS = {
         keys.require_free, "if taken or", "if False and", "no repeat"
     ),
     "equal calls share one record": Mutant(
-        context.Context.slot, "self._counters.get(equals, -1) + 1", "0", "same ending"
+        call_effect, "digest(stored)[:16])", "digest(stored)[:16])[:-1] + '0'", "same ending"
     ),
     "recorded values are not logged": Mutant(
         context.recorded, "context.visit.notes.append(", "[].append(", "errors"

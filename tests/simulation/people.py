@@ -8,6 +8,8 @@ import asyncio
 from collections import Counter
 from contextlib import aclosing, closing, suppress
 
+from greenlet import getcurrent
+
 import foldline
 from foldline import NOT_DONE, Command
 from foldline.kernel.run.hosts import BLOCKING, async_host, exhaust, finish
@@ -129,6 +131,9 @@ class People:
             return blocking()
         except* _OF_A_RUN:
             pass
+        except* foldline.LogError:
+            if getcurrent().process.sound:
+                raise
         except* foldline.EffectConflict as conflicts:
             if not self.witness.may_conflict(conflicts):
                 raise

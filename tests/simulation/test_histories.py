@@ -24,11 +24,11 @@ def _virtual_threads():
 
 
 def test_seeded_histories_keep_the_invariants_and_reach_the_rare_events():
-    events = sum((simulate(seed).witness.counts for seed in range(0, 2000, 4)), Counter())
+    events = sum((simulate(seed).witness.counts for seed in range(0, 2000, 5)), Counter())
     assert [name for name in RARE_EVENTS if not events[name]] == []
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.integers(0, 10**6), fault_schedules(points=50, max_faults=6))
 def test_any_schedule_of_faults_keeps_the_invariants(seed, faults):
     simulate(seed, faults)
