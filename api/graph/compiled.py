@@ -52,6 +52,15 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         ensure_valid_checkpointer(graph.checkpointer)
         return graph
 
+    @property
+    def step_timeout(self) -> None:
+        return None
+
+    @step_timeout.setter
+    def step_timeout(self, seconds: float | None) -> None:
+        if seconds is not None:
+            raise InvalidArgument("step_timeout is not supported; use set_node_defaults(timeout=...)")
+
     # For workers
 
     def start(

@@ -142,3 +142,31 @@ def test_a_program_runs_as_on_langgraph(program, asynchronous, limit, stops, mod
         for name in ("foldline", "langgraph")
     )
     assert comparable(ours) == comparable(theirs)
+
+
+def travels(lib, program, back, as_node):
+    """Replays from an earlier checkpoint, or edits there."""
+    graph = build(lib, program, False).compile(lib.InMemorySaver())
+    config = thread() | {"recursion_limit": 25}
+    if (
+        isinstance(first := outcome(graph.invoke, {"trail": ["in"]}, config), Exception)
+        or "__interrupt__" in first
+    ):
+        return None
+    past = list(graph.get_state_history(config))[1:-1]
+    point = past[back % len(past)]
+    start = point.config
+    # After an edit, LangGraph at once runs a deferred node that was next, even if the edit replaces it.
+    if as_node and not any(program["nodes"][name]["defer"] for name in point.next):
+        start = graph.update_state(start, {"trail": ["edit"]}, as_node)
+    result = outcome(graph.invoke, None, {**config, **start})
+    if isinstance(result, Exception):
+        return plain(result)
+    return plain([result, [(s.values, s.next, s.metadata) for s in graph.get_state_history(config)]])
+
+
+@settings(max_examples=60)
+@given(programs(), st.integers(0, 5), st.sampled_from([None, "a", "b"]))
+def test_a_program_travels_in_time_as_on_langgraph(program, back, as_node):
+    ours, theirs = (travels(library(name), program, back, as_node) for name in ("foldline", "langgraph"))
+    assert ours == theirs

@@ -100,6 +100,8 @@ MISTAKES = {
     "limit must be": lambda: logged().get_state_history(thread(), limit=-1),
     "list of StateUpdate": lambda: logged().bulk_update_state(thread(), [{"n": 1}]),
     "cannot address a parent": lambda: logged().update_state(thread(), Command(graph=Command.PARENT)),
+    "step_timeout is not": lambda: setattr(builder().compile(), "step_timeout", 1),
+    "a copy cannot change name": lambda: builder().compile().copy({"name": "other"}),
     "has no log": lambda: builder().compile().get_state(thread()),
 }
 
