@@ -16,12 +16,12 @@ from typing import Any
 
 from celery import Celery, bootsteps
 
+from foldline.adapters.schedules.ticker import Ticker
 from foldline.kernel.events import Batch
 from foldline.kernel.names import hashed
 from foldline.kernel.run.attendant import Attendant, Served
 from foldline.kernel.run.finding import needs_a_turn, orphans
 from foldline.kernel.run.threads import in_thread
-from foldline.kernel.run.ticker import Ticker
 from foldline.kernel.thread import Thread, wake_at
 
 logger = logging.getLogger("foldline.worker")

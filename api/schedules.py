@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
+from foldline.adapters.schedules import ticker
+from foldline.adapters.schedules.timetable import CatchUp, Timetable
 from foldline.graph import configs
 from foldline.graph.configs import Config
 from foldline.kernel.control import Command, Duration, moment, seconds
@@ -16,10 +18,8 @@ from foldline.kernel.fold.steps import take_input
 from foldline.kernel.names import MAX_ID, ROOT, checked_id
 from foldline.kernel.plan import EXACT, Plan
 from foldline.kernel.rules import edits, runs
-from foldline.kernel.run import ticker
 from foldline.kernel.run.journal import edit
 from foldline.kernel.thread import Thread
-from foldline.kernel.timetable import CatchUp, Timetable
 from foldline.kernel.values import Stored, freeze, plain, thaw
 
 if TYPE_CHECKING:

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Protocol, Self
 
+from foldline.adapters.schedules.ticker import Ticker
 from foldline.graph.compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.run.attendant import Attendant
 from foldline.kernel.run.context import CURRENT
 from foldline.kernel.run.hosts import async_host
 from foldline.kernel.run.threads import in_thread
-from foldline.kernel.run.worker import Dispatcher, repeat
+from foldline.kernel.run.worker import Dispatcher, Queue, repeat
 
 
 class Checked(Protocol):
@@ -111,7 +112,8 @@ class Worker:
     def _begin(self, attendant: Attendant) -> Dispatcher:
         if not self._busy.acquire(blocking=False):
             raise InvalidArgument("this worker is running already; make another Worker to have two")
-        self._dispatcher = Dispatcher(self.graphs, self.concurrency, attendant)
+        queues = [Queue(graph, Ticker(graph)) for graph in self.graphs]
+        self._dispatcher = Dispatcher(queues, self.concurrency, attendant)
         return self._dispatcher
 
     def _serve(self, dispatcher: Dispatcher) -> None:

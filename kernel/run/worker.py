@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Protocol
 
 from foldline.kernel.errors import LogError
 from foldline.kernel.port import Head
@@ -13,7 +14,6 @@ from foldline.kernel.run.finding import orphans
 from foldline.kernel.run.hosts import BLOCKING, finish
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.run.threads import in_thread
-from foldline.kernel.run.ticker import Ticker
 
 logger = logging.getLogger("foldline.worker")
 
@@ -26,12 +26,20 @@ _PAGE = 32
 _WIDEST_SPREAD = 256
 
 
+class Ticker(Protocol):
+    """Starts the runs of one graph's schedules."""
+
+    def is_due(self, now: int) -> bool: ...
+
+    def fire(self, now: int) -> None: ...
+
+
 class Queue:
     """One graph's work, as last read from the log."""
 
-    def __init__(self, graph: Served) -> None:
+    def __init__(self, graph: Served, ticker: Ticker) -> None:
         self.graph = graph
-        self.ticker = Ticker(graph)
+        self.ticker = ticker
         self.heads: deque[Head] = deque()
         self.running: set[str] = set()
         self.swept_at = self.ticked_at = float("-inf")
@@ -40,8 +48,8 @@ class Queue:
 class Dispatcher:
     """Serves once. Only the thread that calls `serve` or `serve_due` changes it; `stop` is for any."""
 
-    def __init__(self, graphs: Sequence[Served], concurrency: int, attendant: Attendant) -> None:
-        self._queues = deque(map(Queue, graphs))
+    def __init__(self, queues: Sequence[Queue], concurrency: int, attendant: Attendant) -> None:
+        self._queues = deque(queues)
         self._free = self._slots = concurrency
         self._attendant = attendant
         self._bell = BLOCKING.bell()

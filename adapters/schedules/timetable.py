@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from itertools import count, takewhile
 from typing import Literal
+from zoneinfo import ZoneInfo
 
+from cronsim import CronSim
 from msgspec import Struct
 
 from foldline.kernel.control import moment
@@ -48,10 +50,6 @@ class Timetable(Struct, frozen=True, omit_defaults=True):
         if self.every is not None:
             yield from count(after + self.every - (after - anchor) % self.every, self.every)
         elif self.cron is not None:
-            from zoneinfo import ZoneInfo
-
-            from cronsim import CronSim
-
             for time in CronSim(self.cron, moment(after).astimezone(ZoneInfo(self.timezone))):
                 # In the second pass of a repeated hour, a time of day that lies ahead may be past.
                 if (tick := int(time.timestamp()) * 1_000_000) > after:

@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from foldline.adapters.schedules.timetable import CatchUp, Timetable
 from foldline.kernel import events as e
 from foldline.kernel.control import moment
 from foldline.kernel.errors import LogDamaged, LogUnavailable, RequestConflict, ThreadBusy
@@ -21,7 +22,6 @@ from foldline.kernel.names import SYSTEM, hashed, request_label
 from foldline.kernel.run.attendant import Rest, Served
 from foldline.kernel.run.journal import edit
 from foldline.kernel.thread import Thread
-from foldline.kernel.timetable import CatchUp, Timetable
 from foldline.kernel.values import Stored, same, thaw
 
 logger = logging.getLogger("foldline.worker")

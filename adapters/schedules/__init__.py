@@ -1,0 +1,1 @@
+"""Schedules: their times, by a cron library, and their ticks in the log."""
