@@ -68,7 +68,7 @@ def on_postgresql(disk):
 
 @pytest.mark.parametrize("kind", ["sqlite", "files", "postgresql"])
 def test_a_full_disk_stops_calls_and_repeats_none(kind, disk, provider, fresh_url):
-    fresh_url(kind)  # skips a kind that is left out
+    fresh_url(kind)  # skips if that server is left out, or missing
     paddings = {"before": os.urandom(INTENT)}
 
     @effect(key=lambda order, padding: order)
