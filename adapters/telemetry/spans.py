@@ -12,8 +12,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from foldline.adapters.telemetry.measures import known_as
 from foldline.kernel import events as e
+from foldline.kernel.control import ParentCommand
 from foldline.kernel.errors import Abort, GraphDrained
-from foldline.kernel.rules.writes import ParentCommand
 from foldline.kernel.run.context import EFFECT_KEY, Context, Halt
 from foldline.kernel.run.driver import Run
 from foldline.kernel.thread import Thread
