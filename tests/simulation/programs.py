@@ -143,6 +143,7 @@ class Program:
         self._random = random.Random(f"program {seed}")
         self.asynchronous = self._random.random() < 0.3
         self.outline = []
+        self.stops_within = False  # at a breakpoint of a subgraph
         self.races = False  # then how it ends does depend on timing
         self._may_abort = self._random.random() < 0.2
         self.threads = ["a", "b"][: self._random.choice([1, 1, 1, 2])]
@@ -157,6 +158,7 @@ class Program:
             last = getattr(self, f"_{stage}")(builder, last)
         builder.add_edge(last, END) if len(last) > 1 else builder.add_edge(last[0], END)
         stops = last[:1] if self._random.random() < 0.1 else None
+        self.stops_within |= bool(nested and stops)
         return builder.compile(name="inner" if nested else "program", interrupt_before=stops)
 
     # Each stage follows the nodes `after`, and gives its own last nodes.

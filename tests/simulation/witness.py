@@ -142,7 +142,10 @@ class Witness:
 
     def returned(self, thread_id, request, output):
         thread = self.threads.get(thread_id)
-        if "__interrupt__" not in output and thread and request in thread.requests:
+        # A pause within a step shows the writes of those branches that have finished.
+        if "__interrupt__" in output or self.world.program.stops_within:
+            return
+        if thread and request in thread.requests:
             self._outputs.setdefault(thread_id, []).append(output.get("seen", []))
 
     def forget_answers(self):
