@@ -216,6 +216,10 @@ def resolve(
         raise InvalidArgument(f"effect {last.name} (key {key}) is not in doubt: it is {last.state}")
     if effect.state == "intended":
         raise InvalidArgument(f"effect {effect.name} (key {key}) is being called now; wait for its outcome")
+    if result is NOT_DONE and _must_have_happened(effect):  # the verdict may be older than the late result
+        raise InvalidArgument(
+            f"effect {effect.name} (key {key}) did happen: {effect.dispute}. Resolve it as done"
+        )
     if attempt not in (None, effect.attempt):
         raise InvalidArgument(
             f"effect {effect.name} (key {key}) is in doubt about attempt {effect.attempt}, not {attempt}; "
@@ -229,6 +233,11 @@ def resolve(
         yield e.DisputeClosed(*ref(effect), actor, comment)
         if thread.ended:
             yield from close_unfinished(thread)
+
+
+def _must_have_happened(effect: Effect) -> bool:
+    """A late success is disputed, and no other result stands for the call."""
+    return effect.dispute is not None and not (_happened(effect) or effect.state == "reused")
 
 
 def _has_result(effect: Effect, result: Stored) -> bool:
@@ -257,8 +266,9 @@ def doubt_error(thread_id: str, effect: Effect) -> EffectInDoubt:
     where = f"effect {effect.name} (key {effect.key}) in node {node_of(effect.task)} of thread {thread_id}"
     why = effect.reason or "its call has not returned"
     what = f"needs a person: {effect.dispute}" if effect.dispute else f"may or may not have happened: {why}"
+    other = "" if _must_have_happened(effect) else "   or   --not-done"
     return EffectInDoubt(
         f"{where} {what}. Check with the provider, then:\n"
-        f"  foldline resolve {shlex.quote(effect.key)} --done '<result>'   or   --not-done",
+        f"  foldline resolve {shlex.quote(effect.key)} --done '<result>'{other}",
         effect.key,
     )

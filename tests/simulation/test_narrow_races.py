@@ -122,3 +122,17 @@ def test_a_verdict_of_done_that_a_late_decline_disputes_can_be_taken_back():
     log.resolve("order", NOT_DONE)
     log.cancel("t")
     assert (log.thread("t").status, log.thread("t").effects[0].status, refunds) == ("cancelled", "failed", [])
+
+
+def test_a_repeated_verdict_does_not_wipe_out_a_late_success():
+    log, go = Sandbox().log, threading.Event()
+    charge = effect(lambda: go.wait(10), name="charge", key=lambda: "order", timeout=0.2)
+    with pytest.raises(EffectInDoubt):
+        chain(log, lambda state: {"value": charge()}).invoke({}, thread())
+    log.resolve("order", NOT_DONE)
+    go.set()
+    while log.thread("t").status == "ready":
+        time.sleep(0.01)
+    with pytest.raises(InvalidArgument, match="did happen"):
+        log.resolve("order", NOT_DONE)
+    assert log.thread("t").status == "in_doubt"
