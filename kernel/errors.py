@@ -124,6 +124,10 @@ class ThreadBlocked(FoldlineError):
     """The thread has unfinished business that this call would drop."""
 
 
+class StateConflict(InvalidArgument):
+    """The thread or effect is not, or no longer, in the state that this change is meant for."""
+
+
 class ThreadParked(FoldlineError):
     """A thread's process ended again and again in one step, so workers leave it."""
 

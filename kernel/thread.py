@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from foldline.kernel.events import Held, Interrupted, Sent, Target
+from foldline.kernel.listing import ASLEEP
 from foldline.kernel.names import SYSTEM, call_id, inside, name_of
 from foldline.kernel.port import Head
 from foldline.kernel.values import Stored
@@ -119,6 +120,10 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
 class Question(Struct, frozen=True, array_like=True, gc=False):
     asked: Interrupted
     at: int
+
+    @property
+    def takes_answer(self) -> bool:
+        return self.asked.kind in ("question", "breakpoint")
 
 
 class Answer(Struct, frozen=True, array_like=True, gc=False):
@@ -247,7 +252,10 @@ def wake_at(thread: Thread) -> int | None:
 
 
 def head_of(thread: Thread) -> Head:
+    status, since = thread.status, thread.since
+    if status == "waiting":  # since its oldest open question, however often it has been run meanwhile
+        asking = [question for question in thread.questions.values() if question.takes_answer]
+        since = min((question.at for question in asking or thread.questions.values()), default=since)
+        status = status if asking else ASLEEP
     wake = None if thread.owner else wake_at(thread)
-    return Head(
-        thread.id, thread.position, thread.hash, thread.status, thread.graph, thread.since, thread.owner, wake
-    )
+    return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, thread.owner, wake)

@@ -24,7 +24,7 @@ from typing import Any
 
 from foldline.kernel import events as e
 from foldline.kernel.control import NOT_DONE, RetryPolicy, default_retry_on, micros
-from foldline.kernel.errors import AttemptsExhausted, EffectInDoubt, InvalidArgument, NotFound
+from foldline.kernel.errors import AttemptsExhausted, EffectInDoubt, NotFound, StateConflict
 from foldline.kernel.names import node_of
 from foldline.kernel.thread import Effect, Thread
 from foldline.kernel.values import Stored, digest, freeze_error, plain
@@ -213,15 +213,15 @@ def resolve(
         last = known[-1]
         if last.state == "not_done" if result is NOT_DONE else _has_result(last, result):
             return
-        raise InvalidArgument(f"effect {last.name} (key {key}) is not in doubt: it is {last.state}")
+        raise StateConflict(f"effect {last.name} (key {key}) is not in doubt: it is {last.state}")
     if effect.state == "intended":
-        raise InvalidArgument(f"effect {effect.name} (key {key}) is being called now; wait for its outcome")
+        raise StateConflict(f"effect {effect.name} (key {key}) is being called now; wait for its outcome")
     if result is NOT_DONE and _must_have_happened(effect):  # the verdict may be older than the late result
-        raise InvalidArgument(
+        raise StateConflict(
             f"effect {effect.name} (key {key}) did happen: {effect.dispute}. Resolve it as done"
         )
     if attempt not in (None, effect.attempt):
-        raise InvalidArgument(
+        raise StateConflict(
             f"effect {effect.name} (key {key}) is in doubt about attempt {effect.attempt}, not {attempt}; "
             "check with the provider again"
         )

@@ -5,9 +5,9 @@ from typing import Any
 
 from foldline.kernel import events as e
 from foldline.kernel.errors import (
-    InvalidArgument,
     NotFound,
     RequestConflict,
+    StateConflict,
     ThreadBlocked,
     ThreadErased,
     UnknownNode,
@@ -129,7 +129,7 @@ def cancel(thread: Thread, actor: str | None, comment: str | None) -> Iterator[e
 def retry(thread: Thread, actor: str | None, comment: str | None) -> Iterator[e.Event]:
     require_existing(thread)
     if thread.failure is None:
-        raise InvalidArgument(f"thread {thread.id} is {thread.status}; only a failed thread can be retried")
+        raise StateConflict(f"thread {thread.id} is {thread.status}; only a failed thread can be retried")
     yield e.RetryRequested(actor, comment)
 
 
