@@ -60,6 +60,7 @@ class Action:
 @dataclass(frozen=True, slots=True)
 class Router:
     action: Action
+    suffix: str  # to its task's id, for what it records
     paths: Mapping[Any, str] | None = None
 
 
@@ -107,17 +108,27 @@ class Plan:
     joins: tuple[Join, ...] = ()
     bare: str | None = None  # the key whose value callers are shown in place of the whole state
 
+    def __post_init__(self) -> None:
+        self.has_holds = bool(self.joins) or any(node.defer for node in self.nodes.values())
+        self.has_races = any(join.any for join in self.joins)
+
     @cached_property
     def places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.nodes)}
 
     @cached_property
-    def has_holds(self) -> bool:
-        return bool(self.joins) or any(node.defer for node in self.nodes.values())
+    def whole(self) -> View:
+        """Every key, the private ones too."""
+        return View(tuple(self.keys))
 
     @cached_property
-    def has_races(self) -> bool:
-        return any(join.any for join in self.joins)
+    def is_sync(self) -> bool:
+        """Whether no node or router, here or in a subgraph, has an async form."""
+        entries = {id(node.action) for node in self.nodes.values() if node.subgraph}
+        inner = (node.subgraph.is_sync for node in self.nodes.values() if node.subgraph)
+        return all(inner) and not any(
+            action.acall for action in self._own_actions() if id(action) not in entries
+        )
 
     @cached_property
     def may_reach(self) -> dict[Join, set[str]]:
@@ -139,10 +150,14 @@ class Plan:
     def initials(self) -> dict[str, Callable[[], Any]]:
         return {name: key.initial for name, key in self.keys.items() if key.initial}
 
-    def actions(self) -> Iterator[Action]:
+    def _own_actions(self) -> Iterator[Action]:
         for node in self.nodes.values():
             yield from filter(None, (node.action, node.handler and node.handler.action))
             yield from (router.action for router in node.routers)
+
+    def actions(self) -> Iterator[Action]:
+        yield from self._own_actions()
+        for node in self.nodes.values():
             if node.subgraph:
                 yield from node.subgraph.actions()
 

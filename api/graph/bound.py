@@ -37,6 +37,10 @@ class Options(TypedDict, total=False):
     control: RunControl | None
 
 
+_OPTIONS = frozenset(Options.__annotations__)
+_DURABILITIES = (None, *get_args(Durability))
+
+
 class _WrongCheckpointer(TypeError, InvalidGraph):
     """LangGraph raises a TypeError here."""
 
@@ -128,9 +132,9 @@ class BoundGraph:
         settings.control = options.get("control") or settings.control or RunControl()
         if not options:
             return settings
-        if unknown := options.keys() - Options.__annotations__.keys():
+        if unknown := options.keys() - _OPTIONS:
             raise InvalidArgument(f"unsupported argument: {', '.join(sorted(unknown))}")
-        if options.get("durability") not in (None, *get_args(Durability)):
+        if options.get("durability") not in _DURABILITIES:
             raise InvalidArgument(f"durability is 'sync', 'async' or 'exit', not {options['durability']!r}")
         if not isinstance(settings.control, RunControl):
             raise InvalidArgument(f"control must be a RunControl, not {settings.control!r:.80}")

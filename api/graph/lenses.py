@@ -19,10 +19,14 @@ Keys = str | Sequence[str] | None
 class Lens:
     """Some keys as a dict, or the bare value of one."""
 
-    def __init__(self, plan: Plan, codec: Codec, default: Iterable[str], chosen: Keys = None) -> None:
+    def __init__(self, plan: Plan, codec: Codec, default: View, chosen: Keys = None) -> None:
         self._plan, self._codec, self._is_chosen = plan, codec, chosen is not None
         self._bare = plan.bare if chosen is None else chosen if isinstance(chosen, str) else None
-        self._view = View((self._bare,) if self._bare else tuple(default if chosen is None else chosen))
+        self._view = default
+        if self._bare or chosen is not None or default.build or default.managed:
+            self._view = View(
+                (self._bare,) if self._bare else default.keys if chosen is None else tuple(chosen)
+            )
         if chosen is not None and (unknown := [key for key in self._view.keys if key not in plan.keys]):
             raise InvalidArgument(f"output_keys names {unknown[0]!r}; the keys are {', '.join(plan.keys)}")
 

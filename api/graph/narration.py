@@ -35,7 +35,7 @@ class Narrator:
 
     def __init__(self, loop: Loop, lens: Lens, own: Stream | None, outer: Sequence[Stream] = ()) -> None:
         self._loop, self._lens, self._own = loop, lens, own
-        self._all_keys = Lens(loop.plan, loop.run.codec, loop.plan.keys)
+        self._all_keys = Lens(loop.plan, loop.run.codec, loop.plan.whole)
         self.streams = [*outer, own] if own else list(outer)
         self._modes = frozenset[str]().union(*(stream.modes for stream in self.streams))
         self._tasks = not self._modes.isdisjoint(("tasks", "debug"))
@@ -50,7 +50,7 @@ class Narrator:
         outer = [stream for stream in self.streams if stream.subgraphs]
         if not outer:
             return None
-        narrator = Narrator(loop, Lens(loop.plan, loop.run.codec, loop.plan.output.keys), None, outer)
+        narrator = Narrator(loop, Lens(loop.plan, loop.run.codec, loop.plan.output), None, outer)
         narrator._answered = self._answered
         return narrator
 

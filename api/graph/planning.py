@@ -183,7 +183,7 @@ class _Planner:
         if not paths:
             self._draw(source, "", "route")  # it may lead anywhere
         node = self._nodes[source]
-        node.routers += (Router(action, branch.paths),)
+        node.routers += (Router(action, f"/route{len(node.routers) or ''}", branch.paths),)
         views = [router.action.view for router in node.routers]
         node.routed_by = frozenset(key for v in views for key in (v.keys if v.reads is None else v.reads))
 

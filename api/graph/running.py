@@ -1,7 +1,7 @@
 """The ways to run a graph. Each is written once, as a coroutine over a blocking or an asyncio host."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing, closing
 from typing import Any, Generic, Literal, Unpack, cast, overload
 
@@ -14,6 +14,7 @@ from foldline.graph.parts import GraphOutput, StreamPart
 from foldline.graph.streams import Modes, Stream
 from foldline.kernel.control import Command
 from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.plan import View
 from foldline.kernel.run.driver import Run
 from foldline.kernel.run.hosts import BLOCKING, Host, async_host, exhaust, finish
 from foldline.kernel.run.subgraphs import Subrun
@@ -169,7 +170,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
             return self._output(run, v2)
         modes = options.get("stream_mode") or "values"
         run, stream = self._watch(
-            host, input, config, v2, options, () if modes == "values" else modes, self.plan.output.keys
+            host, input, config, v2, options, () if modes == "values" else modes, self.plan.output
         )
         chunks = [chunk async for chunk in _chunks(run, stream)]
         return self._output(run, v2, options.get("output_keys")) if modes == "values" else chunks
@@ -185,7 +186,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
             _is_v2(version),
             options,
             "updates" if modes is None else modes,
-            self.plan.keys,
+            self.plan.whole,
         )
         async with aclosing(_chunks(run, stream)) as chunks:
             async for chunk in chunks:
@@ -199,7 +200,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         v2: bool,
         options: dict[str, Any],
         modes: Any,
-        keys: Iterable[str],
+        view: View,
     ) -> tuple[Run | Subrun, Stream]:
         printed: Modes = (
             ("updates", "values") if options.get("debug") or self.debug else options.get("print_mode") or ()
@@ -214,12 +215,12 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         outer = loop.watcher.streams if isinstance(loop.watcher, Narrator) else ()
         stream.path = loop.path
         loop.watcher = Narrator(
-            loop, Lens(self.plan, run.codec, keys, options.get("output_keys")), stream, outer
+            loop, Lens(self.plan, run.codec, view, options.get("output_keys")), stream, outer
         )
         return run, stream
 
     def _output(self, run: Run | Subrun, v2: bool = False, keys: Keys = None) -> Any:
-        lens = Lens(self.plan, run.codec, self.plan.output.keys, keys)
+        lens = Lens(self.plan, run.codec, self.plan.output, keys)
         values = lens.values(run.values)
         interrupts = interrupts_of(in_task_order(run.questions), run.codec) if run.questions else ()
         if v2:

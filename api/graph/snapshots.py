@@ -159,7 +159,7 @@ def snapshot_of(
     As in LangGraph, Sends are listed first, and then nodes as they were added, or in a stream by name.
     """
     plan = known or _unknown(checkpoint)
-    lens = Lens(plan, EXACT, plan.keys)
+    lens = Lens(plan, EXACT, plan.whole)
     graphs = cache(lambda name: graphs_in(plan.nodes[name]) if name in plan.nodes else [])
 
     def state_of(task: Task) -> Any:

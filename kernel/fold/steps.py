@@ -12,12 +12,13 @@ from foldline.kernel.values import Stored
 
 
 def resolved(values: dict[str, Stored], writes: e.Writes) -> list[Write]:
-    return [
-        (key, patch.value, False)
-        if type(patch) is Set
-        else (key, apply(values.get(key, MISSING), patch), type(patch) is Overwrite)
-        for key, patch in writes
-    ]
+    whole = []
+    for key, patch in writes:
+        if type(patch) is Set:
+            whole.append((key, patch.value, False))
+        else:
+            whole.append((key, apply(values.get(key, MISSING), patch), type(patch) is Overwrite))
+    return whole
 
 
 def after_writes(values: dict[str, Stored], tasks: Iterable[Task], changes: e.Changes) -> dict[str, Stored]:
@@ -189,8 +190,9 @@ def step_ended(thread: Thread, event: e.StepEnded, at: int) -> None:
     nodes: dict[str, None] = {}
     for task in tasks:
         nodes[task.node] = None
-        if task.goto:
-            targets += [target for target in task.goto if type(target) is not str]
+        for target in task.goto or ():
+            if type(target) is not str:
+                targets.append(target)
     _count_visits(scope, nodes)
     scope.last, scope.held = [*nodes], event.held
     thread.crashes = 0

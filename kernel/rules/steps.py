@@ -12,12 +12,11 @@ from foldline.kernel.plan import Breakpoints, Codec, Plan
 from foldline.kernel.rules.joins import successors
 from foldline.kernel.rules.reducing import BadWrite, changes_of
 from foldline.kernel.rules.writes import read, update_of
-from foldline.kernel.thread import Task, Thread
+from foldline.kernel.thread import Scope, Task, Thread
 from foldline.kernel.values import Stored
 
 
-def end_step(plan: Plan, codec: Codec, thread: Thread, path: str) -> e.StepEnded:
-    scope = thread.scopes[path]
+def end_step(plan: Plan, codec: Codec, scope: Scope, path: str) -> e.StepEnded:
     tasks = scope.tasks.values()
     changes = changes_of(plan, codec, scope.values, tasks)
     names, held = successors(plan, tasks, scope.held)

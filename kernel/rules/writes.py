@@ -125,6 +125,10 @@ def targets_of(plan: Plan, codec: Codec, goto: Any, who: str) -> list[Target]:
 
 
 def routed(plan: Plan, codec: Codec, node: Node, router: Router, chosen: Any) -> list[Target]:
+    if type(chosen) is str:  # as it nearly always is
+        name = chosen if router.paths is None else router.paths.get(chosen)
+        if name in plan.nodes and name != START:
+            return [plan.nodes[name].name]
     who = f"router {router.action.name} after {node.name}"
     if (paths := router.paths) is not None:
         choices = chosen if isinstance(chosen, list | tuple) else (chosen,)

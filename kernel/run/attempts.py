@@ -10,7 +10,7 @@ from foldline.kernel.control import GraphBubbleUp, RetryPolicy, TimeoutPolicy
 from foldline.kernel.errors import NodeCancelledError, NodeTimeoutError
 from foldline.kernel.plan import Action
 from foldline.kernel.run.clock import Clock
-from foldline.kernel.run.context import Context, Halt, Visit, perform
+from foldline.kernel.run.context import Context, Halt, Visit, call_within, perform
 from foldline.kernel.run.hosts import Bell, Host, async_host
 from foldline.kernel.run.watching import Watcher, paced
 
@@ -37,14 +37,17 @@ async def attempt(
     With a bell, whoever stops the visit and rings has the function given up, once its calls have ended.
     """
     visit, watcher = context.visit, context.loop.watcher
-    if watcher and watcher.paces and action.acall:
+    if watcher is not None and watcher.paces and action.acall:
         action = _paced(action, action.acall, watcher)
     try:
-        work = perform(host, context, kind, action, input)
         if timeout is None and bell is None:
-            result = await work
+            if host.blocks and action.call is not None:
+                result = call_within(context, kind, action, action.call, input)
+            else:
+                result = await perform(host, context, kind, action, input)
         else:
             name = action.name if kind == "task" else context.task.node
+            work = perform(host, context, kind, action, input)
             result = await _supervised(host, visit, name, work, timeout, bell)
     except _Overdue as overdue:
         # Neither a retry nor a handler may act while a call is unknown. No intent follows this look.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from foldline.kernel import events as e
@@ -49,6 +49,8 @@ class Context:
     flow: object = None
     error: BaseException | None = None  # for an error handler
     first_attempt_at: int | None = None
+    _counters: dict[str, int] | None = None  # both are made for the first slot; most tasks take none
+    _unclaimed: dict[str, set[str]]
 
     def __init__(self, loop: "Loop", task: Task, id: str, visit: Visit) -> None:
         self.loop = loop
@@ -87,7 +89,7 @@ class Context:
         parent = self.loop.parent
         while parent is not None and not parent.visit.stopped:
             parent = parent.loop.parent
-        if parent is not None:
+        if parent is not None or self.loop.run.cancelled:
             self.halt()
 
     async def commit(self, host: Host, rule: Rule, *, fenced: bool = True) -> list[e.Event]:
@@ -134,13 +136,9 @@ class Context:
 
     # A call's slot is its name, a digest of its arguments, and its count among equals.
 
-    @cached_property
-    def _counters(self) -> dict[str, int]:
-        return {}
-
-    @cached_property
-    def _unclaimed(self) -> dict[str, set[str]]:
-        thread, unclaimed = self.thread, dict[str, set[str]]()
+    def _recorded_slots(self) -> dict[str, set[str]]:
+        thread = self.thread
+        unclaimed: dict[str, set[str]] = {}
         for slot in thread.slots.get(self.id, ()):
             if thread.effects[call_id(self.id, slot)].state not in ("void", "not_done", "retrying"):
                 unclaimed.setdefault(name_of(slot), set()).add(slot)
@@ -150,6 +148,8 @@ class Context:
 
     def slot(self, name: str, arguments: str = "") -> str:
         with self.loop.run.lock:
+            if self._counters is None:
+                self._counters, self._unclaimed = {}, self._recorded_slots()
             equals = f"{name}#{arguments}"
             count = self._counters[equals] = self._counters.get(equals, -1) + 1
             slot = f"{equals}#{count}"
@@ -219,9 +219,9 @@ def recorded(name: str, args: tuple[Any, ...], produce: Callable[[], T]) -> T:
     return value
 
 
-def _call(context: Context, kind: str, action: Action, function: Callable[..., Any], input: Any) -> Any:
+def call_within(context: Context, kind: str, action: Action, function: Callable[..., Any], input: Any) -> Any:
     context.flow = flow()
-    token = CURRENT.set(CURRENT.get())  # it changes inside the `try`, so that Ctrl-C cannot leave it set
+    before = CURRENT.get()  # it changes inside the `try`, so that Ctrl-C cannot leave it set
     try:
         CURRENT.set(context)
         if action.inject is None and not context.loop.settings.wrappers:
@@ -229,7 +229,7 @@ def _call(context: Context, kind: str, action: Action, function: Callable[..., A
         with surroundings(context, kind, action.name):
             return function(input, **(action.inject(context) if action.inject else {}))
     finally:
-        CURRENT.reset(token)
+        CURRENT.set(before)
 
 
 async def _acall(
@@ -253,7 +253,5 @@ def surroundings(context: Context, kind: str, name: str) -> ExitStack:
 
 async def perform(host: Host, context: Context, kind: str, action: Action, input: Any) -> Any:
     """Runs a node or a router with its context in reach."""
-    if host.blocks and action.call is not None:
-        return _call(context, kind, action, action.call, input)
-    call = action.call and partial(_call, context, kind, action, action.call)
+    call = action.call and partial(call_within, context, kind, action, action.call)
     return await host.call(call, action.acall and partial(_acall, context, kind, action, action.acall), input)

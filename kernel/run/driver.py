@@ -4,6 +4,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import ExitStack, aclosing, suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from foldline.kernel import events as e
@@ -23,7 +24,7 @@ from foldline.kernel.rules import effects, runs
 from foldline.kernel.rules.effects import Policy
 from foldline.kernel.run import compensation
 from foldline.kernel.run.context import Visit
-from foldline.kernel.run.hosts import Host
+from foldline.kernel.run.hosts import BLOCKING, Host, exhaust, finish
 from foldline.kernel.run.journal import Journal, Rule, Scratch, edit
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.run.loop import Loop, Verdict
@@ -33,6 +34,7 @@ from foldline.kernel.thread import Question, Thread
 from foldline.kernel.values import Stored, freeze_error
 
 T = TypeVar("T")
+_notes = attrgetter("notes")
 
 
 class Run:
@@ -49,6 +51,7 @@ class Run:
     ) -> None:
         self.book = book
         self.opening = opening
+        self.cancelled = False  # the caller has gone, while its steps run in another thread
         self.codec = EXACT if book else LOOSE
         self.journal: Journal | Scratch
         if book:
@@ -72,7 +75,7 @@ class Run:
 
     async def commit(self, host: Host, rule: Rule, visits: Sequence[Visit] = ()) -> list[e.Event]:
         """A commit of the owner, after what these tasks have noted."""
-        noted = [visit for visit in visits if visit.notes]
+        noted = [*filter(_notes, visits)]
         if host.blocks or not self.journal.blocking:
             return self._commit_noted(rule, noted) if noted else self.journal.commit(rule, True)
         return await host.io(self._commit_noted, rule, noted)
@@ -94,27 +97,52 @@ class Run:
 
         return self.journal.commit(noted, True, forget)
 
-    async def steps(self) -> AsyncGenerator[None, None]:
-        loop, journal = self.loop, self.journal
+    def steps(self) -> AsyncGenerator[None, None]:
+        return self._wrapped() if self.loop.settings.wrappers else self._steps()
+
+    async def _wrapped(self) -> AsyncGenerator[None, None]:
         with ExitStack() as stack:
-            for wrapper in loop.settings.wrappers:
-                stack.enter_context(wrapper("graph", loop.plan.name, self))
-            reachable = True
-            try:
-                await self._open()
-                while True:
+            for wrapper in self.loop.settings.wrappers:
+                stack.enter_context(wrapper("graph", self.loop.plan.name, self))
+            async with aclosing(self._steps()) as steps:
+                async for _ in steps:
+                    yield
+
+    async def _steps(self) -> AsyncGenerator[None, None]:
+        loop, journal, host = self.loop, self.journal, self.loop.host
+        reachable = True
+        try:
+            await self._open()
+            while True:
+                if host.blocks or loop.watcher or not loop.plan.is_sync:
                     async with aclosing(loop.steps()) as steps:
                         async for _ in steps:
                             yield
-                    if journal.thread.owner != self.owner:
-                        break
-                    await self._attend_to_ledger()
-                self._report(self.opening.past or journal.thread)
-            except LogUnavailable:
-                reachable = False
-                raise
-            finally:
-                await self._let_go(reachable)
+                elif loop.verdict is None:
+                    await self._step_aside(host)
+                if journal.thread.owner != self.owner:
+                    break
+                await self._attend_to_ledger()
+            self._report(self.opening.past or journal.thread)
+        except LogUnavailable:
+            reachable = False
+            raise
+        finally:
+            await self._let_go(host, reachable)
+
+    async def _step_aside(self, host: Host) -> None:
+        """With no async code to run, all the steps go to one thread, not each node and each commit.
+
+        If the caller is cancelled, the thread is let go at once, and what still runs can start nothing.
+        """
+        loop = self.loop
+        loop.host = BLOCKING
+        try:
+            await host.call(lambda: finish(exhaust(loop.steps())), None)
+        except BaseException:
+            self.cancelled = True
+            raise
+        loop.host = host
 
     async def _open(self) -> None:
         dead: str | None = None
@@ -211,13 +239,13 @@ class Run:
         self.values = thread.scopes[ROOT].current
         self.questions = [] if thread is self.opening.past else list(thread.questions.values())
 
-    async def _let_go(self, reachable: bool) -> None:
+    async def _let_go(self, host: Host, reachable: bool) -> None:
         """A caller that has already waited in vain for the log is not kept waiting again."""
         book, journal = self.book, self.journal
         try:
             if journal.may_hold and reachable:
                 with suppress(LogError):
-                    await self.io(self.loop.host, journal.commit, partial(_release_if_held, self.owner))
+                    await self.io(host, journal.commit, partial(_release_if_held, self.owner))
         finally:
             if book:
                 if journal.may_hold:  # until it is let go, this process's heartbeat keeps others away

@@ -48,13 +48,6 @@ class Journal:
     tasks which still run never see the steps of the next owner.
     """
 
-    may_hold = False  # whether the log may name the owner
-    _held = False
-    _proven = False
-    _over = False
-    _trouble: LogError | None = None  # a fenced commit may or may not be stored, so none may follow it
-    _successor: Thread | None = None  # the thread as it was found in other hands
-
     def __init__(
         self, book: Logbook, thread_id: str, *, owner: str = "", likely_new: bool = False, tx: object = None
     ) -> None:
@@ -64,6 +57,10 @@ class Journal:
         self.blocking = book.backend.blocking
         self._owner = owner
         self._tx = tx
+        self.may_hold = False  # whether the log may name the owner
+        self._held = self._proven = self._over = False
+        self._trouble: LogError | None = None  # a fenced commit may or may not be stored, so none may follow
+        self._successor: Thread | None = None  # the thread as it was found in other hands
         self._lock = threading.Lock()
         guess = book.take(thread_id)
         self._folded = guess or Folded(Thread(thread_id))
@@ -164,10 +161,12 @@ class Journal:
             snapshot = book.envelope.snapshot(thread)
             folded.snapshot_size, folded.tail_size = len(snapshot) if snapshot else 2 * folded.tail_size, 0
         reindex = not thread.owner or before != (thread.status, thread.owner, thread.graph)
-        indexes = _NO_INDEXES if INDEXED.isdisjoint(map(type, events)) else index_changes(thread, events)
+        labels, claims, releases = (
+            _NO_INDEXES if INDEXED.isdisjoint(map(type, events)) else index_changes(thread, events)
+        )
         if holds := thread.owner == self._owner:
             self.may_hold = True
-        append = Append(expected, head_of(thread), body, reindex, *indexes, snapshot, erase)
+        append = Append(expected, head_of(thread), body, reindex, labels, claims, releases, snapshot, erase)
         try:
             refusal = self._append(append)
         except BaseException as error:

@@ -54,7 +54,7 @@ class Lanes:
             if race := loop.plan.nodes[turn.task.node].race:
                 turn.bell = loop.host.bell()
             self._running.add(turn)  # before the check, so that no stop can pass between the two
-            if not (self._stopped or race in self._lost):
+            if not (self._stopped or loop.run.cancelled or race in self._lost):
                 await turn.take()
             self._running.discard(turn)
             self._finished.append(turn)

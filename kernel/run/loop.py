@@ -1,7 +1,7 @@
 """The step loop of one graph or subgraph: run what is runnable, commit it, end the step."""
 
 import enum
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from foldline.kernel.run.driver import Run
 
 
-_state = attrgetter("state")
+_state, _visit = attrgetter("state"), attrgetter("visit")
 
 
 class Verdict(enum.Enum):
@@ -40,15 +40,6 @@ class Verdict(enum.Enum):
 
 
 class Loop:
-    verdict: Verdict | None = None
-    error: BaseException | None = None
-    escape: ParentCommand | None = None
-    watcher: Watcher | None = None
-    stopped = False  # its reader has left
-    outer_visits: Sequence[Visit] = ()
-    _last_step: int | None = None  # that the recursion limit allows
-    _won: frozenset[Join] = frozenset()  # the races of the open step that are over
-
     def __init__(
         self, run: "Run", plan: Plan, path: str, settings: Settings, host: Host, parent: Context | None = None
     ) -> None:
@@ -58,8 +49,14 @@ class Loop:
         self.failures: dict[str, BaseException] = {}  # by task
         self.cached: set[str] = set()  # tasks whose writes came from the cache
         self._tried: set[str] = set()  # paused tasks that have run in this call
-        if parent is not None:
-            self.outer_visits = parent.visits()
+        self.outer_visits: Sequence[Visit] = () if parent is None else parent.visits()
+        self.verdict: Verdict | None = None
+        self.error: BaseException | None = None
+        self.escape: ParentCommand | None = None
+        self.watcher: Watcher | None = None
+        self.stopped = False  # its reader has left
+        self._last_step: int | None = None  # that the recursion limit allows
+        self._won: frozenset[Join] = frozenset()  # the races of the open step that are over
 
     @property
     def scope(self) -> Scope:
@@ -110,6 +107,7 @@ class Loop:
         control = self.settings.control
         return self.steps_left >= 0 and not (
             self.run.journal.thread.stopping
+            or self.run.cancelled
             or (control and control.drain_reason)
             or (self.parent and self.orphaned)
         )
@@ -118,11 +116,10 @@ class Loop:
         scope = thread.scopes[self.path]
         if scope.gate is not None and scope.gate in thread.questions:
             return []
-        tasks = [
-            task
-            for task in scope.tasks.values()
-            if (task.state not in FINISHED if task.waits is None else self._wakes(thread, task, task.waits))
-        ]
+        tasks = []
+        for task in scope.tasks.values():
+            if task.state not in FINISHED if task.waits is None else self._wakes(thread, task, task.waits):
+                tasks.append(task)
         if self.plan.has_races and (won := races.won(self.plan, scope)):
             return [task for task in tasks if self.plan.nodes[task.node].race not in won]
         return tasks
@@ -164,7 +161,7 @@ class Loop:
             await lanes.cancel()
             raise
 
-    async def _commit(self, turns: list[Turn], last: bool) -> None:
+    def _commit(self, turns: list[Turn], last: bool) -> Awaitable[object]:
         def decide(thread: Thread, now: int) -> Iterator[e.Event]:
             if self.plan.has_races:
                 yield from self._judge(thread, turns)
@@ -174,7 +171,10 @@ class Loop:
             if last:
                 yield from self.conclude(thread, now)
 
-        await self.commit(decide, [turn.visit for turn in turns])
+        visits = [*map(_visit, turns)]
+        if self.parent is None and self.watcher is None:
+            return self.run.commit(self.host, decide, visits)
+        return self.commit(decide, visits)
 
     def _count(self, thread: Thread, turn: Turn) -> list[e.Event]:
         """Takes note of how the turn ended, and gives its events."""
@@ -263,10 +263,19 @@ class Loop:
             yield from expire(thread, now)
         held_up = self.error or self.escape or (thread.unsettled and thread.doubts(self.path))
         if scope.tasks and not held_up and FINISHED.issuperset(map(_state, scope.tasks.values())):
-            yield from self._end_step(thread, scope)
+            ended = scope.tasks.values()
+            try:
+                event = steps.end_step(self.plan, self.run.codec, scope, self.path)
+            except BadWrite as bad:
+                self.error = bad.error
+                yield e.NodeFailed(bad.task.id, freeze_error(bad.error), "rewrite")
+            else:
+                yield event
+                if self.settings.before or self.settings.after:
+                    yield from self._break(thread, ended)
         if self._last_step is not None:
             self.steps_left = self._last_step - scope.step
-        self.verdict = self._verdict(thread, scope, fresh=scope.opened != opened)
+        self.verdict = self._verdict(thread, scope, scope.opened != opened)
         if self.verdict is None:
             return
         if self.error and self.parent is None and thread.failure is None:
@@ -276,22 +285,13 @@ class Loop:
         if self.parent is None:
             yield from self.run.finish(thread, self)
 
-    def _end_step(self, thread: Thread, scope: Scope) -> Iterator[e.Event]:
-        plan, codec, settings = self.plan, self.run.codec, self.settings
-        ended = scope.tasks.values()
-        try:
-            event = steps.end_step(plan, codec, thread, self.path)
-        except BadWrite as bad:
-            self.error = bad.error
-            yield e.NodeFailed(bad.task.id, freeze_error(bad.error), "rewrite")
-            return
-        yield event
-        if settings.before or settings.after:
-            stop, self.error = steps.breakpoint_at(
-                plan, codec, thread, self.path, ended, settings.before, settings.after
-            )
-            if stop is not None:
-                yield stop
+    def _break(self, thread: Thread, ended: Iterable[Task]) -> Iterator[e.Event]:
+        before, after = self.settings.before, self.settings.after
+        stop, self.error = steps.breakpoint_at(
+            self.plan, self.run.codec, thread, self.path, ended, before, after
+        )
+        if stop is not None:
+            yield stop
 
     def _verdict(self, thread: Thread, scope: Scope, fresh: bool) -> Verdict | None:
         """None if the loop goes on. `fresh` says that the open step has only just been scheduled."""
@@ -310,7 +310,7 @@ class Loop:
             return Verdict.FAILED
         if not scope.tasks:
             return Verdict.PAUSED if thread.unsettled and thread.doubts(self.path) else Verdict.DONE
-        if self.stopped:
+        if self.stopped or self.run.cancelled:
             return Verdict.DRAINED
         if not (fresh or self._runnable(thread)):
             return Verdict.PAUSED

@@ -32,6 +32,8 @@ class Turn:
     escape: ParentCommand | None = None
     bell: Bell | None = None  # a task in a race has one, so that it can be given up
     _stopped = False
+    _cause: BaseException | None = None  # the node's last error, for its handler
+    _began: int | None = None
 
     def __init__(self, loop: "Loop", task: Task) -> None:
         self.loop = loop
@@ -46,16 +48,27 @@ class Turn:
             self.bell.ring()
 
     async def take(self) -> "Turn":
-        task = self.task
-        node = self.loop.plan.nodes[task.node]
+        """Attempts the node, and then its error handler, until one of them succeeds or may try no more."""
+        loop = self.loop
+        node = loop.plan.nodes[self.task.node]
+        completed = None
         try:
-            if task.state == "wrote":
-                await self._route(node, None)
-            elif (completed := await self._complete(node)) is not None:
-                if node.routers and self.task.state != "handling":
-                    await self._route(node, completed)
-                else:
-                    self.events.append(completed)
+            while completed is None and (task := self.task).state != "wrote":
+                context, acting = Context(loop, task, task.id, self.visit), node
+                if task.state == "handling" and node.handler:
+                    context, acting = context.child("handler"), node.handler
+                    context.error = self._cause or thaw_error(task.error)
+                if acting.retry:
+                    context.first_attempt_at = self._began = self._began or loop.run.journal.clock.now()
+                try:
+                    completed = await self._run(acting, context)
+                except Exception as error:
+                    if not await self._recover(node, acting, context, error):
+                        return self
+            if completed is None or (node.routers and task.state != "handling"):
+                await self._route(node, completed)
+            else:
+                self.events.append(completed)
         except ParentCommand as escape:
             self.escape = escape
         except GraphBubbleUp:
@@ -89,30 +102,16 @@ class Turn:
         failure = self.visit.failure
         return failure[1] if failure and stems_from(error, failure[0]) else None
 
-    async def _complete(self, node: Node) -> e.NodeCompleted | None:
-        """Attempts the node, and then its error handler, until one of them succeeds or may try no more."""
-        loop, id = self.loop, self.task.id
-        cause: BaseException | None = None
-        began: int | None = None
-        while True:
-            task = self.task
-            context, acting = Context(loop, task, id, self.visit), node
-            if task.state == "handling" and node.handler:
-                context, acting = context.child("handler"), node.handler
-                context.error = cause or thaw_error(task.error)
-            if acting.retry:
-                context.first_attempt_at = began = began or loop.run.journal.clock.now()
-            try:
-                return await self._run(acting, context)
-            except Exception as error:
-                then, pause = self._recourse(acting, error)
-                if then == "fail":
-                    self._fail(node, error)
-                    return None
-                cause = error if acting is node else cause
-                failed = e.NodeFailed(id, freeze_error(error), then, self._escaped(error))
-            if not await self._start_over(context, failed, pause):
-                return None
+    async def _recover(self, node: Node, acting: Node, context: Context, error: Exception) -> bool:
+        """Whether there is to be another attempt, of the node or of its handler."""
+        then, pause = self._recourse(acting, error)
+        if then == "fail":
+            self._fail(node, error)
+            return False
+        if acting is node:
+            self._cause = error
+        failed = e.NodeFailed(self.task.id, freeze_error(error), then, self._escaped(error))
+        return await self._start_over(context, failed, pause)
 
     async def _run(self, node: Node, context: Context) -> e.NodeCompleted:
         loop, task, action = self.loop, self.task, node.action
@@ -178,13 +177,14 @@ class Turn:
         loop, task = self.loop, self.task
         plan, codec = loop.plan, loop.run.codec
         goto: list[e.Target] = []
-        unrouted = completed and e.NodeCompleted(task.id, completed.writes, completed.goto, False)
-        if unrouted:
-            self.visit.notes.append(unrouted)  # so that they are logged before any effect of the router
+        if completed is not None:  # so that they are logged before any effect of the router
+            self.visit.notes.append(
+                unrouted := e.NodeCompleted(task.id, completed.writes, completed.goto, False)
+            )
         try:
             values = self._seen_by_routers(node, completed)
-            for number, router in enumerate(node.routers):
-                context = Context(loop, task, f"{task.id}/route{number or ''}", self.visit)
+            for router in node.routers:
+                context = Context(loop, task, task.id + router.suffix, self.visit)
                 input = read(plan, codec, router.action.view, values, loop.steps_left)
                 chosen = await attempt(loop.host, context, "edge", router.action, input)
                 goto += routed(plan, codec, node, router, chosen)
@@ -195,7 +195,7 @@ class Turn:
             self._fail(node, error)
         else:
             notes = self.visit.notes
-            if completed and notes and notes[-1] is unrouted:
+            if completed is not None and notes and notes[-1] is unrouted:
                 notes.pop()
                 self.events.append(e.NodeCompleted(task.id, completed.writes, completed.goto + goto))
             else:
@@ -204,7 +204,7 @@ class Turn:
     def _seen_by_routers(self, node: Node, completed: e.NodeCompleted | None) -> dict[str, Stored]:
         loop, task = self.loop, self.task
         values = loop.run.journal.thread.scopes[loop.path].values
-        writes = resolved(values, completed.writes) if completed else task.writes or []
+        writes = resolved(values, completed.writes) if completed is not None else task.writes or []
         seen, keys, reduced = values.copy(), loop.plan.keys, []
         for write in writes:
             name = write[0]
