@@ -70,7 +70,7 @@ class Cluster:
         if graph is None or thread_id in self._attendant.resting(graph):
             return
         book = graph.book
-        head = book.patiently(book.backend.head, thread_id)
+        head = book.head(thread_id)
         if head is None or head.graph != graph_name or not book.patiently(needs_a_turn, book, head):
             return
         # Celery ends a process by raising in its main thread, which must not count as the run's failure.

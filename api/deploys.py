@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain, takewhile
+from itertools import chain
 from typing import Any
 
 from foldline.graph import configs
 from foldline.graph.compiled import CompiledStateGraph
 from foldline.kernel.errors import LogDamaged, NotFound
+from foldline.kernel.listing import public
 from foldline.kernel.names import ROOT, START, checked_id
-from foldline.kernel.port import Head
 from foldline.kernel.run import history
 from foldline.kernel.run.differences import departures, place_of
-from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.run.recording import Stretch, stretches
 from foldline.kernel.run.rehearsal import Departure, Rehearsal
 from foldline.kernel.run.settings import Settings
@@ -53,23 +52,16 @@ def check(*graphs: CompiledStateGraph) -> Check:
     known = {(graph.book, graph.name): graph for graph in served(graphs)}
     seen, stranded, unchecked = set[object](), list[Stranded](), Counter[str]()
     for book in dict.fromkeys(book for book, _ in known):
-        # A thread whose status changes meanwhile can slip from a later list to an earlier one.
-        began = book.clock.now()
-        heads = (head for status in _LIVE for head in book.heads(status))
-        moved = (head for status in _LIVE for head in _since(book, status, began))
-        for head in chain(heads, moved):
+        # Twice, since a thread whose status changes meanwhile can slip behind the place being read.
+        for head in chain(book.heads(*_LIVE), book.heads(*_LIVE)):
             if (book, head.thread_id) in seen:
                 continue
             seen.add((book, head.thread_id))
             if (graph := known.get((book, head.graph))) is None:
                 unchecked[head.graph] += 1
             elif problems := _problems(graph, head.thread_id):
-                stranded.append(Stranded(head.thread_id, graph.name, head.status, problems))
+                stranded.append(Stranded(head.thread_id, graph.name, public(head.status), problems))
     return Check(len(seen) - unchecked.total(), stranded, dict(unchecked))
-
-
-def _since(book: Logbook, status: str, time: int) -> Iterable[Head]:
-    return takewhile(lambda head: head.since >= time, book.heads(status, newest_first=True))
 
 
 def _problems(graph: CompiledStateGraph, thread_id: str) -> list[str]:

@@ -1,6 +1,5 @@
 """`connect`, and what can be done with a log without the application's code."""
 
-import heapq
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property
@@ -11,6 +10,7 @@ from foldline.answers import misfit
 from foldline.kernel import events as e
 from foldline.kernel.control import NOT_DONE, Duration, micros, moment, seconds
 from foldline.kernel.errors import InvalidArgument, NotFound
+from foldline.kernel.listing import count_of, public
 from foldline.kernel.names import checked_id, checked_thread_id, request_label
 from foldline.kernel.port import Head
 from foldline.kernel.rules import interrupts, runs
@@ -102,8 +102,8 @@ class Log:
         """The ids of the threads in which a request ran. Runs without an id go by their thread's."""
         book, request_id = self.book, checked_id(request_id, "request id")
         found = set(book.patiently(book.backend.labelled, request_label(request_id)))
-        head = book.patiently(book.backend.head, request_id)
-        return sorted(found | {request_id} if head and head.status in STATUSES else found)
+        head = book.head(request_id)
+        return sorted(found | {request_id} if head and public(head.status) in STATUSES else found)
 
     def events(self, thread_id: str, *, everything: bool = False) -> Iterator[AuditEvent]:
         """The events of one thread, of all its requests."""
@@ -137,17 +137,14 @@ class Log:
             if after
             else None
         )
-        pages = [
-            self.book.heads(each, graph=graph, before=before, after=last, newest_first=newest_first)
-            for each in ([status] if status else STATUSES)
-        ]
-        heads = heapq.merge(*pages, key=lambda head: (head.since, head.thread_id), reverse=newest_first)
+        statuses = [status] if status else STATUSES
+        heads = self.book.heads(*statuses, graph=graph, before=before, after=last, newest_first=newest_first)
         return map(summary, heads)
 
     def counts(self) -> dict[str, int]:
         """How many threads have each status."""
         counts = self.book.patiently(self.book.backend.counts)
-        return {status: counts.get(status, 0) for status in STATUSES}
+        return {status: count_of(status, counts) for status in STATUSES}
 
     def feed(
         self, after: str | None = None, *, follow: bool = False, everything: bool = False

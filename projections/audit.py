@@ -96,7 +96,7 @@ def entry(
         type=type(event).__name__,
         thread_id=thread_id,
         at=moment(batch.at),
-        request_id=request_id or _request_of(batch, event, thread) or thread_id,
+        request_id=request_id or request_of(batch, event, thread) or thread_id,
         position=position,
         node=None if node == START else node,
         key=event.key if isinstance(event, e.EffectEvent) else None,
@@ -110,7 +110,7 @@ def entry(
     )
 
 
-def _request_of(batch: e.Batch, event: e.Event, thread: Thread | None) -> str | None:
+def request_of(batch: e.Batch, event: e.Event, thread: Thread | None) -> str | None:
     """What becomes of an effect belongs to the request that made it, whichever runs by then."""
     if thread is not None and isinstance(event, e.EffectEvent):
         return thread.effects[call_id(event.task, event.slot)].request
@@ -138,7 +138,7 @@ def trail(
     everything: bool = False,
 ) -> Iterator[AuditEvent]:
     for thread, batch, event in moments:
-        if request_id and not concerns(request_id, thread.id, _request_of(batch, event, thread), event):
+        if request_id and not concerns(request_id, thread.id, request_of(batch, event, thread), event):
             continue
         if everything or not is_bookkeeping(event, thread):
             yield entry(thread.id, thread.position + 1, batch, event, thread, request_id=request_id)

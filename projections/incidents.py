@@ -64,7 +64,7 @@ def _failed_compensations(thread: Thread) -> Iterator[Alert]:
 def _questions(thread: Thread) -> Iterator[Alert]:
     """A timer needs nobody, and the wait for a business key is its holder's incident."""
     for id, question in thread.questions.items():
-        if question.asked.kind in ("question", "breakpoint"):
+        if question.takes_answer:
             node, when = node_of(question.asked.task), f"{moment(question.at):%Y-%m-%d %H:%M} UTC"
             message = f"thread {thread.id} has waited for {question.asked.name or node} since {when}"
             yield _alert(thread, "waiting", id, question.at, message, node=node, interrupt_id=id)

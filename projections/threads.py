@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from foldline.kernel.control import Interrupt, moment
+from foldline.kernel.listing import public
 from foldline.kernel.names import ROOT, node_of
 from foldline.kernel.port import Head
-from foldline.kernel.thread import FINISHED, Question, Scope, Thread, wake_at
+from foldline.kernel.thread import FINISHED, Question, Scope, Thread, head_of, wake_at
 from foldline.kernel.values import Stored
 from foldline.projections.ledger import EffectRecord, described, ledger
 
@@ -40,7 +41,9 @@ def _when(micros: int | None) -> datetime | None:
 
 
 def summary(head: Head) -> ThreadSummary:
-    return ThreadSummary(head.thread_id, head.status, head.graph, moment(head.since), _when(head.wake_at))
+    return ThreadSummary(
+        head.thread_id, public(head.status), head.graph, moment(head.since), _when(head.wake_at)
+    )
 
 
 def interrupt_of(question: Question, render: Render) -> Interrupt[Any]:
@@ -62,12 +65,12 @@ def interrupt_of(question: Question, render: Render) -> Interrupt[Any]:
 
 def details(thread: Thread, render: Render) -> ThreadDetails:
     scope = thread.scopes.get(ROOT, Scope())
-    questions = [q for q in thread.questions.values() if q.asked.kind in ("question", "breakpoint")]
+    questions = [q for q in thread.questions.values() if q.takes_answer]
     return ThreadDetails(
         thread_id=thread.id,
         status=thread.status,
         graph=thread.graph,
-        since=moment(thread.since),
+        since=moment(head_of(thread).since),
         wake_at=_when(wake_at(thread)),
         request_id=thread.request,
         values={key: render(value) for key, value in scope.current.items()},

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from foldline.kernel import events as e
+from foldline.kernel.listing import count_of, lists_of
 from foldline.kernel.names import SYSTEM, name_of, node_of
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import STATUSES, Thread
@@ -93,7 +94,7 @@ def _counted(thread: Thread, event: Any) -> tuple[Measure, *tuple[str, ...]] | N
 def thread_counts(book: Logbook) -> dict[str, float]:
     """This and `oldest_ages` ask once: a scrape must not wait for a database that is down."""
     counts = book.backend.counts()
-    return {status: counts.get(status, 0) for status in STATUSES}
+    return {status: count_of(status, counts) for status in STATUSES}
 
 
 def oldest_ages(book: Logbook) -> dict[str, float]:
@@ -101,8 +102,8 @@ def oldest_ages(book: Logbook) -> dict[str, float]:
     now, ages = book.clock.now(), dict[str, float]()
     for status in STATUSES:
         if status not in ("done", "cancelled", "erased"):
-            oldest = book.backend.heads(status, limit=1)
-            ages[status] = max(now - oldest[0].since, 0) / 1e6 if oldest else 0.0
+            oldest = (head.since for each in lists_of(status) for head in book.backend.heads(each, limit=1))
+            ages[status] = max(now - min(oldest, default=now), 0) / 1e6
     return ages
 
 

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from itertools import takewhile
 
 from foldline.kernel.errors import LogError
+from foldline.kernel.listing import ASLEEP
 from foldline.kernel.port import Commit, Head
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import STATUSES
@@ -29,8 +30,8 @@ def notepad(*tables: str) -> Iterator[Notes]:
 
 def heads(book: Logbook) -> Iterator[Head]:
     """A thread that changes its status meanwhile may come twice, or not at all."""
-    for status in sorted({*STATUSES, *book.patiently(book.backend.counts)}):
-        yield from book.heads(status)
+    for status in sorted({*STATUSES, ASLEEP, *book.patiently(book.backend.counts)}):
+        yield from book.heads(status, asleep=False)
 
 
 def commits_so_far(book: Logbook, after: int = 0) -> Iterator[Commit]:

@@ -86,7 +86,7 @@ class Writer:
         """Writes the thread as it stands, and gives its position. A damaged one stops the export."""
         book, start = self._book, self._file.tell()
         while True:
-            head = book.patiently(book.backend.head, thread_id)
+            head = book.head(thread_id)
             if head and head.status == IMPORTING:
                 raise LogError(f"thread {thread_id} is half imported: let the import end, or run it again")
             chain, last_hash = self._commits(thread_id)

@@ -45,7 +45,7 @@ def _settled(book: Logbook, examiner: Examiner, found: Examined, report: Rebuilt
     if not found.problems and snapshot is None:
         return True
     expected = found.head.position if found.head else 0
-    if expected < thread.position and book.patiently(book.backend.head, thread.id) != found.head:
+    if expected < thread.position and book.head(thread.id) != found.head:
         return not found.problems
     try:
         refusal = _append(book, with_indexes(thread, expected, None, snapshot))

@@ -1,6 +1,7 @@
 """What takes the space in a log."""
 
 from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.listing import public
 from foldline.kernel.run.logbook import Logbook
 from foldline.upkeep import census
 from foldline.upkeep.reports import Progress, Stats, Usage, counted
@@ -22,7 +23,7 @@ def stats(book: Logbook, largest: int, progress: Progress | None) -> Stats:
         )
         notes.executemany(
             "UPDATE threads SET graph = ?, status = ? WHERE thread = ?",
-            ((head.graph, head.status, head.thread_id) for head in census.heads(book)),
+            ((head.graph, public(head.status), head.thread_id) for head in census.heads(book)),
         )
 
         def by(column: str, limit: int = -1) -> dict[str, Usage]:

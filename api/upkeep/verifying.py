@@ -60,7 +60,7 @@ class Examiner:
         return found
 
     def _head(self, thread_id: str) -> Head | None:
-        return self._book.patiently(self._book.backend.head, thread_id)
+        return self._book.head(thread_id)
 
     def _once(self, thread_id: str, sealed: tuple[int, bytes] | None) -> Examined:
         book, head = self._book, self._head(thread_id)

@@ -1,6 +1,5 @@
-"""Pages of the inbox, each in bounded time however many threads only sleep."""
+"""Pages of the inbox."""
 
-import heapq
 import time
 from functools import lru_cache
 
@@ -14,7 +13,7 @@ from foldline.projections.inbox import FOUND_IN, Case, Need, case_of
 from foldline.web.paging import bookmark, place_of
 
 _SECONDS = 0.3
-_MOST_SLEEPERS = 250_000
+"""A stuck thread may hold a question too, and only opening it can tell."""
 
 
 class Inbox(Struct):
@@ -26,7 +25,6 @@ class Cases:
     def __init__(self, book: Logbook) -> None:
         self._book = book
         self._case = lru_cache(2000)(self._load)  # a head changes with every commit
-        self._asleep: set[int] = set()
 
     def _load(self, head: Head) -> Case:
         try:
@@ -39,19 +37,12 @@ class Cases:
         if after:
             since, thread_id = place_of(after)
             last = Head(thread_id, 0, b"", "", "", since)
-        lists = [self._book.heads(status, graph=graph, after=last) for status in FOUND_IN[need]]
         cases: list[Case] = []
         read: Head | None = None
-        for head in heapq.merge(*lists, key=lambda head: (head.since, head.thread_id)):
+        for head in self._book.heads(*FOUND_IN[need], graph=graph, after=last, asleep=False):
             if read and (len(cases) == limit or time.monotonic() > deadline):
                 return Inbox(cases, bookmark(read.since, read.thread_id))
             read = head
-            if hash(head) in self._asleep:
-                continue
             if (case := self._case(head)).needs(need):
                 cases.append(case)
-            elif case.status == "waiting" and not case.error:
-                if len(self._asleep) > _MOST_SLEEPERS:
-                    self._asleep.clear()
-                self._asleep.add(hash(head))
         return Inbox(cases, None)

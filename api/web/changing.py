@@ -5,10 +5,12 @@ from typing import Any
 from msgspec import UNSET, Struct
 from starlette.responses import Response
 
+from foldline.choices import shown_as
 from foldline.kernel.control import NOT_DONE
 from foldline.kernel.errors import InvalidArgument, NotFound
+from foldline.kernel.listing import public
 from foldline.kernel.names import checked_thread_id
-from foldline.kernel.values import Stored, digest, freeze, plain, thaw
+from foldline.kernel.values import thaw
 from foldline.submissions import config_for
 from foldline.web.operations import operation
 from foldline.web.service import Call
@@ -53,10 +55,9 @@ class Changed(Struct):
 
 
 def _changed(call: Call, thread_id: str) -> Changed:
-    book = call.log.book
-    head = book.patiently(book.backend.head, thread_id)
+    head = call.log.book.head(thread_id)
     assert head is not None  # a head is never deleted
-    return Changed(thread_id, head.status)
+    return Changed(thread_id, public(head.status))
 
 
 @operation("POST", "/api/threads", status=202)
@@ -81,24 +82,10 @@ def answer_interrupt(call: Call, thread_id: str, body: Answer) -> Changed:
     thread = call.log.book.load(checked_thread_id(thread_id)).thread
     question, earlier = thread.questions.get(body.interrupt_id), thread.answers.get(body.interrupt_id)
     known = (question.asked.choices or []) if question else [earlier.value] if earlier else []
-    call.log.answer(thread_id, body.interrupt_id, _meant(body.value, known), *body.by(call))
+    meant = shown_as(body.value, known)
+    value = thaw(meant[0]) if len(meant) == 1 else body.value
+    call.log.answer(thread_id, body.interrupt_id, value, *body.by(call))
     return _changed(call, thread_id)
-
-
-def _meant(value: Any, choices: list[Stored]) -> Any:
-    if not choices or digest(freeze(value)) in map(digest, choices):
-        return value
-    alike = [choice for choice in choices if _reads_as(plain(choice), value)]
-    return thaw(alike[0]) if len(alike) == 1 else value
-
-
-def _reads_as(shown: Any, value: Any) -> bool:
-    """Equal as JSON, where 1 is 1.0 but is not true."""
-    if shown != value or isinstance(shown, bool) != isinstance(value, bool):
-        return False
-    if isinstance(shown, dict):
-        return all(_reads_as(item, value[key]) for key, item in shown.items())
-    return not isinstance(shown, list) or all(map(_reads_as, shown, value))
 
 
 @operation("POST", "/api/threads/{thread_id}/resolve")

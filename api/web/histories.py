@@ -1,7 +1,9 @@
 """Any checkpoint or stretch of events of a thread, without folding a long thread anew each time."""
 
 import threading
+from array import array
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -14,12 +16,12 @@ from msgspec import Struct
 from foldline.kernel import events as e
 from foldline.kernel.control import moment
 from foldline.kernel.errors import NotFound
-from foldline.kernel.names import ROOT, checked_thread_id
+from foldline.kernel.names import ROOT, checked_thread_id, request_label
 from foldline.kernel.run.history import Moment
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import FINISHED, Thread
 from foldline.kernel.values import Stored, plain
-from foldline.projections.audit import AuditEvent, is_bookkeeping, trail
+from foldline.projections.audit import AuditEvent, is_bookkeeping, request_of, trail
 from foldline.projections.checkpoints import checkpoint_id
 from foldline.projections.journey import Change, Drawing, Journey, changes
 
@@ -50,6 +52,17 @@ class _Mark(NamedTuple):
     events: int
 
 
+class Places:
+    """Where a request's events are among those of a thread, and when they were."""
+
+    def __init__(self) -> None:
+        self.numbers, self.times = array("q"), array("q")
+
+    def add(self, number: int, at: int) -> None:
+        self.numbers.append(number)
+        self.times.append(at)
+
+
 class History:
     def __init__(self, book: Logbook, thread_id: str) -> None:
         self._book, self._id = book, thread_id
@@ -59,6 +72,8 @@ class History:
     def _forget(self, thread: Thread) -> None:
         self._thread, self._journey, self._marks = thread, Journey(), [_Mark(None, 0, 0)]
         self._unmarked = self.events = 0
+        self._places = defaultdict[str, Places](Places)
+        self._erased: set[str] = set()  # the labels of the requests that the tombstone stands for
 
     def catch_up(self) -> None:
         book, thread = self._book, self._thread
@@ -67,8 +82,11 @@ class History:
                 for _, batch, index in book.envelope.replay(thread, [commit]):
                     if type(event := batch.events[index]) is e.Erased:
                         self._forget(thread)
+                        self._erased = set(event.requests)
                     self._journey.see(thread, event)
-                    self.events += not is_bookkeeping(event, thread)
+                    if not is_bookkeeping(event, thread):
+                        self._places[request_of(batch, event, thread) or self._id].add(self.events, batch.at)
+                        self.events += 1
                 self._unmarked += len(commit.body)
                 if self._unmarked > max(_MARK_EVERY, len(self._marks[-1].snapshot or b"") // 4):
                     self._unmarked = 0
@@ -79,6 +97,10 @@ class History:
             raise
         if not thread.position:
             raise NotFound(f"the log has no thread {self._id}")
+
+    def places_of(self, request_id: str) -> Places:
+        erased = request_label(request_id) in self._erased  # then the tombstone is the only event
+        return self._places.get(self._id if erased else request_id) or Places()
 
     def _restored(self, mark: _Mark) -> Thread:
         return (mark.snapshot and self._book.envelope.restore(self._id, mark.snapshot)) or Thread(self._id)

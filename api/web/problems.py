@@ -15,6 +15,7 @@ _STATUSES: dict[type, int] = {
     errors.NotFound: 404,
     errors.AlreadyAnswered: 409,
     errors.RequestConflict: 409,
+    errors.StateConflict: 409,
     errors.EffectConflict: 409,
     errors.EffectInDoubt: 409,
     errors.ThreadBusy: 409,

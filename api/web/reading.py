@@ -19,6 +19,7 @@ from foldline.projections.spreadsheet import audit_csv
 from foldline.projections.statistics import Statistics
 from foldline.projections.threads import ThreadDetails, ThreadSummary
 from foldline.web.access import Role, prefix_of
+from foldline.web.audits import page_of
 from foldline.web.cases import Inbox
 from foldline.web.histories import Checkpoint
 from foldline.web.operations import describe, operation
@@ -180,9 +181,11 @@ def get_audit(
     call: Call, request_id: str, offset: Offset = 0, limit: Limit = 1000, brief: Brief = False
 ) -> Audit:
     """A request's events from all of its threads, in order."""
-    threads, entries = _threads_of(call, request_id), call.log.audit(request_id)
-    page = [event_of(entry, brief) for entry in entries[offset : offset + limit]]
-    return Audit(page, offset, len(entries), threads)
+    threads = _threads_of(call, request_id)
+    entries, total = page_of(
+        call.service.histories, checked_id(request_id, "request id"), threads, offset, limit
+    )
+    return Audit([event_of(entry, brief) for entry in entries], offset, total, threads)
 
 
 @operation("GET", "/api/audit/{request_id}/csv", media_type="text/csv")
@@ -205,7 +208,7 @@ def get_inbox(
 ) -> Inbox:
     """Threads that need a person to answer, resolve or retry, longest first. Large values are cut short.
 
-    Where many threads only sleep, a page may be short or empty and still have a `next`.
+    Where many threads are stuck, a page may be short or empty and still have a `next`.
     """
     return call.service.cases.page(need, _graph(graph), after, limit)
 
@@ -226,8 +229,7 @@ def get_version(call: Call, thread_id: str | None = None) -> dict[str, str]:
     """A cheap mark that changes whenever the log does, or one thread."""
     if thread_id is None:
         return {"version": call.log.feed_end()}
-    book = call.log.book
-    head = book.patiently(book.backend.head, checked_thread_id(thread_id))
+    head = call.log.book.head(checked_thread_id(thread_id))
     return {"version": str(head.position if head else 0)}
 
 

@@ -4,7 +4,7 @@ import ipaddress
 import socket
 import threading
 import webbrowser
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import uvicorn
@@ -13,6 +13,16 @@ from foldline.graph.compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
 from foldline.web.app import create_app
+
+
+class _Server(uvicorn.Server):
+    """Speaks up only once it answers requests and handles Ctrl-C."""
+
+    announce: Callable[[], None]
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self.announce()
 
 
 def serve(
@@ -48,14 +58,18 @@ def serve(
         config = uvicorn.Config(
             app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=3
         )
-        server = uvicorn.Server(config)
+        server = _Server(config)
         app.service.stopping = lambda: server.should_exit
         shown = "localhost" if address.is_unspecified else named
         # Output ends up in logs, so it never holds a token that outlives this process.
         link = f"http://{shown}:{port}/?token={app.service.access.issue()}"
-        print(f"Foldline dashboard: {link}", flush=True)
-        if open_browser:  # a browser in the terminal returns only when it is closed
-            threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
-        if not address.is_loopback:
-            print("Other machines can connect, and this is plain HTTP: put TLS in front of it.", flush=True)
+        server.announce = lambda: _announce(link, open_browser, address.is_loopback)
         server.run([listener])
+
+
+def _announce(link: str, open_browser: bool, loopback: bool) -> None:
+    print(f"Foldline dashboard: {link}", flush=True)
+    if open_browser:  # a browser in the terminal returns only when it is closed
+        threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
+    if not loopback:
+        print("Other machines can connect, and this is plain HTTP: put TLS in front of it.", flush=True)

@@ -1,9 +1,10 @@
 """One process's hold on a log: its backend, its clock, its heartbeat, and threads lately folded."""
 
+import heapq
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -13,6 +14,7 @@ import msgspec
 from foldline.kernel.commits import Envelope
 from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.events import Batch
+from foldline.kernel.listing import lists_of
 from foldline.kernel.plan import Plan
 from foldline.kernel.port import Backend, Commit, Head
 from foldline.kernel.run.appender import Appender
@@ -110,17 +112,33 @@ class Logbook:
                 return
             after, limit = page[-1].position, next_page(limit, sum(len(commit.body) for commit in page))
 
+    def head(self, thread_id: str) -> Head | None:
+        return self.patiently(self.backend.head, thread_id)
+
     def heads(
         self,
-        status: str,
-        *,
+        *statuses: str,
         graph: str | None = None,
         before: int | None = None,
         after: Head | None = None,
         newest_first: bool = False,
+        asleep: bool = True,
     ) -> Iterator[Head]:
-        """Threads of one status, by the time since which they have it, a page at a time."""
-        query = partial(self.backend.heads, status, graph=graph, before=before, newest_first=newest_first)
+        """Threads of these statuses, by the time since which they have it, a page at a time.
+
+        Without `asleep`, the only waiting threads are those that ask a person.
+        """
+        lists = (
+            dict.fromkeys(each for status in statuses for each in lists_of(status)) if asleep else statuses
+        )
+        queries = (
+            partial(self.backend.heads, each, graph=graph, before=before, newest_first=newest_first)
+            for each in lists
+        )
+        pages = [self._pages(query, after) for query in queries]
+        return heapq.merge(*pages, key=lambda head: (head.since, head.thread_id), reverse=newest_first)
+
+    def _pages(self, query: Callable[..., Sequence[Head]], after: Head | None) -> Iterator[Head]:
         limit = 100
         while True:
             page = self.patiently(partial(query, after=after, limit=limit))

@@ -153,7 +153,7 @@ def test_threads_come_in_pages_by_status(core_url, shop_on):
         ("GET /api/threads/" + "x" * 256, "", 422, "255"),
         ("GET /api/threads/t?thread_id=u", "", 400, "both"),
         ("POST /api/threads/none/cancel", "", 404, "no thread none"),
-        ("POST /api/threads/t/retry", "", 422, "only a failed thread"),
+        ("POST /api/threads/t/retry", "", 409, "only a failed thread"),
         ("POST /api/threads/t/cancel", "{", 400, "not JSON"),
         ("POST /api/threads/t/cancel", b'{"comment": "\xff"}', 400, "UTF-8"),
         ("POST /api/threads/t/cancel", '{"coment": "x"}', 422, "coment"),

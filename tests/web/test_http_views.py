@@ -60,8 +60,31 @@ def test_the_inbox_has_what_needs_a_person_and_no_sleeper(api, shop, monkeypatch
     assert inbox(api, need="resolve") == ["doubt", "both"]
     assert api.get("/api/inbox?need=retry").json()["cases"][0]["failed_nodes"] == ["ship"]
     monkeypatch.setattr("foldline.web.cases._SECONDS", 0)
-    assert api.get("/api/inbox").json()["cases"] == []
+    assert [case["thread_id"] for case in api.get("/api/inbox").json()["cases"]] == ["z"]
     assert inbox(api) == ["z", "y", "both"]
+
+
+def test_pages_of_an_audit_agree_with_the_log_and_read_only_what_they_show(api, shop, monkeypatch):
+    def same(request_id):
+        whole = [(e.type, e.thread_id, e.position, e.request_id) for e in shop.log.audit(request_id)]
+        pages = [api.get(f"/api/audit/{request_id}?offset={n}&limit=3").json() for n in range(0, 30, 3)]
+        assert {page["total"] for page in pages} == {len(whole)} != {0}
+        events = (event for page in pages for event in page["events"])
+        assert [(e["type"], e["thread_id"], e["position"], e["request_id"]) for e in events] == whole
+
+    for thread_id, request_id in [("a", "r"), ("a", "other"), ("b", "r"), ("a", None)]:
+        shop.order(thread_id, request_id=request_id)
+        same("r")
+    same("other"), same("a")
+    shop.log.erase("a")
+    same("r"), same("a")
+
+    counter(shop.log, 3000).invoke({"n": 0, "request_id": "long"}, thread("c") | {"recursion_limit": 4000})
+    api.get("/api/audit/long")
+    backend, read, commits = shop.log.book.backend, shop.log.book.backend.read, []
+    monkeypatch.setattr(backend, "read", lambda *a: commits.extend(page := read(*a)) or page)
+    assert len(api.get("/api/audit/long?limit=10").json()["events"]) == 10
+    assert len(commits) < 100
 
 
 def test_the_way_taken_and_each_steps_change(api, shop):

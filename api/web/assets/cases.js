@@ -56,7 +56,7 @@ const NEEDS = {
   },
 };
 
-const NONE_YET = "The threads that have waited longest only sleep. Looking further…";
+const NONE_YET = "Looking for questions among the threads that are stuck…";
 
 function Cases({ need }) {
   const { status, title, none, hint, rows } = NEEDS[need];

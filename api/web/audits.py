@@ -1,0 +1,29 @@
+"""A page of a request's audit, from the histories of its threads, so that none is folded twice."""
+
+import heapq
+from dataclasses import replace
+from itertools import groupby, islice, repeat
+
+from foldline.projections.audit import AuditEvent
+from foldline.web.histories import Histories
+
+
+def page_of(
+    histories: Histories, request_id: str, thread_ids: list[str], offset: int, limit: int
+) -> tuple[list[AuditEvent], int]:
+    """That stretch of `log.audit(request_id)`, and the length of the whole."""
+    trails, total = [], 0
+    for thread_id in thread_ids:
+        with histories.of(thread_id) as history:
+            places = history.places_of(request_id)
+        total += len(places.numbers)
+        trails.append(zip(places.times[:], repeat(thread_id), places.numbers[:]))
+    wanted = list(islice(heapq.merge(*trails, key=lambda place: place[0]), offset, offset + limit))
+    found: dict[tuple[str, int], AuditEvent] = {}
+    in_order = enumerate(sorted(place[1:] for place in wanted))
+    for (thread_id, _), group in groupby(in_order, lambda row: (row[1][0], row[1][1] - row[0])):
+        stretch = [place for _, place in group]  # of events that follow one another in one thread
+        with histories.of(thread_id) as history:
+            found.update(zip(stretch, history.trail(stretch[0][1], len(stretch)), strict=False))
+    page = (found[place[1:]] for place in wanted if place[1:] in found)  # it may be erased meanwhile
+    return [replace(entry, request_id=request_id) for entry in page], total
