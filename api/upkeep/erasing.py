@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 from foldline.kernel import events as e
-from foldline.kernel.errors import NotFound, ThreadBlocked
+from foldline.kernel.errors import LogDamaged, NotFound, ThreadBlocked
 from foldline.kernel.index import whole_index
 from foldline.kernel.names import request_label, reuse_label
 from foldline.kernel.rules import runs
@@ -12,6 +12,7 @@ from foldline.kernel.run.journal import edit
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import Thread
 from foldline.upkeep.reports import Erasure
+from foldline.upkeep.salvaging import erase_damaged
 
 Who = tuple[str | None, str | None]
 
@@ -39,7 +40,16 @@ def erase_request(
 
     found = []
     for thread_id in candidates:
-        thread = book.load(thread_id).thread
+        try:
+            thread = book.load(thread_id).thread
+        except LogDamaged as error:
+            if not with_others:
+                raise ThreadBlocked(
+                    f"request {request_id} may share thread {thread_id} with others, and {error}. "
+                    "To erase it whole, pass with_others=True or --with-others"
+                ) from None
+            found.append(thread_id)
+            continue
         erased = thread.erased and (request_id == thread_id or request_label(request_id) in thread.forgotten)
         if erased or request_id in _requests(thread):
             require(thread)
@@ -62,6 +72,9 @@ def _erase(book: Logbook, thread_ids: list[str], who: Who, require: Callable[[Th
         yield from runs.erase(thread, False, *who)
 
     for thread_id in thread_ids:
-        edit(book, thread_id, decide)
+        try:
+            edit(book, thread_id, decide)
+        except LogDamaged:
+            claims.update(erase_damaged(book, thread_id, *who))
     holders = (book.patiently(book.backend.labelled, reuse_label(claim)) for claim in claims)
     return Erasure(thread_ids, sorted(set(chain.from_iterable(holders))))

@@ -129,3 +129,30 @@ def test_stats_tell_what_takes_the_space(open_shop, log_url):
     }
     assert stats.graphs["orders"].threads == 5 and stats.total.commits == shop.log.verify().commits
     assert set(stats.parts) == {"commits", "snapshots", "indexes", "records"}
+
+
+@pytest.mark.parametrize(
+    "damage", ["UPDATE foldline_commits SET body = x'00c1'", "DELETE FROM foldline_commits"]
+)
+@pytest.mark.parametrize("which", ["position = 1", "position > 1"])
+def test_a_damaged_thread_can_be_erased_and_its_key_is_not_called_again(shop, open_shop, sql, damage, which):
+    shop.order("t", note="private")
+    sql(f"{damage} WHERE thread_id = 't' AND {which}")
+    later = open_shop(shop.log.url)
+    assert not later.log.verify().ok
+    assert later.log.erase("t", actor="dpo").threads == ["t"]
+    assert [(event.type, event.actor) for event in later.log.audit("req-t")] == [("Erased", "dpo")]
+    assert later.log.thread("t").status == "erased"
+    assert later.log.verify().ok
+    with pytest.raises(EffectConflict):
+        later.order("again", key="t")
+    assert later.calls == []
+
+
+def test_a_damaged_thread_is_erased_by_request_only_with_whatever_else_it_holds(shop, open_shop, sql):
+    shop.order("t")
+    sql("UPDATE foldline_commits SET body = x'00c1' WHERE thread_id = 't' AND position = 1")
+    log = open_shop(shop.log.url).log
+    with pytest.raises(ThreadBlocked, match="with_others"):
+        log.erase_request("req-t")
+    assert log.erase_request("req-t", with_others=True).threads == ["t"]
