@@ -8,12 +8,14 @@ from itertools import islice
 from typing import Any
 
 from foldline.adapters.webhook import Undelivered, Webhook
+from foldline.alerts.channels import Channel
 from foldline.alerts.receipts import Receipts
 from foldline.alerts.watch import Watch
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import InvalidArgument, LogDamaged
 from foldline.kernel.names import checked_id
 from foldline.kernel.port import Head
+from foldline.kernel.thread import head_of
 from foldline.log import Log
 from foldline.projections.incidents import RULES, Alert, unreadable
 
@@ -56,21 +58,19 @@ class Alerts:
         if not chosen or not chosen <= RULES.keys():
             raise InvalidArgument(f"rules are one or more of {', '.join(RULES)}, not {rules!r}")
         span, age = seconds(timeout, "timeout"), micros(seconds(waiting, "waiting", zero=True))
-        if isinstance(send, str):
-            self._send: Callable[[Alert], object] = Webhook(send, headers or {}, span)
-            channel = send.strip()
-        elif callable(send):
-            self._send, channel = send, getattr(send, "__qualname__", type(send).__qualname__)
-        else:
-            raise InvalidArgument(f"alerts go to a function or a webhook's URL, not a {type(send).__name__}")
         graph = None if graph is None else checked_id(graph, "graph name")
-        self._book, self._hold = log.book, micros(max(60, 4 * span))
-        self._receipts = Receipts(log.book, channel if name is None else checked_id(name, "name of alerts"))
-        self._watches = [
-            Watch(log.book, self._receipts, rule, graph, age if rule == "waiting" else 0)
-            for rule in RULES
-            if rule in chosen
-        ]
+        name = None if name is None else checked_id(name, "name of alerts")
+        ages = {rule: age if rule == "waiting" else 0 for rule in RULES if rule in chosen}
+        if isinstance(send, str):
+            name, send = name or send.strip(), Webhook(send, headers or {}, span)
+        elif not callable(send):
+            raise InvalidArgument(f"alerts go to a function or a webhook's URL, not a {type(send).__name__}")
+        elif name is None:
+            self._channel = Channel(log.book, send, set(ages.items()), graph)  # in use for as long as this is
+            name = self._channel.name
+        self._book, self._send, self._hold = log.book, send, micros(max(60, 4 * span))
+        self._receipts = Receipts(log.book, name)
+        self._watches = [Watch(log.book, self._receipts, rule, graph, ages[rule]) for rule in ages]
         self._lock = threading.Lock()
         self._refusals = self._retry_at = 0
 
@@ -107,7 +107,8 @@ class Alerts:
             alerts = [] if watch.rule == "compensation_failed" else [unreadable(head, error)]
             position = head.position
         else:
-            if (thread.status, thread.since) != (head.status, head.since):
+            current = head_of(thread)
+            if (current.status, current.since) != (head.status, head.since):
                 return True  # it has moved on; if it is back, the index shows it anew
             alerts, position = list(RULES[watch.rule].incidents(thread)), thread.position
         topic = watch.topic(head.thread_id)

@@ -13,6 +13,9 @@ _OVERLAP = 15_000_000
 _SWEEP = 300_000_000
 """This often it goes back to the beginning, for what landed later still."""
 
+_DOUBT_SWEEP = 30_000_000
+"""A doubt is listed by its own time, but only once its slowest sibling has ended; and it is urgent."""
+
 
 class Watch:
     def __init__(self, book: Logbook, receipts: Receipts, rule: str, graph: str | None, age: int) -> None:
@@ -28,11 +31,13 @@ class Watch:
 
     def look(self, covered: Callable[[str], int]) -> None:
         now = self._book.clock.now()
-        sweeps = not self._looked or not 0 <= now - self._swept < _SWEEP
+        period = _DOUBT_SWEEP if self.rule == "in_doubt" else _SWEEP
+        sweeps = not self._looked or not 0 <= now - self._swept < period
         after = None if sweeps else Head("0", 0, b"", "", "", self._looked - self._age - _OVERLAP)
         before = now - self._age if self._age else None
         recent = {}
-        for head in self._book.heads(RULES[self.rule].status, graph=self._graph, before=before, after=after):
+        status = RULES[self.rule].status
+        for head in self._book.heads(status, graph=self._graph, before=before, after=after, asleep=False):
             id = head.thread_id
             if head.since >= now - self._age - _OVERLAP:
                 recent[id] = head.position
