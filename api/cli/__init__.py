@@ -34,7 +34,14 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     given = list(sys.argv[1:] if arguments is None else arguments)
     prepare_streams()
-    sys.exit(exit_code_of(lambda: _run(given or ["--help"]), given))
+    sys.exit(exit_code_of(lambda: _run(_command_first(given) or ["--help"]), given))
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """`foldline --log URL list` is `foldline list --log URL`."""
+    first = "".join(arguments[:1])
+    taken = 2 if first == "--log" else int(first.startswith("--log="))
+    return [*arguments[taken : taken + 1], *arguments[:taken], *arguments[taken + 1 :]]
 
 
 def _run(arguments: list[str]) -> object:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foldline.cli.opening import graphs_on_log, open_log
+from foldline.cli.opening import open_log
 from foldline.cli.options import Actor, AsJson, Comment, LogUrl, ThreadId
 from foldline.cli.output import note, print_json, say, status
 from foldline.cli.values import answer_of, json_of, text_of, value_of
@@ -37,15 +37,14 @@ def start(
     json: AsJson = False,
 ) -> None:
     """Log a new run for a worker. The same request again starts nothing."""
+    from foldline.cli.graphs import graphs_on_log, the_only
     from foldline.submissions import config_for
 
     values = json_of(text_of(input))
     if not isinstance(values, dict):
         raise InvalidArgument("the input is a JSON object of state keys, such as '{\"amount\": 120}'")
     with graphs_on_log([target], url) as graphs:
-        if len(graphs) > 1:
-            raise InvalidArgument(f"{target} has {len(graphs)} graphs: name one as {target}:graph")
-        graph = graphs[0]
+        graph = the_only(graphs, target)
         config = config_for(graph, values, thread, request)
         thread, request = config["configurable"]["thread_id"], config["configurable"]["request_id"]
         known = graph.book.load(checked_thread_id(thread)).thread.requests
@@ -127,7 +126,10 @@ def resolve(
         raise InvalidArgument(f"--done needs the call's result before {done}; write null if it has none")
     result = NOT_DONE if done is None else done if text else value_of(text_of(done))
     with open_log(url) as log:
-        thread_id = log.resolve(key, result, actor, comment, attempt=attempt)
+        try:
+            thread_id = log.resolve(key, result, actor, comment, attempt=attempt)
+        except NotFound as error:
+            raise NotFound(f"{error}. `foldline show THREAD` gives the keys of a thread's doubts") from None
         _report(log, thread_id, "resolved", json, key=key, done=not not_done)
 
 

@@ -18,6 +18,7 @@ from foldline.kernel.errors import (
     LogError,
     MissingExtra,
     NotFound,
+    StateConflict,
 )
 
 
@@ -33,6 +34,7 @@ class Code(IntEnum):
 
 
 _CODES: dict[type[Exception], Code] = {
+    StateConflict: Code.REFUSED,
     InvalidArgument: Code.USAGE,
     LimitExceeded: Code.USAGE,
     MissingExtra: Code.USAGE,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from foldline.cli.opening import load_graph, open_log
+from foldline.cli.opening import open_log
 from foldline.cli.options import AsJson, GraphName, LogUrl, OlderThan
 from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
 from foldline.kernel import events as e
@@ -72,6 +72,8 @@ def draw(
 
 def _shape(target: str, url: str | None) -> tuple[dict[str, Any], list[str]]:
     """A thread's id may hold a colon too, so a log that is named is asked first."""
+    from foldline.cli.graphs import load_graph
+
     may_be_graph = ":" in target or target.endswith(".py")
     if may_be_graph and not url:
         return load_graph(target).plan.shape, []

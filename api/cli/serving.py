@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from foldline.cli.opening import graphs_on_log, open_log
+from foldline.cli.graphs import graphs_on_log
+from foldline.cli.opening import open_log
 from foldline.cli.options import LogUrl
 from foldline.cli.output import say
 from foldline.kernel.errors import InvalidArgument

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from foldline.answers import misfit
+from foldline.choices import shown_as
 from foldline.kernel.errors import InvalidArgument, LimitExceeded
 from foldline.kernel.events import Interrupted
 from foldline.kernel.values import MAX_DEPTH, MAX_SIZE, Stored, freeze, plain, thaw
@@ -112,20 +113,15 @@ def answer_of(argument: str, asked: Interrupted) -> Any:
 
 def _chosen(text: str, choices: list[Stored]) -> list[Stored]:
     """The choices that the text names: as JSON, else as it is, else without regard to case or width."""
-    shown = [(choice, plain(choice)) for choice in choices]
     try:
         value = json_of(text)
     except InvalidArgument:
         value = text
     for meant in (value, text):
-        if found := [choice for choice, form in shown if _equal(form, meant)]:
+        if found := shown_as(meant, choices):
             return found
     typed = {_folded(each) for each in (text, value) if isinstance(each, str)}
-    return [choice for choice, form in shown if typed & set(map(_folded, _spellings(form)))]
-
-
-def _equal(form: Any, value: Any) -> bool:
-    return bool(form == value) and isinstance(form, bool) == isinstance(value, bool)
+    return [choice for choice in choices if typed & set(map(_folded, _spellings(plain(choice))))]
 
 
 def _spellings(form: Any) -> Iterator[str]:

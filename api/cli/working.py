@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foldline.cli.exits import Code
-from foldline.cli.opening import graphs_on_log, open_log
+from foldline.cli.graphs import graphs_on_log, the_only
+from foldline.cli.opening import open_log
 from foldline.cli.options import AsJson, LogUrl, duration
 from foldline.cli.output import Styled, as_json, note, print_json, say, span, status, table
 from foldline.kernel.errors import InvalidArgument
@@ -144,9 +145,7 @@ def replay(
     from foldline import deploys
 
     with graphs_on_log([target], url) as graphs, redirect_stdout(sys.stderr):  # nodes may print
-        if len(graphs) > 1:
-            raise InvalidArgument(f"{target} has {len(graphs)} graphs: name one as {target}:graph")
-        report = deploys.replay(graphs[0], request_id, json=True)
+        report = deploys.replay(the_only(graphs, target), request_id, json=True)
     if json:
         print_json({"ok": report.ok, **asdict(report)})
     elif (difference := report.difference) is None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import Any, Protocol
 
 from msgspec.structs import replace
@@ -179,10 +180,16 @@ def _is_recorded(run: Run, error: BaseException) -> bool:
 
 
 def _tell_of(thread: Thread, error: BaseException) -> None:
-    fault = thread.status == "failed"
-    logger.warning(
-        "thread %s is %s: %s", thread.id, thread.status, _described(error), exc_info=error if fault else None
-    )
+    cause = (type(error), error, _beyond_kernel(error.__traceback__)) if thread.status == "failed" else None
+    logger.warning("thread %s is %s: %s", thread.id, thread.status, _described(error), exc_info=cause)
+
+
+def _beyond_kernel(trace: TracebackType | None) -> TracebackType | None:
+    """From the application's first frame on; all of it if there is none."""
+    rest = trace
+    while rest and rest.tb_frame.f_globals.get("__name__", "").startswith("foldline."):
+        rest = rest.tb_next
+    return rest or trace
 
 
 def _described(error: BaseException) -> str:

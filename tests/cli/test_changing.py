@@ -192,7 +192,7 @@ def test_the_command_that_show_suggests_cannot_settle_a_later_attempt(log):
     in_process(*suggested, "--log", log.url)
     with pytest.raises(EffectInDoubt):
         graph.invoke(None, thread())
-    assert "attempt" in in_process(*suggested, "--log", log.url, code=2)
+    assert "attempt" in in_process(*suggested, "--log", log.url, code=1)
     assert log.thread("t").status == "in_doubt"
 
 
@@ -203,7 +203,7 @@ def test_retry_and_cancel(log):
     with pytest.raises(Declined):
         chain(log, fail).invoke({}, thread())
     assert foldline_json("retry", "t", "--log", log.url, FOLDLINE_ACTOR="li")["status"] == "ready"
-    assert "only a failed thread" in in_process("retry", "t", "--log", log.url, code=2)
+    assert "only a failed thread" in in_process("retry", "t", "--log", log.url, code=1)
     assert "is cancelled" in foldline("cancel", "t", "--comment", "why", "--log", log.url).stdout
     assert (last(log, "RetryRequested").actor, last(log, "CancelRequested").comment) == ("li", "why")
 

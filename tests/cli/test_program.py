@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from command import foldline, foldline_json, running
+from command import foldline, foldline_json, in_process, running
 from flows import chain, thread
 
 import foldline as package
@@ -96,3 +96,10 @@ def test_serve_prints_a_link_and_wants_its_token(fresh_url):
         assert "another port" in foldline("serve", "--port", port, "--log", url, code=2).stderr
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (0, "")
+
+
+def test_the_log_may_be_named_before_the_command(fresh_url):
+    with package.connect(fresh_url("sqlite")) as log:
+        chain(log, lambda state: None).invoke({}, thread("order-7"))
+    assert "order-7" in in_process("--log", log.url, "list")
+    assert "order-7" in in_process(f"--log={log.url}", "show", "order-7")

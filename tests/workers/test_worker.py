@@ -335,3 +335,15 @@ def test_what_cannot_be_served_is_refused(memory):
     ]:
         with pytest.raises(InvalidArgument, match=message):
             Worker(*graphs, **options)
+
+
+def test_a_failure_is_reported_from_the_applications_own_frame_on(caplog):
+    def ship(state):
+        raise RuntimeError("closed")
+
+    with foldline.connect("memory:") as log:
+        graph = chain(log, ship)
+        graph.start({}, thread())
+        Worker(graph).run_due()
+    (frame,) = (line for line in caplog.text.splitlines() if line.startswith("  File"))
+    assert frame.endswith("in ship")
