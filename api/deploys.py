@@ -10,7 +10,7 @@ from typing import Any
 
 from foldline.graph import configs
 from foldline.graph.compiled import CompiledStateGraph
-from foldline.kernel.errors import LogDamaged, NotFound
+from foldline.kernel.errors import InvalidArgument, LogDamaged, NotFound
 from foldline.kernel.listing import public
 from foldline.kernel.names import ROOT, START, checked_id
 from foldline.kernel.run import history
@@ -102,6 +102,8 @@ def replay(graph: CompiledStateGraph, request_id: str, *, json: bool = False) ->
     Nodes and routers run. Answers, recorded values and the results of effects come from the log.
     With `json`, the values of a difference come in a readable form that JSON can hold.
     """
+    if not isinstance(graph, CompiledStateGraph):
+        raise InvalidArgument(f"replay takes a compiled graph, then a request id, not {graph!r:.40}")
     book, request_id = graph.book, checked_id(request_id, "request id")
     names, steps = set[str](), 0
     assert isinstance(graph.checkpointer, Log)

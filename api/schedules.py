@@ -109,6 +109,17 @@ def _try_input(plan: Plan, input: Any) -> None:
     edits.applied(plan, EXACT, scope.values, list(scope.tasks.values()))
 
 
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
 def _timetable(cron: str | None, every: Duration | None, at: datetime | None, timezone: str) -> Timetable:
     if [cron, every, at].count(None) != 2:
         raise InvalidArgument("a schedule takes exactly one of cron=, every= and at=")
@@ -127,6 +138,7 @@ def _timetable(cron: str | None, every: Duration | None, at: datetime | None, ti
         return Timetable(at=since_epoch // timedelta(microseconds=1), timezone=timezone)
     if not isinstance(cron, str):
         raise InvalidArgument(f"cron must be text such as '30 9 * * MON-FRI', not {cron!r}")
+    cron = _NICKNAMES.get(cron, cron)
     try:
         next(CronSim(cron, datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:

@@ -314,3 +314,8 @@ def test_the_commands_fail_on_what_they_find(tmp_path):
     assert foldline_json("replay", "t", "same:graph", **place)["ok"] is True
     shown = command("replay", "t", "reworded:graph", code=1, **place).stdout
     assert shown == 'step 1 of thread t: ask asks another question\n  recorded: "go?"\n  replayed: "sure?"\n'
+
+
+def test_replay_with_its_arguments_in_the_commands_order_says_so():
+    with pytest.raises(foldline.InvalidArgument, match="then a request id"):
+        foldline.replay("req-1", chain(None, lambda state: None))

@@ -74,6 +74,12 @@ def test_a_schedule_declared_in_the_repeated_hour_fires_no_past_tick(memory):
     assert schedules(memory)[0].next_at == datetime.fromisoformat("2030-10-28T01:30Z")
 
 
+def test_a_crontab_nickname(memory):
+    memory.book.clock = VirtualClock(datetime.fromisoformat("2030-01-10T12:00Z"))
+    Report(memory).graph.schedule("rent", {}, cron="@monthly", timezone="Europe/Berlin")
+    assert schedules(memory)[0].next_at == datetime.fromisoformat("2030-01-31T23:00Z")
+
+
 def test_long_downtime(report, clock):
     report.graph.schedule("often", {}, cron="* * * * * *")
     clock.advance(timedelta(days=3650))
