@@ -62,9 +62,11 @@ class Chronicle:
 
     def state(self, path: str, checkpoint: int | None, subgraphs: bool) -> StateSnapshot | None:
         if checkpoint is None:
-            thread = self._book.load(self._thread_id).thread
-            if path in thread.scopes or not path:
-                return self._present(thread, _callees(thread), path, subgraphs)
+            present = self._book.look(
+                self._thread_id, lambda thread: self._present(thread, _callees(thread), path, subgraphs)
+            )
+            if present or not path:
+                return present
         found = self._page(path, None, None, 1, checkpoint)
         inner = (lambda below: self.state(below, None, True)) if subgraphs else None
         return self._past(found[0], inner) if found else None
@@ -89,17 +91,26 @@ class Chronicle:
     def _page(
         self, path: str, filter: Mapping[str, Any] | None, before: int | None, size: int, only: int | None
     ) -> deque[Checkpoint]:
-        kept: deque[Checkpoint] = deque(maxlen=size)
-        for checkpoint in checkpoints.history(history.moments(self._book, self._thread_id), path):
-            if before is not None and checkpoint.id >= before:
-                break
-            if only in (None, checkpoint.id):
-                metadata = _metadata(checkpoint) if filter else {}
-                if all(metadata.get(key) == value for key, value in (filter or {}).items()):
-                    kept.append(checkpoint)
-                if only is not None:
+        """The newest checkpoints that match. A few can often be had without folding the whole thread."""
+
+        def newest(after: int, moments: Iterator[history.Moment]) -> deque[Checkpoint]:
+            kept: deque[Checkpoint] = deque(maxlen=size)
+            for checkpoint in checkpoints.history(moments, path):
+                if before is not None and checkpoint.id >= before:
                     break
-        return kept
+                if checkpoint.id > after and only in (None, checkpoint.id):
+                    metadata = _metadata(checkpoint) if filter else {}
+                    if all(metadata.get(key) == value for key, value in (filter or {}).items()):
+                        kept.append(checkpoint)
+                    if only is not None:
+                        break
+            return kept
+
+        if size < _PAGE:
+            earlier, moments = history.recent_moments(self._book, self._thread_id)
+            if len(page := newest(earlier, moments)) == size or not earlier:
+                return page
+        return newest(0, history.moments(self._book, self._thread_id))
 
     def _plan_of(self, checkpoint: Checkpoint) -> Plan | None:
         nodes = {task.node for task in checkpoint.tasks.values()}

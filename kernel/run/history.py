@@ -1,10 +1,11 @@
-"""Looking back: a thread's whole stream, folded again from its first commit."""
+"""Looking back: a thread's stream, folded again from its first commit or from its snapshot."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from foldline.kernel import events as e
 from foldline.kernel.errors import NotFound
 from foldline.kernel.fold.steps import position_of
+from foldline.kernel.port import Commit
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import Scope, Thread
 
@@ -13,8 +14,17 @@ Moment = tuple[Thread, e.Batch, e.Event]
 
 
 def moments(book: Logbook, thread_id: str) -> Iterator[Moment]:
-    thread = Thread(thread_id)
-    for _, batch, index in book.envelope.replay(thread, book.commits(thread_id)):
+    return _folding(book, Thread(thread_id), book.commits(thread_id))
+
+
+def recent_moments(book: Logbook, thread_id: str) -> tuple[int, Iterator[Moment]]:
+    """How many checkpoints the thread had at its snapshot, and the moments since."""
+    folded, commits = book.from_snapshot(thread_id)
+    return folded.thread.checkpoints, _folding(book, folded.thread, commits)
+
+
+def _folding(book: Logbook, thread: Thread, commits: Iterable[Commit]) -> Iterator[Moment]:
+    for _, batch, index in book.envelope.replay(thread, commits):
         yield thread, batch, batch.events[index]
 
 

@@ -94,14 +94,31 @@ class Logbook:
             waited, pause = waited + pause, min(pause * 2, 1.0)
 
     def load(self, thread_id: str) -> Folded:
+        folded, commits = self.from_snapshot(thread_id)
+        for _ in self.envelope.replay(folded.thread, commits):
+            pass
+        return folded
+
+    def from_snapshot(self, thread_id: str) -> tuple[Folded, Sequence[Commit]]:
+        """The thread at its snapshot, or else empty, and the commits that are yet to be folded into it."""
         tail = self.patiently(self.backend.tail, thread_id)
         thread = self.envelope.restore(thread_id, tail.snapshot) if tail.snapshot else None
         commits = list(self.commits(thread_id)) if tail.snapshot and thread is None else tail.commits
         size = len(tail.snapshot or b"") if thread else 0
-        folded = Folded(thread or Thread(thread_id), size, sum(len(commit.body) for commit in commits))
-        for _ in self.envelope.replay(folded.thread, commits):
-            pass
-        return folded
+        return Folded(thread or Thread(thread_id), size, sum(len(commit.body) for commit in commits)), commits
+
+    def look(self, thread_id: str, at: Callable[[Thread], T]) -> T:
+        """Reads the thread as it stands, without loading it if this process made its last commit.
+
+        `at` must neither change the thread nor keep any part of it.
+        """
+        folded = self.take(thread_id)
+        head = folded and self.head(thread_id)
+        if not (folded and head and head.hash == folded.thread.hash):
+            return at(self.load(thread_id).thread)
+        seen = at(folded.thread)
+        self.keep(folded)
+        return seen
 
     def commits(self, thread_id: str, after: int = 0) -> Iterator[Commit]:
         limit = FIRST_PAGE
