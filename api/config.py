@@ -34,7 +34,7 @@ def config_of(context: Context) -> dict[str, Any]:
         **(config.get("metadata") or {}),
         **node.metadata,
         "langgraph_step": scope.step + 1 if scope else 0,
-        "langgraph_node": node.handler.name if node.handler and context.error else node.name,
+        "langgraph_node": context.routine or (node.handler if node.handler and context.error else node).name,
         "langgraph_triggers": triggers(loop.plan, node, task),
         "langgraph_path": task_path(task),
         "langgraph_checkpoint_ns": task.id,

@@ -48,8 +48,17 @@ class _WrongCheckpointer(TypeError, InvalidGraph):
 def ensure_valid_checkpointer(checkpointer: object) -> Checkpointer:
     if checkpointer is None or isinstance(checkpointer, Log | bool):
         return checkpointer
-    kind = type(checkpointer).__name__
-    raise _WrongCheckpointer(f"checkpointer must be a Foldline log, not a {kind}: use foldline.connect(url)")
+    raise _WrongCheckpointer(
+        f"checkpointer must be a Foldline log, not {_kind_of(checkpointer)}: use foldline.connect(url), "
+        "or an instance of a saver from foldline.checkpoint"
+    )
+
+
+def _kind_of(value: object) -> str:
+    """Never its text: that of a URL or a connection may hold a password."""
+    if isinstance(value, type):
+        return f"the class {value.__name__} itself"
+    return f"a {type(value).__module__}.{type(value).__name__}".replace("builtins.", "")
 
 
 class BoundGraph:
@@ -92,7 +101,9 @@ class BoundGraph:
     @property
     def book(self) -> Logbook:
         if not isinstance(self.checkpointer, Log):
-            raise InvalidArgument(f"graph {self.name} has no log: compile it with checkpointer=connect(url)")
+            raise InvalidArgument(
+                f"graph {self.name!r} has no log: compile it with checkpointer=connect(url)"
+            )
         return self.checkpointer.book
 
     def _address(self, config: Config) -> Settings:

@@ -17,6 +17,7 @@ import msgspec
 from foldline import answers
 from foldline.kernel.errors import InvalidGraph
 from foldline.kernel.plan import WHOLE, Key, View
+from foldline.kernel.values.classes import layout_of
 from foldline.managed import Managed
 
 _CONCRETE: dict[Any, type] = {
@@ -65,13 +66,28 @@ def schema_of(kind: Any) -> Schema:
 def _keyed(kind: type) -> Schema:
     keys: dict[str, Key] = {}
     managed = []
+    seen: set[type] = set()
     for name, hint in _hints(kind).items():
+        _introduce(hint, seen)
         notes = getattr(_bare(hint), "__metadata__", ())
         if found := next((note for note in notes if isinstance(note, Managed)), None):
             managed.append((name, found.compute))
         else:
             keys[name] = _key(name, hint)
     return Schema(keys, View(tuple(keys), _builder(kind) if is_model(kind) else None, None, tuple(managed)))
+
+
+def _introduce(hint: Any, seen: set[type]) -> None:
+    """No module holds a class that was defined in a function, so stored values find it by its schema."""
+    parts: collections.abc.Iterable[Any] = get_args(hint)
+    if isinstance(kind := get_origin(hint) or hint, type) and kind not in seen:
+        seen.add(kind)
+        if "<locals>" in kind.__qualname__:
+            layout_of(kind)
+            with suppress(InvalidGraph, TypeError):
+                parts = [*parts, *_hints(kind).values()]
+    for part in parts:
+        _introduce(part, seen)
 
 
 def _hints(kind: Any) -> dict[str, Any]:
@@ -82,7 +98,10 @@ def _hints(kind: Any) -> dict[str, Any]:
     try:
         hints = typing.get_type_hints(kind, include_extras=True)
     except NameError as error:
-        raise InvalidGraph(f"the annotations of {kind.__name__} cannot be read: {error}") from None
+        raise InvalidGraph(
+            f"the annotations of {kind.__name__} cannot be read: {error}. Annotations in quotes, or under "
+            "`from __future__ import annotations`, can name only what their module defines or imports"
+        ) from None
     return {name: hint for name, hint in hints.items() if ClassVar not in (hint, get_origin(hint))}
 
 

@@ -44,6 +44,7 @@ def pairs_of(plan: Plan, update: Any, who: str) -> Iterable[tuple[str, Any]]:
     if isinstance(update, Mapping):
         return update.items()
     kind = type(update)
+    _require_ported(update, who)
     fields = next(filter(None, (getattr(kind, name, None) for name in _FIELD_LISTS)), None)
     if fields is None or kind in (Command, Send, Overwrite):
         hint = " Did you forget an await?" if hasattr(update, "__await__") else ""
@@ -54,6 +55,13 @@ def pairs_of(plan: Plan, update: Any, who: str) -> Iterable[tuple[str, Any]]:
         return pairs
     # A None that a pydantic model got only by default is no write.
     return [(key, value) for key, value in pairs if value is not None or key in given]
+
+
+def _require_ported(value: object, who: str) -> None:
+    """LangGraph's Command would pass for a model that has none of the state's keys, and be dropped."""
+    kind = type(value)
+    if kind.__module__ == "langgraph.types":
+        raise InvalidUpdateError(f"{who} is LangGraph's {kind.__name__}; import it from foldline.types")
 
 
 def _pairs_in(plan: Plan, command: Command[Any], who: str) -> Iterable[tuple[str, Any]]:
@@ -111,6 +119,7 @@ def targets_of(plan: Plan, codec: Codec, goto: Any, who: str) -> list[Target]:
         if node is None:
             if name == END and not sent:
                 continue
+            _require_ported(target, f"a target of {who}")
             known = ", ".join(sorted(plan.nodes.keys() - {START}))
             raise UnknownNode(f"{who} leads to {name!r}, which is not a node. The nodes are: {known}")
         if sent:
@@ -134,6 +143,7 @@ def routed(plan: Plan, codec: Codec, node: Node, router: Router, chosen: Any) ->
         choices = chosen if isinstance(chosen, list | tuple) else (chosen,)
         for choice in choices:
             if not isinstance(choice, Send) and not (isinstance(choice, Hashable) and choice in paths):
+                _require_ported(choice, f"a target of {who}")
                 raise UnknownNode(f"{who} returned {choice!r}, which is not in its path map: {list(paths)}")
         chosen = [choice if isinstance(choice, Send) else paths[choice] for choice in choices]
     return targets_of(plan, codec, chosen, who)

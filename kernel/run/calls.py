@@ -108,6 +108,7 @@ class _Context(Context):
     def __init__(self, call: "Call") -> None:
         super().__init__(call.caller.loop, call.caller.task, call.id, _Visit(call.caller.visit))
         self.call = call
+        self.routine = call.routine.action.name if call.routine.streamed else call.caller.routine
 
 
 class Call:

@@ -48,6 +48,7 @@ class Context:
     cut_off: tuple[str, ...] = ()  # calls that were cancelled midway; nothing may start after them
     flow: object = None
     error: BaseException | None = None  # for an error handler
+    routine: str | None = None  # the name of the `@task` that runs in it
     first_attempt_at: int | None = None
     _counters: dict[str, int] | None = None  # both are made for the first slot; most tasks take none
     _unclaimed: dict[str, set[str]]

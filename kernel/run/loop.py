@@ -303,7 +303,7 @@ class Loop:
             return Verdict.PAUSED
         if self.steps_left < 0:
             self.error = GraphRecursionError(
-                f"Recursion limit of {self.settings.recursion_limit} reached by graph {self.plan.name}"
+                f"Recursion limit of {self.settings.recursion_limit} reached by graph {self.plan.name!r}"
                 f"{thread.id and ' in thread '}{thread.id}. If it needs more steps, raise recursion_limit "
                 "in the config"
             )

@@ -1,11 +1,20 @@
 """Running one task: its node with retries and timeouts, its error handler, and its routers."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 from foldline.kernel import events as e
 from foldline.kernel.control import UNSET, Command, GraphBubbleUp, ParentCommand, TimeoutPolicy
-from foldline.kernel.errors import Abort, EffectConflict, InvalidArgument, LogError, ThreadBusy, ThreadErased
+from foldline.kernel.errors import (
+    Abort,
+    EffectConflict,
+    FoldlineError,
+    InvalidArgument,
+    LogError,
+    ThreadBusy,
+    ThreadErased,
+)
 from foldline.kernel.fold.steps import after_writes, resolved
 from foldline.kernel.plan import Node
 from foldline.kernel.rules.reducing import BadWrite, changes_of
@@ -90,6 +99,7 @@ class Turn:
         self.error = error
         id, stored = self.task.id, freeze_error(error)
         self.events.append(e.NodeFailed(id, stored, "fail", self._escaped(error)))
+        _note_place(error, node.name, self.loop.run.journal.thread.id)
         if self.loop.run.book is None:
             return
         if isinstance(error, Abort):
@@ -167,7 +177,7 @@ class Turn:
                 await self.bell.wait()
             job.cancel()
         self.visit = Visit()
-        if self._stopped or journal.thread.stopping or loop.orphaned:
+        if self._stopped or journal.thread.stopping or loop.orphaned or loop.run.cancelled:
             return False
         self.task = journal.thread.scopes[loop.path].tasks[self.task.id]
         return True
@@ -216,6 +226,14 @@ class Turn:
             return seen
         own = (Task(task.id, task.node, writes=reduced),)
         return after_writes(seen, own, changes_of(loop.plan, loop.run.codec, seen, own))
+
+
+def _note_place(error: BaseException, node: str, thread_id: str) -> None:
+    """Foldline's own errors name their place. A note is shown under the traceback of any other."""
+    note = f"in node {node}{thread_id and ' of thread '}{thread_id}"
+    if not isinstance(error, FoldlineError) and note not in getattr(error, "__notes__", ()):
+        with suppress(AttributeError, TypeError):  # it is frozen
+            error.add_note(note)
 
 
 def stems_from(error: BaseException | None, origin: BaseException) -> bool:

@@ -25,6 +25,8 @@ _SHARED_EXT: Final = 512
 _INSTANCE: Final = int(Code.INSTANCE)
 _TEXT_ONLY: Final = frozenset({str})
 _PLAIN: Final = ATOMS | {list, dict}
+# What `message.text` and `StrOutputParser` give. It differs from `str` only in a deprecated `.text()`.
+_MESSAGE_TEXT: Final = "langchain_core.messages.base.TextAccessor"
 _flat: Final = chain.from_iterable
 _decode: Final = Decoder().decode
 
@@ -173,6 +175,8 @@ class _Walk:
             code, parts = _INSTANCE, layout.split(value)
         elif kind := BY_TYPE.get(cls):
             code, parts = int(kind.code), kind.split(value)
+        elif isinstance(value, str) and f"{cls.__module__}.{cls.__name__}" == _MESSAGE_TEXT:
+            return self._freeze_other(str.__str__(value), depth)
         else:
             code, parts = _INSTANCE, (value.parts() if cls is Unloaded else self._layout(cls).split(value))
         payload = self.freeze(parts, depth, value)
