@@ -69,6 +69,9 @@ if TYPE_CHECKING:
     from foldline.skills import Skills as Skills
     from foldline.store.base import BaseStore as BaseStore
     from foldline.store.memory import InMemoryStore as InMemoryStore
+    from foldline.testing import VirtualClock as VirtualClock
+    from foldline.testing import crash_everywhere as crash_everywhere
+    from foldline.testing import fault_schedules as fault_schedules
     from foldline.types import GraphOutput as GraphOutput
     from foldline.types import StateUpdate as StateUpdate
     from foldline.upkeep.exports import verify_export as verify_export
@@ -106,6 +109,9 @@ _LAZY = {
     "Skills": "foldline.skills",
     "BaseStore": "foldline.store.base",
     "InMemoryStore": "foldline.store.memory",
+    "VirtualClock": "foldline.testing",
+    "crash_everywhere": "foldline.testing",
+    "fault_schedules": "foldline.testing",
     "GraphOutput": "foldline.types",
     "StateUpdate": "foldline.types",
     "verify_export": "foldline.upkeep.exports",
