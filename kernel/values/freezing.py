@@ -140,10 +140,10 @@ class _Walk:
         while lists or dicts:
             levels += 1
             cells += sum(map(len, lists)) + sum(map(len, dicts))
-            items = [] if cells > _MAX_CELLS else [*_flat(lists), *_flat(map(dict.values, dicts))]
+            fits = cells <= _MAX_CELLS and levels <= self.bulk_levels and depth + levels <= MAX_DEPTH
+            items = [*_flat(lists), *_flat(map(dict.values, dicts))] if fits else []
             kinds = set(map(type, items))
-            plain = kinds <= _PLAIN and _TEXT_ONLY.issuperset(map(type, _flat(dicts)))
-            if not plain or cells > _MAX_CELLS or levels > self.bulk_levels or depth + levels > MAX_DEPTH:
+            if not (fits and kinds <= _PLAIN and _TEXT_ONLY.issuperset(map(type, _flat(dicts)))):
                 if levels > 2:  # each container inside would go as deep again, only to fail as well
                     self.bulk_levels = 2
                 return None
