@@ -138,6 +138,53 @@ def test_sinks_rules_graphs_and_waits_are_kept_apart(memory):
     assert Alerts(memory, repr, name="pager").check() == []
 
 
+def test_callbacks_that_look_alike_never_share_alerts_unasked(memory):
+    run(memory, fail)
+    mail, pager = [], []
+    for alerts in [Alerts(memory, lambda a: mail.append(a)), Alerts(memory, lambda a: pager.append(a))]:
+        alerts.check()
+    assert about(mail) == about(pager) == [("failed", "t")]
+    first = Alerts(memory, mail.append, graph="fail")
+    with pytest.raises(InvalidArgument, match="name="):
+        Alerts(memory, pager.append)
+    others = [Alerts(memory, pager.append, graph="other"), Alerts(memory, pager.append, name="pager")]
+    assert [len(alerts.check()) for alerts in (first, *others)] == [1, 0, 1]
+
+
+def test_a_wait_counts_from_its_question_and_a_sleeper_is_never_opened(memory, monkeypatch):
+    run(memory, rest, "rest"), run(memory, ask, "ask")
+    asked_at = memory.thread("ask").interrupts[0].asked_at
+    skip(memory, DAY + 1)
+    run(memory, ask, "ask", again=True)
+    assert [each.thread_id for each in memory.threads("waiting", older_than=DAY)] == ["rest", "ask"]
+    assert memory.thread("ask").since == asked_at
+    loaded, load = [], memory.book.load
+    monkeypatch.setattr(memory.book, "load", lambda id: loaded.append(id) or load(id))
+    assert about(Alerts(memory, print).check()) == [("waiting", "ask")]
+    assert "rest" not in loaded
+    assert memory.stats().statuses["waiting"].threads == 2
+
+
+def test_asking_the_provider_again_does_not_make_a_doubt_younger(memory):
+    run(memory, doubt), skip(memory, DAY + 1), run(memory, doubt, again=True)
+    assert [each.thread_id for each in memory.threads("in_doubt", older_than=DAY)] == ["t"]
+    assert about(Alerts(memory, print).check()) == [("in_doubt", "t")]
+    assert memory.verify().ok
+
+
+def test_a_doubt_is_found_soon_after_a_slow_sibling_has_ended(memory):
+    def slow(state):
+        until(lambda: any(effect.status == "in_doubt" for effect in memory.thread("t").effects))
+        skip(memory, 60)
+        assert alerts.check() == []
+
+    alerts = Alerts(memory, print)
+    with pytest.raises(foldline.EffectInDoubt):
+        side_by_side(memory, doubt, slow).invoke({"request_id": "t"}, thread())
+    skip(memory, 31)
+    assert about(alerts.check()) == [("in_doubt", "t")]
+
+
 def test_an_alert_that_the_sink_refuses_is_sent_later_and_holds_up_no_other(memory, caplog):
     refused, tries = {"a"}, []
 

@@ -38,7 +38,9 @@ def test_no_value_is_in_the_files_or_in_an_export(open_shop, url, tmp_path):
     assert verify_export(tmp_path / "clear.jsonl").ok and "Li Wei" in (tmp_path / "clear.jsonl").read_text()
 
 
-@pytest.mark.parametrize(("first", "second"), [(OLD, None), (None, OLD), (OLD, NEW)])
+@pytest.mark.parametrize(
+    ("first", "second"), [(OLD, None), (None, OLD), (OLD, NEW)], ids=["no key", "a key", "another key"]
+)
 def test_even_an_empty_log_keeps_to_how_it_was_made(url, first, second):
     connect(url, key=first).close()
     with pytest.raises(LogError, match="key"):
