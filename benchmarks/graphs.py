@@ -48,7 +48,7 @@ def in_threads(callers):
     return contenders
 
 
-def in_asyncio(callers, orders):
+def in_asyncio(callers, orders, async_nodes=False):
     def contenders(bench, stack, kind):
         runner, opened = stack.enter_context(asyncio.Runner()), AsyncExitStack()
         stack.callback(lambda: runner.run(opened.aclose()))
@@ -59,7 +59,7 @@ def in_asyncio(callers, orders):
                 await programs.arun_order(lib, graph)
 
         def crowd(lib, each):
-            graphs = [programs.order_graph(lib).compile(checkpointer=saver) for saver in each]
+            graphs = [programs.order_graph(lib, async_nodes).compile(checkpointer=saver) for saver in each]
 
             async def all_of_them():
                 await asyncio.gather(*(caller(lib, graph) for graph in graphs))
@@ -102,8 +102,10 @@ WORK = [
     ("Five-node order with a pause", ALL, alone(programs.order, with_floor=True)),
     ("Loop of 200 steps", ALL, alone(programs.loop, with_floor=True)),
     ("The order through ainvoke", ALL, in_asyncio(1, 1)),
+    ("The order with async nodes", ALL, in_asyncio(1, 1, async_nodes=True)),
     (f"16 threads, {ORDERS_EACH} orders each", DURABLE, in_threads(16)),
     (f"16 coroutines, {ORDERS_EACH} orders each", DURABLE, in_asyncio(16, ORDERS_EACH)),
+    ("16 coroutines with async nodes", DURABLE, in_asyncio(16, ORDERS_EACH, async_nodes=True)),
     ("Fan-out of 300", ALL, alone(partial(programs.fan_out, width=300))),
     ("Fan-out of 10,000", ("sqlite",), alone(partial(programs.fan_out, width=10_000))),
     ("30 calls of a three-node subgraph", ALL, alone(programs.subgraphs)),

@@ -26,9 +26,15 @@ class Order(TypedDict, total=False):
     events: list[str]
 
 
-def order_graph(lib):
+def order_graph(lib, async_nodes=False):
     def step(name, update):
-        return name, lambda state: {**update(state), "events": [*state.get("events", []), name]}
+        def node(state):
+            return {**update(state), "events": [*state.get("events", []), name]}
+
+        async def async_node(state):
+            return {**update(state), "events": [*state.get("events", []), name]}
+
+        return name, async_node if async_nodes else node
 
     builder = lib.StateGraph(Order)
     builder.add_node(*step("validate", lambda state: {}))
@@ -41,9 +47,12 @@ def order_graph(lib):
     builder.add_node(*step("pay", lambda state: {"paid": True}))
     builder.add_node(*step("notify", lambda state: {}))
     builder.add_edge(lib.START, "validate").add_edge("validate", "risk_check")
-    builder.add_conditional_edges(
-        "risk_check", lambda state: state["risk"], {"high": "wait_approval", "low": "pay"}
-    )
+
+    async def risk(state):
+        return state["risk"]
+
+    route = risk if async_nodes else lambda state: state["risk"]
+    builder.add_conditional_edges("risk_check", route, {"high": "wait_approval", "low": "pay"})
     return builder.add_edge("wait_approval", "pay").add_edge("pay", "notify").add_edge("notify", lib.END)
 
 
