@@ -9,7 +9,10 @@ it in overflow pages.
 
 from foldline.adapters.logs.statements import Dialect
 
+# A commit changes a few bytes on each of several pages, so a new file gets small ones.
 SETTINGS = """
+    PRAGMA page_size = 1024;
+    PRAGMA wal_autocheckpoint = 4000;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;

@@ -88,6 +88,8 @@ class Narrator:
         if self._step == scope.opened:
             return
         self._step = scope.opened
+        if len(scope.tasks) == 1 and not self._tasks:  # it is about to run, so nothing of it is known
+            return
         tasks = [task for task in scope.tasks.values() if task.node != START]
         tasks.sort(key=lambda task: task.sent is None)
         for task in tasks if self._tasks else ():
@@ -131,14 +133,14 @@ class Narrator:
 
     def _chunks_of(self, thread: Thread, event: e.Event) -> Told:
         loop = self._loop
-        if isinstance(event, e.RunStarted | e.SubgraphStarted):
+        if isinstance(event, (e.RunStarted, e.SubgraphStarted)):
             self._has_input = True
             yield from self._checkpoint(thread)
         elif isinstance(event, e.StepEnded):
             if self._wrote:
                 yield from self._values(thread.scopes[loop.path].values)
             yield from self._checkpoint(thread)
-        elif isinstance(event, e.NodeCompleted | e.NodeRouted | e.NodePaused | e.NodeFailed):
+        elif isinstance(event, (e.NodeCompleted, e.NodeRouted, e.NodePaused, e.NodeFailed)):
             scope = thread.scopes[loop.path]
             task = scope.tasks[event.task]
             if task.node == START:
