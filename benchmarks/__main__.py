@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))  # for the serve
 
 from benchmarks.harness import Bench
 
-SUITES = ["graphs", "effects", "logs", "storage", "interfaces", "scale", "workers"]
+SUITES = ["graphs", "effects", "logs", "storage", "interfaces", "scale", "workers", "profiles"]
 
 
 def main():

@@ -1,0 +1,45 @@
+"""Where the time goes, for the work that misses its goal. The profiler inflates small functions."""
+
+import cProfile
+import pstats
+import re
+from collections import Counter
+
+import foldline
+from benchmarks import programs
+
+PARTS = {
+    "The database": r"sqlite3|psycopg",
+    "Values": r"kernel/(values|patches)|langchain|Decoder|object at",
+    "Driver": r"kernel/run/(?!journal|appender)|ContextVar",
+    "Rules and fold": r"kernel/(rules|fold|thread|names)",
+    "Commit": r"kernel/(run/journal|run/appender|commits)|adapters/logs|Encoder|sha256|HASH|_thread.lock",
+    "Other": "",
+}
+WORK = [
+    ("Loop", "memory", programs.loop),
+    ("Loop", "sqlite", programs.loop),
+    ("Chat", "memory", programs.chat),
+    ("Untouched state", "memory", programs.untouched),
+]
+
+
+def run(bench):
+    bench.table("Work", "Log", *PARTS, "Largest Python function")
+    for work, kind, program in WORK:
+        if not bench.wants(work, kind):
+            continue
+        with foldline.connect(bench.url(kind)) as log:
+            once = program(programs.library("foldline"), log)
+            once()
+            with cProfile.Profile() as profile:
+                for _ in range(20):
+                    once()
+        stats, shares, largest = pstats.Stats(profile), Counter(), 0
+        for (file, _, name), (_, _, own, _, _) in stats.stats.items():
+            shares[next(part for part, pattern in PARTS.items() if re.search(pattern, f"{file} {name}"))] += (
+                own
+            )
+            largest = max(largest, own * (file != "~"))
+        cells = (*(shares[part] for part in PARTS), largest)
+        bench.row(work, kind, *(f"{seconds / stats.total_tt:.0%}" for seconds in cells))
