@@ -65,7 +65,11 @@ def test_the_demo_serves_the_dashboard_until_ctrl_c(tmp_path):
 def test_the_shop_has_every_kind_of_order_and_carries_on_what_is_cleared(tmp_path):
     with lively_shop(tmp_path, busy=True) as graph:
         log = graph.checkpointer
-        assert min(map(log.counts().get, ("waiting", "in_doubt", "failed", "cancelled", "done"))) >= 3
+        # A thread in doubt is running for a moment whenever the worker asks the provider again.
+        deadline = time.monotonic() + 30
+        while min(map(log.counts().get, ("waiting", "in_doubt", "failed", "cancelled", "done"))) < 3:
+            assert time.monotonic() < deadline, log.counts()
+            time.sleep(0.05)
         times = [thread.since for thread in log.threads()]
         assert times[-1] - times[0] > timedelta(hours=12)
         waiting, doubted, failed = (next(log.threads(s)).thread_id for s in ("waiting", "in_doubt", "failed"))
