@@ -9,7 +9,7 @@ from foldline.adapters.logs.urls import open_backend
 from foldline.answers import misfit
 from foldline.kernel import events as e
 from foldline.kernel.control import NOT_DONE, Duration, micros, moment, seconds
-from foldline.kernel.errors import InvalidArgument, NotFound
+from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.listing import count_of, public
 from foldline.kernel.names import checked_id, checked_thread_id, request_label
 from foldline.kernel.port import Head
@@ -115,7 +115,7 @@ class Log:
         """With `json`, values come in a readable form that JSON can hold."""
         thread = self.book.load(checked_thread_id(thread_id)).thread
         if not thread.position:
-            raise NotFound(f"the log has no thread {thread.id}")
+            raise runs.no_thread(thread.id)
         return details(thread, plain if json else thaw)
 
     def threads(

@@ -11,7 +11,7 @@ BODY = os.urandom(150)
 
 def raw_write(stack, kind, url):
     """A function that makes one such write."""
-    return globals()[f"_{kind}"](stack, url)
+    return _WRITERS[kind](stack, url)
 
 
 def commits_in(log, config):
@@ -74,3 +74,13 @@ def _redis(stack, url):
 def _files(stack, url):
     file = stack.enter_context(open(urlsplit(url).path, "ab", buffering=0))  # noqa: SIM115
     return lambda: (file.write(BODY), os.fdatasync(file.fileno()))
+
+
+_WRITERS = {
+    "sqlite": _sqlite,
+    "postgresql": _postgresql,
+    "mysql": _mysql,
+    "mongodb": _mongodb,
+    "redis": _redis,
+    "files": _files,
+}

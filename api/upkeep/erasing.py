@@ -8,6 +8,7 @@ from foldline.kernel.errors import LogDamaged, NotFound, ThreadBlocked
 from foldline.kernel.index import whole_index
 from foldline.kernel.names import request_label, reuse_label
 from foldline.kernel.rules import runs
+from foldline.kernel.rules.runs import no_thread
 from foldline.kernel.run.journal import edit
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import Thread
@@ -20,7 +21,7 @@ Who = tuple[str | None, str | None]
 def erase_thread(book: Logbook, thread_id: str, who: Who) -> Erasure:
     def require(thread: Thread) -> None:
         if not thread.position:
-            raise NotFound(f"the log has no thread {thread.id}")
+            raise no_thread(thread.id)
 
     return _erase(book, [thread_id], who, require)
 

@@ -8,9 +8,10 @@ from typing import BinaryIO
 
 from foldline.kernel.commits import Envelope
 from foldline.kernel.control import moment
-from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError, NotFound
+from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError
 from foldline.kernel.names import checked_thread_id
 from foldline.kernel.port import FORMAT
+from foldline.kernel.rules.runs import no_thread
 from foldline.kernel.run.logbook import SHAPES, Logbook
 from foldline.upkeep import census, jsonl
 from foldline.upkeep.chains import IMPORTING, Chain
@@ -99,7 +100,7 @@ class Writer:
                 raise LogDamaged(f"{chain.problem}. Nothing was written. Run: foldline verify")
             self._take_back(start)  # it was erased while it was read
         if last_hash is None:
-            raise NotFound(f"the log has no thread {thread_id}")
+            raise no_thread(thread_id)
         if not wanted(chain):
             self._take_back(start)
             return None

@@ -83,7 +83,7 @@ class Activity:
 
         def graph(thread_id: str) -> str:
             if thread_id not in graphs:
-                head = book.patiently(book.backend.head, thread_id)
+                head = book.head(thread_id)
                 graphs[thread_id] = intern(head.graph if head else "")
             return graphs[thread_id]
 

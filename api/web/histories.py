@@ -17,6 +17,7 @@ from foldline.kernel import events as e
 from foldline.kernel.control import moment
 from foldline.kernel.errors import NotFound
 from foldline.kernel.names import ROOT, checked_thread_id, request_label
+from foldline.kernel.rules.runs import no_thread
 from foldline.kernel.run.history import Moment
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import FINISHED, Thread
@@ -96,7 +97,7 @@ class History:
             self._forget(Thread(self._id))
             raise
         if not thread.position:
-            raise NotFound(f"the log has no thread {self._id}")
+            raise no_thread(self._id)
 
     def places_of(self, request_id: str) -> Places:
         erased = request_label(request_id) in self._erased  # then the tombstone is the only event

@@ -9,6 +9,7 @@ from foldline.kernel.errors import (
     RequestConflict,
     StateConflict,
     ThreadBlocked,
+    ThreadBusy,
     ThreadErased,
     UnknownNode,
 )
@@ -21,6 +22,14 @@ from foldline.kernel.thread import Thread
 from foldline.kernel.values import Stored
 
 
+def no_thread(thread_id: str) -> NotFound:
+    return NotFound(f"the log has no thread {thread_id}")
+
+
+def busy(thread_id: str) -> ThreadBusy:
+    return ThreadBusy(f"thread {thread_id} is being run by another caller; try again later")
+
+
 def require_unerased(thread: Thread) -> None:
     if thread.erased:
         raise ThreadErased(f"thread {thread.id} was erased; use another thread id")
@@ -29,7 +38,7 @@ def require_unerased(thread: Thread) -> None:
 def require_existing(thread: Thread) -> None:
     require_unerased(thread)
     if not thread.scopes:
-        raise NotFound(f"the log has no thread {thread.id}")
+        raise no_thread(thread.id)
 
 
 def require_nodes(plan: Plan, thread: Thread) -> None:

@@ -16,7 +16,6 @@ from foldline.kernel.errors import (
     LogError,
     LogUnavailable,
     RunCancelled,
-    ThreadBusy,
 )
 from foldline.kernel.names import ROOT
 from foldline.kernel.plan import EXACT, LOOSE, Plan
@@ -162,7 +161,7 @@ class Run:
         A live owner renews its lease within a second; a dead one's runs out.
         """
         host, settings, presence = self.loop.host, self.loop.settings, book.presence
-        busy = ThreadBusy(f"thread {settings.thread_id} is being run by another caller; try again later")
+        busy = runs.busy(settings.thread_id)
         if presence.is_local(owner):
             if owner in presence.active:
                 raise busy
@@ -172,7 +171,7 @@ class Run:
             if lease.expires_at != first.expires_at or not settings.attended:
                 raise busy
             await host.sleep(book.clock, min(0.05, presence.interval))
-            head = await self.io(host, book.patiently, book.backend.head, settings.thread_id)
+            head = await self.io(host, book.head, settings.thread_id)
             if head is None or head.owner != owner:
                 return False
             lease = await self.io(host, book.patiently, presence.lease_of, owner)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from foldline.kernel import events as e
 from foldline.kernel.control import Command
-from foldline.kernel.errors import InvalidArgument, InvalidUpdateError, NotFound, ThreadBusy
+from foldline.kernel.errors import InvalidArgument, InvalidUpdateError, NotFound
 from foldline.kernel.names import END, ROOT, START, key_label
 from foldline.kernel.plan import EXACT, Plan
 from foldline.kernel.rules import edits, effects, runs, steps
@@ -41,7 +41,7 @@ def require_idle(book: Logbook, thread: Thread) -> Iterator[e.Event]:
     runs.require_unerased(thread)
     yield from evict_if_dead(book, thread)
     if thread.owner:
-        raise ThreadBusy(f"thread {thread.id} is being run by another caller; try again later")
+        raise runs.busy(thread.id)
 
 
 def start(book: Logbook, plan: Plan, settings: Settings, input: Any, tx: object = None) -> bool:

@@ -113,7 +113,7 @@ def _require_released(call: "Call", holder: Thread) -> None:
     """A thread that has no record of the key must have given up its claim just now."""
     book = call.book
     if book.patiently(book.backend.claimant, key_label(call.key)) == holder.id:
-        head = book.patiently(book.backend.head, holder.id)
+        head = book.head(holder.id)
         if head is None or head.position == holder.position:
             raise _conflict(
                 call, holder.id, "is claimed but has no record; commits are lost. Run: foldline verify"

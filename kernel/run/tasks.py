@@ -20,8 +20,7 @@ from foldline.kernel.plan import Node
 from foldline.kernel.rules.reducing import BadWrite, changes_of
 from foldline.kernel.rules.writes import goto_of, read, result_of, routed, update_of
 from foldline.kernel.run import caching
-from foldline.kernel.run.attempts import attempt as attempt
-from foldline.kernel.run.attempts import pause_before_retry as pause_before_retry
+from foldline.kernel.run.attempts import attempt, pause_before_retry
 from foldline.kernel.run.context import Context, Visit
 from foldline.kernel.run.hosts import Bell
 from foldline.kernel.thread import Task, Thread

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pymongo
 
-from servers.process import free_port, launch, program, server_folder
+from servers.process import free_port, launch, program, started
 
 
 class MongoDB:
@@ -60,15 +60,8 @@ class OwnMongoDB(MongoDB):
         self.process.wait()
 
 
-@contextmanager
 def serve_own(*, replicated=True):
-    with server_folder() as folder:
-        server = OwnMongoDB(folder, replicated)
-        server.start()
-        try:
-            yield server
-        finally:
-            server.kill()
+    return started(lambda folder: OwnMongoDB(folder, replicated))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import psycopg
 
-from servers.process import free_port, launch, program, run, server_folder
+from servers.process import free_port, launch, program, run, started
 
 
 def _name():
@@ -53,6 +53,9 @@ class OwnPostgres(Postgres):
         self.process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
         self.process.wait()
 
+    def kill(self):
+        self.stop(crash=True)
+
     def restart(self, **settings):
         self.stop()
         self.start(**settings)
@@ -84,15 +87,8 @@ class OwnPostgres(Postgres):
             process.wait()
 
 
-@contextmanager
 def serve_own():
-    with server_folder() as folder:
-        server = OwnPostgres(folder)
-        server.start()
-        try:
-            yield server
-        finally:
-            server.stop(crash=True)
+    return started(OwnPostgres)
 
 
 @contextmanager

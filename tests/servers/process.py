@@ -49,6 +49,18 @@ def server_folder():
         yield Path(folder)
 
 
+@contextmanager
+def started(make):
+    """Yield the server that `make(folder)` gives, running; it is killed afterwards."""
+    with server_folder() as folder:
+        server = make(folder)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.kill()
+
+
 def run(command, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, **unprivileged())
     assert done.returncode == 0, done.stdout + done.stderr

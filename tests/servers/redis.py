@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import redis
 
-from servers.process import free_port, launch, program, server_folder
+from servers.process import free_port, launch, program, started
 
 DURABLE = {"appendonly": "yes", "appendfsync": "always", "save": ""}
 
@@ -43,15 +43,8 @@ class OwnRedis(Redis):
         self.process.wait()
 
 
-@contextmanager
 def serve_own():
-    with server_folder() as folder:
-        server = OwnRedis(folder)
-        server.start()
-        try:
-            yield server
-        finally:
-            server.kill()
+    return started(OwnRedis)
 
 
 @contextmanager
