@@ -42,7 +42,7 @@ class View:
 
     keys: tuple[str, ...]
     build: Callable[[dict[str, Any]], Any] | None = None
-    reads: frozenset[str] | None = None  # if known: no other key is ever looked at
+    reads: tuple[str, ...] | None = None  # if known: no other of the keys is ever looked at
     managed: tuple[tuple[str, Callable[[int], Any]], ...] = ()  # keys computed from the steps left
 
 
@@ -79,7 +79,7 @@ class Node:
     action: Action | None = None  # None for START
     edges: tuple[str, ...] = ()
     routers: tuple[Router, ...] = ()
-    routed_by: frozenset[str] | None = None  # if known: its routers look at no other key
+    routed_by: frozenset[str] = frozenset()  # the keys with reducers that its routers may look at
     race: Join | None = None  # the any-of join that it is a source of
     retry: tuple[RetryPolicy, ...] = ()
     timeout: TimeoutPolicy | None = None
@@ -111,6 +111,8 @@ class Plan:
     def __post_init__(self) -> None:
         self.has_holds = bool(self.joins) or any(node.defer for node in self.nodes.values())
         self.has_races = any(join.any for join in self.joins)
+        self.reducers = {name: key.reducer for name, key in self.keys.items() if key.reducer is not None}
+        self.initials = {name: key.initial for name, key in self.keys.items() if key.initial}
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -145,10 +147,6 @@ class Plan:
     @cached_property
     def version(self) -> str:
         return hashed(msgspec.json.encode(self.shape))[:12]
-
-    @cached_property
-    def initials(self) -> dict[str, Callable[[], Any]]:
-        return {name: key.initial for name, key in self.keys.items() if key.initial}
 
     def _own_actions(self) -> Iterator[Action]:
         for node in self.nodes.values():

@@ -88,8 +88,8 @@ def action_of(function: Any, view: View, what: str, *, whole_view: bool = False)
     if not parameters:
         raise InvalidGraph(f"{what} must take the state as its first parameter")
     wanted = {p.name: getter for p in parameters[1:] if (getter := _injector(function, p, what))}
-    if view.build is None and not whole_view:
-        view = dataclasses.replace(view, reads=keys_read(function))
+    if view.build is None and not whole_view and (reads := keys_read(function)) is not None:
+        view = dataclasses.replace(view, reads=tuple(key for key in view.keys if key in reads))
     injected = (lambda context: {name: get(context) for name, get in wanted.items()}) if wanted else None
     if is_async(function):
         return Action(name, None, function, view, injected)

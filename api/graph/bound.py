@@ -1,6 +1,6 @@
 """A plan with its log, store and config; and how one call's arguments become a run."""
 
-import dataclasses
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, get_args
@@ -115,7 +115,7 @@ class BoundGraph:
         if outer := langchain.inherited():
             config = configs.merged(outer, config)
         if (parent := self._parent(config, book)) is not None:
-            settings = dataclasses.replace(parent.loop.settings)
+            settings = copy.copy(parent.loop.settings)
             self._equip(configs.limited(settings, configs.merged(settings.config, config)), options)
             return Subrun(parent, self.plan, settings, host, input, keeps_state=self.checkpointer is True)
         if self.checkpointer is True:

@@ -63,6 +63,10 @@ class _Planner:
         self._require_clear_races()
         for branch in draft.branches:
             self._add_branch(branch)
+        for routing in nodes.values():  # only now, since any schema may give a key its reducer
+            views = (router.action.view for router in routing.routers)
+            read = (key for view in views for key in (view.keys if view.reads is None else view.reads))
+            routing.routed_by = frozenset(key for key in read if self._keys[key].reducer)
         if not any(edge["source"] == START for edge in self._drawn):
             raise InvalidGraph("nothing leads from START; add an entry: add_edge(START, 'first_node')")
         bare = WHOLE if self._whole else None
@@ -184,8 +188,6 @@ class _Planner:
             self._draw(source, "", "route")  # it may lead anywhere
         node = self._nodes[source]
         node.routers += (Router(action, f"/route{len(node.routers) or ''}", branch.paths),)
-        views = [router.action.view for router in node.routers]
-        node.routed_by = frozenset(key for v in views for key in (v.keys if v.reads is None else v.reads))
 
 
 def _code(reducer: Any) -> Any:

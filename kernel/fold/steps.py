@@ -25,68 +25,64 @@ def after_writes(values: dict[str, Stored], tasks: Iterable[Task], changes: e.Ch
     new = values.copy()
     for task in tasks:
         for key, value, _ in task.writes or ():
-            change = changes.get(key)
-            if change is None:
+            if key not in changes:
                 new[key] = value
-            elif change == "append":
+            elif changes[key] == "append":
                 if new[key] is values[key]:
                     new[key] = [*values[key]]
                 new[key] += value
-            elif change == "merge":
+            elif changes[key] == "merge":
                 if new[key] is values[key]:
                     new[key] = {**values[key]}
                 new[key] |= value
-    for key, change in changes.items():
-        if not isinstance(change, str):
+    for key in changes:
+        if not isinstance(change := changes[key], str):
             new[key] = apply(values.get(key, MISSING), change)
     return new
 
 
-def mark_checkpoint(thread: Thread, scope: Scope, at: int, source: str) -> None:
-    scope.at, scope.source = at, source
-    thread.checkpoints += 1
+def mark_checkpoint(thread: Thread, scope: Scope, at: int, source: str) -> int:
+    scope.at = at
+    scope.source = source
     scope.parent = scope.checkpoint
-    scope.checkpoint = thread.checkpoints
     scope.step += 1
     scope.preview = None
+    scope.checkpoint = thread.checkpoints = number = thread.checkpoints + 1
+    return number
 
 
 def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
     """Forgets the open step, with its questions and its subgraphs."""
-    tasks, gate = scope.tasks, scope.gate
-    scope.tasks, scope.gate = {}, None
     if scope.children:
         for child in scope.children:
             withdraw_step(thread, child, thread.scopes.pop(child))
         scope.children = []
-    if path == ROOT:
-        if thread.questions or thread.calls:
+    if thread.questions or thread.calls:
+        if path == ROOT:
             thread.questions, thread.calls, thread.results = {}, {}, {}
-    elif thread.questions:
-        for id in (gate or "", *(wait for task in tasks.values() for wait in task.waits or ())):
+        for id in (scope.gate or "", *(wait for task in scope.tasks.values() for wait in task.waits or ())):
             thread.questions.pop(id, None)
+    scope.tasks = {}
+    scope.gate = None
 
 
 def _open_step(
     thread: Thread, path: str, scope: Scope, targets: Iterable[e.Target], at: int, source: str
 ) -> None:
     withdraw_step(thread, path, scope)
-    mark_checkpoint(thread, scope, at, source)
-    scope.opened = scope.checkpoint
+    scope.opened = mark_checkpoint(thread, scope, at, source)
     _schedule(path, scope, targets)
 
 
 def _schedule(path: str, scope: Scope, targets: Iterable[e.Target], sends: int = 0) -> None:
-    prefix, run, visits, tasks = inside(path), scope.run, scope.visits, scope.tasks
+    prefix = path and inside(path)
     for target in targets:
-        if isinstance(target, str):
-            id = f"{prefix}{target}:{run}.{visits.get(target, 0)}"
-            if id not in tasks:
-                tasks[id] = Task(id, target)
-        else:
-            id = f"{prefix}{target.node}:{run}.{visits.get(target.node, 0)}.{sends}"
-            tasks[id] = Task(id, target.node, target)
+        if not isinstance(target, str):
+            id = f"{prefix}{target.node}:{scope.run}.{scope.visits.get(target.node, 0)}.{sends}"
+            scope.tasks[id] = Task(id, target.node, target)
             sends += 1
+        elif (id := f"{prefix}{target}:{scope.run}.{scope.visits.get(target, 0)}") not in scope.tasks:
+            scope.tasks[id] = Task(id, target)
 
 
 def take_input(thread: Thread, path: str, writes: e.Writes, defaults: dict[str, Stored], at: int) -> Scope:
@@ -104,9 +100,8 @@ def take_input(thread: Thread, path: str, writes: e.Writes, defaults: dict[str, 
 
 
 def _count_visits(scope: Scope, nodes: Iterable[str]) -> None:
-    visits = scope.visits
     for node in nodes:
-        visits[node] = visits.get(node, 0) + 1
+        scope.visits[node] = scope.visits.get(node, 0) + 1
 
 
 def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
@@ -191,10 +186,11 @@ def step_ended(thread: Thread, event: e.StepEnded, at: int) -> None:
     for task in tasks:
         nodes[task.node] = None
         for target in task.goto or ():
-            if type(target) is not str:
+            if type(target) is e.Sent:
                 targets.append(target)
     _count_visits(scope, nodes)
-    scope.last, scope.held = [*nodes], event.held
+    scope.last = [*nodes]
+    scope.held = event.held
     thread.crashes = 0
     _open_step(thread, event.path, scope, targets, at, "loop")
 

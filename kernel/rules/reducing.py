@@ -9,9 +9,10 @@ from typing import Any
 from foldline.kernel import patches, reducers
 from foldline.kernel.errors import InvalidUpdateError
 from foldline.kernel.events import Changes
+from foldline.kernel.fold.steps import after_writes
 from foldline.kernel.patches import MISSING, Append, Set
-from foldline.kernel.plan import EXACT, Codec, Plan
-from foldline.kernel.thread import Task
+from foldline.kernel.plan import EXACT, Codec, Node, Plan
+from foldline.kernel.thread import Task, Write
 from foldline.kernel.values import Stored, same
 
 Written = list[tuple[Task, Stored, bool]]
@@ -32,17 +33,15 @@ def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: It
     reduced: dict[str, Written] = {}
     for task in tasks:
         for name, value, overwrites in task.writes or ():
-            key = plan.keys.get(name)
-            if key is not None and key.reducer is not None:
+            if name in plan.reducers:
                 reduced.setdefault(name, []).append((task, value, overwrites))
             elif name in writers:
                 raise _collision(name, writers[name], task, "Give the key a reducer: Annotated[T, reducer]")
             else:
                 writers[name] = task
     changes: Changes = {}
-    for name, writes in reduced.items():
-        old = values.get(name, MISSING)
-        reducer = plan.keys[name].reducer
+    for name in reduced:
+        old, writes, reducer = values.get(name, MISSING), reduced[name], plan.reducers[name]
         if type(old) is list and reducer in _APPENDS and _all_plain(list, writes):
             changes[name] = "append"
         elif type(old) is dict and reducer in _MERGES and _all_plain(dict, writes):
@@ -59,6 +58,22 @@ def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: It
                 patch = patches.diff(old, new)
                 changes[name] = "append" if _appends(old, patch, writes) else patch
     return changes
+
+
+def seen_by_routers(
+    plan: Plan, codec: Codec, node: Node, values: dict[str, Stored], task: Task, writes: Iterable[Write]
+) -> dict[str, Stored]:
+    """The state with one task's own writes. Only the keys that its routers may look at are right."""
+    seen, reduced = values.copy(), []
+    for write in writes:
+        if write[0] in node.routed_by:
+            reduced.append(write)
+        else:
+            seen[write[0]] = write[1]
+    if not reduced:
+        return seen
+    own = (Task(task.id, task.node, writes=reduced),)
+    return after_writes(seen, own, changes_of(plan, codec, seen, own))
 
 
 def _all_plain(kind: type, writes: Written) -> bool:

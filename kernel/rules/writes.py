@@ -8,26 +8,23 @@ from foldline.kernel.control import UNSET, Command, Overwrite, ParentCommand, Se
 from foldline.kernel.errors import InvalidUpdateError, LimitExceeded, UnknownNode, UnstorableValue
 from foldline.kernel.events import Sent, Target, Writes
 from foldline.kernel.names import END, START
-from foldline.kernel.patches import MISSING, Set
-from foldline.kernel.plan import WHOLE, Codec, Node, Plan, Router, View
+from foldline.kernel.patches import MISSING, Patch, Set
+from foldline.kernel.plan import WHOLE, Codec, Key, Node, Plan, Router, View
 from foldline.kernel.thread import Write
 from foldline.kernel.values import ATOMS, Stored
 
 _OVERWRITE = "__overwrite__"
+_SCALARS = frozenset({type(None), bool, int, float})
 _FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__", "__annotations__")
 
 
 def read(plan: Plan, codec: Codec, view: View, values: Mapping[str, Stored], steps_left: int = 0) -> Any:
-    """A private copy of the state. What the reader provably never looks at is not copied."""
+    """A private copy of the state. What the reader provably never looks at is left out."""
     state = {}
-    reads = view.reads
-    for key in view.keys:
+    for key in view.keys if view.reads is None else view.reads:
         if key in values:
             value = values[key]
-            if type(value) in ATOMS:
-                state[key] = value
-            elif reads is None or key in reads:
-                state[key] = codec.thaw(value)
+            state[key] = value if type(value) in ATOMS else codec.thaw(value)
         elif key in plan.initials:
             state[key] = plan.initials[key]()
     for key, compute in view.managed:
@@ -92,22 +89,25 @@ def writes_of(
     """Keys that the state does not have are dropped, as LangGraph drops them."""
     writes: Writes = []
     for name, value in pairs:
-        key = plan.keys.get(name)
-        if key is None:
-            continue
-        if type(value) is dict and len(value) == 1 and _OVERWRITE in value:
-            value = Overwrite(value[_OVERWRITE])
-        try:
-            if type(value) is Overwrite:
-                writes.append((name, patches.Overwrite(codec.freeze(value.value))))
-                continue
-            new = codec.freeze(value if key.prepare is None else key.prepare(value))
-        except (UnstorableValue, LimitExceeded) as error:
-            raise type(error)(f"{who} has a value for {name!r} that cannot be logged: {error}") from None
-        old = values.get(name, MISSING)
-        repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
-        writes.append((name, codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)))
+        if (key := plan.keys.get(name)) is not None:
+            try:
+                writes.append((name, _patch(codec, key, values.get(name, MISSING), value)))
+            except (UnstorableValue, LimitExceeded) as error:
+                raise type(error)(f"{who} has a value for {name!r} that cannot be logged: {error}") from None
     return writes
+
+
+def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
+    kind = type(value)
+    if kind in _SCALARS and key.prepare is None:
+        return Set(codec.freeze(value))
+    if kind is Overwrite:
+        return patches.Overwrite(codec.freeze(value.value))
+    if kind is dict and len(value) == 1 and _OVERWRITE in value:
+        return patches.Overwrite(codec.freeze(value[_OVERWRITE]))
+    new = codec.freeze(value if key.prepare is None else key.prepare(value))
+    repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
+    return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)
 
 
 def targets_of(plan: Plan, codec: Codec, goto: Any, who: str) -> list[Target]:

@@ -81,15 +81,11 @@ def _digest(arguments: Arguments) -> str:
     return hashed(*map(digest_if_storable, args), *named)
 
 
-class _Visit(Visit):
+class _Visit(Visit, kw_only=True):
     """It stops when its caller's does, and its signs of life count for the caller too."""
 
-    own_stop = False
     _outer: Visit
-
-    def __init__(self, outer: Visit) -> None:
-        super().__init__()
-        self.notes, self._outer = outer.notes, outer
+    own_stop: bool = False
 
     def _is_stopped(self) -> bool:
         return self.own_stop or self._outer.stopped or self._outer.fatal is not None
@@ -102,13 +98,15 @@ class _Visit(Visit):
             setattr(self._outer, name, value)
 
 
-class _Context(Context):
-    visit: _Visit
+class _Context(Context, kw_only=True):
+    call: "Call"
 
-    def __init__(self, call: "Call") -> None:
-        super().__init__(call.caller.loop, call.caller.task, call.id, _Visit(call.caller.visit))
-        self.call = call
-        self.routine = call.routine.action.name if call.routine.streamed else call.caller.routine
+
+def _context_for(call: "Call") -> _Context:
+    caller, routine = call.caller, call.routine
+    visit = _Visit(caller.visit.notes, _outer=caller.visit)
+    name = routine.action.name if routine.streamed else caller.routine
+    return _Context(caller.loop, caller.task, call.id, visit, routine=name, call=call)
 
 
 class Call:
@@ -139,7 +137,7 @@ class Call:
         self._watcher = caller.loop.watcher if routine.streamed else None
 
     async def run(self) -> None:
-        self.context = _Context(self)
+        self.context = _context_for(self)
         try:
             if not self.future.begin():
                 raise asyncio.CancelledError
@@ -158,7 +156,7 @@ class Call:
                 inner, outer = self.context.visit, self.caller.visit
                 outer.waits += inner.waits
                 outer.fatal = outer.fatal or inner.fatal
-                if inner.own_stop:
+                if isinstance(inner, _Visit) and inner.own_stop:
                     outer.stopped = True
 
     async def _cached(self) -> Any:
@@ -190,7 +188,7 @@ class Call:
                 if pause is None or isinstance(error, Abort) or not await self._reopen_effect(error, began):
                     raise
             await self.host.sleep(clock, pause)
-            self.context = _Context(self)
+            self.context = _context_for(self)
 
     async def _reopen_effect(self, error: Exception, began: int) -> bool:
         """Lets a retry call anew the effect whose sure failure this is.

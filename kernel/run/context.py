@@ -1,10 +1,12 @@
 """What user code can reach of its run: the context of the task in which it is called."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from msgspec import Struct
 
 from foldline.kernel import events as e
 from foldline.kernel.control import GraphBubbleUp
@@ -29,35 +31,51 @@ class Halt(GraphBubbleUp):
     """Unwinds a node that must pause or stop. Catching it changes nothing: the context remembers."""
 
 
-class Visit:
+class Visit(Struct, eq=False):
     """What the parts of one attempt of a task share: its node, its router and its `@task`s."""
 
+    notes: list[e.Event] = []  # events that go with the task's next commit
+    waits: list[str] = []
+    busy: list[object] = []  # calls under way, which the task waits for
     fatal: BaseException | None = None  # fails the task, whatever the node catches
-    stopped = False  # nothing more may start
-    progress = heartbeat = 0.0  # when it last showed signs of life, on the monotonic clock
+    stopped: bool = False  # nothing more may start
+    progress: float = 0.0  # when it last showed signs of life, on the monotonic clock
+    heartbeat: float = 0.0
     failure: tuple[BaseException, str] | None = None  # a sure failure after which no effect began
 
-    def __init__(self) -> None:
-        self.notes: list[e.Event] = []  # events that go with the task's next commit
-        self.waits: list[str] = []
-        self.busy: list[object] = []  # calls under way, which the task waits for
+
+def after_notes(visits: Sequence[Visit], rule: Rule) -> tuple[Rule, Callable[[], None]]:
+    """The rule with the visits' notes before it, and what forgets them once they are stored."""
+    taken: list[tuple[Visit, int]] = []
+
+    def noted(thread: Thread, now: int) -> Iterator[e.Event]:
+        taken[:] = [(visit, len(visit.notes)) for visit in visits]
+        for visit, count in taken:
+            for note in visit.notes[:count]:
+                if type(note) is not e.Interrupted or (note.id not in thread.answers and not thread.undo):
+                    yield note
+        yield from rule(thread, now)
+
+    def forget() -> None:
+        for visit, count in taken:
+            del visit.notes[:count]
+
+    return noted, forget
 
 
-class Context:
-    halted = False
+class Context(Struct, eq=False, weakref=True):
+    loop: "Loop"
+    task: Task
+    id: str
+    visit: Visit
+    halted: bool = False
     cut_off: tuple[str, ...] = ()  # calls that were cancelled midway; nothing may start after them
     flow: object = None
     error: BaseException | None = None  # for an error handler
     routine: str | None = None  # the name of the `@task` that runs in it
     first_attempt_at: int | None = None
-    _counters: dict[str, int] | None = None  # both are made for the first slot; most tasks take none
-    _unclaimed: dict[str, set[str]]
-
-    def __init__(self, loop: "Loop", task: Task, id: str, visit: Visit) -> None:
-        self.loop = loop
-        self.task = task
-        self.id = id
-        self.visit = visit
+    _counters: dict[str, int] | None = None  # made for the first slot; most tasks take none
+    _unclaimed: dict[str, set[str]] = {}
 
     def child(self, name: str) -> "Context":
         return Context(self.loop, self.task, call_id(self.id, name), self.visit)
@@ -95,11 +113,8 @@ class Context:
 
     async def commit(self, host: Host, rule: Rule, *, fenced: bool = True) -> list[e.Event]:
         """A node must not mistake trouble with the log for a failure of its own call."""
-        run = self.loop.run
         try:
-            if fenced:
-                return await run.commit(host, rule, self.visits())
-            return await run.io(host, run.journal.commit, rule)
+            return await self.loop.run.commit(host, rule, self.visits() if fenced else (), fenced)
         except KeyClaimed:
             raise
         except FoldlineError as error:
@@ -239,6 +254,8 @@ async def _acall(
     context.flow = flow()
     token = CURRENT.set(context)
     try:
+        if action.inject is None and not context.loop.settings.wrappers:
+            return await function(input)
         with surroundings(context, kind, action.name):
             return await function(input, **(action.inject(context) if action.inject else {}))
     finally:

@@ -4,7 +4,6 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import ExitStack, aclosing, suppress
 from functools import partial
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from foldline.kernel import events as e
@@ -22,7 +21,7 @@ from foldline.kernel.plan import EXACT, LOOSE, Plan
 from foldline.kernel.rules import effects, runs
 from foldline.kernel.rules.effects import Policy
 from foldline.kernel.run import compensation
-from foldline.kernel.run.context import Visit
+from foldline.kernel.run.context import Visit, after_notes
 from foldline.kernel.run.hosts import BLOCKING, Host, exhaust, finish
 from foldline.kernel.run.journal import Journal, Rule, Scratch, edit
 from foldline.kernel.run.logbook import Logbook
@@ -33,7 +32,6 @@ from foldline.kernel.thread import Question, Thread
 from foldline.kernel.values import Stored, freeze_error
 
 T = TypeVar("T")
-_notes = attrgetter("notes")
 
 
 class Run:
@@ -42,6 +40,8 @@ class Run:
     obstacle: Exception | None = None  # another thread's doubt, which a task waits for
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     revisits = False  # whether paused tasks run again although nothing has been answered
+    _announced = _opened = False
+    _may_claim = False  # its first commit may be under way in another thread
     values: dict[str, Stored]
     questions: list[Question]
 
@@ -72,29 +72,20 @@ class Run:
             await host.io(function, *args) if self.journal.blocking and not host.blocks else function(*args)
         )
 
-    async def commit(self, host: Host, rule: Rule, visits: Sequence[Visit] = ()) -> list[e.Event]:
-        """A commit of the owner, after what these tasks have noted."""
-        noted = [*filter(_notes, visits)]
-        if host.blocks or not self.journal.blocking:
-            return self._commit_noted(rule, noted) if noted else self.journal.commit(rule, True)
-        return await host.io(self._commit_noted, rule, noted)
-
-    def _commit_noted(self, rule: Rule, visits: list[Visit]) -> list[e.Event]:
-        taken: list[tuple[Visit, int]] = []
-
-        def noted(thread: Thread, now: int) -> Iterator[e.Event]:
-            taken[:] = [(visit, len(visit.notes)) for visit in visits]
-            for visit, count in taken:
-                for note in visit.notes[:count]:
-                    if type(note) is not e.Interrupted or (note.id not in thread.answers and not thread.undo):
-                        yield note
-            yield from rule(thread, now)
-
-        def forget() -> None:
-            for visit, count in taken:
-                del visit.notes[:count]
-
-        return self.journal.commit(noted, True, forget)
+    async def commit(
+        self, host: Host, rule: Rule, visits: Sequence[Visit] = (), fenced: bool = True
+    ) -> list[e.Event]:
+        """A commit after what these tasks have noted; if `fenced`, only as the owner."""
+        journal, then = self.journal, None
+        for visit in visits:
+            if visit.notes:
+                rule, then = after_notes(visits, rule)
+                break
+        if host.blocks or not journal.blocking:
+            return journal.commit(rule, fenced, then)
+        assert isinstance(journal, Journal)
+        events: list[e.Event] = await host.io_from(partial(journal.start_commit, rule, fenced, then))
+        return events
 
     def steps(self) -> AsyncGenerator[None, None]:
         return self._wrapped() if self.loop.settings.wrappers else self._steps()
@@ -111,9 +102,10 @@ class Run:
         loop, journal, host = self.loop, self.journal, self.loop.host
         reachable = True
         try:
-            await self._open()
+            self._announced = self.book is None or self.book.presence.enter(self.owner)
             while True:
                 if host.blocks or loop.watcher or not loop.plan.is_sync:
+                    await self._open()
                     async with aclosing(loop.steps()) as steps:
                         async for _ in steps:
                             yield
@@ -135,25 +127,41 @@ class Run:
         If the caller is cancelled, the thread is let go at once, and what still runs can start nothing.
         """
         loop = self.loop
+
+        async def steps() -> None:
+            await self._open()
+            await exhaust(loop.steps())
+
         loop.host = BLOCKING
         try:
-            await host.call(lambda: finish(exhaust(loop.steps())), None)
-        except BaseException:
+            await host.call(lambda: finish(steps()), None)
+        except BaseException as error:
             self.cancelled = True
+            self._may_claim = not isinstance(error, Exception) and not self._opened
             raise
         loop.host = host
 
     async def _open(self) -> None:
-        dead: str | None = None
-        while True:
+        book, dead = self.book, None
+        if book is not None and not (self._announced and book.has_shape(self.loop.plan)):
+            await self.io(self.loop.host, self._announce, book)
+        while not self._opened:
             try:
-                return await self.io(self.loop.host, self.opening.commit, self, dead)
+                await self.opening.commit(self, dead)
+                self._opened = True
+                return
             except Owned as owned:
                 owner = owned.owner
-            assert self.book is not None and isinstance(self.journal, Journal)
-            if await self._outlives(self.book, owner):
+            assert book is not None and isinstance(self.journal, Journal)
+            if await self._outlives(book, owner):
                 dead = owner
             self.journal.forget()
+
+    def _announce(self, book: Logbook) -> None:
+        """What the log must hold before a commit names it: the graph's shape and this process's lease."""
+        book.save_shape(self.loop.plan)
+        book.patiently(book.presence.start)
+        self._announced = True
 
     async def _outlives(self, book: Logbook, owner: str) -> bool:
         """True if the owner is dead, False if it has let go, and ThreadBusy if it shows that it lives.
@@ -242,9 +250,9 @@ class Run:
         """A caller that has already waited in vain for the log is not kept waiting again."""
         book, journal = self.book, self.journal
         try:
-            if journal.may_hold and reachable:
+            if (journal.may_hold or self._may_claim) and reachable:
                 with suppress(LogError):
-                    await self.io(host, journal.commit, partial(_release_if_held, self.owner))
+                    await self.commit(host, partial(_release_if_held, self.owner), fenced=False)
         finally:
             if book:
                 if journal.may_hold:  # until it is let go, this process's heartbeat keeps others away

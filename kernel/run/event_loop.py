@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from foldline.kernel.run.clock import Clock
-from foldline.kernel.run.hosts import Bell, Host, Job, Then
+from foldline.kernel.run.hosts import Bell, End, Host, Job, Then
 from foldline.kernel.run.threads import in_thread
 
 T = TypeVar("T")
@@ -28,20 +28,24 @@ def _settle(future: asyncio.Future[T], value: T) -> None:
         future.set_result(value)
 
 
-def _off_loop(function: Callable[..., Any], *args: Any) -> asyncio.Future[Ending]:
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[Ending] = loop.create_future()
+class _Steadfast(asyncio.Future[Ending]):
+    """A task that is cancelled while it waits for this is told so only when the wait is over."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        return False
+
+
+def _end_of(future: asyncio.Future[Ending]) -> End:
     context = contextvars.copy_context()
 
-    def work() -> None:
+    def end(function: Callable[..., Any], *args: Any) -> None:
         try:
             ending: Ending = context.run(function, *args), None
         except BaseException as error:
             ending = None, error
-        _tell(loop, _settle, future, ending)
+        _tell(future.get_loop(), _settle, future, ending)
 
-    in_thread(work)
-    return future
+    return end
 
 
 def _unwrap(ending: Ending) -> Any:
@@ -82,17 +86,13 @@ class _Async(Host):
     blocks = False
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
-        future = _off_loop(function, *args)
-        cancelled: BaseException | None = None
-        while not future.done():
-            try:
-                await asyncio.shield(future)
-            except asyncio.CancelledError as error:
-                cancelled = error
-        if cancelled:
-            raise cancelled
-        result: T = _unwrap(future.result())
+        result: T = await self.io_from(lambda end: in_thread(functools.partial(end, function, *args)))
         return result
+
+    async def io_from(self, start: Callable[[End], object]) -> Any:
+        future = _Steadfast()
+        start(_end_of(future))
+        return _unwrap(await future)
 
     async def call(
         self, function: Callable[..., Any] | None, coroutine: Callable[..., Awaitable[Any]] | None, *args: Any
@@ -100,7 +100,9 @@ class _Async(Host):
         if coroutine is not None:
             return await coroutine(*args)
         assert function is not None
-        return _unwrap(await _off_loop(function, *args))
+        future: asyncio.Future[Ending] = asyncio.Future()
+        in_thread(functools.partial(_end_of(future), function, *args))
+        return _unwrap(await future)
 
     async def sleep(self, clock: Clock, seconds: float) -> None:
         await clock.asleep(seconds)

@@ -54,12 +54,20 @@ Then = Callable[[Job[T]], object] | None
 """Is told of a job that has ended, before its bell rings."""
 
 
+End = Callable[..., None]
+"""Takes a function and its arguments, and calls it. What it returns or raises goes to whoever waits."""
+
+
 class Host(ABC):
     blocks: bool
 
     @abstractmethod
     async def io(self, function: Callable[..., T], *args: Any) -> T:
         """Runs a call that may block, to its end even if the caller is cancelled meanwhile."""
+
+    async def io_from(self, start: Callable[[End], object]) -> Any:
+        """The same, for work that starts without blocking, and of which some other thread calls the end."""
+        raise NotImplementedError("a blocking host just waits")
 
     @abstractmethod
     async def call(

@@ -1,8 +1,11 @@
 """Load, decide, append: the one loop through which anything is written to a thread."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from foldline.kernel.commits import chained, origin
 from foldline.kernel.errors import (
@@ -17,18 +20,22 @@ from foldline.kernel.events import Batch, Erased, Event
 from foldline.kernel.fold import FOLDS, close_commit
 from foldline.kernel.index import INDEXED, index_changes
 from foldline.kernel.port import Append, Refusal
+from foldline.kernel.run.appender import Outcome
 from foldline.kernel.run.clock import Clock
+from foldline.kernel.run.hosts import End
 from foldline.kernel.run.logbook import Folded, Logbook
 from foldline.kernel.run.readonly import refuse_in_replay
+from foldline.kernel.run.threads import in_thread
 from foldline.kernel.thread import Thread, head_of
 
 T = TypeVar("T")
 Rule = Callable[[Thread, int], Iterable[Any]]
 """Given the thread and the time, yields events."""
+Attempt = Callable[[Append], Refusal | None]
 
 _MOST_REPEATS = 10
 _SNAPSHOT_AFTER = 4096
-"""Bytes of commits. A snapshot also waits for as many bytes as it takes itself, so the work is linear."""
+"""Bytes of commits, below which no snapshot is worth taking."""
 
 
 class KeyClaimed(FoldlineError):
@@ -61,6 +68,7 @@ class Journal:
         self._held = self._proven = self._over = False
         self._trouble: LogError | None = None  # a fenced commit may or may not be stored, so none may follow
         self._successor: Thread | None = None  # the thread as it was found in other hands
+        self._refused_at = self._repeats = -1
         self._lock = threading.Lock()
         guess = book.take(thread_id)
         self._folded = guess or Folded(Thread(thread_id))
@@ -73,39 +81,52 @@ class Journal:
         `then` is called once a fenced commit is stored, before any other is decided.
         """
         with self._lock:
-            if fenced and self._trouble:
-                raise self._trouble
-            refused_at, repeats = -1, 0
-            while not self._over:
-                if not self._sound:
-                    self._load()
-                    continue
-                thread = self.thread
-                if fenced and thread.owner != self._owner:
-                    break
-                now = self.clock.now()
-                if thread.position == refused_at and (repeats := repeats + 1) > _MOST_REPEATS:
-                    raise self._out_of_reach(thread)
-                refused_at = thread.position
-                before = (thread.status, thread.owner, thread.graph)
-                events: list[Any] = []
-                try:
-                    for event in rule(thread, now):
-                        self._sound = False
-                        FOLDS[type(event)](thread, event, now)
-                        events.append(event)
-                except Exception:
-                    if self._proven:
-                        raise
-                else:
-                    if self._store(thread, events, now, before, fenced) if events else self._proven:
-                        if then:
-                            then()
-                        return events
+            while (self._held and self._sound and not self._trouble) or self._catch_up(fenced):
+                batch, append = self._decide(rule)
+                if self._proven if append is None else self._store(batch, append, fenced, self._append):
+                    if then is not None:
+                        then()
+                    return batch.events
                 self._sound = False
         if fenced:
             raise _lost(self._successor or self.thread)
         return edit(self.book, self.thread.id, rule)  # such as a call's late result
+
+    def start_commit(self, rule: Rule, fenced: bool, then: Callable[[], None] | None, end: End) -> None:
+        """`commit` without waiting, for an event loop. It decides here unless that would take a wait.
+
+        Another thread stores the commit and gives up the lock, since blocking code on the loop may
+        want that lock before the loop runs again.
+        """
+
+        def landed(outcome: Outcome) -> None:
+            if outcome is None:
+                end(finish, lambda _: None)
+            else:
+                again = (lambda _: outcome) if isinstance(outcome, Refusal) else self._append_again
+                in_thread(partial(end, finish, again))
+
+        def finish(attempt: Attempt) -> list[Event]:
+            try:
+                if append is not None and self._store(batch, append, fenced, attempt):
+                    if then is not None:
+                        then()
+                    return batch.events
+            finally:
+                self._lock.release()
+            return self.commit(rule, fenced, then)
+
+        if not self.book.closed and self._lock.acquire(blocking=False):
+            try:
+                if self._sound and self._catch_up(fenced):
+                    batch, append = self._decide(rule)
+                    if append is not None:
+                        return self.book.appender.submit(append, landed)
+            except BaseException:
+                self._lock.release()
+                raise
+            self._lock.release()
+        return in_thread(partial(end, self.commit, rule, fenced, then))
 
     def is_stored(self, thread: Thread) -> bool:
         """Whether all that was just read from this object is in the log. A failed commit replaces it."""
@@ -130,6 +151,14 @@ class Journal:
                 self.book.keep(self._folded)
             self._over, self._sound = True, False
 
+    def _catch_up(self, fenced: bool) -> bool:
+        """Whether a commit may be decided, once the thread is loaded if it has to be."""
+        if fenced and self._trouble:
+            raise self._trouble
+        if not (self._sound or self._over):
+            self._load()
+        return not self._over and (not fenced or self.thread.owner == self._owner)
+
     def _load(self) -> None:
         folded = self.book.load(self.thread.id)
         self.may_hold = folded.thread.owner == self._owner
@@ -139,52 +168,77 @@ class Journal:
             self._folded, self.thread = folded, folded.thread
             self._sound = self._proven = True
 
-    def _out_of_reach(self, thread: Thread) -> FoldlineError:
-        """Appends are refused, yet loading shows nothing new."""
-        if self._tx is not None:
-            return ThreadBusy(f"thread {thread.id} was already started in this transaction; commit it first")
-        return LogDamaged(
-            f"thread {thread.id} has lost the commits after {thread.position}. Run: foldline verify"
-        )
-
-    def _store(self, thread: Thread, events: list[Any], now: int, before: object, fenced: bool) -> bool:
-        book, folded = self.book, self._folded
-        batch = Batch(now, events, thread.request)
-        body = book.envelope.encode(batch)
-        expected = thread.position
-        close_commit(thread, expected + 1, chained(thread.hash or origin(thread.id), body), now)
-        snapshot = None
-        if erase := type(events[0]) is Erased:
-            folded.snapshot_size = folded.tail_size = 0
-        folded.tail_size += len(body)
-        if folded.tail_size > _SNAPSHOT_AFTER and folded.tail_size > folded.snapshot_size:
-            snapshot = book.envelope.snapshot(thread)
-            folded.snapshot_size, folded.tail_size = len(snapshot) if snapshot else 2 * folded.tail_size, 0
-        reindex = not thread.owner or before != (thread.status, thread.owner, thread.graph)
-        labels, claims, releases = (
-            _NO_INDEXES if INDEXED.isdisjoint(map(type, events)) else index_changes(thread, events)
-        )
-        if holds := thread.owner == self._owner:
-            self.may_hold = True
-        append = Append(expected, head_of(thread), body, reindex, labels, claims, releases, snapshot, erase)
+    def _decide(self, rule: Rule) -> tuple[Batch, Append | None]:
+        """Folds the rule's events. There is nothing to append if it has none, or failed on a guess."""
+        thread, now = self.thread, self.clock.now()
+        before = (thread.status, thread.owner, thread.graph)
+        events: list[Any] = []
         try:
-            refusal = self._append(append)
+            for event in rule(thread, now):
+                self._sound = False
+                FOLDS[type(event)](thread, event, now)
+                events.append(event)
+        except Exception:
+            if self._proven:
+                raise
+            events = []
+        batch = Batch(now, events, thread.request)
+        if not events:
+            return batch, None
+        body, expected = self.book.envelope.encode(batch), thread.position
+        close_commit(thread, expected + 1, chained(thread.hash or origin(thread.id), body), now)
+        if thread.owner == self._owner:
+            self.may_hold = True
+        reindex = not thread.owner or before != (thread.status, thread.owner, thread.graph)
+        append = Append(expected, head_of(thread), body, reindex)
+        if not INDEXED.isdisjoint(map(type, events)):
+            labels, claims, releases = index_changes(thread, events)
+            erase = type(events[0]) is Erased
+            append = replace(append, labels=labels, claims=claims, releases=releases, erase=erase)
+            if erase:
+                self._folded = Folded(thread)
+        folded = self._folded
+        folded.tail_size += len(body)
+        if folded.tail_size > _SNAPSHOT_AFTER and folded.wants_snapshot(len(body)):
+            append = replace(append, snapshot=folded.snapshot(self.book.envelope))
+        return batch, append
+
+    def _store(self, batch: Batch, append: Append, fenced: bool, attempt: Attempt) -> bool:
+        try:
+            refusal = attempt(append)
         except BaseException as error:
             if fenced:
-                cut_short = LogError(f"a commit to thread {thread.id} was interrupted, so this call stops")
+                cut_short = LogError(
+                    f"a commit to thread {self.thread.id} was interrupted, so this call stops"
+                )
                 self._trouble = error if isinstance(error, LogError) else cut_short
             raise
+        if refusal is not None:
+            self._refused(append, refusal)
+            return False
+        if not (self._held and append.head.owner == self._owner):
+            holds = append.head.owner == self._owner
+            self._over = self._held
+            self._held = self.may_hold = holds
+            self._proven = True
+        self._sound = True
+        for probe in self.book.probes:
+            probe.committed(self.thread, batch)
+        return True
+
+    def _refused(self, append: Append, refusal: Refusal) -> None:
+        thread_id, position = self.thread.id, append.expected
         if refusal is Refusal.CLAIMED:
             self._load()  # the caller goes on, and must not see the intent that was refused
-            raise KeyClaimed(f"another thread holds a key that thread {thread.id} claims")
-        if refusal is not None:
-            return False
-        self._over = self._held and not holds
-        self._held = self.may_hold = holds
-        self._sound = self._proven = True
-        for probe in book.probes:
-            probe.committed(thread, batch)
-        return True
+            raise KeyClaimed(f"another thread holds a key that thread {thread_id} claims")
+        self._repeats = self._repeats + 1 if position == self._refused_at else 0
+        self._refused_at = position
+        if self._repeats < _MOST_REPEATS:
+            return
+        # Appends are refused, yet loading shows nothing new.
+        if self._tx is not None:
+            raise ThreadBusy(f"thread {thread_id} was already started in this transaction; commit it first")
+        raise LogDamaged(f"thread {thread_id} has lost the commits after {position}. Run: foldline verify")
 
     def _append(self, append: Append) -> Refusal | None:
         book = self.book
@@ -195,15 +249,16 @@ class Journal:
                 return book.appender.append(append) if self.blocking else book.backend.append((append,))[0]
             except LogUnavailable:
                 pass
+        return self._append_again(append)
+
+    def _append_again(self, append: Append) -> Refusal | None:
+        book = self.book
         refusal = book.patiently(book.appender.append, append)
         if refusal is Refusal.MOVED:  # perhaps by this very commit, whose reply was lost
             found = book.patiently(book.backend.read, append.head.thread_id, append.expected, 1)
             if found and found[0].hash == append.head.hash:
                 return None
         return refusal
-
-
-_NO_INDEXES: tuple[Sequence[str], Sequence[str], Sequence[str]] = ((), (), ())
 
 
 def _lost(thread: Thread) -> FoldlineError:

@@ -45,7 +45,23 @@ class Folded(msgspec.Struct):
     thread: Thread
     snapshot_size: int = 0
     tail_size: int = 0  # of the commits since the snapshot
+    largest: int = 0  # among them
     kept_at: int = 0
+
+    def wants_snapshot(self, size: int) -> bool:
+        """After a commit of this size. Snapshots wait for as many bytes as they take, so the work is linear.
+
+        One large commit opens as quickly as a snapshot of it would, and so counts as one.
+        """
+        if size > self.largest:
+            self.largest = size
+        return self.tail_size > self.snapshot_size + 2 * self.largest
+
+    def snapshot(self, envelope: Envelope) -> bytes | None:
+        snapshot = envelope.snapshot(self.thread)
+        self.snapshot_size = len(snapshot) if snapshot else 2 * self.tail_size
+        self.tail_size = self.largest = 0
+        return snapshot
 
 
 class Logbook:
@@ -105,7 +121,8 @@ class Logbook:
         thread = self.envelope.restore(thread_id, tail.snapshot) if tail.snapshot else None
         commits = list(self.commits(thread_id)) if tail.snapshot and thread is None else tail.commits
         size = len(tail.snapshot or b"") if thread else 0
-        return Folded(thread or Thread(thread_id), size, sum(len(commit.body) for commit in commits)), commits
+        sizes = [len(commit.body) for commit in commits]
+        return Folded(thread or Thread(thread_id), size, sum(sizes), max(sizes, default=0)), commits
 
     def look(self, thread_id: str, at: Callable[[Thread], T]) -> T:
         """Reads the thread as it stands, without loading it if this process made its last commit.
@@ -193,8 +210,12 @@ class Logbook:
             self._recent_bytes -= folded.snapshot_size + folded.tail_size
         return folded
 
+    def has_shape(self, plan: Plan) -> bool:
+        """Whether this process knows, without asking, that the log has it."""
+        return plan.version in self._shapes
+
     def save_shape(self, plan: Plan) -> None:
-        if plan.version not in self._shapes:
+        if not self.has_shape(plan):
             if self.shape(plan.version) is None:
                 record = {_shape_key(plan.version): self.envelope.seal(msgspec.msgpack.encode(plan.shape))}
                 self.patiently(self.backend.put_records, record)

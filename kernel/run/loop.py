@@ -3,6 +3,7 @@
 import enum
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Iterator, Sequence
 from contextlib import aclosing
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -161,20 +162,20 @@ class Loop:
             await lanes.cancel()
             raise
 
-    def _commit(self, turns: list[Turn], last: bool) -> Awaitable[object]:
-        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
-            if self.plan.has_races:
-                yield from self._judge(thread, turns)
-            else:
-                for turn in turns:
-                    yield from self._count(thread, turn)
-            if last:
-                yield from self.conclude(thread, now)
-
-        visits = [*map(_visit, turns)]
+    def _commit(self, turns: Sequence[Turn], last: bool) -> Awaitable[object]:
+        rule, visits = partial(self._decide, turns, last), [*map(_visit, turns)]
         if self.parent is None and self.watcher is None:
-            return self.run.commit(self.host, decide, visits)
-        return self.commit(decide, visits)
+            return self.run.commit(self.host, rule, visits)
+        return self.commit(rule, visits)
+
+    def _decide(self, turns: Sequence[Turn], last: bool, thread: Thread, now: int) -> Iterator[e.Event]:
+        if self.plan.has_races:
+            yield from self._judge(thread, turns)
+        else:
+            for turn in turns:
+                yield from self._count(thread, turn)
+        if last:
+            yield from self.conclude(thread, now)
 
     def _count(self, thread: Thread, turn: Turn) -> list[e.Event]:
         """Takes note of how the turn ended, and gives its events."""
@@ -187,7 +188,7 @@ class Loop:
             self._tried.add(turn.task.id)
         return turn.events
 
-    def _judge(self, thread: Thread, turns: list[Turn]) -> Iterator[e.Event]:
+    def _judge(self, thread: Thread, turns: Sequence[Turn]) -> Iterator[e.Event]:
         """`_count` for a graph with any-of joins. Successes come first, since they make failures moot."""
         plan, scope = self.plan, thread.scopes[self.path]
         won = races.won(plan, scope)

@@ -1,6 +1,7 @@
 """The first commit of a call: new input, an answer, a fork or a plain continuation, and the claim."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from foldline.kernel import events as e
@@ -76,28 +77,30 @@ class Opening:
         self._check = check
         self._request: tuple[str | None, str | None] = (None, None)
 
-    def commit(self, run: "Run", dead: str | None) -> None:
-        """Blocks. `dead` is an owner that has been found dead, and may be replaced."""
+    async def commit(self, run: "Run", dead: str | None) -> None:
+        """`dead` is an owner that has been found dead, and may be replaced."""
         loop, book = run.loop, run.book
-        settings = loop.settings
+        settings, host = loop.settings, loop.host
         if book is not None:
             if self.has_input:
                 self._request = identify(loop.plan, settings, self._input)
             if settings.checkpoint is not None:
-                self._fork = history.fork_at(book, settings.thread_id, settings.checkpoint)
-            book.save_shape(loop.plan)
-            book.patiently(book.presence.enter, run.owner)
-        run.journal.commit(loop.watched(lambda thread, now: self._decide(run, dead, thread, now)))
+                self._fork = await run.io(
+                    host, history.fork_at, book, settings.thread_id, settings.checkpoint
+                )
+        await run.commit(host, loop.watched(partial(self._decide, run, dead)), fenced=False)
         if loop.watcher:
             loop.watcher.decided(loop, True)
         if book is not None and self._earlier_run is not None:
-            self.past = history.after_run(book, settings.thread_id, self._earlier_run)
+            self.past = await run.io(host, history.after_run, book, settings.thread_id, self._earlier_run)
 
     def _decide(self, run: "Run", dead: str | None, thread: Thread, now: int) -> Iterator[e.Event]:
         loop, command = run.loop, self.command
         plan, settings = loop.plan, loop.settings
         loop.verdict = loop.error = self._earlier_run = None  # this may not be the first decision
         run.revisits = self.knew_of_cancel = False
+        if run.cancelled:
+            raise ThreadBusy(f"the caller of thread {thread.id} has left")
         runs.require_unerased(thread)
         if self.run_number not in (None, thread.run):
             raise ThreadBusy(f"thread {thread.id} has begun another run")

@@ -22,6 +22,7 @@ class Presence:
         self._backend = backend
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
+        self._starting = threading.Lock()
         self._entered = False
         self._heart: threading.Thread | None = None
         self._closed = threading.Event()
@@ -29,16 +30,22 @@ class Presence:
     def new_owner(self) -> str:
         return f"{self.process}.{next(self._numbers)}"
 
-    def enter(self, owner: str) -> None:
+    def enter(self, owner: str) -> bool:
+        """False if `start` must come before the owner claims anything. It never waits."""
+        with self._lock:
+            self.active.add(owner)
+            self._entered = True
+            return self._heart is not None or not self._backend.blocking  # nobody else sees such a log
+
+    def start(self) -> None:
         """The lease is in the database before any claim that relies on it."""
-        self.active.add(owner)
-        if self._backend.blocking:  # else no other process can see the log
-            with self._lock:
-                self._entered = True
-                if self._heart is None:
-                    self._backend.beat(self.process, self.lease)
-                    self._heart = threading.Thread(target=self._beat, name="foldline-heart", daemon=True)
-                    self._heart.start()
+        with self._starting:
+            if self._heart is None and self._backend.blocking:
+                self._backend.beat(self.process, self.lease)
+                heart = threading.Thread(target=self._beat, name="foldline-heart", daemon=True)
+                with self._lock:
+                    heart.start()
+                    self._heart = heart
 
     def leave(self, owner: str) -> None:
         self.active.discard(owner)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from foldline.kernel.control import RunControl
 from foldline.kernel.plan import Breakpoints
@@ -13,24 +14,23 @@ Wrapper = Callable[[str, str, Any], AbstractContextManager[object]]
 """Surrounds user code; see `Probe.around`."""
 
 
-@dataclass(slots=True)
-class Settings:
+class Settings(Struct):
     thread_id: str = ""
     request_id: str | None = None
     checkpoint: int | None = None
     path: str = ""  # of the subgraph that a config addresses
     recursion_limit: int = 10_007
     max_concurrency: int | None = None
-    before: Breakpoints = field(default_factory=dict)
-    after: Breakpoints = field(default_factory=dict)
+    before: Breakpoints = {}
+    after: Breakpoints = {}
     control: RunControl | None = None
     wrappers: tuple[Wrapper, ...] = ()
-    logged: dict[str, Stored] = field(default_factory=dict)  # the part of the config that is stored
+    logged: dict[str, Stored] = {}  # the part of the config that is stored
     actor: str | None = None
     comment: str | None = None
     attended: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
     # The kernel only hands these to nodes.
-    config: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, Any] = {}
     context: Any = None
     store: Any = None
     cache: Any = None

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import Struct, field
+
 from foldline.kernel import events as e
-from foldline.kernel.control import UNSET, Command, GraphBubbleUp, ParentCommand, TimeoutPolicy
+from foldline.kernel.control import UNSET, Command, GraphBubbleUp, ParentCommand
 from foldline.kernel.errors import (
     Abort,
     EffectConflict,
@@ -15,16 +17,16 @@ from foldline.kernel.errors import (
     ThreadBusy,
     ThreadErased,
 )
-from foldline.kernel.fold.steps import after_writes, resolved
+from foldline.kernel.fold.steps import resolved
 from foldline.kernel.plan import Node
-from foldline.kernel.rules.reducing import BadWrite, changes_of
+from foldline.kernel.rules.reducing import BadWrite, seen_by_routers
 from foldline.kernel.rules.writes import goto_of, read, result_of, routed, update_of
 from foldline.kernel.run import caching
 from foldline.kernel.run.attempts import attempt, pause_before_retry
 from foldline.kernel.run.context import Context, Visit
 from foldline.kernel.run.hosts import Bell
 from foldline.kernel.thread import Task, Thread
-from foldline.kernel.values import Stored, freeze_error, thaw_error
+from foldline.kernel.values import freeze_error, thaw_error
 
 if TYPE_CHECKING:
     from foldline.kernel.run.loop import Loop
@@ -33,21 +35,19 @@ TROUBLE = (LogError, ThreadBusy, ThreadErased)
 """Errors of the run itself. They are no failure of a node, and nothing more can be logged about them."""
 
 
-class Turn:
+class Turn(Struct, eq=False):
     """One task's turn in a step. When it is over, `events` is what is left to commit."""
 
+    loop: "Loop"
+    task: Task
+    visit: Visit = field(default_factory=Visit)
+    events: list[e.Event] = []
     error: BaseException | None = None
     escape: ParentCommand | None = None
     bell: Bell | None = None  # a task in a race has one, so that it can be given up
-    _stopped = False
+    _stopped: bool = False
     _cause: BaseException | None = None  # the node's last error, for its handler
     _began: int | None = None
-
-    def __init__(self, loop: "Loop", task: Task) -> None:
-        self.loop = loop
-        self.task = task
-        self.visit = Visit()
-        self.events: list[e.Event] = []
 
     def stop(self) -> None:
         """From any thread. The task ends at its next safe point."""
@@ -61,7 +61,7 @@ class Turn:
         node = loop.plan.nodes[self.task.node]
         completed = None
         try:
-            while completed is None and (task := self.task).state != "wrote":
+            while (task := self.task).state != "wrote":
                 context, acting = Context(loop, task, task.id, self.visit), node
                 if task.state == "handling" and node.handler:
                     context, acting = context.child("handler"), node.handler
@@ -73,10 +73,12 @@ class Turn:
                 except Exception as error:
                     if not await self._recover(node, acting, context, error):
                         return self
-            if completed is None or (node.routers and task.state != "handling"):
-                await self._route(node, completed)
-            else:
-                self.events.append(completed)
+                else:
+                    if not completed.routed:
+                        break
+                    self.events.append(completed)
+                    return self
+            await self._route(node, completed)
         except ParentCommand as escape:
             self.escape = escape
         except GraphBubbleUp:
@@ -124,22 +126,20 @@ class Turn:
 
     async def _run(self, node: Node, context: Context) -> e.NodeCompleted:
         loop, task, action = self.loop, self.task, node.action
-        plan, codec, watcher = loop.plan, loop.run.codec, loop.watcher
+        plan, codec, values = loop.plan, loop.run.codec, loop.scope.values
         assert action is not None
-        values = loop.run.journal.thread.scopes[loop.path].values
-        timeout: TimeoutPolicy | None = node.timeout
         if task.sent is None:
-            input = read(plan, codec, action.view, values, loop.steps_left)
+            input, timeout = read(plan, codec, action.view, values, loop.steps_left), node.timeout
         else:
-            input = codec.thaw(task.sent.arg)
-            timeout = codec.thaw(task.sent.timeout) or timeout
+            input, timeout = codec.thaw(task.sent.arg), codec.thaw(task.sent.timeout) or node.timeout
         entry = None
         if node.cache and loop.settings.cache is not None:
             entry = caching.Entry(loop.settings.cache, caching.namespace_of(plan, node), node.cache, input)
             if (kept := await entry.get(loop.host)) is not UNSET:
                 loop.cached.add(task.id)
-                return e.NodeCompleted(task.id, *result_of(plan, codec, values, kept, task.node))
-        if watcher:
+                writes, goto = result_of(plan, codec, values, kept, task.node)
+                return e.NodeCompleted(task.id, writes, goto, not node.routers)
+        if watcher := loop.watcher:
             watcher.began(context, input)
         try:
             result = await attempt(loop.host, context, "node", action, input, timeout, self.bell)
@@ -151,7 +151,7 @@ class Turn:
         if entry:
             update = update_of(codec, resolved(values, writes))
             await entry.put(loop.host, Command(update=update, goto=goto_of(codec, goto)))
-        return e.NodeCompleted(task.id, writes, goto)
+        return e.NodeCompleted(task.id, writes, goto, not node.routers)
 
     def _recourse(self, node: Node, error: Exception) -> tuple[Literal["fail", "retry", "handle"], float]:
         if isinstance(error, Abort):
@@ -181,17 +181,17 @@ class Turn:
         self.task = journal.thread.scopes[loop.path].tasks[self.task.id]
         return True
 
-    async def _route(self, node: Node, completed: e.NodeCompleted | None) -> None:
+    async def _route(self, node: Node, unrouted: e.NodeCompleted | None) -> None:
         """A router sees its own node's writes. They are logged even if it fails or pauses."""
-        loop, task = self.loop, self.task
-        plan, codec = loop.plan, loop.run.codec
+        loop, task, notes = self.loop, self.task, self.visit.notes
+        plan, codec, values = loop.plan, loop.run.codec, loop.scope.values
+        writes = task.writes or []
+        if unrouted is not None:
+            notes.append(unrouted)  # so that they are logged before any effect of the router
+            writes = resolved(values, unrouted.writes)
         goto: list[e.Target] = []
-        if completed is not None:  # so that they are logged before any effect of the router
-            self.visit.notes.append(
-                unrouted := e.NodeCompleted(task.id, completed.writes, completed.goto, False)
-            )
         try:
-            values = self._seen_by_routers(node, completed)
+            values = seen_by_routers(plan, codec, node, values, task, writes)
             for router in node.routers:
                 context = Context(loop, task, task.id + router.suffix, self.visit)
                 input = read(plan, codec, router.action.view, values, loop.steps_left)
@@ -203,28 +203,11 @@ class Turn:
         except Exception as error:
             self._fail(node, error)
         else:
-            notes = self.visit.notes
-            if completed is not None and notes and notes[-1] is unrouted:
+            if notes and notes[-1] is unrouted:
                 notes.pop()
-                self.events.append(e.NodeCompleted(task.id, completed.writes, completed.goto + goto))
+                self.events.append(e.NodeCompleted(task.id, unrouted.writes, unrouted.goto + goto))
             else:
                 self.events.append(e.NodeRouted(task.id, goto))
-
-    def _seen_by_routers(self, node: Node, completed: e.NodeCompleted | None) -> dict[str, Stored]:
-        loop, task = self.loop, self.task
-        values = loop.run.journal.thread.scopes[loop.path].values
-        writes = resolved(values, completed.writes) if completed is not None else task.writes or []
-        seen, keys, reduced = values.copy(), loop.plan.keys, []
-        for write in writes:
-            name = write[0]
-            if name not in keys or keys[name].reducer is None:
-                seen[name] = write[1]
-            elif node.routed_by is None or name in node.routed_by:
-                reduced.append(write)
-        if not reduced:
-            return seen
-        own = (Task(task.id, task.node, writes=reduced),)
-        return after_writes(seen, own, changes_of(loop.plan, loop.run.codec, seen, own))
 
 
 def _note_place(error: BaseException, node: str, thread_id: str) -> None:

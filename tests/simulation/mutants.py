@@ -52,7 +52,7 @@ MUTANTS = {
         "no repeat",
     ),
     "business keys are not claimed": Mutant(
-        Journal._store, "INDEXED.isdisjoint(map(type, events))", "True", "fold"
+        Journal._decide, "INDEXED.isdisjoint(map(type, events))", "True", "fold"
     ),
     "a business key is free within its thread": Mutant(
         keys.require_free, "if taken or", "if False and", "no repeat"
@@ -64,7 +64,7 @@ MUTANTS = {
         context.recorded, "context.visit.notes.append(", "[].append(", "errors"
     ),
     "a lost reply is taken for a refusal": Mutant(
-        Journal._append, "found[0].hash == append.head.hash", "False", "no repeat"
+        Journal._append_again, "found[0].hash == append.head.hash", "False", "no repeat"
     ),
     "a lost connection is taken for success": Mutant(
         Journal._append,

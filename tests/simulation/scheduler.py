@@ -137,6 +137,9 @@ class Lock:
         for strand in self._waiting:  # any of them may win
             self._scheduler.wake(strand, self._scheduler.random.random() * 1e-3)
 
+    def locked(self):
+        return self._held
+
     __enter__ = acquire
 
     def __exit__(self, *exception):
