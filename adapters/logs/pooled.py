@@ -62,17 +62,49 @@ L = TypeVar("L", bound=Link)
 
 
 class _Pool(ConnectionPool[L]):
+    """One connection stays out of the pool between uses, since the pool's locks would slow each commit."""
+
     def __init__(self, connect: Callable[[], L], size: int) -> None:
         super().__init__(pool_size=size, max_overflow=0, pool_timeout=PATIENCE)
         self._connect = connect
+        self._at_hand: list[L] = []
         self.pid = os.getpid()
 
     def _create_connection(self) -> L:
         return self._connect()
 
+    def lend(self, timeout: float | None = None) -> L:
+        try:
+            return self._at_hand.pop()
+        except IndexError:
+            return self.get_connection(timeout)
+
+    def take_back(self, link: L) -> None:
+        # While it is the only one out, nobody can be waiting for the pool to get it back.
+        if len(self._in_use) == 1 < self.pool_size and not link.closed:
+            self._at_hand.append(link)
+            if self._closed:
+                self.hang_up_idle()
+        else:
+            self._put(link)
+
+    def _put(self, link: L) -> None:
+        try:
+            self.put_connection(link)
+        except ConnectionPoolClosedError:
+            link.hang_up()
+
+    def hang_up_idle(self) -> None:
+        with suppress(ConnectionUnavailableError, ConnectionPoolClosedError):
+            for _ in range(len(self._at_hand) + self.num_in_pool):
+                idle = self.lend(timeout=0)
+                idle.hang_up()
+                self._put(idle)
+
     def close(self) -> None:
         if self.pid == os.getpid():  # in a child, threads that are gone may hold the pool's locks
             super().close()
+            self.hang_up_idle()
 
 
 class PooledBackend(SqlBackend[L]):
@@ -111,7 +143,7 @@ class PooledBackend(SqlBackend[L]):
             pool = self._pools[name] = _Pool(self._link, pool.pool_size)
         link = None
         try:
-            link = pool.get_connection()
+            link = pool.lend()
             return work(link)
         except BaseException as error:
             if link is not None:
@@ -124,22 +156,12 @@ class PooledBackend(SqlBackend[L]):
                 raise
             failure = self._translate(error)
             if link is not None and type(failure) is LogUnavailable:
-                self._drain(pool)
+                with suppress(LogError, *self.driver_errors):
+                    pool.hang_up_idle()  # what broke one connection has most likely broken them too
             raise failure from None
         finally:
             if link is not None:
-                try:
-                    pool.put_connection(link)
-                except ConnectionPoolClosedError:
-                    link.hang_up()
-
-    def _drain(self, pool: _Pool[L]) -> None:
-        """What broke one connection has most likely broken the idle ones too."""
-        with suppress(ConnectionUnavailableError, ConnectionPoolClosedError, LogError, *self.driver_errors):
-            for _ in range(pool.num_in_pool):
-                idle = pool.get_connection(timeout=0)
-                idle.hang_up()
-                pool.put_connection(idle)
+                pool.take_back(link)
 
     def close(self) -> None:
         self._closed = True

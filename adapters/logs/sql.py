@@ -76,11 +76,12 @@ class SqlBackend(Backend, Generic[S]):
     # Transactions
 
     def _run(self, lane: Lane, work: Callable[[S], T]) -> T:
-        deadline = time.monotonic() + PATIENCE
+        deadline = None
         while True:
             try:
                 return self._attempt(lane, work)
             except Contention:
+                deadline = deadline or time.monotonic() + PATIENCE
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.001)
