@@ -4,6 +4,8 @@ Patches hold stored values. Their tags are part of the stored format.
 """
 
 import enum
+from itertools import compress, count
+from operator import is_not
 from typing import Final, TypeAlias
 
 from msgspec import Struct
@@ -152,11 +154,9 @@ def _diff_dicts(old: dict[str, Stored], new: dict[str, Stored], nesting: int) ->
 
 
 def _diff_lists(old: list[Stored], new: list[Stored]) -> Patch:
-    if old is new:
-        return Append([])
-    if len(new) >= len(old) and encode(new[: len(old)]) == encode(old):
-        return Append(new[len(old) :])
-    head = _common(old, new)
+    head = len(old) if old is new else _common(old, new)
+    if head == len(old):
+        return Append(new[head:])
     tail = _common(old[head:][::-1], new[head:][::-1])
     if head + tail <= len(new) // 2:
         slide = _slide(old, new)
@@ -166,10 +166,13 @@ def _diff_lists(old: list[Stored], new: list[Stored]) -> Patch:
 
 
 def _common(a: list[Stored], b: list[Stored]) -> int:
-    """How many leading items are the same, by bisection, so that the comparing is done in C."""
-    low, high = 0, min(len(a), len(b))
-    if not high or not same(a[0], b[0]):
-        return 0
+    """How many leading items are the same: by identity and then by bisection, so that it is done in C."""
+    high = min(len(a), len(b))
+    low = next(compress(count(), map(is_not, a, b)), high)
+    if low == high or not same(a[low], b[low]):
+        return low
+    if encode(a[low:high]) == encode(b[low:high]):
+        return high
     while low < high:
         middle = (low + high + 1) // 2
         if encode(a[low:middle]) == encode(b[low:middle]):

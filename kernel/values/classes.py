@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterable
+from operator import itemgetter
 from types import ModuleType
 from typing import Any
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.values.form import TYPE, bare_name
-from foldline.kernel.values.layouts import Layout, Parts, Unfit, layout_for
+from foldline.kernel.values.layouts import Layout, Model, Parts, Unfit, layout_for
 from foldline.kernel.values.unloaded import Unloaded
 
 
@@ -89,22 +90,34 @@ def _loaded(name: str) -> type | None:
 
 
 def _find(name: str) -> Layout | None:
-    """The class for a name that has no binding, or whose binding has lapsed."""
+    binding = _bindings.get(name)
+    if binding is not None and binding.namespace.get(binding.variable) is binding.bound:
+        return binding.layout
     cls = _loaded(name)
     if cls is not None and (layout := _layouts.get(cls) or layout_for(cls)):
         _bind(layout)
         return layout
-    if binding := _bindings.get(name):
+    if binding is not None:
         return binding.layout
     moved = list(_registered.get(bare_name(name), {}).values())
     return moved[0] if len(moved) == 1 else None
 
 
+def build_instances(each: list[Parts]) -> list[Any]:
+    """A chat holds thousands of models of a few classes, which are looked up and checked once."""
+    names = [*map(itemgetter(TYPE), each)]
+    models: dict[str, Model] = {}
+    for name, keys in set(zip(names, map(tuple, each), strict=True)):
+        layout = _find(name)
+        if not (isinstance(layout, Model) and layout.usual and keys == (TYPE, *layout.usual)):
+            return [*map(build_instance, each)]
+        models[name] = layout
+    return Model.build_usual([*map(models.__getitem__, names)], each)
+
+
 def build_instance(parts: Parts) -> Any:
     name = parts.pop(TYPE)
-    binding = _bindings.get(name)
-    current = binding is not None and binding.namespace.get(binding.variable) is binding.bound
-    layout = binding.layout if binding is not None and current else _find(name)
+    layout = _find(name)
     try:
         if layout is not None and (value := layout.build_unchanged(parts)) is not None:
             return value

@@ -9,9 +9,12 @@ import dataclasses
 import enum
 import sys
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
+from itertools import repeat
+from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any, Final
 
@@ -28,6 +31,8 @@ ATTRIBUTES: Final = "$attrs"
 FIELDS_SET: Final = "$set"
 EXTRAS: Final = "$extra"
 PRIVATE: Final = "$private"
+
+_run: Final = deque[object](maxlen=0).extend
 
 
 class Unfit(Exception):
@@ -191,7 +196,7 @@ class _Enum(Layout):
         raise Unfit
 
 
-class _Model(Layout):
+class Model(Layout):
     """A pydantic model. Chats hold thousands, so the usual case takes no loop over the fields."""
 
     def __init__(self, cls: Any, root: type) -> None:
@@ -200,7 +205,7 @@ class _Model(Layout):
         self._setters: tuple[Callable[[Any, Any], None], ...] = tuple(vars(root)[s].__set__ for s in slots)
         self._open = cls.model_config.get("extra") == "allow"
         self._private = cls.__private_attributes__
-        self._usual = None if self._private else (*self.fields, FIELDS_SET)
+        self.usual = () if self._private else (*self.fields, FIELDS_SET)  # the keys of its parts
 
     def split(self, value: Any) -> Parts:
         held = value.__dict__
@@ -214,7 +219,19 @@ class _Model(Layout):
         return parts
 
     def build_unchanged(self, parts: Parts) -> Any:
-        return self._create(parts) if tuple(parts) == self._usual else None
+        return self._create(parts) if parts and tuple(parts) == self.usual else None
+
+    @staticmethod
+    def build_usual(layouts: list["Model"], each: list[Parts]) -> list[Any]:
+        """`_create` for many, a column at a time so that the loops run in C."""
+        set_dict, set_fields_set, set_extras, set_private = layouts[0]._setters
+        values = [*map(object.__new__, map(attrgetter("cls"), layouts))]
+        _run(map(dict.pop, each, repeat(TYPE)))
+        _run(map(set_fields_set, values, map(set, map(dict.pop, each, repeat(FIELDS_SET)))))
+        _run(map(set_dict, values, each))
+        _run(map(set_extras, values, [{} if layout._open else None for layout in layouts]))
+        _run(map(set_private, values, repeat(None)))
+        return values
 
     def _create(self, fields: Parts) -> Any:
         set_dict, set_fields_set, set_extras, set_private = self._setters
@@ -283,7 +300,7 @@ def layout_for(cls: type) -> Layout | None:
     elif issubclass(cls, msgspec.Struct):
         layout = _Struct(cls)
     elif model is not None and issubclass(cls, model):
-        layout = _Model(cls, model)
+        layout = Model(cls, model)
     elif cls.__module__ == "pydantic.networks" and hasattr(cls, "unicode_string"):
         layout = _Url(cls)
     elif dataclasses.is_dataclass(cls):

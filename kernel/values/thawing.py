@@ -1,18 +1,22 @@
 """From the stored form to a fresh value."""
 
+from operator import attrgetter
 from typing import Any, Final
 
 import msgspec
 from msgspec.msgpack import Ext
 
 from foldline.kernel.errors import LogDamaged
-from foldline.kernel.values.classes import build_instance
+from foldline.kernel.values.classes import build_instance, build_instances
 from foldline.kernel.values.form import ATOMS, Code, Stored, damaged, encode
 from foldline.kernel.values.standard import BY_CODE
 
 _BULK: Final = 8  # from this length, a trip through the codec beats a loop
 _INSTANCE: Final = int(Code.INSTANCE)
 _only_atoms: Final = ATOMS.issuperset
+_only_extensions: Final = frozenset({Ext}).issuperset
+_only_instances: Final = frozenset({_INSTANCE}).issuperset
+_code, _data = attrgetter("code"), attrgetter("data")
 
 
 def thaw(stored: Stored) -> Any:
@@ -27,6 +31,8 @@ def thaw(stored: Stored) -> Any:
     if _only_atoms(map(type, stored if cls is list else stored.values())):
         return stored.copy()
     if len(stored) >= _BULK:
+        if cls is list and _only_extensions(map(type, stored)) and _only_instances(map(_code, stored)):
+            return _build_all(stored)
         return _decode(encode(stored))
     value = stored.copy()
     for key, item in enumerate(stored) if cls is list else stored.items():
@@ -44,6 +50,15 @@ def _build(code: int, data: Any) -> Any:
         if type(payload) is not kind.shape:
             raise TypeError(f"extension {code} holds a {type(payload).__name__}")
         return kind.build(payload)
+    except LogDamaged:
+        raise
+    except Exception as error:
+        raise damaged(error) from error
+
+
+def _build_all(instances: list[Ext]) -> list[Any]:
+    try:
+        return build_instances([*map(_decode, map(_data, instances))])
     except LogDamaged:
         raise
     except Exception as error:
