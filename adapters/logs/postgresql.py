@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
+from itertools import chain
 from typing import Any
 
 import psycopg
@@ -35,6 +36,7 @@ _DEFAULTS = {
 _SETUP_LOCK = int.from_bytes(b"foldline")
 _OUTCOMES = (None, Refusal.MOVED, Refusal.CLAIMED)
 _ARGUMENTS = 15  # of foldline_append
+_LARGEST_PREPARED = 32
 _FORMATS = [Format.BINARY if n in (3, 4, 13) else Format.TEXT for n in range(_ARGUMENTS)]
 
 # libpq gives no SQLSTATE for a refused login.
@@ -57,7 +59,7 @@ class _Link(Link):
     def __init__(self, native: psycopg.Connection[Any]) -> None:
         super().__init__(native)
         self._cursor = psycopg.RawCursor(native)
-        self._prepared = False
+        self._prepared: set[int] = set()  # sizes of batches
 
     def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]:
         return self._cursor.execute(statement, parameters, binary=True).fetchall()
@@ -72,17 +74,19 @@ class _Link(Link):
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         """One statement in autocommit, given straight to libpq to spare a cursor's overhead."""
         libpq = self.native.pgconn
-        if len(batch) == 1 and self.direct:
-            if not self._prepared:
-                libpq.send_prepare(b"foldline_append", _call(1))
+        size = len(batch)
+        arguments = [*chain.from_iterable(map(_arguments, batch))]
+        if self.direct and size <= _LARGEST_PREPARED:
+            name = b"foldline_append_%d" % size
+            if size not in self._prepared:
+                libpq.send_prepare(name, _call(size))
                 self._result()
-                self._prepared = True
-            libpq.send_query_prepared(b"foldline_append", _arguments(batch[0]), _FORMATS)
+                self._prepared.add(size)
+            libpq.send_query_prepared(name, arguments, _FORMATS * size)
         else:
-            arguments = [argument for append in batch for argument in _arguments(append)]
-            libpq.send_query_params(_call(len(batch)), arguments, None, _FORMATS * len(batch))
+            libpq.send_query_params(_call(size), arguments, None, _FORMATS * size)
         result = self._result()
-        return [_OUTCOMES[int(result.get_value(0, n))] for n in range(len(batch))]
+        return [_OUTCOMES[int(result.get_value(0, n))] for n in range(size)]
 
     def _result(self) -> Any:
         results = self.native.wait(generators.execute(self.native.pgconn))

@@ -11,12 +11,14 @@ from typing import Any
 
 from foldline.adapters.logs import sqlite_schema as schema
 from foldline.adapters.logs.sql import Contention, Lane, Session, SqlBackend, T
+from foldline.adapters.logs.sqlite_script import Script, ScriptView
 from foldline.adapters.logs.urls import no_log, redact
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError
 from foldline.kernel.port import Append, Backend, Refusal
 
 _NO_DATABASE = "the file is not a SQLite database. It was left as it is; name another file"
 _SMALLEST_DATABASE = 512
+_LARGEST_SCRIPT = 2**18
 _ERRORS: dict[int, tuple[type[LogError], str]] = {
     sqlite3.SQLITE_BUSY: (Contention, "another connection keeps a transaction open"),
     sqlite3.SQLITE_PROTOCOL: (Contention, "other connections keep the file busy"),
@@ -39,6 +41,16 @@ def open_url(url: str, *, create: bool) -> Backend:
     if not create and not os.path.exists(path):
         raise no_log(url)
     return SqliteBackend(url, path).open(create=create)
+
+
+def _suits_a_script(batch: Sequence[Append]) -> bool:
+    """SQLite holds a script's rows in a table of its own, which must not spill into a temporary file."""
+    size = 0
+    for append in batch:
+        if append.erase:
+            return False
+        size += len(append.body or b"") + len(append.snapshot or b"")
+    return size < _LARGEST_SCRIPT
 
 
 class _Session:
@@ -105,6 +117,7 @@ class SqliteBackend(SqlBackend[_Session]):
         self._path = path
         # The file takes one writer at a time, so a heartbeat gains nothing from its own connection.
         self._writer, self._reader, self._scanner = _Slot(), _Slot(), _Slot()
+        self._view = ScriptView(self._sql)
         self._woken = threading.Event()
         self._closed = False
 
@@ -129,6 +142,8 @@ class SqliteBackend(SqlBackend[_Session]):
             connection.executescript(schema.SETTINGS)
             if lane != "read" and connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
                 raise self._error(LogError, "its file system cannot keep a WAL; use a local disk")
+            if lane != "read":
+                connection.executescript(self._view.definition)
         except BaseException:
             connection.close()
             raise
@@ -162,6 +177,15 @@ class SqliteBackend(SqlBackend[_Session]):
         if erased:
             self._finish_erasure()
         return refusals
+
+    def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        if len(batch) > 1 and _suits_a_script(batch):
+            script = Script(self._view)
+            for append in batch:
+                self._apply(script, append)
+            if self._run("write", lambda session: script.run(session.connection)):
+                return [None] * len(batch)
+        return super()._store(batch)
 
     def _finish_erasure(self) -> None:
         def compact(session: Session) -> None:

@@ -6,6 +6,7 @@ import contextvars
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -35,6 +36,30 @@ class _Steadfast(asyncio.Future[Ending]):
         return False
 
 
+class _Inbox:
+    """Endings that other threads leave for a loop. Those that come together wake it once."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._endings: deque[tuple[asyncio.Future[Ending], Ending]] = deque()
+        self._due = False
+
+    def put(self, future: asyncio.Future[Ending], ending: Ending) -> None:
+        if not self._loop.is_closed():
+            self._endings.append((future, ending))
+            if not self._due:
+                self._due = True
+                _tell(self._loop, self._deliver)
+
+    def _deliver(self) -> None:
+        self._due = False
+        while self._endings:
+            _settle(*self._endings.popleft())
+
+
+_inbox_of = functools.lru_cache(maxsize=16)(_Inbox)
+
+
 def _end_of(future: asyncio.Future[Ending]) -> End:
     context = contextvars.copy_context()
 
@@ -43,7 +68,7 @@ def _end_of(future: asyncio.Future[Ending]) -> End:
             ending: Ending = context.run(function, *args), None
         except BaseException as error:
             ending = None, error
-        _tell(future.get_loop(), _settle, future, ending)
+        _inbox_of(future.get_loop()).put(future, ending)
 
     return end
 
