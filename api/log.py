@@ -87,7 +87,7 @@ class Log:
         """Long-term memory across threads, kept in this log's database."""
         from foldline.store.log import LogStore
 
-        return LogStore(self.book.backend, seal=self.book.envelope.seal, unseal=self.book.envelope.unseal)
+        return LogStore(self.book)
 
     # Reading
 

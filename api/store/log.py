@@ -3,15 +3,16 @@
 import asyncio
 import heapq
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from itertools import groupby, islice, takewhile
 from typing import Any, Final
 
 import msgspec
 
+from foldline.kernel.control import moment
 from foldline.kernel.errors import InvalidArgument, LogDamaged
-from foldline.kernel.port import Backend
+from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.values import Stored, plain, thaw
 from foldline.store.base import (
     BaseStore,
@@ -30,7 +31,6 @@ from foldline.store.requests import Delete, Get, Listing, Put, Request, Search, 
 from foldline.store.vectors import Embedder, Vector, floats, similarity, text_to_embed
 from foldline.store.words import score_words
 
-_EPOCH: Final = datetime.fromtimestamp(0, UTC)
 _SWEEP_MINUTES: Final = 5
 
 
@@ -65,21 +65,14 @@ class _Batch:
 
 
 class LogStore(BaseStore):
-    """`seal` and `unseal` are applied to each item's value and vectors, to encrypt them at rest."""
+    """On an encrypted log, each item's value and vectors are encrypted too."""
 
     supports_ttl = True
 
     def __init__(
-        self,
-        backend: Backend,
-        *,
-        seal: Callable[[bytes], bytes] | None = None,
-        unseal: Callable[[bytes], bytes] | None = None,
-        index: IndexConfig | None = None,
-        ttl: TTLConfig | None = None,
+        self, book: Logbook, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None
     ) -> None:
-        self._backend, self._records = backend, Records(backend)
-        self._seal, self._unseal = seal or bytes, unseal or bytes
+        self._book, self._records = book, Records(book)
         self.index_config, self.ttl_config = index, ttl
         index, ttl = index or {}, ttl or {}
         _refuse_unknown("index", index, IndexConfig)
@@ -101,7 +94,7 @@ class LogStore(BaseStore):
     def configured(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> "LogStore":
         """A store over the same items, with these settings."""
         index, ttl = index or self.index_config, ttl or self.ttl_config
-        return LogStore(self._backend, seal=self._seal, unseal=self._unseal, index=index, ttl=ttl)
+        return LogStore(self._book, index=index, ttl=ttl)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         batch = _Batch(ops, self._fields if self._embedder else None)
@@ -115,7 +108,7 @@ class LogStore(BaseStore):
         if self._embedder:
             batch.text_vectors = await self._embedder.aembed(batch.documents())
             batch.query_vectors = await self._embedder.aembed(batch.queries(), queries=True)
-        if self._backend.blocking or batch.queries():
+        if self._book.backend.blocking or batch.queries():
             return await asyncio.to_thread(self._run, batch)
         return self._run(batch)
 
@@ -152,21 +145,21 @@ class LogStore(BaseStore):
     def _write(self, put: Put, batch: _Batch) -> Write:
         self._expects_expiry |= bool(put.lifetime)
         vectors = [batch.text_vectors[text] for text in batch.texts.get(put.name, ())]
-        return Write(self._seal(msgspec.msgpack.encode(_Body(put.value, put.fields, vectors))), put.lifetime)
+        body = msgspec.msgpack.encode(_Body(put.value, put.fields, vectors))
+        return Write(self._book.envelope.seal(body), put.lifetime)
 
     def _body(self, entry: Entry) -> _Body:
         try:
-            return _decode_body(self._unseal(entry.body))
+            return _decode_body(self._book.envelope.unseal(entry.body))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             version = entry.version
             raise LogDamaged(
-                f"item {version.key!r} of {version.namespace} cannot be read: it is damaged, or was "
-                "written with a key that connect() was not given"
+                f"item {version.key!r} of {version.namespace} is damaged: put it again, or delete it"
             ) from error
 
     def _contents(self, entry: Entry) -> tuple[Namespace, str, dict[str, Any], datetime, datetime]:
         version = entry.version
-        created, updated = (_EPOCH + timedelta(microseconds=at) for at in (version.created, version.updated))
+        created, updated = moment(version.created), moment(version.updated)
         return version.namespace, version.key, thaw(self._body(entry).value), created, updated
 
     def _search(self, search: Search, batch: _Batch) -> list[tuple[Entry, float | None]]:

@@ -17,16 +17,15 @@ import re
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Final, NamedTuple
 
-from foldline.kernel.errors import LimitExceeded, LogUnavailable
-from foldline.kernel.port import MAX_RECORD_KEY, Backend
+from foldline.kernel.errors import LimitExceeded
+from foldline.kernel.port import MAX_RECORD_KEY
+from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.run.readonly import REPLAYING
 from foldline.store.base import Namespace
-
-_T = TypeVar("_T")
 
 _ITEMS: Final = b"si"
 _ORDER: Final = b"so"
@@ -37,7 +36,6 @@ MAX_NAME: Final = MAX_RECORD_KEY - len(_ORDER) - _TIME - _VERSION.size
 
 _FIRST_PAGE: Final = 16
 _LARGEST_PAGE: Final = 256
-_PAUSES: Final = (0, 0.1, 0.4, 1, 2)  # seconds between tries, while the database is out of reach
 
 
 def now() -> int:
@@ -137,19 +135,11 @@ def _deletions(versions: Iterable[Version]) -> dict[bytes, bytes | None]:
     return {key: None for v in versions for key in (v.body_key, v.body_key + _READ, v.order_key)}
 
 
-def _patiently(call: Callable[..., _T], *args: Any) -> _T:
-    """Every call here can be repeated: writing a version twice writes it once."""
-    for pause in _PAUSES:
-        try:
-            return call(*args)
-        except LogUnavailable:
-            time.sleep(pause)
-    return call(*args)
-
-
 class Records:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    """Every call to the backend can be repeated: writing a version twice writes it once."""
+
+    def __init__(self, book: Logbook) -> None:
+        self._backend, self._patiently = book.backend, book.patiently
         self._lock = threading.Lock()
         self._last_stamp = 0
 
@@ -191,7 +181,7 @@ class Records:
     def load(self, versions: Sequence[Version]) -> list[Entry | None]:
         """The entries at these versions, or what has replaced them since they were listed."""
         keys = [v.body_key for v in versions] + [v.body_key + _READ for v in versions if v.lifetime]
-        records = _patiently(self._backend.get_records, keys) if keys else {}
+        records = self._patiently(self._backend.get_records, keys) if keys else {}
         return [_live(v, records) if v.body_key in records else self.get(v.name) for v in versions]
 
     def namespaces(self, namespace: Namespace) -> Iterator[Namespace]:
@@ -240,7 +230,7 @@ class Records:
         size = _FIRST_PAGE
         if len(prefix) > MAX_RECORD_KEY:
             return
-        while page := _patiently(self._backend.scan_records, prefix, after, size):
+        while page := self._patiently(self._backend.scan_records, prefix, after, size):
             yield page
             if len(page) < size:
                 return
@@ -248,4 +238,4 @@ class Records:
 
     def _put(self, changes: Mapping[bytes, bytes | None]) -> None:
         if changes and not REPLAYING.get():
-            _patiently(self._backend.put_records, changes)
+            self._patiently(self._backend.put_records, changes)

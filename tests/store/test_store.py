@@ -8,13 +8,23 @@ from decimal import Decimal
 
 import pytest
 
+from foldline import connect, generate_key
 from foldline.adapters.logs.memory import MemoryBackend
 from foldline.adapters.logs.urls import open_backend
-from foldline.kernel.errors import InvalidArgument, LimitExceeded, LogDamaged, LogUnavailable, UnstorableValue
+from foldline.kernel.errors import (
+    InvalidArgument,
+    LimitExceeded,
+    LogDamaged,
+    LogError,
+    LogUnavailable,
+    UnstorableValue,
+)
+from foldline.kernel.run.logbook import Logbook
 from foldline.store import log, records
 from foldline.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp
 from foldline.store.log import LogStore
 from foldline.store.memory import InMemoryStore
+from foldline.testing import VirtualClock
 
 NS = ("users", "1")
 
@@ -35,6 +45,11 @@ def wait(monkeypatch):
     return ahead.append
 
 
+def store_on(backend, **settings):
+    """The store as one more process has it."""
+    return LogStore(Logbook(backend), **settings)
+
+
 def keys(items):
     return [item.key for item in items]
 
@@ -44,13 +59,13 @@ def everything(backend):
 
 
 def test_items_are_put_replaced_paged_and_deleted(backend):
-    store = LogStore(backend)
+    store = store_on(backend)
     value = {"price": Decimal("1.50"), "tags": {("a", 1)}, "text": "\0\ud800"}
     store.put(NS, "z", {"n": 0})
     first = store.get(NS, "z")
     store.batch([PutOp(NS, str(n), {"n": n}) for n in range(40, 0, -1)])
     store.put(NS, "z", value)
-    item = LogStore(backend).get(NS, "z")
+    item = store_on(backend).get(NS, "z")
     assert (item.namespace, item.key, item.value) == (NS, "z", value)
     assert item.created_at == first.created_at < item.updated_at <= datetime.now(UTC)
     assert keys(store.search(("users",), limit=3)) == ["z", "40", "39"]
@@ -60,7 +75,7 @@ def test_items_are_put_replaced_paged_and_deleted(backend):
 
 
 def test_namespaces_and_keys_that_look_alike_stay_apart(backend):
-    store = LogStore(backend)
+    store = store_on(backend)
     labels = [
         "1",
         "12",
@@ -98,7 +113,7 @@ def test_namespaces_and_keys_that_look_alike_stay_apart(backend):
 
 
 def test_items_expire_unless_read_and_are_swept(backend, wait):
-    store = LogStore(backend, ttl={"default_ttl": 10, "sweep_interval_minutes": None})
+    store = store_on(backend, ttl={"default_ttl": 10, "sweep_interval_minutes": None})
     for key in ("got", "found", "peeked"):
         store.put((key,), key, {})
     store.put(("kept",), "kept", {}, ttl=None)
@@ -116,10 +131,10 @@ def test_items_expire_unless_read_and_are_swept(backend, wait):
 
 
 def test_readers_always_see_an_item_that_writers_race_to_replace(backend):
-    LogStore(backend).put(NS, "k", {"n": -1})
+    store_on(backend).put(NS, "k", {"n": -1})
 
     def work(worker):
-        store = LogStore(backend)
+        store = store_on(backend)
         for n in range(12):
             if worker % 2:
                 store.put(NS, "k", {"n": n})
@@ -129,7 +144,7 @@ def test_readers_always_see_an_item_that_writers_race_to_replace(backend):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
-    assert LogStore(backend).get(NS, "k").value == {"n": 11}
+    assert store_on(backend).get(NS, "k").value == {"n": 11}
     assert len(everything(backend)) == 2
 
 
@@ -157,19 +172,19 @@ class Watched(MemoryBackend):
 @pytest.mark.parametrize(("minutes", "act"), [(2, LogStore.sweep_ttl), (0, lambda store: store.get(NS, "k"))])
 def test_a_sweep_or_a_refresh_never_undoes_a_put(minutes, act, wait):
     backend = Watched()
-    store = LogStore(backend)
+    store = store_on(backend)
     store.put(NS, "k", {"v": "old"}, ttl=1)
     wait(minutes)
-    backend.before_write.append(lambda: LogStore(backend).put(NS, "k", {"v": "new"}))
-    act(LogStore(backend))
+    backend.before_write.append(lambda: store_on(backend).put(NS, "k", {"v": "new"}))
+    act(store_on(backend))
     wait(60)
     assert [item.value for item in (store.get(NS, "k"), *store.search(NS))] == [{"v": "new"}] * 2
 
 
 def test_two_writers_that_create_one_item_leave_one():
     backend = Watched()
-    backend.before_write.append(lambda: LogStore(backend).put(NS, "k", {"by": "second"}))
-    store = LogStore(backend)
+    backend.before_write.append(lambda: store_on(backend).put(NS, "k", {"by": "second"}))
+    store = store_on(backend)
     store.put(NS, "k", {"by": "first"})
     assert store.search(NS) == [store.get(NS, "k")]
     assert len(everything(backend)) == 2
@@ -181,13 +196,25 @@ def test_a_write_is_tried_again_when_the_database_was_out_of_reach():
 
     backend = Watched()
     backend.before_write.append(fail)
-    LogStore(backend).put(NS, "k", {})
-    assert keys(LogStore(backend).search(NS)) == ["k"]
+    store_on(backend).put(NS, "k", {})
+    assert keys(store_on(backend).search(NS)) == ["k"]
+
+
+def test_the_store_waits_for_its_database_as_long_as_the_log_does():
+    def fail():
+        raise LogUnavailable
+
+    backend, clock = Watched(), VirtualClock()
+    store, began = LogStore(Logbook(backend, clock=clock)), clock.time
+    backend.before_write += [fail] * 100
+    with pytest.raises(LogUnavailable):
+        store.put(NS, "k", {})
+    assert 30 <= (clock.time - began).total_seconds() < 32
 
 
 def test_use_of_the_store_sweeps_it(wait):
     backend = MemoryBackend()
-    store = LogStore(backend)
+    store = store_on(backend)
     store.batch([PutOp(NS, str(n), {}, ttl=1) for n in range(600)])
     wait(6)
     for _ in range(3):
@@ -197,7 +224,7 @@ def test_use_of_the_store_sweeps_it(wait):
 
 def test_a_page_or_a_listing_reads_little_of_a_large_store():
     backend = Watched()
-    store = LogStore(backend)
+    store = store_on(backend)
     store.batch([PutOp((label,), str(n), {"n": n}) for label in "ab" for n in range(1500)])
     backend.handed_out = 0
     assert len(store.search(())) == len(store.search(("b",), filter={"n": {"$gt": 3}})) == 10
@@ -207,7 +234,7 @@ def test_a_page_or_a_listing_reads_little_of_a_large_store():
 
 def test_async_names_stay_off_the_event_loop():
     backend = Watched()
-    store = LogStore(backend)
+    store = store_on(backend)
 
     async def use():
         await store.aput(NS, "k", {"text": "tea"})
@@ -224,16 +251,24 @@ def test_async_names_stay_off_the_event_loop():
 
 
 def test_values_are_sealed():
-    def flip(data):
-        return bytes(byte ^ 0xFF for byte in data)
+    with connect("memory:", key=generate_key()) as encrypted:
+        store, backend = encrypted.store.configured(ttl={"default_ttl": 5}), encrypted.book.backend
+        store.put(NS, "k", {"text": "secret"})
+        assert keys(store.search(NS, query="secret")) == ["k"]
+        assert not any(b"secret" in key + value for key, value in everything(backend))
+        with pytest.raises(LogError, match="pass its key"):
+            store_on(backend).get(NS, "k")
 
+
+def test_a_damaged_item_is_named_and_can_be_put_again():
     backend = MemoryBackend()
-    store = LogStore(backend, seal=flip, unseal=flip).configured(ttl={"default_ttl": 5})
-    store.put(NS, "k", {"text": "secret"})
-    assert keys(store.search(NS, query="secret")) == ["k"]
-    assert not any(b"secret" in key + value for key, value in everything(backend))
+    store = store_on(backend)
+    store.put(NS, "k", {"n": 1})
+    backend.put_records({key: body[:-1] for key, body in backend.scan_records(b"si", b"", 1)})
     with pytest.raises(LogDamaged, match="item 'k'"):
-        LogStore(backend).get(NS, "k")
+        store.get(NS, "k")
+    store.put(NS, "k", {"n": 2})
+    assert store.get(NS, "k").value == {"n": 2}
 
 
 def test_an_item_is_a_copy():
