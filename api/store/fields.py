@@ -1,7 +1,7 @@
 """Paths into an item's value, which say what a query reads: `a.b`, `a[0]`, `a[*].b`, `*`, `{a,b}`, `$`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 
 from foldline.kernel.errors import InvalidArgument
@@ -45,12 +45,12 @@ def _children(part: Any, step: str) -> list[Any]:
     return list(part.values()) if step == "*" else [part.get(step)]
 
 
-def texts_in(part: Any) -> Iterator[str]:
-    """The strings and numbers within a plain value, without its keys."""
-    if isinstance(part, dict):
-        part = [child for key, child in part.items() if key != "$type"]
-    if isinstance(part, list):
-        for child in part:
-            yield from texts_in(child)
-    elif part is not None and not isinstance(part, bool):
-        yield str(part)
+def texts_in(parts: Iterable[Any]) -> Iterator[str]:
+    """The strings and numbers within plain values, without their keys."""
+    for part in parts:
+        if isinstance(part, dict):
+            yield from texts_in([child for key, child in part.items() if key != "$type"])
+        elif isinstance(part, list):
+            yield from texts_in(part)
+        elif part is not None and not isinstance(part, bool):
+            yield str(part)

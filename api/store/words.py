@@ -16,7 +16,8 @@ _UNSPACED: Final = (
     "\U00020000-\U000323af"
 )
 _INDIC: Final = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out their vowel signs
-_RUN: Final = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_INDIC}])+)")
+_RUN: Final = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]+|[{_INDIC}]+)+)")
+_ASCII_WORD: Final = re.compile("[a-z0-9]+")
 _ACCENTS: Final = re.compile("[\u0300-\u036f]")
 
 _SATURATION: Final = 1.2  # BM25's k1
@@ -25,6 +26,8 @@ _LENGTH_WEIGHT: Final = 0.75  # and its b
 
 def _terms(text: str, *, every_character: bool) -> list[str]:
     """Words without case or accents; for unspaced text, each pair of neighbouring characters."""
+    if text.isascii():  # the same terms, found several times faster
+        return _ASCII_WORD.findall(text.lower())
     folded = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).casefold()
     terms = []
     for run, word in _RUN.findall(folded):
@@ -41,15 +44,17 @@ def score_words(query: str, documents: Iterable[tuple[_T, str]]) -> list[tuple[f
     """The documents that share a term with the query, each with its score."""
     wanted = frozenset(_terms(query, every_character=False))
     matches = []
-    holders: Counter[str] = Counter()
     count = total_length = 0
     for document, text in documents:
         terms = _terms(text, every_character=True)
         count += 1
         total_length += len(terms)
-        if hits := Counter(filter(wanted.__contains__, terms)):
-            holders.update(hits.keys())
+        hits: dict[str, int] = {}
+        for term in filter(wanted.__contains__, terms):
+            hits[term] = hits.get(term, 0) + 1
+        if hits:
             matches.append((document, hits, len(terms)))
+    holders = Counter(term for _, hits, _ in matches for term in hits)
     rarity = {term: math.log(1 + (count - n + 0.5) / (n + 0.5)) for term, n in holders.items()}
     scored = []
     for document, hits, length in matches:

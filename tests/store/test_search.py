@@ -152,3 +152,12 @@ def test_vectors_of_another_length_are_refused():
         store.configured(index={"embed": count_letters, "dims": 3}).put(NS, "k", {})
     with pytest.raises(InvalidArgument, match="put the items again"):
         store.configured(index={"embed": lambda texts: [[1, 2, 3]]}).search(NS, query="a")
+
+
+@given(st.text(st.characters(codec="ascii")), st.text(st.characters(codec="ascii")))
+def test_plain_ascii_is_cut_into_the_same_words_as_other_text(text, query):
+    def scores(ending):
+        store = filled({"k": {"text": text + ending}})
+        return [item.score for item in store.search(NS, query=f"{query} {text}.")]
+
+    assert scores("") == scores("。")
