@@ -26,4 +26,5 @@ def page_of(
         with histories.of(thread_id) as history:
             found.update(zip(stretch, history.trail(stretch[0][1], len(stretch)), strict=False))
     page = (found[place[1:]] for place in wanted if place[1:] in found)  # it may be erased meanwhile
-    return [replace(entry, request_id=request_id) for entry in page], total
+    # A tombstone stands for many requests, and is shown under the one that was asked for.
+    return [e if e.request_id == request_id else replace(e, request_id=request_id) for e in page], total

@@ -114,7 +114,11 @@ class History:
     def trail(self, offset: int, limit: int) -> list[AuditEvent]:
         mark = self._marks[bisect_right(self._marks, offset, key=lambda mark: mark.events) - 1]
         start, stop = offset - mark.events, min(offset + limit, self.events) - mark.events
-        return list(islice(trail(self._moments(self._restored(mark))), start, stop)) if start < stop else []
+        moments = self._moments(self._restored(mark))
+        news = (
+            (thread, batch, event) for thread, batch, event in moments if not is_bookkeeping(event, thread)
+        )
+        return list(trail(islice(news, start, stop))) if start < stop else []
 
     def checkpoint(self, number: int | None) -> Checkpoint:
         journey, root = self._journey, self._thread.scopes.get(ROOT)

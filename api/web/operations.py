@@ -4,12 +4,12 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 from starlette.exceptions import HTTPException
 
+from foldline import __version__
 from foldline.web.problems import Problem
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -95,7 +95,7 @@ def describe(prefix: str) -> dict[str, Any]:
         } | ({"requestBody": content(op.body)} if op.body else {})
     return {
         "openapi": "3.1.0",
-        "info": {"title": "Foldline", "version": _version()},
+        "info": {"title": "Foldline", "version": __version__},
         "servers": [{"url": prefix}],
         "security": [{"token": []}],
         "paths": paths,
@@ -118,10 +118,3 @@ def _parameters(op: Operation) -> list[dict[str, Any]]:
         }
         for field in msgspec.structs.fields(op.parameters)
     ]
-
-
-def _version() -> str:
-    try:
-        return version("foldline")
-    except PackageNotFoundError:  # run from a source tree
-        return "0"

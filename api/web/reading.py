@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
+from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -72,8 +73,11 @@ class Audit(Events):
     threads: list[str]
 
 
+_event_fields = attrgetter(*Event.__struct_fields__)
+
+
 def event_of(entry: AuditEvent, short: bool) -> Event:
-    event = Event(*(getattr(entry, name) for name in Event.__struct_fields__))
+    event = Event(*_event_fields(entry))
     if short:
         event.data = {name: brief(value, 4000) for name, value in event.data.items()}
     return event
