@@ -1,9 +1,10 @@
 """The `foldline` command. Its subcommands are thin over `Log`, and only the one that runs is imported."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -34,7 +35,8 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     given = list(sys.argv[1:] if arguments is None else arguments)
     prepare_streams()
-    sys.exit(exit_code_of(lambda: _run(_command_first(given) or ["--help"]), given))
+    words = _command_first(given) or ["--help"]
+    sys.exit(exit_code_of(lambda: _run(words, own_process=arguments is None), given))
 
 
 def _command_first(arguments: list[str]) -> list[str]:
@@ -44,14 +46,26 @@ def _command_first(arguments: list[str]) -> list[str]:
     return [*arguments[taken : taken + 1], *arguments[:taken], *arguments[taken + 1 :]]
 
 
-def _run(arguments: list[str]) -> object:
+def _run(arguments: list[str], *, own_process: bool) -> object:
+    # What is imported lasts as long as the process. Searching it for garbage would slow start and exit.
+    if own_process:
+        gc.disable()
+    group = _group(arguments[0])
+    if own_process:
+        gc.freeze()
+        gc.enable()
+    return group.main(arguments, "foldline", standalone_mode=False)
+
+
+def _group(wanted: str) -> Any:
+    """With only the wanted command, if there is one of that name."""
     app = typer.Typer(
         callback=_foldline,
         rich_markup_mode="markdown",
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     every = [(heading, *command) for heading, commands in _COMMANDS.items() for command in commands.items()]
-    for heading, name, target in [each for each in every if each[1] == arguments[0]] or every:
+    for heading, name, target in [each for each in every if each[1] == wanted] or every:
         module, _, function = target.partition(":")
         command = getattr(import_module(f"{__name__}.{module}"), function)
         settings = {"ignore_unknown_options": name == "answer"}  # whose value may be -5
@@ -60,7 +74,7 @@ def _run(arguments: list[str]) -> object:
     for each in (group, *getattr(group, "commands", {}).values()):
         for flag in (param for param in each.params if getattr(param, "is_flag", False)):
             flag.metavar = ""  # or the help would show <bool>, as if a flag took a value
-    return group.main(arguments, "foldline", standalone_mode=False)
+    return group
 
 
 def _print_version(asked: bool) -> None:
