@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from foldline.cli.opening import open_log
+from foldline.cli.opening import existing_thread, open_log
 from foldline.cli.options import Actor, AsJson, Comment, LogUrl, ThreadId
 from foldline.cli.output import note, print_json, say, status
 from foldline.cli.values import answer_of, json_of, text_of, value_of
@@ -13,7 +13,6 @@ from foldline.kernel.control import NOT_DONE
 from foldline.kernel.errors import InvalidAnswer, InvalidArgument, NotFound
 from foldline.kernel.events import Interrupted
 from foldline.kernel.names import checked_thread_id
-from foldline.kernel.rules.runs import require_existing
 from foldline.kernel.values import freeze, plain
 from foldline.log import Log
 
@@ -77,8 +76,7 @@ def answer(
 
 def _question(log: Log, thread_id: str, address: str) -> Interrupted:
     """An open question, else the last of that id or name: the log then tells a repeat from a conflict."""
-    thread = log.book.load(checked_thread_id(thread_id)).thread
-    require_existing(thread)
+    thread = existing_thread(log, thread_id)
     waiting = [question.asked for question in thread.questions.values()]
     found = [asked for asked in waiting if address in (asked.id, asked.name)]
     if len(found) > 1:

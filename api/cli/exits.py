@@ -5,12 +5,11 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from enum import IntEnum
 
 import typer
 
 from foldline.adapters.logs.urls import scrub
-from foldline.cli.output import note, printable
+from foldline.cli.output import Code, note, printable
 from foldline.kernel.errors import (
     FoldlineError,
     InvalidArgument,
@@ -20,18 +19,6 @@ from foldline.kernel.errors import (
     NotFound,
     StateConflict,
 )
-
-
-class Code(IntEnum):
-    OK = 0
-    REFUSED = 1  # or a check found a fault
-    USAGE = 2
-    NOT_FOUND = 3
-    NO_LOG = 4
-    BUG = 70
-    INTERRUPTED = 130
-    PIPE_CLOSED = 141
-
 
 _CODES: dict[type[Exception], Code] = {
     StateConflict: Code.REFUSED,

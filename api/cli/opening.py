@@ -1,8 +1,11 @@
-"""Opening the log that a command names."""
+"""Opening the log and the thread that a command names."""
 
 import os
 
 from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.names import checked_thread_id
+from foldline.kernel.rules.runs import require_existing
+from foldline.kernel.thread import Thread
 from foldline.log import Log, connect
 
 _PATIENCE = 3.0  # seconds for which a person at a prompt waits for a database that is away
@@ -16,3 +19,9 @@ def open_log(url: str | None, *, create: bool = False, patient: bool = False) ->
     if not patient:
         log.book.patience = _PATIENCE
     return log
+
+
+def existing_thread(log: Log, thread_id: str) -> Thread:
+    thread = log.book.load(checked_thread_id(thread_id)).thread
+    require_existing(thread)
+    return thread

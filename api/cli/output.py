@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from enum import IntEnum
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
@@ -24,7 +25,19 @@ _COLOURS = {
     **dict.fromkeys(("done", "completed"), "green"),
 }
 _ROWS_AT_ONCE = 500
-_PIPE_CLOSED = 141
+
+
+class Code(IntEnum):
+    """With which a command exits."""
+
+    OK = 0
+    REFUSED = 1  # or a check found a fault
+    USAGE = 2
+    NOT_FOUND = 3
+    NO_LOG = 4
+    BUG = 70
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
 
 
 class Styled(NamedTuple):
@@ -51,7 +64,7 @@ def write(text: str) -> None:
         sys.stdout.write(text)
         sys.stdout.flush()
     except BrokenPipeError:
-        raise typer.Exit(_PIPE_CLOSED) from None
+        raise typer.Exit(Code.PIPE_CLOSED) from None
 
 
 def write_utf8(lines: Iterable[str]) -> None:
@@ -169,6 +182,10 @@ def brief(value: object, most: int = 200) -> str:
     return text if len(text) <= most else f"{text[:most]}... ({len(text):,} characters; --json has all)"
 
 
+def quantity(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def span(duration: timedelta) -> str:
     """A length of time in its two largest units, such as 3h 20m."""
     days, rest = divmod(max(int(duration.total_seconds()), 0), 86400)
@@ -178,10 +195,10 @@ def span(duration: timedelta) -> str:
 
 
 @contextmanager
-def progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """Gives `advance(count=1)`. The bar is on stderr, only on a terminal, and goes when the work ends."""
+def progress_bar() -> Iterator[Callable[[str, int, int | None], None] | None]:
+    """For `progress=`. The bar is on stderr, only on a terminal, and goes when the work ends."""
     if not sys.stderr.isatty():
-        yield lambda count=1: None
+        yield None
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -190,5 +207,12 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[..
     with Progress(
         *columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
-        task = bar.add_task(printable(description), total=total)
-        yield lambda count=1: bar.advance(task, count)
+
+        def show(stage: str, done: int, total: int | None) -> None:
+            if not bar.tasks or bar.tasks[0].description != stage:
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(stage, total=total)
+            bar.update(bar.task_ids[0], completed=done)
+
+        yield show

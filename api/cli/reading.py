@@ -7,13 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from foldline.cli.opening import open_log
+from foldline.cli.opening import existing_thread, open_log
 from foldline.cli.options import AsJson, GraphName, LogUrl, OlderThan
 from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
 from foldline.kernel import events as e
 from foldline.kernel.errors import InvalidArgument, LogError, NotFound
-from foldline.kernel.names import END, START, checked_thread_id, nodes_along
-from foldline.kernel.rules.runs import require_existing
+from foldline.kernel.names import END, START, nodes_along
 from foldline.kernel.thread import STATUSES
 from foldline.log import Log
 from foldline.projections.diagram import mermaid
@@ -90,8 +89,7 @@ def _shape(target: str, url: str | None) -> tuple[dict[str, Any], list[str]]:
 
 
 def _logged(log: Log, thread_id: str) -> tuple[dict[str, Any], list[str]]:
-    thread = log.book.load(checked_thread_id(thread_id)).thread
-    require_existing(thread)
+    thread = existing_thread(log, thread_id)
     shape = log.book.shape(thread.shape)
     if shape is None:
         raise NotFound(f"the graph of thread {thread_id} is not in the log yet; a worker will add it")

@@ -7,13 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from foldline.cli.opening import open_log
+from foldline.cli.opening import existing_thread, open_log
 from foldline.cli.options import AsJson, LogUrl, ThreadId
 from foldline.cli.output import Styled, brief, print_json, print_json_array, say, span, status, table
 from foldline.kernel.control import Interrupt, moment
 from foldline.kernel.errors import InvalidArgument, NotFound
-from foldline.kernel.names import ROOT, checked_thread_id
-from foldline.kernel.rules.runs import require_existing
+from foldline.kernel.names import ROOT
 from foldline.kernel.run.history import moments
 from foldline.kernel.values import plain
 from foldline.log import Log
@@ -50,7 +49,7 @@ def show(
 
 
 def _list_checkpoints(log: Log, thread_id: str, json: bool) -> None:
-    require_existing(log.book.load(checked_thread_id(thread_id)).thread)
+    existing_thread(log, thread_id)
     found = map(_facts, history(moments(log.book, thread_id), ROOT))
     if json:
         print_json_array(found)
@@ -62,8 +61,7 @@ def _list_checkpoints(log: Log, thread_id: str, json: bool) -> None:
 
 
 def _checkpoint(log: Log, thread_id: str, number: int) -> Checkpoint:
-    thread = log.book.load(checked_thread_id(thread_id)).thread
-    require_existing(thread)
+    thread = existing_thread(log, thread_id)
     # Subgraphs number their checkpoints in the thread's sequence, so the number tells the path.
     stands = (item for state, _, _ in moments(log.book, thread_id) for item in state.scopes.items())
     path = next((path for path, scope in stands if scope.checkpoint == number), ROOT)

@@ -1,9 +1,6 @@
 """Commands that work on a whole log: trust, moving it, and its size."""
 
 import os
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
@@ -12,39 +9,17 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from foldline.cli import output
-from foldline.cli.exits import Code
 from foldline.cli.opening import open_log
 from foldline.cli.options import Actor, AsJson, Comment, GraphName, LogUrl, duration
-from foldline.cli.output import Styled, note, print_json, say, table
+from foldline.cli.output import Code, Styled, note, print_json, progress_bar, quantity, say, table
 from foldline.kernel.errors import InvalidArgument
 from foldline.upkeep.keyring import envelope_for, generate_key
-from foldline.upkeep.reports import Findings, Progress
-
-_REDRAW = 0.1  # seconds
+from foldline.upkeep.reports import Exported, Findings, Imported
 
 
-@contextmanager
-def _bars() -> Iterator[Progress]:
-    """One bar after another, a stage each."""
-    with ExitStack() as bar:
-        current, shown, drawn = "", 0, 0.0
-        advance = None
-
-        def show(stage: str, done: int, total: int | None) -> None:
-            nonlocal current, shown, drawn, advance
-            if advance is None or stage != current or done < shown:
-                bar.close()
-                current, shown, advance = stage, 0, bar.enter_context(output.progress(stage, total))
-            if (now := time.monotonic()) > drawn + _REDRAW:
-                advance(done - shown)
-                shown, drawn = done, now
-
-        yield show
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def _contents(done: Exported | Imported) -> str:
+    counts = {"thread": done.threads, "commit": done.commits, "record": done.records}
+    return ", ".join(quantity(number, noun) for noun, number in counts.items())
 
 
 def _conclude(report: Findings, json: bool, *lines: str) -> None:
@@ -74,24 +49,24 @@ def verify(
     """Find edited, dropped or reordered commits, and indexes that disagree with them."""
     from foldline.upkeep.exports import verify_export
 
-    with _bars() as progress:
+    with progress_bar() as progress:
         if file is None:
             with open_log(url) as log:
                 report = log.verify(seal, progress=progress)
         else:
             report = verify_export(file, seal, key=os.environ.get("FOLDLINE_KEY"), progress=progress)
-    verdict = "ok" if report.ok else _count(report.problem_count, "problem")
+    verdict = "ok" if report.ok else quantity(report.problem_count, "problem")
     _conclude(
         report,
         json,
         *(f"thread {thread_id} was erased since the seal" for thread_id in report.erased),
-        f"{verdict}: {_count(report.threads, 'thread')}, {_count(report.commits, 'commit')}",
+        f"{verdict}: {quantity(report.threads, 'thread')}, {quantity(report.commits, 'commit')}",
     )
 
 
 def seal(url: LogUrl = None, json: AsJson = False) -> None:
     """Print a digest of all commits so far. Keep it elsewhere, for `verify --seal`."""
-    with open_log(url) as log, _bars() as progress:
+    with open_log(url) as log, progress_bar() as progress:
         digest = log.seal(progress=progress)
     if json:
         print_json({"seal": digest})
@@ -112,17 +87,12 @@ def export(
     json: AsJson = False,
 ) -> None:
     """Write the log to a JSON Lines file."""
-    with open_log(url) as log, _bars() as progress:
+    with open_log(url) as log, progress_bar() as progress:
         done = log.export(file, threads=threads or None, decrypt=decrypt, progress=progress)
     if json:
         print_json(done)
     else:
-        counts = (
-            _count(done.threads, "thread"),
-            _count(done.commits, "commit"),
-            _count(done.records, "record"),
-        )
-        say(f"wrote {file}: {', '.join(counts)}{', encrypted' if done.encrypted else ''}")
+        say(f"wrote {file}: {_contents(done)}{', encrypted' if done.encrypted else ''}")
 
 
 def import_(
@@ -141,15 +111,14 @@ def import_(
 
     key, logs_key = os.environ.get("FOLDLINE_IMPORT_KEY"), os.environ.get("FOLDLINE_KEY")
     require_importable(file, envelope_for(logs_key if key is None else key), encrypts=logs_key is not None)
-    with open_log(url, create=True, patient=True) as log, _bars() as progress:
+    with open_log(url, create=True, patient=True) as log, progress_bar() as progress:
         done = log.import_(file, key=key, skip_conflicts=skip_conflicts, progress=progress)
     if done.rehashed:
         note("the encryption changed, and with it the hashes: make a new seal")
-    counts = _count(done.threads, "thread"), _count(done.commits, "commit"), _count(done.records, "record")
     _conclude(
         done,
         json,
-        f"imported {', '.join(counts)}; {done.present:,} there already, {done.problem_count:,} skipped",
+        f"imported {_contents(done)}; {done.present:,} there already, {done.problem_count:,} skipped",
     )
 
 
@@ -197,7 +166,7 @@ def prune(
     json: AsJson = False,
 ) -> None:
     """Archive old threads that are done or cancelled, then erase them."""
-    with open_log(url, patient=True) as log, _bars() as progress:
+    with open_log(url, patient=True) as log, progress_bar() as progress:
         done = log.prune(older_than, archive, graph=graph, actor=actor, progress=progress)
     if json:
         print_json(done)
@@ -209,7 +178,7 @@ def prune(
             if done.erased < done.archived
             else ""
         )
-        say(f"archived {_count(done.archived, 'thread')} in {archive}, and erased {done.erased:,}{moved}")
+        say(f"archived {quantity(done.archived, 'thread')} in {archive}, and erased {done.erased:,}{moved}")
 
 
 def rebuild(
@@ -221,10 +190,10 @@ def rebuild(
     json: AsJson = False,
 ) -> None:
     """Make heads, labels, claims and snapshots again from the commits. Workers may keep running."""
-    with open_log(url, patient=True) as log, _bars() as progress:
+    with open_log(url, patient=True) as log, progress_bar() as progress:
         done = log.rebuild(force=force, progress=progress)
-    left = f"; {_count(done.problem_count, 'problem')} left" if done.problem_count else ""
-    _conclude(done, json, f"checked {_count(done.threads, 'thread')}, and repaired {done.repaired:,}{left}")
+    left = f"; {quantity(done.problem_count, 'problem')} left" if done.problem_count else ""
+    _conclude(done, json, f"checked {quantity(done.threads, 'thread')}, and repaired {done.repaired:,}{left}")
 
 
 def stats(
@@ -233,7 +202,7 @@ def stats(
     json: AsJson = False,
 ) -> None:
     """Show what takes the space: by part, graph and status, and the largest threads."""
-    with open_log(url) as log, _bars() as progress:
+    with open_log(url) as log, progress_bar() as progress:
         found = log.stats(largest=largest, progress=progress)
     if json:
         print_json(found)

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foldline.cli.exits import Code
 from foldline.cli.graphs import graphs_on_log, the_only
 from foldline.cli.opening import open_log
 from foldline.cli.options import AsJson, LogUrl, duration
-from foldline.cli.output import Styled, as_json, note, print_json, say, span, status, table
+from foldline.cli.output import Code, Styled, as_json, note, print_json, quantity, say, span, status, table
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
 
@@ -123,9 +122,9 @@ def check(targets: Targets, url: LogUrl = None, json: AsJson = False) -> None:
         if len(report.stranded) > _SHOWN:
             say(f"and {len(report.stranded) - _SHOWN:,} more; --json lists all")
         for name, count in report.unchecked.items():
-            note(f"not checked: {_counted(count, 'live thread')} of graph {name}, which you did not name")
+            note(f"not checked: {quantity(count, 'live thread')} of graph {name}, which you did not name")
         stranded = Styled(f"{len(report.stranded):,} would be stranded", "green" if report.ok else "red")
-        say(f"{_counted(report.threads, 'live thread')} checked, ", stranded)
+        say(f"{quantity(report.threads, 'live thread')} checked, ", stranded)
     if not report.ok:
         raise typer.Exit(Code.REFUSED)
 
@@ -149,7 +148,7 @@ def replay(
     if json:
         print_json({"ok": report.ok, **asdict(report)})
     elif (difference := report.difference) is None:
-        say(f"{_counted(report.steps, 'step')} replayed, ", Styled("no difference", "green"))
+        say(f"{quantity(report.steps, 'step')} replayed, ", Styled("no difference", "green"))
     else:
         say(Styled(str(difference), "red"))
         if (difference.recorded, difference.replayed) != (None, None):
@@ -170,7 +169,7 @@ def schedules(
     with open_log(url) as log:
         found = listed(log, graph, json=True)
     if json:
-        print_json([asdict(each) | {"every": each.every and each.every.total_seconds()} for each in found])
+        print_json(found)
         return
     rows = ([each.graph, each.name, _when(each), each.catch_up, each.next_at, each.error] for each in found)
     if not table(["GRAPH", "NAME", "WHEN", "CATCH UP", "NEXT", "ERROR"], rows):
@@ -181,7 +180,3 @@ def _when(schedule: "Schedule") -> Any:
     if schedule.cron is not None:
         return f"{schedule.cron} ({schedule.timezone})"
     return schedule.at if schedule.every is None else f"every {span(schedule.every)}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
