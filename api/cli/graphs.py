@@ -77,9 +77,14 @@ def graphs_on_log(
                     "or compile it with checkpointer=connect(url)"
                 )
             named = named or stack.enter_context(open_log(url, create=create, patient=patient))
-            graphs[index] = copy.copy(graph)
-            graphs[index].checkpointer = named
+            graphs[index] = on_log(graph, named)
         yield graphs
+
+
+def on_log(graph: CompiledStateGraph, log: Log) -> CompiledStateGraph:
+    moved = copy.copy(graph)
+    moved.checkpointer = log
+    return moved
 
 
 def _imported(place: str, target: str) -> ModuleType:

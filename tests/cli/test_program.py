@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -103,3 +104,25 @@ def test_the_log_may_be_named_before_the_command(fresh_url):
         chain(log, lambda state: None).invoke({}, thread("order-7"))
     assert "order-7" in in_process("--log", log.url, "list")
     assert "order-7" in in_process(f"--log={log.url}", "show", "order-7")
+
+
+APP = """
+from typing import TypedDict
+from foldline import START, StateGraph, connect
+builder = StateGraph(TypedDict("State", {"n": int})).add_node("step", lambda state: {})
+graph = builder.add_edge(START, "step").compile(connect(%r), name=__name__)
+"""
+
+
+def test_serve_takes_graphs_that_each_opened_the_same_log(fresh_url, tmp_path):
+    url = fresh_url("sqlite")
+    apps = [tmp_path / "orders.py", tmp_path / "refunds.py"]
+    for app in apps:
+        app.write_text(APP % url)
+    with running("serve", *apps, "--port", 0) as process:
+        port, token = re.search(r"127.0.0.1:(\d+)/\?token=(\S+)", process.stdout.readline()).groups()
+        with closing(HTTPConnection("127.0.0.1", int(port))) as connection:
+            body = '{"graph": "refunds", "input": {"n": 1}, "thread_id": "t"}'
+            connection.request("POST", "/api/threads", body, {"Authorization": f"Bearer {token}"})
+            assert connection.getresponse().status == 202
+    assert foldline_json("show", "t", "--log", url)["graph"] == "refunds"
