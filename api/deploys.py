@@ -165,18 +165,13 @@ class _Unwritten(BaseStore):
         return list(map(self._result, ops))
 
     def _result(self, op: Op) -> Result:
-        if isinstance(op, PutOp):
-            now = datetime.now(UTC)
-            self._put[op.namespace, op.key] = (
-                None
-                if op.value is None
-                else Item(
-                    value=dict(op.value), key=op.key, namespace=op.namespace, created_at=now, updated_at=now
-                )
-            )
-            return None
-        if isinstance(op, GetOp) and (op.namespace, op.key) in self._put:
-            return self._put[op.namespace, op.key]
-        return self._store.batch(
-            [op._replace(refresh_ttl=False) if isinstance(op, GetOp | SearchOp) else op]
-        )[0]
+        if isinstance(op, GetOp | PutOp):
+            name = tuple(op.namespace), op.key
+            if isinstance(op, PutOp):
+                now = datetime.now(UTC)
+                self._put[name] = None if op.value is None else Item(*name, dict(op.value), now, now)
+                return None
+            if name in self._put:
+                return self._put[name]
+        unrefreshing = op._replace(refresh_ttl=False) if isinstance(op, GetOp | SearchOp) else op
+        return self._store.batch([unrefreshing])[0]

@@ -283,6 +283,18 @@ def test_replay_writes_to_no_store_and_no_other_thread(memory):
     assert (memory.store.search(("notes",)), memory.thread("other").values["seen"]) == ([], [1])
 
 
+def test_replay_takes_a_namespace_as_a_list_as_the_store_does(memory):
+    def remember(state, store):
+        store.put(["notes"], "k", {"n": 1})
+        item = store.get(["notes"], "k")
+        return {"value": (item.namespace, item.value)}
+
+    builder = StateGraph(State).add_node(remember).add_edge(START, "remember")
+    graph = builder.compile(checkpointer=memory, store=memory.store)
+    graph.invoke({}, thread())
+    assert replay(graph, "t").ok
+
+
 def test_replay_of_an_unknown_request_or_another_graphs_is_refused(memory):
     chain(memory, ask, name="other").invoke({}, thread())
     for request, message in [("nothing", "no request"), ("t", "ran in graph other")]:
