@@ -104,7 +104,6 @@ class Worker:
         await async_host().io(self.stop)
 
     def _in_background(self, attendant: Attendant) -> Self:
-        self._stopped = False
         dispatcher = self._begin(attendant)
         threading.Thread(target=self._serve, args=(dispatcher,), name="foldline-worker", daemon=True).start()
         return self
@@ -138,4 +137,5 @@ class Worker:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
             self._dispatcher = self._server = None
+            self._stopped = False
             self._busy.release()

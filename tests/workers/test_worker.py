@@ -72,6 +72,20 @@ def test_a_worker_leaves_other_graphs_failures_and_breakpoints_alone(memory):
     assert (worker.run_due(), calls) == (1, [1, 1])
 
 
+def test_a_stop_ends_one_run_of_a_worker_even_if_it_comes_first(memory):
+    graph = chain(memory, count)
+    worker = Worker(graph)
+    worker.stop()
+    worker.run()
+    with worker:
+        pass
+    graph.start({}, thread())
+    again = threading.Thread(target=worker.run, daemon=True)
+    again.start()
+    until(lambda: memory.thread("t").status == "done" or not again.is_alive())
+    assert (worker.stop(), memory.thread("t").status) == (True, "done")
+
+
 def test_concurrency_is_reached_and_never_passed(memory):
     inside, most, three = [], [], threading.Barrier(3)
 
