@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
+from foldline.graph.actions import is_async
 from foldline.kernel.control import Duration, RetryPolicy, seconds
 from foldline.kernel.errors import InvalidArgument, OutsideRun
 from foldline.kernel.names import checked_id
@@ -66,19 +67,25 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
     async def acall(*args: Any, **kwargs: Any) -> Any:
         return await call_effect(async_host(), policy, *normal(args, kwargs))
 
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    wrapper = functools.wraps(function)(acall if is_async else call)
+    wrapper = functools.wraps(function)(acall if is_async(function) else call)
     setattr(wrapper, registry.ATTRIBUTE, policy)
     return cast(F, wrapper)
 
 
-def _policy(function: Callable[..., Any], options: Options) -> Policy:
+def require_plain_function(function: Any, decorator: str) -> None:
     if (
         not callable(function)
         or inspect.isgeneratorfunction(function)
         or inspect.isasyncgenfunction(function)
     ):
-        raise InvalidArgument(f"@effect wraps a function that returns its result, not {function!r}")
+        raise InvalidArgument(
+            f"{decorator} wraps a function that returns its result, not {function!r}. "
+            "To stream, use get_stream_writer()"
+        )
+
+
+def _policy(function: Callable[..., Any], options: Options) -> Policy:
+    require_plain_function(function, "@effect")
     name = checked_id(
         options.get("name") or getattr(function, "__name__", type(function).__name__), "name of an effect"
     )

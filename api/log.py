@@ -15,6 +15,7 @@ from foldline.kernel.names import checked_id, checked_thread_id, request_label
 from foldline.kernel.port import Head
 from foldline.kernel.rules import interrupts, runs
 from foldline.kernel.run import editing
+from foldline.kernel.run.hosts import async_host
 from foldline.kernel.run.journal import edit
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import STATUSES, Thread
@@ -242,9 +243,7 @@ class Log:
         )
 
     async def adelete_thread(self, thread_id: str) -> None:
-        from foldline.kernel.run.event_loop import ASYNC
-
-        await ASYNC.io(self.delete_thread, thread_id)
+        await async_host().io(self.delete_thread, thread_id)
 
     # Upkeep. Each reads the whole log in bounded memory, beside live writers.
 

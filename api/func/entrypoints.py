@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypedDict, TypeVar, get_args, get_origin
 
-from foldline.func.tasks import require_plain_function
+from foldline.effects import require_plain_function
 from foldline.graph.actions import hint_of, name_of
 from foldline.graph.bound import Checkpointer, Options
 from foldline.graph.compiled import CompiledStateGraph

@@ -1,11 +1,11 @@
 """`@task`: a function whose call gives a future, and whose result holds on replay."""
 
 import functools
-import inspect
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from types import MethodType
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast, overload
 
+from foldline.effects import require_plain_function
 from foldline.graph.actions import is_async, name_of
 from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy
 from foldline.kernel.errors import InvalidArgument
@@ -32,18 +32,6 @@ class Options(TypedDict, total=False):
     retry_policy: RetryPolicy | Sequence[RetryPolicy] | None
     cache_policy: CachePolicy | None
     timeout: Duration | TimeoutPolicy | None
-
-
-def require_plain_function(function: Any, decorator: str) -> None:
-    if (
-        not callable(function)
-        or inspect.isgeneratorfunction(function)
-        or inspect.isasyncgenfunction(function)
-    ):
-        raise InvalidArgument(
-            f"{decorator} wraps a function that returns its result, not {function!r}. "
-            "To stream, use get_stream_writer()"
-        )
 
 
 class TaskFunction(Generic[P, T]):

@@ -55,15 +55,12 @@ class Examiner:
     def examine(self, thread_id: str, sealed: tuple[int, bytes] | None = None) -> Examined:
         for _ in range(_TRIES):
             found = self._once(thread_id, sealed)
-            if not found.problems or self._head(thread_id) == found.head:
+            if not found.problems or self._book.head(thread_id) == found.head:
                 break
         return found
 
-    def _head(self, thread_id: str) -> Head | None:
-        return self._book.head(thread_id)
-
     def _once(self, thread_id: str, sealed: tuple[int, bytes] | None) -> Examined:
-        book, head = self._book, self._head(thread_id)
+        book, head = self._book, self._book.head(thread_id)
         tail = book.patiently(book.backend.tail, thread_id)
         chain = Chain(book.envelope, thread_id, sealed=sealed)
         if tail.snapshot == HALF_IMPORTED:
@@ -100,7 +97,10 @@ class Examiner:
         elif head.position > thread.position:
             message = f"is missing: the thread's head is at commit {head.position}"
             yield Problem("commit", message, thread.id, thread.position + 1)
-        elif head.position < thread.position and (self._head(thread.id) or head).position < thread.position:
+        elif (
+            head.position < thread.position
+            and (self._book.head(thread.id) or head).position < thread.position
+        ):
             message = f"its head is at commit {head.position} of {thread.position}. {_REBUILD}"
             yield Problem("head", message, thread.id)
         elif right and right.hash != head.hash:
