@@ -3,11 +3,10 @@
 No id is ever part of a path, so none needs escaping, and file systems that fold case are safe.
 """
 
-import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote_to_bytes
@@ -64,27 +63,29 @@ class FilesBackend(Backend):
             self._lock, self._index = threading.Lock(), None
 
     def _locked(self, action: Callable[[Index], T], *, writes: bool = False) -> T:
-        with self._lock, self._translated():
+        journal = self._journal
+        with self._lock:
             if self._closed:
-                raise LogError(f"the log in {self._journal.path.parent} is closed")
+                raise LogError(f"the log in {journal.path.parent} is closed")
             try:
-                self._journal.lock()
-                index, self._index = self._index or Index(self._journal), None
-                index.catch_up()
-                if not writes:
+                try:
+                    journal.lock()
+                    index, self._index = self._index, None
+                    if index is None or journal.size != journal.end:
+                        index = index or Index(journal)
+                        index.catch_up()
+                    if not writes:
+                        self._index = index
+                    result = action(index)
                     self._index = index
-                result = action(index)
-                self._index = index
-                return result
-            finally:
-                self._journal.unlock()
+                    return result
+                finally:
+                    journal.unlock()
+            except OSError as error:
+                raise self._unavailable(error) from None
 
-    @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise LogUnavailable(f"the log in {self._journal.path.parent} failed: {error}") from None
+    def _unavailable(self, error: OSError) -> LogUnavailable:
+        return LogUnavailable(f"the log in {self._journal.path.parent} failed: {error}")
 
     def _load(self, index: Index, reference: bytes, what: str) -> bytes:
         if (payload := self._journal.read(reference)) is None:
@@ -156,12 +157,16 @@ class FilesBackend(Backend):
         self._locked(lambda index: index.drop_snapshot(thread_id), writes=True)
 
     def beat(self, owner: str, seconds: float) -> None:
-        with self._translated():
+        try:
             self._leases.beat(owner, seconds)
+        except OSError as error:
+            raise self._unavailable(error) from None
 
     def lease(self, owner: str) -> Lease | None:
-        with self._translated():
+        try:
             return self._leases.lease(owner)
+        except OSError as error:
+            raise self._unavailable(error) from None
 
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         self._locked(lambda index: index.put_records(records), writes=True)
@@ -180,7 +185,9 @@ class FilesBackend(Backend):
         )
 
     def sizes(self) -> Mapping[str, int]:
-        return self._locked(lambda index: {**index.sizes, "indexes": self._journal.end - index.sizes.total()})
+        return self._locked(
+            lambda index: {**index.sizes, "indexes": self._journal.end - sum(index.sizes.values())}
+        )
 
     def close(self) -> None:
         with self._lock:

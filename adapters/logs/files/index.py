@@ -1,7 +1,7 @@
 """What a journal's frames say, folded into a log in memory that holds references in place of data."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, msgpack
@@ -28,6 +28,10 @@ class _Entry(Struct, array_like=True, gc=False):
     snapshot: bytes | None
     labels: bytes | None
 
+    def head(self) -> Head:
+        """A long journal names each thread many times, and memory holds one copy of the id."""
+        return Head(sys.intern(self.thread_id), self.position, self.hash, *self.row)
+
 
 class _Account(Struct, array_like=True, gc=False):
     entries: Sequence[_Entry] = ()
@@ -45,7 +49,7 @@ class Index:
         journal.rewind()
         self._journal = journal
         self.log = MemoryBackend()
-        self.sizes = Counter(commits=0, snapshots=0, records=0)
+        self.sizes = {"commits": 0, "snapshots": 0, "records": 0}
         self._attachments: defaultdict[str, list[bytes]] = defaultdict(list)  # all snapshots and labels
         self._doomed: list[bytes] = []
 
@@ -60,9 +64,12 @@ class Index:
                     unreadable.discard(entry.thread_id)
                 if labels is None:
                     unreadable.add(entry.thread_id)
-                if self._apply(entry, msgpack.decode(labels) if labels else ()):
+                if self._apply(entry, entry.head(), msgpack.decode(labels) if labels else ()):
                     raise self.damaged(f"commit {entry.position} of thread {entry.thread_id}")
-            self._apply_rest(account)
+            if account.records:
+                self._put_records(account.records)
+            if account.dropped_snapshot is not None:
+                self.log.drop_snapshot(account.dropped_snapshot)
         if unreadable:
             raise self.damaged(f"a label of thread {min(unreadable)}")
         self._wipe()
@@ -76,7 +83,7 @@ class Index:
         for append in batch:
             payloads = len(frame.payloads)
             entry = _entry(append, frame)
-            outcomes.append(refusal := self._apply(entry, append.labels))
+            outcomes.append(refusal := self._apply(entry, append.head, append.labels))
             if refusal:
                 frame.keep(payloads)
             else:
@@ -88,20 +95,20 @@ class Index:
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         frame = self._journal.begin()
         references = [(key, None if value is None else frame.add(value)) for key, value in records.items()]
+        self._put_records(references)
         self._commit(frame, _Account(records=references))
 
     def drop_snapshot(self, thread_id: str) -> None:
+        self.log.drop_snapshot(thread_id)
         self._commit(self._journal.begin(), _Account(dropped_snapshot=thread_id))
 
     def _commit(self, frame: Frame, account: _Account) -> None:
-        self._apply_rest(account)
         self._journal.commit(frame, msgpack.encode(account))
         self._wipe()
 
-    def _apply(self, entry: _Entry, labels: Sequence[str]) -> Refusal | None:
-        thread_id = sys.intern(entry.thread_id)
+    def _apply(self, entry: _Entry, head: Head, labels: Sequence[str]) -> Refusal | None:
+        thread_id = head.thread_id
         erased = self.log.read(thread_id, 0, entry.expected) if entry.erase else ()
-        head = Head(thread_id, entry.position, entry.hash, *entry.row)
         body, snapshot = entry.body, entry.snapshot
         append = Append(
             entry.expected,
@@ -127,14 +134,11 @@ class Index:
             self._attachments[thread_id].append(entry.labels)
         return None
 
-    def _apply_rest(self, account: _Account) -> None:
-        if account.records:
-            records = dict(account.records)
-            self._doomed += self.log.get_records(list(records)).values()
-            self.log.put_records(records)
-            self.sizes["records"] += sum(size_of(value) for value in records.values() if value)
-        if account.dropped_snapshot is not None:
-            self.log.drop_snapshot(account.dropped_snapshot)
+    def _put_records(self, references: Sequence[tuple[bytes, bytes | None]]) -> None:
+        records = dict(references)
+        self._doomed += self.log.get_records(list(records)).values()
+        self.log.put_records(records)
+        self.sizes["records"] += sum(size_of(value) for value in records.values() if value)
 
     def _wipe(self) -> None:
         """Only after the frame that dooms them is on disk. If we die here, the next reader finishes."""
@@ -153,8 +157,8 @@ def _entry(append: Append, frame: Frame) -> _Entry:
         (head.status, head.graph, head.since, head.owner, head.wake_at),
         append.reindex,
         append.erase,
-        list(append.claims),
-        list(append.releases),
+        append.claims,
+        append.releases,
         None if append.body is None else frame.add(append.body),
         None if append.snapshot is None else frame.add(append.snapshot),
         frame.add(msgpack.encode(list(append.labels))) if append.labels else None,

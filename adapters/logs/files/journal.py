@@ -29,10 +29,12 @@ _REFERENCE = struct.Struct("<QII")  # offset, size, checksum
 _SECTOR = 512
 _BLOCK = 2**20
 _LOCK_SECONDS = 10
+_FULL_SYNC: int | None = getattr(fcntl, "F_FULLFSYNC", None)  # on macOS, fsync stops at the drive's cache
 
 
 def size_of(reference: bytes) -> int:
-    return int(_REFERENCE.unpack(reference)[1])
+    size: int = _REFERENCE.unpack(reference)[1]
+    return size
 
 
 class Frame:
@@ -105,12 +107,13 @@ class Journal:
     def lock(self) -> None:
         if self._fd < 0:
             self._open()
-        deadline = time.monotonic() + _LOCK_SECONDS
+        deadline = None
         while True:
             try:
                 fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
+                deadline = deadline or time.monotonic() + _LOCK_SECONDS
                 if time.monotonic() > deadline:
                     raise LogUnavailable(
                         f"another process has held {self.path} for {_LOCK_SECONDS} s"
@@ -257,10 +260,10 @@ def _blocks(offset: int, size: int) -> Iterator[tuple[int, int]]:
 
 
 def _sync(fd: int) -> None:
-    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
-        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
-    else:
+    if _FULL_SYNC is None:
         os.fdatasync(fd)
+    else:
+        fcntl.fcntl(fd, _FULL_SYNC)
 
 
 def _sync_folder(folder: Path) -> None:
