@@ -31,6 +31,9 @@ _ENTRY, _NEXT, _ERROR = "entry/", "next/", "error/"
 _BURST = 100
 """Ticks of one schedule in one pass, so that catching up does not hold up other work."""
 
+_BUSY_PAUSE = 0.25
+"""Seconds until a tick that waits for its thread is tried again."""
+
 
 class Entry(msgspec.Struct, frozen=True):
     graph: str
@@ -100,10 +103,16 @@ class Ticker:
         self._thread = Thread(thread_of(graph.plan.name))
         self._awaited: list[tuple[int, str]] = []  # earliest first
         self._rests: dict[str, Rest] = {}
+        self._busy: set[str] = set()  # the schedules that rest only because their thread was in use
         self._trouble = Rest()
 
     def is_due(self, now: int) -> bool:
         return time.monotonic() >= self._trouble.until and next(self._due(now), None) is not None
+
+    def retry_busy(self) -> None:
+        """The next pass tries the ticks that wait for their thread, however lately they were tried."""
+        while self._busy:
+            self._rests.pop(self._busy.pop(), None)
 
     def fire(self, now: int) -> None:
         """Schedules that cannot be read hold up no other work."""
@@ -137,6 +146,7 @@ class Ticker:
         assert entry is not None
         following: int | None = due
         problem = None
+        self._busy.discard(name)
         try:
             for _ in range(_BURST):
                 if following is None or following > now:
@@ -149,7 +159,8 @@ class Ticker:
         except LogUnavailable:
             raise
         except ThreadBusy:
-            self._rests[name] = Rest(until=time.monotonic() + 0.25)
+            self._rests[name] = Rest(until=time.monotonic() + _BUSY_PAUSE)
+            self._busy.add(name)
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
             logger.error("schedule %s of graph %s cannot start its run: %s", name, entry.graph, problem)

@@ -31,6 +31,8 @@ class Ticker(Protocol):
 
     def is_due(self, now: int) -> bool: ...
 
+    def retry_busy(self) -> None: ...
+
     def fire(self, now: int) -> None: ...
 
 
@@ -95,6 +97,7 @@ class Dispatcher:
                 idle = self._free == self._slots
                 for queue in self._queues:
                     if idle:
+                        queue.ticker.retry_busy()  # the runs that they waited for may have ended
                         queue.ticker.fire(began[queue])
                         queue.swept_at = float("-inf")
                     self._refill(queue)

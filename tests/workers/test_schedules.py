@@ -165,6 +165,12 @@ def test_ticks_on_one_thread_wait_for_the_run_before(memory, clock):
     assert memory.thread("t").values["seen"] == [("ops", "first"), ("ops", "second")]
 
 
+def test_one_pass_catches_up_on_all_the_ticks_of_one_thread(report, clock):
+    report.graph.schedule("r", {}, every=60, catch_up="all", config=thread())
+    clock.advance(240)
+    assert report.fired() == ["00:01", "00:02", "00:03", "00:04"]
+
+
 def test_a_tick_that_cannot_start_shows_why_and_holds_up_no_other(memory, report, clock):
     report.graph.start({}, thread("gone"))
     memory.erase("gone")
