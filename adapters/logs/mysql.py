@@ -161,7 +161,11 @@ class MySqlBackend(PooledBackend[_Link]):
 
     def _check(self, link: _Link) -> None:
         link.send("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        link.send("SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', completion_type = 0")
+        link.send(
+            "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', completion_type = 0"
+            # MySQL would give the same table sizes for a day. MariaDB has no such cache, and skips this.
+            " /*!80003 , information_schema_stats_expiry = 0 */"
+        )
         ((flush, method, binlog, sync_binlog, link.max_packet, version),) = link.rows(
             "SELECT @@innodb_flush_log_at_trx_commit, @@innodb_flush_method, @@log_bin, @@sync_binlog,"
             " @@max_allowed_packet, @@version"
