@@ -6,7 +6,7 @@ from itertools import groupby
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from foldline.kernel.errors import InvalidArgument, LogError, MissingExtra
-from foldline.kernel.port import Backend
+from foldline.kernel.port import FORMAT, Backend
 
 # Scheme: the module with `open_url(url, *, create)`, and the extra that brings its driver.
 _SCHEMES: dict[str, tuple[str, str | None]] = {
@@ -85,6 +85,14 @@ def bad_url(url: str, cause: object) -> InvalidArgument:
 def no_log(url: str) -> LogError:
     """The error for `create=False` where nothing has been set up."""
     return LogError(f"there is no log at {redact(url)}: check the URL, or run the application to create it")
+
+
+def require_known_format(found: int, url: str) -> None:
+    if found > FORMAT:
+        raise LogError(
+            f"the log at {redact(url)} has the newer format {found}, and this Foldline reads {FORMAT}. "
+            "Upgrade Foldline"
+        )
 
 
 def redact(url: str) -> str:

@@ -15,15 +15,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from zlib import crc32
 
+from foldline.adapters.logs.urls import require_known_format
 from foldline.kernel.errors import LogDamaged, LogError, LogUnavailable
 from foldline.kernel.port import FORMAT
 
 _SIGNATURE = b"foldline journal, format "
 _PREAMBLE = 64
 _MAGIC = b"\xf0\x1d\x11\xe9"
-_FIELDS = struct.Struct(
-    "<4sQQIII"
-)  # magic, own offset, size and checksum of the payloads, and of the account
+# The magic, the frame's own offset, the size and checksum of its payloads, and those of its account.
+_FIELDS = struct.Struct("<4sQQIII")
 _HEADER = _FIELDS.size + 4  # and a checksum of those
 _REFERENCE = struct.Struct("<QII")  # offset, size, checksum
 _SECTOR = 512
@@ -99,10 +99,8 @@ class Journal:
             _sync_folder(self.path.parent)
         elif not found.startswith(_SIGNATURE) or not version.isdigit():
             raise LogDamaged(f"{self.path} does not begin as a log does; it was left as it is")
-        elif int(version) > FORMAT:
-            raise LogError(
-                f"the log in {self.path.parent} has the newer format {int(version)}: upgrade foldline"
-            )
+        else:
+            require_known_format(int(version), self.path.parent.as_uri())
 
     def lock(self) -> None:
         if self._fd < 0:

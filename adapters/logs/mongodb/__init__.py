@@ -11,8 +11,7 @@ from foldline.adapters.logs.mongodb.appends import LAST_COMMIT, Appender
 from foldline.adapters.logs.mongodb.chunks import Chunks
 from foldline.adapters.logs.mongodb.cursors import last_cursor, number_commits
 from foldline.adapters.logs.mongodb.server import Document, Server, Session
-from foldline.adapters.logs.urls import no_log
-from foldline.kernel.errors import LogError
+from foldline.adapters.logs.urls import no_log, require_known_format
 from foldline.kernel.port import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
 
 # Each collection, with the part of `sizes` that its documents count towards, and its indexes.
@@ -49,10 +48,8 @@ def open_url(url: str, *, create: bool) -> Backend:
                 if not create:
                     raise no_log(url)
                 _create(server)
-            elif found["format"] > FORMAT:
-                raise LogError(
-                    f"the log in {server.name} has the newer format {found['format']}: upgrade foldline"
-                )
+            else:
+                require_known_format(found["format"], url)
     except BaseException:
         server.close()
         raise

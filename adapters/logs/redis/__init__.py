@@ -9,7 +9,7 @@ from typing import Any
 
 from foldline.adapters.logs.redis import scripts
 from foldline.adapters.logs.redis.server import Argument, Server
-from foldline.adapters.logs.urls import no_log
+from foldline.adapters.logs.urls import no_log, require_known_format
 from foldline.kernel.errors import LogDamaged, LogError
 from foldline.kernel.port import FORMAT, MAX_RECORD_KEY, Append, Backend, Commit, Head, Lease, Refusal, Tail
 
@@ -28,8 +28,8 @@ def open_url(url: str, *, create: bool) -> Backend:
             server.call("SETNX", key, FORMAT)
         elif not found.isdigit():
             raise LogError(f"{server.name} holds other data under this prefix: choose another with ?prefix=")
-        elif int(found) > FORMAT:
-            raise LogError(f"the log in {server.name} has the newer format {int(found)}: upgrade foldline")
+        else:
+            require_known_format(int(found), url)
     except BaseException:
         server.close()
         raise
