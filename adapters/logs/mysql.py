@@ -69,10 +69,17 @@ _TRIGGERS = (
     END IF""",
 )
 
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError(f"write true or false, not {text!r}")
+    return text.lower() == "true"
+
+
 _OPTIONS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password"), str),
     **dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), float),
-    "ssl_verify_identity": lambda text: bool(("false", "true").index(text.lower())),
+    "ssl_verify_identity": _flag,
 }
 _TRIGGER_EXISTS, _NEEDS_SUPER, _CONNECTION_KILLED, _IDLE_TOO_LONG = 1359, 1419, 1927, 4031
 _PASSING = {

@@ -143,7 +143,15 @@ def test_a_newer_format_is_refused(server):
 
 
 @pytest.mark.parametrize(
-    "ending", ["/orders", "/0?prefix=a:b", "/0?prefix=", "/0?retry_on_timeout=yes", "/0?decode_responses=1"]
+    "ending",
+    [
+        "/orders",
+        "/0?prefix=a:b",
+        "/0?prefix=",
+        "/0?retry_on_timeout=yes",
+        "/0?decode_responses=1",
+        "/0?socket_timeout=",
+    ],
 )
 def test_a_url_that_would_be_misread_is_refused(server, ending):
     with pytest.raises(InvalidArgument):

@@ -50,6 +50,7 @@ def test_redact(url, shown):
         ("mysql://127.0.0.1", "names no database"),
         ("mysql://127.0.0.1:port/app", "Port"),
         ("mysql://127.0.0.1/app?sslca=x", "ssl_ca"),
+        ("mysql://127.0.0.1/app?ssl_verify_identity=0", "true or false"),
         ("oracle://127.0.0.1", "service"),
     ],
 )

@@ -139,4 +139,7 @@ def _options(url: str) -> dict[str, Any]:
                 "socket_connect_timeout and, with rediss://, the driver's ssl_ options"
             )
     defaults = {"socket_connect_timeout": 5, "socket_timeout": 60}
+    for name in defaults:
+        if options.get(name) == "":
+            raise InvalidArgument(f"{name} in a Redis URL needs a number of seconds")
     return defaults | options
