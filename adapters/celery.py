@@ -86,10 +86,8 @@ class Cluster:
                 last = book.backend.lease(mark)
                 if last is not None and sent_at is not None:
                     age = _REMEMBERED - (last.expires_at - last.now) / 1e6
-                    if age < max(
-                        time.time() - sent_at, self._every / 2
-                    ):  # its messages are still on their way
-                        continue
+                    if age < max(time.time() - sent_at, self._every / 2):
+                        continue  # that sweep's messages are still on their way
                 due = book.backend.due(name, book.clock.now(), _MOST_MESSAGES)
                 self._tickers[graph].fire(book.clock.now())
                 for head in (*orphans(book, name), *due):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from foldline.kernel import events as e
 from foldline.kernel.errors import NotFound
 from foldline.kernel.fold.steps import position_of
+from foldline.kernel.names import ROOT
 from foldline.kernel.port import Commit
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import Scope, Thread
@@ -43,7 +44,7 @@ def after_run(book: Logbook, thread_id: str, run: int) -> Thread:
     left = Thread(thread_id)
     for thread, _, _ in moments(book, thread_id):
         if thread.run == run:
-            left.scopes = {"": Scope(values=thread.scopes[""].current)}
+            left.scopes = {ROOT: Scope(values=thread.scopes[ROOT].current)}
             left.undo = thread.undo
             if thread.ended == "cancelled":
                 break

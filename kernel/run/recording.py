@@ -96,14 +96,12 @@ class Stretch:
             self.questions[event.id].reply = event
         elif isinstance(event, e.CallStarted):
             self.started.add(call_id(event.task, event.slot))
-        elif isinstance(event, e.CallCompleted) and not event.slot.startswith(
-            "graph#"
-        ):  # a subgraph runs again
+        elif isinstance(event, e.CallCompleted) and not event.slot.startswith("graph#"):
+            # A subgraph's result is left out, so that it runs again.
             self.results[call_id(event.task, event.slot)] = event.result
 
 
 def _unpaused(scope: Scope) -> Scope:
-
     tasks = {id: replace(task, waits=None, failures=0) for id, task in scope.tasks.items()}
     return replace(scope, tasks=tasks, visits=scope.visits.copy(), children=scope.children.copy(), gate=None)
 

@@ -27,7 +27,7 @@ def find(plan: Plan, effect: Effect) -> list[Policy]:
         if mine := [policy for policy in found if policy in used]:
             return mine
         del found
-        gc.collect()
+        gc.collect()  # a namesake may be garbage that only a cycle keeps, as after a reload
         return named(effect)
     return found
 
