@@ -75,7 +75,7 @@ class Journal:
         self.thread = self._folded.thread
         self._sound = guess is not None or likely_new  # False also while it holds events that are not stored
 
-    def commit(self, rule: Rule, fenced: bool = False, then: Callable[[], None] | None = None) -> list[Event]:
+    def commit(self, rule: Rule, fenced: bool = False, then: Callable[[], None] | None = None) -> list[Any]:
         """Durably appends what the rule decides; if `fenced`, only while the owner holds the thread.
 
         `then` is called once a fenced commit is stored, before any other is decided.
@@ -106,7 +106,7 @@ class Journal:
                 again = (lambda _: outcome) if isinstance(outcome, Refusal) else self._append_again
                 in_thread(partial(end, finish, again))
 
-        def finish(attempt: Attempt) -> list[Event]:
+        def finish(attempt: Attempt) -> list[Any]:
             try:
                 if append is not None and self._store(batch, append, fenced, attempt):
                     if then is not None:

@@ -1,0 +1,131 @@
+"""Callers who commit at the same time, from threads and from an event loop."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from flows import chain, side_by_side, thread, types_of
+
+import foldline
+from foldline import Command, LogError, effect, interrupt
+
+CALLERS = 12
+
+
+def spied(log, monkeypatch, before=lambda batch: None, after=lambda batch: None):
+    real = log.book.backend.append
+
+    def append(batch):
+        before(batch)
+        refusals = real(batch)
+        after(batch)
+        return refusals
+
+    monkeypatch.setattr(log.book.backend, "append", append)
+
+
+def shop(log, calls, asynchronous):
+    @effect(key=lambda n: f"pay:{n}")
+    def charge(n):
+        calls.append(n)
+        return n
+
+    def pay(state):
+        return {"seen": [charge(state["n"]), interrupt("ok?")]}
+
+    async def note(state):
+        return {"seen": ["noted"]}
+
+    return chain(log, *([pay, note] if asynchronous else [pay]))
+
+
+@pytest.mark.parametrize("way", ["threads", "coroutines", "async nodes"])
+def test_callers_share_commits_and_each_gets_its_own_result(durable_url, monkeypatch, way):
+    calls, batches, writers = [], [], set()
+
+    def before(batch):
+        batches.append(len(batch))
+        writers.add(threading.current_thread())
+        time.sleep(0.005)  # a slow disk, so that others arrive meanwhile
+
+    with foldline.connect(durable_url) as log, foldline.connect(durable_url) as other:
+        spied(log, monkeypatch, before)
+        graph = shop(log, calls, way == "async nodes")
+        chain(other, lambda state: {}).invoke({}, thread("t0"))  # its first append is then refused
+
+        def each(inputs):
+            configs = [thread(f"t{n}") for n in range(CALLERS)]
+            if way == "threads":
+                return graph.batch(inputs, configs)
+            return asyncio.run(graph.abatch(inputs, configs))
+
+        each([{"n": n} for n in range(CALLERS)])
+        outputs = each([Command(resume=f"yes {n}") for n in range(CALLERS)])
+        assert [output["seen"][:2] for output in outputs] == [[n, f"yes {n}"] for n in range(CALLERS)]
+        assert [other.thread(f"t{n}").values for n in range(CALLERS)] == outputs
+        assert other.verify().ok
+    assert sorted(calls) == list(range(CALLERS))
+    assert max(batches) > 2
+    assert threading.main_thread() not in writers
+
+
+def test_a_batch_that_fails_after_it_was_stored_repeats_nothing(fresh_url, monkeypatch):
+    calls, failed = [], []
+
+    def after(batch):
+        time.sleep(0.005)
+        if len(batch) > 1:
+            failed.append(batch)
+            raise LogError("as when an erasure in the batch cannot empty the WAL")
+
+    with foldline.connect(fresh_url("sqlite")) as log, ThreadPoolExecutor(CALLERS) as pool:
+        spied(log, monkeypatch, after=after)
+        graph = shop(log, calls, False)
+        outputs = list(pool.map(lambda n: graph.invoke({"n": n}, thread(f"t{n}")), range(CALLERS)))
+        assert all("__interrupt__" in output for output in outputs)
+        assert all(types_of(log, f"t{n}").count("RunStarted") == 1 for n in range(CALLERS))
+    assert failed and sorted(calls) == list(range(CALLERS))
+
+
+def test_blocking_code_on_the_loop_can_wait_for_a_siblings_commit(fresh_url, monkeypatch):
+    """A sync effect in an async node stops the loop, so no commit may need the loop in order to end."""
+    storing, charge = threading.Event(), effect(lambda: "paid", name="charge")
+
+    async def quick(state):
+        storing.clear()
+        return {"seen": ["quick"]}
+
+    async def blocking(state):
+        await asyncio.sleep(0)
+        while not storing.is_set():
+            await asyncio.sleep(0.001)
+        return {"seen": [charge()]}
+
+    with foldline.connect(fresh_url("sqlite")) as log:
+        spied(log, monkeypatch, lambda batch: (storing.set(), time.sleep(0.05)))
+        output = asyncio.run(side_by_side(log, quick, blocking).ainvoke({}, thread()))
+    assert output["seen"] == ["paid", "quick"]
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_caller_cancelled_during_its_first_commit_leaves_the_thread_free(
+    fresh_url, monkeypatch, asynchronous
+):
+    calls, storing = [], threading.Event()
+
+    async def main():
+        call = asyncio.create_task(graph.ainvoke({"n": 1}, thread()))
+        assert await asyncio.to_thread(storing.wait, 10)
+        call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+
+    with foldline.connect(fresh_url("sqlite")) as log:
+        spied(log, monkeypatch, lambda batch: (storing.set(), time.sleep(0.2)))
+        graph = shop(log, calls, asynchronous)
+        asyncio.run(main())
+        assert (log.thread("t").status, calls) == ("ready", [])
+        assert "__interrupt__" in graph.invoke(None, thread())
+    assert calls == [1]
