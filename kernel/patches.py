@@ -4,8 +4,6 @@ Patches hold stored values. Their tags are part of the stored format.
 """
 
 import enum
-from itertools import compress, count
-from operator import is_not
 from typing import Final, TypeAlias
 
 from msgspec import Struct
@@ -13,6 +11,7 @@ from msgspec.msgpack import Ext
 
 from foldline.kernel.errors import LogDamaged
 from foldline.kernel.values import Stored, same
+from foldline.kernel.values.comparing import shared_start
 from foldline.kernel.values.form import encode, pack, unpack
 
 
@@ -167,8 +166,7 @@ def _diff_lists(old: list[Stored], new: list[Stored]) -> Patch:
 
 def _common(a: list[Stored], b: list[Stored]) -> int:
     """How many leading items are the same: by identity and then by bisection, so that it is done in C."""
-    high = min(len(a), len(b))
-    low = next(compress(count(), map(is_not, a, b)), high)
+    low, high = shared_start(a, b), min(len(a), len(b))
     if low == high or not same(a[low], b[low]):
         return low
     if encode(a[low:high]) == encode(b[low:high]):

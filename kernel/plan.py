@@ -10,6 +10,7 @@ import msgspec
 from foldline.kernel.control import CachePolicy, RetryPolicy, TimeoutPolicy
 from foldline.kernel.names import START, hashed, nodes_along
 from foldline.kernel.patches import Patch, Set, diff
+from foldline.kernel.reducers import habit_of
 from foldline.kernel.thread import FINISHED, Thread
 from foldline.kernel.values import Stored, freeze, thaw
 
@@ -44,6 +45,8 @@ class View:
     build: Callable[[dict[str, Any]], Any] | None = None
     reads: tuple[str, ...] | None = None  # if known: no other of the keys is ever looked at
     managed: tuple[tuple[str, Callable[[int], Any]], ...] = ()  # keys computed from the steps left
+    inert: bool = False  # whether `build` gives an object with the keys as attributes, and runs no user code
+    unseen: frozenset[str] = frozenset()  # keys that only `build` looks at
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +115,7 @@ class Plan:
         self.has_holds = bool(self.joins) or any(node.defer for node in self.nodes.values())
         self.has_races = any(join.any for join in self.joins)
         self.reducers = {name: key.reducer for name, key in self.keys.items() if key.reducer is not None}
+        self.habits = {name: habit_of(reducer) for name, reducer in self.reducers.items()}
         self.initials = {name: key.initial for name, key in self.keys.items() if key.initial}
 
     @cached_property

@@ -1,7 +1,9 @@
 """Ready-made reducers. The rules know them, and apply them without copying the state."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+import operator
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any, Literal, TypeVar
 
 from foldline.kernel.errors import InvalidUpdateError
 
@@ -23,3 +25,24 @@ def merge(old: Mapping[Any, T] | None, new: Mapping[Any, T]) -> dict[Any, T]:
     if not isinstance(new, Mapping):
         raise InvalidUpdateError(f"a key with the reducer merge takes a dict, not {new!r:.80}")
     return {**(old or {}), **new}
+
+
+def _gist(reducer: Callable[..., Any]) -> object:
+    """A function that names nothing but its two parameters is known by its bytecode."""
+    code = reducer.__code__ if type(reducer) is FunctionType else None
+    return code.co_code if code and code.co_argcount == 2 and not code.co_names else reducer
+
+
+_APPENDS = [
+    *map(
+        _gist,
+        (append, operator.add, operator.iadd, operator.concat, lambda a, b: a + b, lambda a, b: [*a, *b]),
+    )
+]
+_MERGES = [*map(_gist, (merge, operator.or_, operator.ior, lambda a, b: a | b, lambda a, b: {**a, **b}))]
+
+
+def habit_of(reducer: Callable[..., Any]) -> Literal["append", "merge"] | None:
+    """What the reducer is known to do with two plain lists, or with two plain dicts."""
+    gist = _gist(reducer)
+    return "append" if gist in _APPENDS else "merge" if gist in _MERGES else None

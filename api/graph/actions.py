@@ -88,12 +88,20 @@ def action_of(function: Any, view: View, what: str, *, whole_view: bool = False)
     if not parameters:
         raise InvalidGraph(f"{what} must take the state as its first parameter")
     wanted = {p.name: getter for p in parameters[1:] if (getter := _injector(function, p, what))}
-    if view.build is None and not whole_view and (reads := keys_read(function)) is not None:
-        view = dataclasses.replace(view, reads=tuple(key for key in view.keys if key in reads))
+    view = view if whole_view else _narrowed(view, function)
     injected = (lambda context: {name: get(context) for name, get in wanted.items()}) if wanted else None
     if is_async(function):
         return Action(name, None, function, view, injected)
     return Action(name, function, None, view, injected)
+
+
+def _narrowed(view: View, function: Any) -> View:
+    if view.build is None and (reads := keys_read(function)) is not None:
+        return dataclasses.replace(view, reads=tuple(key for key in view.keys if key in reads))
+    if view.inert and (reads := keys_read(function, as_attributes=True)) is not None:
+        fields = {*view.keys, *dict(view.managed)}  # a property or a method may look at anything
+        return dataclasses.replace(view, unseen=frozenset(fields - reads)) if reads <= fields else view
+    return view
 
 
 def _injector(function: Any, parameter: inspect.Parameter, what: str) -> Callable[[Context], Any] | None:

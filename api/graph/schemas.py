@@ -28,6 +28,15 @@ _CONCRETE: dict[Any, type] = {
     collections.abc.Mapping: dict,
     collections.abc.MutableMapping: dict,
 }
+_HOOKS = {
+    "__new__",
+    "__init__",
+    "__post_init__",
+    "__setattr__",
+    "__getattribute__",
+    "__del__",
+    "model_validate",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +83,8 @@ def _keyed(kind: type) -> Schema:
             managed.append((name, found.compute))
         else:
             keys[name] = _key(name, hint)
-    return Schema(keys, View(tuple(keys), _builder(kind) if is_model(kind) else None, None, tuple(managed)))
+    build, inert = (_builder(kind), _is_inert(kind)) if is_model(kind) else (None, False)
+    return Schema(keys, View(tuple(keys), build, None, tuple(managed), inert))
 
 
 def _introduce(hint: Any, seen: set[type]) -> None:
@@ -109,6 +119,37 @@ def _builder(kind: Any) -> Callable[[dict[str, Any]], Any]:
     if hasattr(kind, "model_validate"):
         return functools.partial(kind.model_validate, by_name=True)
     return lambda values: kind(**values)
+
+
+def _is_inert(kind: Any) -> bool:
+    """Whether making an instance, and reading its fields, runs none of the user's code."""
+    owners = [
+        c
+        for c in kind.__mro__[:-1]
+        if c.__module__.partition(".")[0] not in ("msgspec", "pydantic", "typing")
+    ]
+    members = [(name, member) for owner in owners for name, member in vars(owner).items()]
+    reached = _HOOKS | _hints(kind).keys()
+    if any(name in reached and _is_users_code(member) for name, member in members):
+        return False
+    return not _calls_back(getattr(kind, "__pydantic_core_schema__", {}))
+
+
+def _is_users_code(member: Any) -> bool:
+    if inspect.isfunction(member):
+        return member.__code__.co_filename != "<string>"  # else `dataclass` wrote it
+    return hasattr(member, "__get__") and not inspect.ismemberdescriptor(member)
+
+
+def _calls_back(schema: Any) -> bool:
+    """Whether a part of a pydantic schema has a validator that is written in Python."""
+    if isinstance(schema, list | tuple):
+        return any(map(_calls_back, schema))
+    if not isinstance(schema, dict):
+        return type(schema).__name__ == "MockCoreSchema"  # its class is not yet complete
+    hooked = schema.get("post_init") or schema.get("custom_init") or schema.get("default_factory_takes_data")
+    calls = str(schema.get("type")).startswith("function") or callable(schema.get("discriminator"))
+    return bool(hooked or calls) or any(map(_calls_back, schema.values()))
 
 
 def _bare(hint: Any) -> Any:

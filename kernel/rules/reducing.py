@@ -1,6 +1,5 @@
 """From a step's writes to what they change in the state."""
 
-import operator
 from collections.abc import Iterable, Mapping
 from copy import copy
 from itertools import chain
@@ -17,9 +16,6 @@ from foldline.kernel.values import Stored, same
 
 Written = list[tuple[Task, Stored, bool]]
 """The writes to one key, in order: by whom, what, and whether it passes by the reducer."""
-
-_APPENDS = (operator.add, reducers.append, operator.iadd, operator.concat)
-_MERGES = (operator.or_, reducers.merge, operator.ior)
 
 
 class BadWrite(Exception):
@@ -42,16 +38,14 @@ def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: It
     changes: Changes = {}
     for name in reduced:
         old, writes, reducer = values.get(name, MISSING), reduced[name], plan.reducers[name]
-        if type(old) is list and reducer in _APPENDS and _all_plain(list, writes):
+        if type(old) is list and plan.habits[name] == "append" and _all_plain(list, writes):
             changes[name] = "append"
-        elif type(old) is dict and reducer in _MERGES and _all_plain(dict, writes):
+        elif type(old) is dict and plan.habits[name] == "merge" and _all_plain(dict, writes):
             changes[name] = "merge"
         elif type(old) is list and reducer is reducers.append and not any(write[2] for write in writes):
             changes[name] = Append([x for _, v, _ in writes for x in (v if isinstance(v, list) else (v,))])
-        elif reducer is not reducers.replace or any(
-            write[2] for write in writes
-        ):  # else the last write holds
-            new = _reduce(name, reducer, codec, old, writes)
+        elif reducer is not reducers.replace or any(write[2] for write in writes):
+            new = _reduce(plan, name, codec, old, writes)
             if codec is not EXACT:
                 changes[name] = Set(new)
             elif not same(new, writes[-1][1]):
@@ -87,14 +81,14 @@ def _appends(old: Stored, patch: patches.Patch, writes: Written) -> bool:
     return same(patch.items, [*chain.from_iterable(value for _, value, _ in writes)])
 
 
-def _reduce(name: str, reducer: Any, codec: Codec, old: Any, writes: Written) -> Stored:
+def _reduce(plan: Plan, name: str, codec: Codec, old: Any, writes: Written) -> Stored:
     overwrites = [write for write in writes if write[2]]
     if len(overwrites) > 1:
         advice = "Only one write of a step can be an Overwrite"
         raise _collision(name, overwrites[0][0], overwrites[1][0], advice)
     if overwrites:
         return overwrites[0][1]
-    task = writes[0][0]
+    task, reducer = writes[0][0], plan.reducers[name]
     try:
         if codec is EXACT and (on_stored := getattr(reducer, "stored_reducer", None)):
             join = getattr(reducer, "joins_writes", None) if len(writes) > 1 else None
@@ -108,7 +102,11 @@ def _reduce(name: str, reducer: Any, codec: Codec, old: Any, writes: Written) ->
             total = copy(old)  # a reducer may work in place, and it runs for a router as well
         for task, value, _ in writes:  # noqa: B007
             new = codec.thaw(value)
-            if reducer in _MERGES and type(total) is type(new) is dict and total is not writes[0][1]:
+            if (
+                plan.habits[name] == "merge"
+                and type(total) is type(new) is dict
+                and total is not writes[0][1]
+            ):
                 total |= new  # a copy for each write would make a fan-out quadratic
             else:
                 total = new if total is MISSING else reducer(total, new)

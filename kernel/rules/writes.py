@@ -11,20 +11,32 @@ from foldline.kernel.names import END, START
 from foldline.kernel.patches import MISSING, Patch, Set
 from foldline.kernel.plan import WHOLE, Codec, Key, Node, Plan, Router, View
 from foldline.kernel.thread import Write
-from foldline.kernel.values import ATOMS, Stored
+from foldline.kernel.values import ATOMS, Moulds, Stored
 
 _OVERWRITE = "__overwrite__"
 _SCALARS = frozenset({type(None), bool, int, float})
 _FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__", "__annotations__")
 
 
-def read(plan: Plan, codec: Codec, view: View, values: Mapping[str, Stored], steps_left: int = 0) -> Any:
+def read(
+    plan: Plan,
+    codec: Codec,
+    view: View,
+    values: Mapping[str, Stored],
+    steps_left: int = 0,
+    moulds: Moulds | None = None,
+) -> Any:
     """A private copy of the state. What the reader provably never looks at is left out."""
     state = {}
     for key in view.keys if view.reads is None else view.reads:
         if key in values:
             value = values[key]
-            state[key] = value if type(value) in ATOMS else codec.thaw(value)
+            if type(value) in ATOMS:
+                state[key] = value
+            elif moulds is None:
+                state[key] = codec.thaw(value)
+            else:
+                state[key] = moulds.spare(key, value) if key in view.unseen else moulds.thaw(key, value)
         elif key in plan.initials:
             state[key] = plan.initials[key]()
     for key, compute in view.managed:

@@ -11,7 +11,7 @@ from foldline.kernel import events as e
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.errors import Abort, GraphRecursionError
 from foldline.kernel.names import START
-from foldline.kernel.plan import Join, Plan
+from foldline.kernel.plan import EXACT, Join, Plan
 from foldline.kernel.rules import races, steps
 from foldline.kernel.rules.interrupts import expire
 from foldline.kernel.rules.reducing import BadWrite
@@ -23,7 +23,7 @@ from foldline.kernel.run.settings import Settings
 from foldline.kernel.run.tasks import Turn
 from foldline.kernel.run.watching import Watcher
 from foldline.kernel.thread import FINISHED, Scope, Task, Thread
-from foldline.kernel.values import freeze_error
+from foldline.kernel.values import Moulds, freeze_error
 
 if TYPE_CHECKING:
     from foldline.kernel.run.driver import Run
@@ -47,6 +47,7 @@ class Loop:
         self.run, self.plan, self.path, self.settings = run, plan, path, settings
         self.host, self.parent = host, parent
         self.steps_left = settings.recursion_limit  # after the open one
+        self.moulds = Moulds() if run.codec is EXACT else None
         self.failures: dict[str, BaseException] = {}  # by task
         self.cached: set[str] = set()  # tasks whose writes came from the cache
         self._tried: set[str] = set()  # paused tasks that have run in this call

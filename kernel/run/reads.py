@@ -2,7 +2,8 @@
 
 Each node gets a private copy of the state, and copying what it never reads would be the main cost
 of a large state. So its bytecode is read: if the parameter is only ever used as `state["key"]` or
-`state.get("key", simple)`, no other key can be seen. Any other use means that all of it is copied.
+`state.get("key", simple)`, no other key can be seen; likewise
+`state.key` on a model. Any other use means that all of it is copied.
 """
 
 import dis
@@ -16,13 +17,13 @@ _LOADS = frozenset({"LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"})
 _NOISE = frozenset({"PRECALL", "EXTENDED_ARG", "NOP"})
 
 
-def keys_read(function: object) -> frozenset[str] | None:
+def keys_read(function: object, *, as_attributes: bool = False) -> frozenset[str] | None:
     """None if it cannot be known."""
-    return _keys_read(function.__code__) if type(function) is FunctionType else None
+    return _keys_read(function.__code__, as_attributes) if type(function) is FunctionType else None
 
 
 @functools.lru_cache(maxsize=4096)
-def _keys_read(code: CodeType) -> frozenset[str] | None:
+def _keys_read(code: CodeType, as_attributes: bool) -> frozenset[str] | None:
     if not code.co_argcount or code.co_varnames[0] in code.co_cellvars or _REFLECTION & set(code.co_names):
         return None
     state = code.co_varnames[0]
@@ -31,11 +32,16 @@ def _keys_read(code: CodeType) -> frozenset[str] | None:
     for index, op in enumerate(ops):
         names = op.argval if isinstance(op.argval, tuple) else (op.argval,)
         if "FAST" in op.opname and state in names:
-            key = _key(ops[index + 1 : index + 5]) if op.opname in _LOADS else None
+            use = ops[index + 1 : index + 5]
+            key = (_attribute(use) if as_attributes else _key(use)) if op.opname in _LOADS else None
             if key is None:
                 return None
             keys.add(key)
     return frozenset(keys)
+
+
+def _attribute(ops: list[dis.Instruction]) -> str | None:
+    return ops[0].argval if ops[0].opname == "LOAD_ATTR" else None
 
 
 def _key(ops: list[dis.Instruction]) -> str | None:

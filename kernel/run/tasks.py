@@ -129,7 +129,10 @@ class Turn(Struct, eq=False):
         plan, codec, values = loop.plan, loop.run.codec, loop.scope.values
         assert action is not None
         if task.sent is None:
-            input, timeout = read(plan, codec, action.view, values, loop.steps_left), node.timeout
+            input, timeout = (
+                read(plan, codec, action.view, values, loop.steps_left, loop.moulds),
+                node.timeout,
+            )
         else:
             input, timeout = codec.thaw(task.sent.arg), codec.thaw(task.sent.timeout) or node.timeout
         entry = None
@@ -194,7 +197,7 @@ class Turn(Struct, eq=False):
             values = seen_by_routers(plan, codec, node, values, task, writes)
             for router in node.routers:
                 context = Context(loop, task, task.id + router.suffix, self.visit)
-                input = read(plan, codec, router.action.view, values, loop.steps_left)
+                input = read(plan, codec, router.action.view, values, loop.steps_left, loop.moulds)
                 chosen = await attempt(loop.host, context, "edge", router.action, input)
                 goto += routed(plan, codec, node, router, chosen)
         except BadWrite as bad:

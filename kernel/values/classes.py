@@ -89,7 +89,7 @@ def _loaded(name: str) -> type | None:
     return found  # type: ignore[no-any-return]
 
 
-def _find(name: str) -> Layout | None:
+def find_layout(name: str) -> Layout | None:
     binding = _bindings.get(name)
     if binding is not None and binding.namespace.get(binding.variable) is binding.bound:
         return binding.layout
@@ -108,7 +108,7 @@ def build_instances(each: list[Parts]) -> list[Any]:
     names = [*map(itemgetter(TYPE), each)]
     models: dict[str, Model] = {}
     for name, keys in set(zip(names, map(tuple, each), strict=True)):
-        layout = _find(name)
+        layout = find_layout(name)
         if not (isinstance(layout, Model) and layout.usual and keys == (TYPE, *layout.usual)):
             return [*map(build_instance, each)]
         models[name] = layout
@@ -117,7 +117,7 @@ def build_instances(each: list[Parts]) -> list[Any]:
 
 def build_instance(parts: Parts) -> Any:
     name = parts.pop(TYPE)
-    layout = _find(name)
+    layout = find_layout(name)
     try:
         if layout is not None and (value := layout.build_unchanged(parts)) is not None:
             return value

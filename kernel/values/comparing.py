@@ -2,7 +2,9 @@
 
 import re
 from hashlib import blake2b
+from itertools import compress, count
 from math import nan
+from operator import is_not
 from typing import Final
 
 import msgspec
@@ -42,6 +44,11 @@ def same(a: Stored, b: Stored) -> bool:
     if cls is dict:
         return list(a) == list(b) and all(map(same, a.values(), b.values()))
     return all(map(same, a, b))
+
+
+def shared_start(a: list[Stored], b: list[Stored]) -> int:
+    """How many leading items are the very same objects, as a patch leaves those that it does not touch."""
+    return next(compress(count(), map(is_not, a, b)), min(len(a), len(b)))
 
 
 def digest(stored: Stored) -> str:

@@ -24,6 +24,7 @@ _SHARED: Final = 48
 _SHARED_EXT: Final = 512
 _INSTANCE: Final = int(Code.INSTANCE)
 _TEXT_ONLY: Final = frozenset({str})
+_DICTS_ONLY: Final = frozenset({dict})
 _PLAIN: Final = ATOMS | {list, dict}
 # What `message.text` and `StrOutputParser` give. It differs from `str` only in a deprecated `.text()`.
 _MESSAGE_TEXT: Final = "langchain_core.messages.base.TextAccessor"
@@ -159,6 +160,8 @@ class _Walk:
         except (OverflowError, UnicodeEncodeError):
             return None
         self.size += len(data)
+        if levels == 2 and type(value) is list and _DICTS_ONLY.issuperset(map(type, value)):
+            return [*map(dict.copy, value)]
         return value.copy() if levels == 1 else _decode(data)
 
     def _freeze_other(self, value: Any, depth: int) -> Stored:

@@ -78,7 +78,7 @@ class Layout(ABC):
 
     def build(self, fields: Parts, rest: Parts) -> Any:
         """An instance from exactly this class's fields, and the `$` parts."""
-        value = self._create(fields)
+        value = self.create(fields)
         for name, held in rest.get(ATTRIBUTES, {}).items():
             if name in self._slots:
                 object.__setattr__(value, name, held)
@@ -88,7 +88,7 @@ class Layout(ABC):
 
     def build_unchanged(self, parts: Parts) -> Any:
         """The usual case made quick: an instance if the parts are just the fields, else None."""
-        return self._create(parts) if parts.keys() == self.field_set else None
+        return self.create(parts) if parts.keys() == self.field_set else None
 
     def adapt(self, stored: Parts) -> Parts:
         """Today's fields from those of an earlier version of the class."""
@@ -100,7 +100,7 @@ class Layout(ABC):
         return fields
 
     @abstractmethod
-    def _create(self, fields: Parts) -> Any: ...
+    def create(self, fields: Parts) -> Any: ...
 
     def _default(self, name: str, earlier: Parts) -> Any:
         return REQUIRED
@@ -116,7 +116,7 @@ class _Dataclass(Layout):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls, (field.name for field in dataclasses.fields(cls)))
 
-    def _create(self, fields: Parts) -> Any:
+    def create(self, fields: Parts) -> Any:
         value = object.__new__(self.cls)
         for name, held in fields.items():
             object.__setattr__(value, name, held)
@@ -145,7 +145,7 @@ class _Struct(Layout):
         body = {"__post_init__": _WithoutHooks.__post_init__}
         self._construct = type(cls)(f"_Thawing{cls.__name__}", (_WithoutHooks, cls), body) if hooked else cls
 
-    def _create(self, fields: Parts) -> Any:
+    def create(self, fields: Parts) -> Any:
         value = self._construct(**fields)
         if self._construct is not self.cls:
             vars(object)["__class__"].__set__(value, self.cls)
@@ -164,7 +164,7 @@ class _NamedTuple(Layout):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls, cls._fields)
 
-    def _create(self, fields: Parts) -> Any:
+    def create(self, fields: Parts) -> Any:
         return tuple.__new__(self.cls, map(fields.__getitem__, self.fields))
 
     def _default(self, name: str, earlier: Parts) -> Any:
@@ -183,7 +183,7 @@ class _Enum(Layout):
         simple = type(value._value_) in (str, int, float, bool, bytes)
         return {TYPE: self.name, "name": value._name_, "value": value._value_ if simple else None}
 
-    def _create(self, fields: Parts) -> Any:
+    def create(self, fields: Parts) -> Any:
         name, value = fields["name"], fields["value"]
         if (member := self.cls.__members__.get(name)) is not None:
             return member
@@ -219,11 +219,11 @@ class Model(Layout):
         return parts
 
     def build_unchanged(self, parts: Parts) -> Any:
-        return self._create(parts) if parts and tuple(parts) == self.usual else None
+        return self.create(parts) if parts and tuple(parts) == self.usual else None
 
     @staticmethod
     def build_usual(layouts: list["Model"], each: list[Parts]) -> list[Any]:
-        """`_create` for many, a column at a time so that the loops run in C."""
+        """`create` for many, a column at a time so that the loops run in C."""
         set_dict, set_fields_set, set_extras, set_private = layouts[0]._setters
         values = [*map(object.__new__, map(attrgetter("cls"), layouts))]
         _run(map(dict.pop, each, repeat(TYPE)))
@@ -233,7 +233,7 @@ class Model(Layout):
         _run(map(set_private, values, repeat(None)))
         return values
 
-    def _create(self, fields: Parts) -> Any:
+    def create(self, fields: Parts) -> Any:
         set_dict, set_fields_set, set_extras, set_private = self._setters
         value = object.__new__(self.cls)
         set_fields_set(value, set(fields.pop(FIELDS_SET, ())))
@@ -283,7 +283,7 @@ class _Url(Layout):
     def split(self, value: Any) -> Parts:
         return {TYPE: self.name, "url": str(value)}
 
-    def _create(self, fields: Parts) -> Any:
+    def create(self, fields: Parts) -> Any:
         return self.cls(fields["url"])
 
 

@@ -1,5 +1,7 @@
 """From the stored form to a fresh value."""
 
+from collections.abc import Iterator
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Final
 
@@ -14,6 +16,7 @@ from foldline.kernel.values.standard import BY_CODE
 _BULK: Final = 8  # from this length, a trip through the codec beats a loop
 _INSTANCE: Final = int(Code.INSTANCE)
 _only_atoms: Final = ATOMS.issuperset
+_only_dicts: Final = frozenset({dict}).issuperset
 _only_extensions: Final = frozenset({Ext}).issuperset
 _only_instances: Final = frozenset({_INSTANCE}).issuperset
 _code, _data = attrgetter("code"), attrgetter("data")
@@ -33,12 +36,18 @@ def thaw(stored: Stored) -> Any:
     if len(stored) >= _BULK:
         if cls is list and _only_extensions(map(type, stored)) and _only_instances(map(_code, stored)):
             return _build_all(stored)
+        if cls is list and _only_dicts(map(type, stored)) and _only_atoms(map(type, _cells(stored))):
+            return [*map(dict.copy, stored)]
         return _decode(encode(stored))
     value = stored.copy()
     for key, item in enumerate(stored) if cls is list else stored.items():
         if type(item) not in ATOMS:
             value[key] = thaw(item)
     return value
+
+
+def _cells(rows: list[dict[str, Stored]]) -> Iterator[Stored]:
+    return chain.from_iterable(map(dict.values, rows))
 
 
 def _build(code: int, data: Any) -> Any:
