@@ -55,9 +55,12 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
     policy = _policy(function, options)
     registry.define(policy)
     signature = inspect.signature(function)
+    positional = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
 
     def normal(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """A call that does not fit fails before its intent, and keywords do not make it another call."""
+        if positional and not kwargs and len(args) == len(signature.parameters):
+            return args, kwargs
         bound = signature.bind(*args, **kwargs)
         return bound.args, bound.kwargs
 

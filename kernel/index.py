@@ -28,6 +28,8 @@ def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str],
                 labels.add(key_label(event.key))
             if type(event) in _KEY_MOVES and thread.effects[call_id(event.task, event.slot)].business:
                 keys.add(event.key)
+    if not keys:
+        return sorted(labels), [], []
     claims = [key_label(key) for key in sorted(keys) if key in thread.keys]
     releases = [key_label(key) for key in sorted(keys) if key not in thread.keys]
     return sorted(labels), claims, releases

@@ -5,8 +5,8 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 from hashlib import sha256
 from itertools import chain
 from typing import Any
@@ -18,7 +18,7 @@ from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from foldline.adapters.logs.pooled import Link, PooledBackend
-from foldline.adapters.logs.postgresql_schema import DEFINITIONS, DIALECT, LOG_SCHEMA
+from foldline.adapters.logs.postgresql_schema import DIALECT, LOG_SCHEMA, STEP_SETTINGS, definitions, step
 from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import LogError, LogUnavailable
@@ -59,7 +59,7 @@ class _Link(Link):
     def __init__(self, native: psycopg.Connection[Any]) -> None:
         super().__init__(native)
         self._cursor = psycopg.RawCursor(native)
-        self._prepared: set[int] = set()  # sizes of batches
+        self._prepared: dict[bytes, bytes] = {}  # the name of each statement
 
     def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]:
         return self._cursor.execute(statement, parameters, binary=True).fetchall()
@@ -72,21 +72,32 @@ class _Link(Link):
         return self._cursor.execute(call, (thread_id,), binary=True, prepare=self.direct).fetchall()
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
-        """One statement in autocommit, given straight to libpq to spare a cursor's overhead."""
-        libpq = self.native.pgconn
         size = len(batch)
         arguments = [*chain.from_iterable(map(_arguments, batch))]
-        if self.direct and size <= _LARGEST_PREPARED:
-            name = b"foldline_append_%d" % size
-            if size not in self._prepared:
-                libpq.send_prepare(name, _call(size))
-                self._result()
-                self._prepared.add(size)
-            libpq.send_query_prepared(name, arguments, _FORMATS * size)
-        else:
-            libpq.send_query_params(_call(size), arguments, None, _FORMATS * size)
-        result = self._result()
+        result = self._execute(_call(size), arguments, _FORMATS * size, keep=size <= _LARGEST_PREPARED)
         return [_OUTCOMES[int(result.get_value(0, n))] for n in range(size)]
+
+    def step(self, move_head: str, row: Sequence[Any]) -> list[Refusal | None]:
+        arguments = [part if part is None or type(part) is bytes else str(part).encode() for part in row]
+        formats = [type(part) is bytes for part in row]
+        moved = self._execute(_step(move_head), arguments, formats, keep=True).command_tuples
+        return [None if moved else Refusal.MOVED]
+
+    def _execute(self, statement: bytes, arguments: list[Any], formats: Sequence[int], *, keep: bool) -> Any:
+        """One statement in autocommit, given straight to libpq to spare a cursor's overhead."""
+        libpq = self.native.pgconn
+        if not (keep and self.direct):
+            libpq.send_query_params(statement, arguments, None, formats)
+            return self._result()
+        if (name := self._prepared.get(statement)) is None:
+            if not self._prepared:
+                self.send(STEP_SETTINGS)
+            name = b"foldline_%d" % len(self._prepared)
+            libpq.send_prepare(name, statement)
+            self._result()
+            self._prepared[statement] = name
+        libpq.send_query_prepared(name, arguments, formats)
+        return self._result()
 
     def _result(self) -> Any:
         results = self.native.wait(generators.execute(self.native.pgconn))
@@ -100,6 +111,11 @@ class _Link(Link):
 def _call(appends: int) -> bytes:
     call = f"foldline_append({', '.join('?' * _ARGUMENTS)})"
     return DIALECT.native(f"SELECT {', '.join([call] * appends)}").encode()
+
+
+@cache
+def _step(move_head: str) -> bytes:
+    return step(move_head).encode()
 
 
 def _arguments(append: Append) -> list[bytes | None]:
@@ -122,6 +138,12 @@ def _arguments(append: Append) -> list[bytes | None]:
         append.snapshot,
         b"t" if append.erase else None,
     ]
+
+
+def _is_bare(append: Append) -> bool:
+    """Whether it is a commit and the move of the head, with nothing else to store or announce."""
+    more = append.labels or append.claims or append.releases or append.snapshot is not None or append.erase
+    return not more and append.body is not None and append.head.wake_at is None
 
 
 def _array(names: Sequence[str]) -> bytes:
@@ -176,10 +198,23 @@ class PostgresBackend(PooledBackend[_Link]):
             schema = sql.Identifier(self._schema).as_string()
             cursors = sql.Literal(f"{schema}.foldline_cursors").as_string()
             tail = re.sub(r"\$\d", "_thread", self._sql.tail)
-            session.send(DEFINITIONS.format(s=schema, cursors=cursors, tag=_tag(self._schema), tail=tail))
+            session.send(definitions(schema, cursors, _tag(self._schema), tail))
 
     def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
-        return self._run("write", lambda link: link.append(batch))
+        def store(link: _Link) -> list[Refusal | None]:
+            if len(batch) > 1 or not link.direct or not _is_bare(append := batch[0]):
+                return link.append(batch)
+            move_head, row = self._move_head(append)
+            return link.step(move_head, (*row, append.body))
+
+        return self._run("write", store)
+
+    def counts(self) -> Mapping[str, int]:
+        def scan(session: Session) -> Sequence[Any]:
+            session.send("SET LOCAL enable_seqscan = on")
+            return session.rows(self._sql.counts)
+
+        return dict(self._transact(scan, "scan"))
 
     def _tail_rows(self, thread_id: str) -> Sequence[Any]:
         return self._run("read", lambda link: link.tail(thread_id))

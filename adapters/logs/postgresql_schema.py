@@ -18,14 +18,20 @@ LOG_SCHEMA = """
     ORDER BY array_position(current_schemas(false), nspname) LIMIT 1
 """
 
+_DURABLE = (
+    "CASE WHEN current_setting('synchronous_commit') = 'off'"
+    " THEN set_config('synchronous_commit', 'on', true) END"
+)
+_JOIN_FEED = (
+    "pg_advisory_xact_lock_shared({0}::regclass::oid::int,"
+    " COALESCE(pg_sequence_last_value({0}), 0)::bit(32)::int)"
+)
+
 DIALECT = Dialect(
     parameter="${}",
     now="(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::bigint",
     has_log=LOG_SCHEMA,
-    begin=(
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT set_config('synchronous_commit', 'on', true)"
-        " WHERE current_setting('synchronous_commit') = 'off'",
-    ),
+    begin=(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {_DURABLE}",),
     horizon="SELECT foldline_horizon()",
     sizes=f"""
         SELECT relname::text, pg_total_relation_size(c.oid)
@@ -34,8 +40,26 @@ DIALECT = Dialect(
     """,
 )
 
-# {s} is the quoted schema, and {tag} a plain name that is unique to it.
-DEFINITIONS = """
+STEP_SETTINGS = "SET enable_seqscan = off; SET jit = off"  # a scan that is forbidden looks worth compiling
+
+
+def step(move_head: str) -> str:
+    """A move of the head and then the commit, whose body is one more parameter. It spares the function."""
+    join_feed = _JOIN_FEED.format("'foldline_cursors'")
+    return (
+        f"WITH moved AS ({move_head} RETURNING thread_id, position, hash, {join_feed}, {_DURABLE})"
+        " INSERT INTO foldline_commits (thread_id, position, hash, body)"
+        f" SELECT thread_id, position, hash, ${move_head.count('$') + 1} FROM moved"
+    )
+
+
+def definitions(schema: str, cursors: str, tag: str, tail: str) -> str:
+    """`schema` is quoted, `cursors` a literal, and `tag` a plain name that is unique to the schema."""
+    parts = {"join_feed": _JOIN_FEED.format(cursors), "durable": _DURABLE}
+    return _DEFINITIONS.format(s=schema, cursors=cursors, tag=tag, tail=tail, **parts)
+
+
+_DEFINITIONS = """
 CREATE TABLE {s}.foldline_format (id int PRIMARY KEY, version int NOT NULL, log_id text NOT NULL);
 
 CREATE SEQUENCE {s}.foldline_cursors;
@@ -113,11 +137,8 @@ BEGIN
         END IF;
         IF current_setting('foldline.writing', true) IS DISTINCT FROM '{tag}' THEN  -- once a transaction
             ignored := set_config('foldline.writing', '{tag}', true);
-            ignored := pg_advisory_xact_lock_shared(
-                {cursors}::regclass::oid::int, COALESCE(pg_sequence_last_value({cursors}), 0)::bit(32)::int);
-            IF current_setting('synchronous_commit') = 'off' THEN
-                ignored := set_config('synchronous_commit', 'on', true);
-            END IF;
+            ignored := {join_feed};
+            ignored := {durable};
         END IF;
         IF _erase THEN
             DELETE FROM {s}.foldline_commits WHERE thread_id = _thread;

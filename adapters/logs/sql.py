@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from msgspec.structs import astuple
 
 from foldline.adapters.logs.statements import Dialect, Statements
-from foldline.adapters.logs.urls import no_log, redact, scrub
+from foldline.adapters.logs.urls import no_log, redact, require_known_format, scrub
 from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.port import (
     FORMAT,
@@ -116,9 +116,7 @@ class SqlBackend(Backend, Generic[S]):
                     raise no_log(self._url)
                 found = self._transact(self._set_up)
             version, self._log_id = found[0]
-            if version > FORMAT:
-                cause = f"it has format {version}, and this Foldline reads {FORMAT}. Upgrade Foldline"
-                raise self._error(LogError, cause)
+            require_known_format(version, self._url)
         except BaseException:
             self.close()
             raise

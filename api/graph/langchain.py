@@ -32,4 +32,8 @@ def around_run(kind: str, name: str, subject: Any) -> AbstractContextManager[obj
 
 def _task_config() -> dict[str, Any]:
     context = CURRENT.get()
-    return {} if context is None else config_of(context)
+    if context is None:
+        return {}
+    if context.config is None:  # LangChain looks several times for each call, and copies what it takes
+        context.config = config_of(context)
+    return context.config

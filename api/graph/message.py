@@ -1,5 +1,6 @@
 """State that holds a chat. LangChain is imported when a graph first uses it."""
 
+import functools
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypedDict
@@ -19,6 +20,7 @@ REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 Format = Literal["langchain-openai"] | None
 
 
+@functools.cache
 def _adapter() -> Any:
     return import_module("foldline.adapters.langchain.messages")
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from foldline.config import config_of
 from foldline.graph import snapshots
 from foldline.graph.lenses import INTERRUPT, Lens, interrupts_of, typed
@@ -204,11 +206,11 @@ class Narrator:
         lens = self._lens
         for stream, chunk in self._to("values", lambda stream: lens.values(values)):
             if stream.v2:
-                chunk = chunk._replace(
-                    data=lens.typed(chunk.data, self._loop.plan.output), interrupts=interrupts
+                chunk = replace(
+                    chunk, data=lens.typed(chunk.data, self._loop.plan.output), interrupts=interrupts
                 )
             elif interrupts:
-                chunk = chunk._replace(data=lens.with_interrupts(chunk.data, interrupts))
+                chunk = replace(chunk, data=lens.with_interrupts(chunk.data, interrupts))
             yield stream, chunk
 
     def _name(self, task: Task) -> str:

@@ -3,7 +3,9 @@
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
+
+from msgspec import Struct
 
 from foldline.graph.parts import StreamMode
 from foldline.kernel.control import Interrupt
@@ -20,7 +22,7 @@ _ROOM = 256
 """How many chunks may wait before those who make more are held back."""
 
 
-class Chunk(NamedTuple):
+class Chunk(Struct, frozen=True):
     path: str
     mode: str
     data: Any
@@ -115,5 +117,6 @@ class Stream:
         if self.v2:
             part = {"type": chunk.mode, "ns": namespace(chunk.path), "data": chunk.data}
             return part | {"interrupts": chunk.interrupts} if chunk.mode == "values" else part
-        labels = [namespace(chunk.path)] * self.subgraphs + [chunk.mode] * self._names_modes
-        return (*labels, chunk.data) if labels else chunk.data
+        if self.subgraphs:
+            return namespace(chunk.path), *[chunk.mode] * self._names_modes, chunk.data
+        return (chunk.mode, chunk.data) if self._names_modes else chunk.data

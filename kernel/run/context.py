@@ -1,7 +1,7 @@
 """What user code can reach of its run: the context of the task in which it is called."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -74,6 +74,7 @@ class Context(Struct, eq=False, weakref=True):
     error: BaseException | None = None  # for an error handler
     routine: str | None = None  # the name of the `@task` that runs in it
     first_attempt_at: int | None = None
+    config: dict[str, Any] | None = None  # as the API has built it for this context
     _counters: dict[str, int] | None = None  # made for the first slot; most tasks take none
     _unclaimed: dict[str, set[str]] = {}
 
@@ -262,7 +263,12 @@ async def _acall(
         CURRENT.reset(token)
 
 
-def surroundings(context: Context, kind: str, name: str) -> ExitStack:
+_NOTHING = nullcontext()
+
+
+def surroundings(context: Context, kind: str, name: str) -> AbstractContextManager[object]:
+    if not context.loop.settings.wrappers:
+        return _NOTHING
     with ExitStack() as stack:
         for wrapper in context.loop.settings.wrappers:
             stack.enter_context(wrapper(kind, name, context))

@@ -119,16 +119,18 @@ class _Crew:
         with self.caller.loop.run.lock:
             self._running -= 1
             pool.taken -= 1
-            if pool.ended is None:
-                pool.ended = [(self, call)]
-                pool.host.spawn(pool.commit(self._node))
-            else:
-                pool.ended.append((self, call))
+            commits = pool.ended is None
+            pool.ended = pool.ended or []
+            pool.ended.append((self, call))
             self._start()
             while pool.queue and pool.taken < pool.limit:
                 crew = pool.queue.popleft()
                 crew._queued = False
                 crew._start()
+        if commits and pool.host.blocks:
+            await pool.commit(self._node)
+        elif commits:  # in a job of its own, which cancelling the call does not reach
+            pool.host.spawn(pool.commit(self._node))
 
 
 def _pass_on_cancel(job: Job[None], future: Any) -> None:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from foldline.kernel.run.driver import Run
 
 
-_state, _visit = attrgetter("state"), attrgetter("visit")
+_state, _visit, _stopped = attrgetter("state"), attrgetter("visit"), attrgetter("stopped")
 
 
 class Verdict(enum.Enum):
@@ -67,7 +67,7 @@ class Loop:
     @property
     def orphaned(self) -> bool:
         """Whether this subgraph's caller was stopped. Its step may be over, so nothing more is logged."""
-        return any(visit.stopped for visit in self.outer_visits)
+        return any(map(_stopped, self.outer_visits))
 
     async def steps(self) -> AsyncGenerator[None, None]:
         """Runs until there is a verdict. It yields whenever the watcher has chunks."""
