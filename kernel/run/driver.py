@@ -28,6 +28,7 @@ from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.run.loop import Loop, Verdict
 from foldline.kernel.run.opening import Opening, Owned
 from foldline.kernel.run.settings import Settings
+from foldline.kernel.run.sharing import SharedCommits
 from foldline.kernel.thread import Question, Thread
 from foldline.kernel.values import Stored, freeze_error
 
@@ -40,6 +41,7 @@ class Run:
     obstacle: Exception | None = None  # another thread's doubt, which a task waits for
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     revisits = False  # whether paused tasks run again although nothing has been answered
+    _shared: SharedCommits | None = None  # most runs never need it
     _announced = _opened = False
     _may_claim = False  # its first commit may be under way in another thread
     values: dict[str, Stored]
@@ -77,6 +79,8 @@ class Run:
     ) -> list[e.Event]:
         """A commit after what these tasks have noted; if `fenced`, only as the owner."""
         journal, then = self.journal, None
+        if journal.blocking and (journal.lock.locked() or (self._shared and self._shared.serving)):
+            return await self._sharing().commit(host, rule, visits, fenced)
         for visit in visits:
             if visit.notes:
                 rule, then = after_notes(visits, rule)
@@ -86,6 +90,12 @@ class Run:
         assert isinstance(journal, Journal)
         events: list[e.Event] = await host.io_from(partial(journal.start_commit, rule, fenced, then))
         return events
+
+    def _sharing(self) -> SharedCommits:
+        assert isinstance(self.journal, Journal)
+        with self.lock:
+            self._shared = self._shared or SharedCommits(self.journal)
+            return self._shared
 
     def steps(self) -> AsyncGenerator[None, None]:
         return self._wrapped() if self.loop.settings.wrappers else self._steps()

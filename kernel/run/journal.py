@@ -69,7 +69,7 @@ class Journal:
         self._trouble: LogError | None = None  # a fenced commit may or may not be stored, so none may follow
         self._successor: Thread | None = None  # the thread as it was found in other hands
         self._refused_at = self._repeats = -1
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         guess = book.take(thread_id)
         self._folded = guess or Folded(Thread(thread_id))
         self.thread = self._folded.thread
@@ -80,7 +80,7 @@ class Journal:
 
         `then` is called once a fenced commit is stored, before any other is decided.
         """
-        with self._lock:
+        with self.lock:
             while (self._held and self._sound and not self._trouble) or self._catch_up(fenced):
                 batch, append = self._decide(rule)
                 if self._proven if append is None else self._store(batch, append, fenced, self._append):
@@ -113,19 +113,19 @@ class Journal:
                         then()
                     return batch.events
             finally:
-                self._lock.release()
+                self.lock.release()
             return self.commit(rule, fenced, then)
 
-        if not self.book.closed and self._lock.acquire(blocking=False):
+        if not self.book.closed and self.lock.acquire(blocking=False):
             try:
                 if self._sound and self._catch_up(fenced):
                     batch, append = self._decide(rule)
                     if append is not None:
                         return self.book.appender.submit(append, landed)
             except BaseException:
-                self._lock.release()
+                self.lock.release()
                 raise
-            self._lock.release()
+            self.lock.release()
         return in_thread(partial(end, self.commit, rule, fenced, then))
 
     def is_stored(self, thread: Thread) -> bool:
@@ -134,7 +134,7 @@ class Journal:
 
     def read(self, look: Callable[[Thread], T]) -> T:
         """Looks at stored events only, so it waits for a commit that is under way."""
-        with self._lock:
+        with self.lock:
             if not (self._sound or self._over):
                 self._load()
             if not self._sound:
@@ -146,7 +146,7 @@ class Journal:
         self._sound = False
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._sound and self._proven and self._tx is None:
                 self.book.keep(self._folded)
             self._over, self._sound = True, False
@@ -285,10 +285,10 @@ class Scratch:
 
     def __init__(self, thread_id: str) -> None:
         self.thread = Thread(thread_id)
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
 
     def commit(self, rule: Rule, fenced: bool = False, then: Callable[[], None] | None = None) -> list[Event]:
-        with self._lock:
+        with self.lock:
             thread, now = self.thread, self.clock.now()
             if fenced and thread.owner is None:
                 raise _lost(thread)
