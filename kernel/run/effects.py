@@ -107,8 +107,10 @@ class Call:
     async def settle(self, *, only_doubts: bool = False) -> Effect:
         """With `only_doubts`, a call that did not happen is not made again."""
         asked = waited = False
+        logged: Effect | None = None  # as its own commit left it; a read would wait for those of others
         while True:
-            effect = await self.context.aread(self.host, lambda thread: thread.effects.get(self.id))
+            effect = logged or await self.context.aread(self.host, lambda thread: thread.effects.get(self.id))
+            logged = None
             if only_doubts and effect and not effect.unknown:
                 return effect
             move = rules.next_move(effect, self.policy, asked)
@@ -119,7 +121,7 @@ class Call:
                     await self.host.sleep(clock, max(due - clock.now() / 1e6, 0))
                     waited = True
                     continue
-                await self._attempt(effect, settling=only_doubts)
+                logged = await self._attempt(effect, settling=only_doubts)
                 asked = waited = False
                 continue
             assert effect is not None
@@ -138,18 +140,21 @@ class Call:
                     self.run.tried.add(self.id)
                 return effect
 
-    async def _log(self, rule: Callable[..., Iterable[e.Event]], *args: Any) -> None:
+    async def _log(self, rule: Callable[..., Iterable[e.Event]], *args: Any) -> Effect:
         """Outcomes need no ownership. One for a thread that was erased meanwhile is dropped."""
+        after: list[Effect] = []
 
-        def decide(thread: Thread, now: int) -> Iterable[e.Event]:
+        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
             effect = thread.effects.get(self.id)
             if effect is None or thread.seed != self.seed:
                 raise ThreadErased(f"thread {thread.id} was erased while it ran")
-            return rule(thread, effect, *args)
+            yield from rule(thread, effect, *args)
+            after.append(thread.effects[self.id])
 
         await self.context.commit(self.host, decide, fenced=False)
+        return after[-1]
 
-    async def _attempt(self, seen: Effect | None, settling: bool) -> None:
+    async def _attempt(self, seen: Effect | None, settling: bool) -> Effect | None:
         context, policy = self.context, self.policy
 
         def intend(thread: Thread, now: int) -> Iterator[e.Event]:
@@ -172,46 +177,44 @@ class Call:
             events = None
         if events is None:
             await keys.reuse(self)
-            return
+            return None
         if not events or not isinstance(intent := events[-1], e.EffectIntended):
-            return
+            return None
         tries = (seen.tries if seen else 0) + 1
         self.error = None
         self.run.tried.discard(self.id)
         self.book.calling.append(self.key)
         if policy.timeout is None:
-            await self._send(intent, tries)
-            return
+            return await self._send(intent, tries)
         job = self.host.spawn(self._send(intent, tries))
         await job.bell.wait(policy.timeout)
         if job.done:
-            job.result()
-        else:  # it runs on, and its result will still settle the doubt
-            await self._log(
-                rules.doubted, intent.attempt, f"no reply within its timeout of {policy.timeout:g} s"
-            )
+            return job.result()
+        # It runs on, and its result will still settle the doubt.
+        await self._log(rules.doubted, intent.attempt, f"no reply within its timeout of {policy.timeout:g} s")
+        return None
 
-    async def _send(self, intent: e.EffectIntended, tries: int) -> None:
+    async def _send(self, intent: e.EffectIntended, tries: int) -> Effect:
         policy, attempt = self.policy, intent.attempt
         try:
             try:
                 value = await self._call_user(policy.function, "effect", intent.deadline)
             except _TooLate:
-                await self._log(rules.never_sent, attempt)
+                return await self._log(rules.never_sent, attempt)
             except policy.fails_on as error:
                 assert isinstance(error, Exception)
                 self.error = error
                 final = not policy.retries(error, tries)
-                await self._log(rules.surely_failed, attempt, freeze_error(error), final)
+                return await self._log(rules.surely_failed, attempt, freeze_error(error), final)
             except Exception as error:
                 self.run.causes[self.id] = error
-                await self._log(rules.doubted, attempt, f"the call raised {_described(error)}")
+                return await self._log(rules.doubted, attempt, f"the call raised {_described(error)}")
             else:
-                await self._succeeded(attempt, value)
+                return await self._succeeded(attempt, value)
         finally:
             self.book.calling.remove(self.key)
 
-    async def _succeeded(self, attempt: int, value: Any) -> None:
+    async def _succeeded(self, attempt: int, value: Any) -> Effect:
         result, problem = None, None
         try:
             if value is NOT_DONE:
@@ -221,9 +224,9 @@ class Call:
             problem = f"it returned, but its result cannot be logged: {error}"
 
         try:
-            await self._log(rules.succeeded, attempt, result, problem, True)
+            return await self._log(rules.succeeded, attempt, result, problem, True)
         except KeyClaimed:
-            await self._log(rules.succeeded, attempt, result, problem, False)
+            return await self._log(rules.succeeded, attempt, result, problem, False)
 
     async def _reconcile(self, effect: Effect) -> None:
         assert self.policy.reconcile is not None

@@ -3,13 +3,14 @@
 import asyncio
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from flows import chain, side_by_side, thread, types_of
+from flows import State, chain, side_by_side, thread, types_of
 
 import foldline
-from foldline import Command, LogError, effect, interrupt
+from foldline import START, Command, LogError, Send, StateGraph, effect, interrupt
 
 CALLERS = 12
 
@@ -129,3 +130,55 @@ def test_a_caller_cancelled_during_its_first_commit_leaves_the_thread_free(
         assert (log.thread("t").status, calls) == ("ready", [])
         assert "__interrupt__" in graph.invoke(None, thread())
     assert calls == [1]
+
+
+def fan_out(log, node, width):
+    builder = StateGraph(State).add_node("work", node)
+    return builder.add_conditional_edges(START, lambda _: [Send("work", n) for n in range(width)]).compile(
+        log
+    )
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_the_tasks_of_one_run_share_commits_and_log_each_thing_once(durable_url, monkeypatch, asynchronous):
+    calls, commits, width = [], [], 24
+
+    def send(n, id):
+        calls.append(n)
+        return n
+
+    async def asend(n, id):
+        return send(n, id)
+
+    call = effect(asend if asynchronous else send, name="send")
+
+    def work(n):
+        return {"seen": [call(n, foldline.uuid4()), call(-n - 1, None)]}
+
+    async def awork(n):
+        id = foldline.uuid4()  # one note, which the intents of both calls must follow
+        return {"seen": await asyncio.gather(call(n, id), call(-n - 1, None))}
+
+    with foldline.connect(durable_url) as log:
+        spied(log, monkeypatch, lambda batch: (commits.append(1), time.sleep(0.01)))
+        graph = fan_out(log, awork if asynchronous else work, width)
+        output = asyncio.run(graph.ainvoke({}, thread())) if asynchronous else graph.invoke({}, thread())
+        events = Counter(types_of(log))
+    assert output["seen"] == [each for n in range(width) for each in (n, -n - 1)]
+    assert sorted(calls) == list(range(-width, width))
+    assert (events["EffectIntended"], events["EffectCompleted"]) == (2 * width, 2 * width)
+    assert events["ValueRecorded"] == width
+    assert len(commits) < 2 * width  # of four times that many, one by one
+
+
+def test_a_key_that_is_taken_holds_up_only_the_task_that_wants_it(fresh_url, monkeypatch):
+    calls = []
+    charge = effect(lambda n: calls.append(n) or n, name="charge", key=lambda n: f"pay:{n}")
+
+    with foldline.connect(fresh_url("sqlite")) as log:
+        chain(log, lambda state: {"seen": [charge(3), charge(8)]}).invoke({}, thread("earlier"))
+        spied(log, monkeypatch, lambda batch: time.sleep(0.005))
+        output = fan_out(log, lambda n: {"seen": [charge(n % 12)]}, 24).invoke({}, thread())
+        assert log.verify().ok
+    assert output["seen"] == [n % 12 for n in range(24)]
+    assert sorted(calls) == list(range(12))
