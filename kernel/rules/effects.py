@@ -252,14 +252,16 @@ def to_undo(thread: Thread) -> list[Effect]:
 
 
 def hold_if_shared(thread: Thread, undo: Effect, undoes: str) -> Iterator[e.Event]:
-    """Another run relies on the result, so a person decides whether to undo it."""
+    """Another call relies on the result, or may be the same one to the provider. So a person decides."""
     effect = thread.effects[undoes]
     if effect.shared_with is not None:
-        reason = (
-            f"it has not been called, because a run of thread {effect.shared_with} reused the result of "
-            f"{effect.name}. Resolve it as not done to have it called, or as done to go on without it"
-        )
-        yield e.EffectInDoubt(*ref(undo), reason, manual=True)
+        why = f"a run of thread {effect.shared_with} reused the result of {effect.name}"
+    elif effect.business and thread.keys.get(effect.key) != effect.id:
+        why = f"{effect.name} was made twice under its key, and the provider may have counted it once"
+    else:
+        return
+    advice = "Resolve it as not done to have it called, or as done to go on without it"
+    yield e.EffectInDoubt(*ref(undo), f"it has not been called, because {why}. {advice}", manual=True)
 
 
 def doubt_error(thread_id: str, effect: Effect) -> EffectInDoubt:

@@ -136,3 +136,31 @@ def test_a_repeated_verdict_does_not_wipe_out_a_late_success():
     with pytest.raises(InvalidArgument, match="did happen"):
         log.resolve("order", NOT_DONE)
     assert log.thread("t").status == "in_doubt"
+
+
+def test_a_person_decides_on_undoing_a_call_whose_key_another_call_has_used_since():
+    log, go, calls, refunds = Sandbox().log, threading.Event(), [], []
+
+    @effect(key=lambda: "order", timeout=0.2, compensate=refunds.append)
+    def charge():
+        calls.append(1)
+        if len(calls) == 1:
+            go.wait(10)
+        return "receipt"
+
+    graph = chain(log, lambda state: {"value": charge()})
+    with pytest.raises(EffectInDoubt):
+        graph.invoke({}, thread())
+    log.resolve("order", NOT_DONE)  # wrongly
+    log.cancel("t")
+    graph.invoke({}, thread("other"))
+    go.set()
+    while log.thread("t").status == "cancelled":
+        time.sleep(0.01)
+    log.resolve("order", "receipt")
+    with pytest.raises(EffectInDoubt, match="made twice"):
+        graph.invoke(None, thread())
+    assert refunds == []  # it could have taken back the only charge, on which the other thread relies
+    log.resolve("order:undo", "not needed")
+    graph.invoke(None, thread())
+    assert (log.thread("t").status, refunds) == ("cancelled", [])

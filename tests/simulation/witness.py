@@ -83,7 +83,13 @@ class Witness:
         elif kind is e.EffectNotDone and event.by == "person":
             provider, caller = self.world.provider, self._intents.get(event.key)
             may_yet_send = caller is not None and not caller.dead
-            if provider.landed[event.key] or provider.in_flight[event.key] or may_yet_send:
+            orders_second_undo = "made twice" in (thread.effects[f"{event.task}/{event.slot}"].reason or "")
+            if (
+                provider.landed[event.key]
+                or provider.in_flight[event.key]
+                or may_yet_send
+                or orders_second_undo
+            ):
                 self._misjudged[event.key] += 1
         elif kind is e.EffectInDoubt and event.manual:
             self._intents.pop(event.key, None)
