@@ -1,18 +1,16 @@
 """`connect`, and what can be done with a log without the application's code."""
 
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from foldline.adapters.logs.urls import open_backend
 from foldline.answers import misfit
 from foldline.kernel import events as e
-from foldline.kernel.control import NOT_DONE, Duration, micros, moment, seconds
+from foldline.kernel.control import NOT_DONE, Duration, micros, micros_at, seconds
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.listing import count_of, public
+from foldline.kernel.listing import count_of, place, public
 from foldline.kernel.names import checked_id, checked_thread_id, request_label
-from foldline.kernel.port import Head
 from foldline.kernel.rules import interrupts, runs
 from foldline.kernel.run import editing
 from foldline.kernel.run.hosts import async_host
@@ -133,11 +131,7 @@ class Log:
             raise InvalidArgument(f"there is no status {status!r}; the statuses are {', '.join(STATUSES)}")
         graph = None if graph is None else checked_id(graph, "graph name")
         before = None if older_than is None else self._ago(older_than)
-        last = (
-            Head(after.thread_id, 0, b"", "", "", (after.since - moment(0)) // timedelta(microseconds=1))
-            if after
-            else None
-        )
+        last = place(micros_at(after.since), after.thread_id) if after else None
         statuses = [status] if status else STATUSES
         heads = self.book.heads(*statuses, graph=graph, before=before, after=last, newest_first=newest_first)
         return map(summary, heads)

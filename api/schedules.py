@@ -12,7 +12,7 @@ from foldline.adapters.schedules import ticker
 from foldline.adapters.schedules.timetable import CatchUp, Timetable
 from foldline.graph import configs
 from foldline.graph.configs import Config
-from foldline.kernel.control import Command, Duration, moment, seconds
+from foldline.kernel.control import Command, Duration, micros_at, moment, seconds
 from foldline.kernel.errors import InvalidArgument, LimitExceeded
 from foldline.kernel.fold.steps import take_input
 from foldline.kernel.names import MAX_ID, ROOT, checked_id
@@ -134,8 +134,7 @@ def _timetable(cron: str | None, every: Duration | None, at: datetime | None, ti
     if at is not None:
         if not isinstance(at, datetime):
             raise InvalidArgument(f"at must be a datetime, not {at!r}")
-        since_epoch = at.replace(tzinfo=at.tzinfo or zone) - moment(0)
-        return Timetable(at=since_epoch // timedelta(microseconds=1), timezone=timezone)
+        return Timetable(at=micros_at(at.replace(tzinfo=at.tzinfo or zone)), timezone=timezone)
     if not isinstance(cron, str):
         raise InvalidArgument(f"cron must be text such as '30 9 * * MON-FRI', not {cron!r}")
     cron = _NICKNAMES.get(cron, cron)

@@ -30,7 +30,7 @@ from foldline.kernel.control import (
     Send,
     TimeoutPolicy,
 )
-from foldline.kernel.run.editing import StateUpdate
+from foldline.kernel.run.updating import StateUpdate
 from foldline.pauses import interrupt
 from foldline.runtime import StreamWriter
 

@@ -32,6 +32,10 @@ def moment(micros: int) -> datetime:
     return _EPOCH + timedelta(microseconds=micros)
 
 
+def micros_at(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
 class NotDone(enum.Enum):
     NOT_DONE = "NOT_DONE"
 

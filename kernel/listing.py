@@ -6,6 +6,8 @@ ASLEEP. So those who look for open questions never have to open it.
 
 from collections.abc import Mapping
 
+from foldline.kernel.port import Head
+
 ASLEEP = "asleep"
 
 
@@ -16,6 +18,11 @@ def public(listed: str) -> str:
 def lists_of(status: str) -> tuple[str, ...]:
     """Where the index has the threads of a public status."""
     return (status, ASLEEP) if status == "waiting" else (status,)
+
+
+def place(since: int, thread_id: str) -> Head:
+    """A position in a list of threads, for a page to follow."""
+    return Head(thread_id, 0, b"", "", "", since)
 
 
 def count_of(status: str, counts: Mapping[str, int]) -> int:

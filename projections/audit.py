@@ -12,7 +12,7 @@ from foldline.kernel.control import moment
 from foldline.kernel.names import START, call_id, name_of, node_of, nodes_along, path_of, request_label
 from foldline.kernel.patches import Append, Inside, Merge, Overwrite, Set, Slide, Splice
 from foldline.kernel.thread import Thread
-from foldline.kernel.values import plain
+from foldline.kernel.values import ATOMS, plain
 from foldline.projections.checkpoints import checkpoint_id
 from foldline.projections.ledger import compensation_of
 
@@ -61,6 +61,8 @@ class AuditEvent:
 
 
 def shown(value: Any) -> Any:
+    if type(value) in ATOMS:
+        return plain(value)
     if isinstance(value, Set | Overwrite):
         return plain(value.value)
     if isinstance(value, Append | Splice | Slide | Merge | Inside):

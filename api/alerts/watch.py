@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from foldline.alerts.receipts import Receipts
+from foldline.kernel.listing import place
 from foldline.kernel.port import Head
 from foldline.kernel.run.logbook import Logbook
 from foldline.projections.incidents import RULES
@@ -33,7 +34,7 @@ class Watch:
         now = self._book.clock.now()
         period = _DOUBT_SWEEP if self.rule == "in_doubt" else _SWEEP
         sweeps = not self._looked or not 0 <= now - self._swept < period
-        after = None if sweeps else Head("0", 0, b"", "", "", self._looked - self._age - _OVERLAP)
+        after = None if sweeps else place(self._looked - self._age - _OVERLAP, "0")
         before = now - self._age if self._age else None
         recent = {}
         status = RULES[self.rule].status

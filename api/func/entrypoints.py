@@ -19,9 +19,9 @@ from foldline.kernel.names import START
 from foldline.kernel.plan import Action, View
 from foldline.kernel.run.context import Context
 from foldline.kernel.run.driver import Run
-from foldline.kernel.run.editing import StateUpdate
 from foldline.kernel.run.hosts import Host
 from foldline.kernel.run.subgraphs import Subrun
+from foldline.kernel.run.updating import StateUpdate
 from foldline.runtime import runtime_of
 
 R = TypeVar("R")

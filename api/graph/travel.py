@@ -12,9 +12,9 @@ from foldline.graph.nesting import plan_at
 from foldline.graph.snapshots import Chronicle, StateSnapshot
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.plan import Plan
-from foldline.kernel.run import editing
-from foldline.kernel.run.editing import StateUpdate
+from foldline.kernel.run import updating
 from foldline.kernel.run.hosts import async_host
+from foldline.kernel.run.updating import StateUpdate
 from foldline.kernel.thread import Scope, Thread
 from foldline.signatures import signed
 
@@ -95,7 +95,7 @@ class TimeTravel(BoundGraph):
         """Makes a checkpoint of each list of updates, all in one commit."""
         if not isinstance(supersteps, Sequence) or not supersteps:
             raise InvalidArgument(f"expected a list of lists of StateUpdate, not {supersteps!r:.80}")
-        return self._edit(config, [editing.updates_of(updates) for updates in supersteps], actor, comment)
+        return self._edit(config, [updating.updates_of(updates) for updates in supersteps], actor, comment)
 
     async def abulk_update_state(
         self, config: Config, supersteps: Supersteps, *, actor: str | None = None, comment: str | None = None
@@ -113,5 +113,5 @@ class TimeTravel(BoundGraph):
             tasks = thread.scopes.get(settings.path, Scope()).tasks
             return plan_at(self.plan, settings.path, {task.node for task in tasks.values()})
 
-        checkpoint = editing.update(self.book, self.plan, settings, supersteps, find_plan)
+        checkpoint = updating.update(self.book, self.plan, settings, supersteps, find_plan)
         return snapshots.address(settings.thread_id, settings.path, checkpoint)

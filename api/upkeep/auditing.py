@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from foldline.kernel import events as e
 from foldline.kernel.port import Commit
+from foldline.kernel.run.history import Moment, folding
 from foldline.kernel.run.logbook import FIRST_PAGE, Logbook
 from foldline.kernel.thread import Thread
 from foldline.projections.audit import AuditEvent, concerns, trail
@@ -38,12 +39,8 @@ def of_request(book: Logbook, request_id: str, thread_ids: list[str], everything
     return list(heapq.merge(*trails, key=lambda entry: entry.at))
 
 
-def _moments(
-    book: Logbook, thread_id: str, commits: Iterable[Commit]
-) -> Iterator[tuple[Thread, e.Batch, e.Event]]:
-    thread = Thread(thread_id)
-    for _, batch, index in book.envelope.replay(thread, commits, _without_values):
-        yield thread, batch, batch.events[index]
+def _moments(book: Logbook, thread_id: str, commits: Iterable[Commit]) -> Iterator[Moment]:
+    return folding(book, Thread(thread_id), commits, _without_values)
 
 
 def _without_values(event: e.Event) -> e.Event:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from foldline.kernel.control import moment
 from foldline.kernel.errors import LogDamaged
+from foldline.kernel.listing import place
 from foldline.kernel.port import Head
 from foldline.kernel.run.logbook import Logbook
 from foldline.projections.inbox import FOUND_IN, Case, Need, case_of
@@ -35,8 +36,7 @@ class Cases:
     def page(self, need: Need, graph: str | None, after: str | None, limit: int) -> Inbox:
         deadline, last = time.monotonic() + _SECONDS, None
         if after:
-            since, thread_id = place_of(after)
-            last = Head(thread_id, 0, b"", "", "", since)
+            last = place(*place_of(after))
         cases: list[Case] = []
         read: Head | None = None
         for head in self._book.heads(*FOUND_IN[need], graph=graph, after=last, asleep=False):

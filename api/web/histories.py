@@ -18,7 +18,7 @@ from foldline.kernel.control import moment
 from foldline.kernel.errors import NotFound
 from foldline.kernel.names import ROOT, checked_thread_id, request_label
 from foldline.kernel.rules.runs import no_thread
-from foldline.kernel.run.history import Moment
+from foldline.kernel.run.history import Moment, folding
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.thread import FINISHED, Thread
 from foldline.kernel.values import Stored, plain
@@ -80,8 +80,8 @@ class History:
         book, thread = self._book, self._thread
         try:
             for commit in book.commits(self._id, thread.position):
-                for _, batch, index in book.envelope.replay(thread, [commit]):
-                    if type(event := batch.events[index]) is e.Erased:
+                for _, batch, event in folding(book, thread, [commit]):
+                    if type(event) is e.Erased:
                         self._forget(thread)
                         self._erased = set(event.requests)
                     self._journey.see(thread, event)
@@ -107,9 +107,7 @@ class History:
         return (mark.snapshot and self._book.envelope.restore(self._id, mark.snapshot)) or Thread(self._id)
 
     def _moments(self, thread: Thread) -> Iterator[Moment]:
-        book = self._book
-        for _, batch, index in book.envelope.replay(thread, book.commits(self._id, thread.position)):
-            yield thread, batch, batch.events[index]
+        return folding(self._book, thread, self._book.commits(self._id, thread.position))
 
     def trail(self, offset: int, limit: int) -> list[AuditEvent]:
         mark = self._marks[bisect_right(self._marks, offset, key=lambda mark: mark.events) - 1]

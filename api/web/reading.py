@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from foldline.kernel.control import moment
+from foldline.kernel.control import micros_at, moment
 from foldline.kernel.errors import NotFound
 from foldline.kernel.names import checked_id, checked_thread_id
 from foldline.kernel.thread import Status
@@ -117,9 +117,7 @@ def list_threads(
     threads = call.log.threads(status, graph, older_than, newest_first=newest_first, after=last)
     page = list(islice(threads, limit))
     more = next(threads, None) is not None
-    return Threads(
-        page, bookmark(round(page[-1].since.timestamp() * 1e6), page[-1].thread_id) if more else None
-    )
+    return Threads(page, bookmark(micros_at(page[-1].since), page[-1].thread_id) if more else None)
 
 
 @operation("GET", "/api/threads/{thread_id}")

@@ -1,6 +1,6 @@
 """Looking back: a thread's stream, folded again from its first commit or from its snapshot."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from foldline.kernel import events as e
 from foldline.kernel.errors import NotFound
@@ -15,17 +15,22 @@ Moment = tuple[Thread, e.Batch, e.Event]
 
 
 def moments(book: Logbook, thread_id: str) -> Iterator[Moment]:
-    return _folding(book, Thread(thread_id), book.commits(thread_id))
+    return folding(book, Thread(thread_id), book.commits(thread_id))
 
 
 def recent_moments(book: Logbook, thread_id: str) -> tuple[int, Iterator[Moment]]:
     """How many checkpoints the thread had at its snapshot, and the moments since."""
     folded, commits = book.from_snapshot(thread_id)
-    return folded.thread.checkpoints, _folding(book, folded.thread, commits)
+    return folded.thread.checkpoints, folding(book, folded.thread, commits)
 
 
-def _folding(book: Logbook, thread: Thread, commits: Iterable[Commit]) -> Iterator[Moment]:
-    for _, batch, index in book.envelope.replay(thread, commits):
+def folding(
+    book: Logbook,
+    thread: Thread,
+    commits: Iterable[Commit],
+    seen_as: Callable[[e.Event], e.Event] | None = None,
+) -> Iterator[Moment]:
+    for _, batch, index in book.envelope.replay(thread, commits, seen_as):
         yield thread, batch, batch.events[index]
 
 

@@ -3,13 +3,15 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 from command import foldline, foldline_json, in_process, running
 from flows import chain, thread
+from servers.process import free_port
 
 import foldline as package
 
@@ -126,3 +128,23 @@ def test_serve_takes_graphs_that_each_opened_the_same_log(fresh_url, tmp_path):
             connection.request("POST", "/api/threads", body, {"Authorization": f"Bearer {token}"})
             assert connection.getresponse().status == 202
     assert foldline_json("show", "t", "--log", url)["graph"] == "refunds"
+
+
+def test_a_workers_metrics_count_graphs_that_each_opened_the_same_log(fresh_url, tmp_path):
+    url, port, names, page = fresh_url("sqlite"), free_port(), ("orders", "refunds"), ""
+    with package.connect(url) as log:
+        for name in names:
+            (tmp_path / f"{name}.py").write_text(APP % url)
+            chain(log, step, name=name).start({"n": 1}, thread(name))
+    wanted = [f'foldline_steps_total{{graph="{name}"}}' for name in names]
+    with running("worker", *tmp_path.glob("*.py"), "--metrics-port", port) as process:
+        while not all(line in page for line in wanted):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+            with suppress(ConnectionError), closing(HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request("GET", "/metrics")
+                page = connection.getresponse().read().decode()
+
+
+def step(state):
+    return {}

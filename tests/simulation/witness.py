@@ -93,6 +93,8 @@ class Witness:
                 self._misjudged[event.key] += 1
         elif kind is e.EffectInDoubt and event.manual:
             self._intents.pop(event.key, None)
+            if "made twice" in event.reason:  # a person is told, as of a dispute
+                self._disputed.add(event.key)
         elif kind is e.EffectFailed and "AttemptsExhausted" in event.error["type"]:
             self.exhausted = True
         elif kind is e.EffectDisputed:
