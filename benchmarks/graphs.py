@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 
 import foldline
-from benchmarks import programs
+from benchmarks import everyday, programs
 from benchmarks.floors import commits_in, floor, raw_write
 from benchmarks.harness import shown
 from benchmarks.programs import library
@@ -112,6 +112,11 @@ WORK = [
     ("Streaming 200 steps", ALL, alone(programs.streaming)),
     ("One turn of a chat of 1,000 messages", ALL, alone(programs.chat)),
     ("100 steps beside 1 MB of untouched state", ALL, alone(programs.untouched)),
+    ("Five rounds of three branches and a join", ALL, alone(everyday.branches)),
+    ("Ten `@task`s in a row", ALL, alone(everyday.tasks)),
+    ("An agent that calls five tools in turn", ALL, alone(everyday.agent)),
+    ("20 steps on a pydantic state with 200 models", ALL, alone(everyday.pydantic_state)),
+    ("20 steps that return all of a state of 2,000 rows", ALL, alone(everyday.whole_state)),
     ("Import and first run, in a new process", ("sqlite",), first_run),
 ]
 

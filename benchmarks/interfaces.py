@@ -41,7 +41,7 @@ def calls(bench, stack, size):
         "`foldline show`": command(url, "show", id),
         "`foldline audit`": command(url, "audit", id),
         "HTTP: a thread": lambda: request(f"/api/threads/{id}"),
-        "HTTP: a page of its audit": lambda: request(f"/api/audit/{id}"),
+        "HTTP: 100 events of its audit": lambda: request(f"/api/audit/{id}?limit=100"),
     }
 
 
@@ -69,6 +69,8 @@ def run(bench):
         small, large = calls(bench, stack, 100), calls(bench, stack, 1000)
         for name in small:
             bench.row(name, *map(shown, bench.time(small=small[name], large=large[name]).values()))
-    with foldline.connect(bench.url("sqlite")) as log:
-        median, worst = asyncio.run(longest_stall(programs.order_graph(OURS).compile(log)))
-    print(f"\nA timer beside 16 async callers is late by {shown(median)} (median), {shown(worst)} at most")
+    bench.table("A 1 ms timer beside 16 async callers", "Late by, median", "At most")
+    for nodes in ("sync", "async"):
+        with foldline.connect(bench.url("sqlite")) as log:
+            graph = programs.order_graph(OURS, async_nodes=nodes == "async").compile(log)
+            bench.row(f"With {nodes} nodes", *map(shown, asyncio.run(longest_stall(graph))))

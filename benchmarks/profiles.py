@@ -11,12 +11,14 @@ from benchmarks import programs
 PARTS = {
     "The database": r"sqlite3|psycopg",
     "Values": r"kernel/(values|patches)|langchain|Decoder|object at",
-    "Driver": r"kernel/run/(?!journal|appender)|ContextVar",
+    "Driver": r"kernel/run/(?!journal|appender|batching)|ContextVar",
     "Rules and fold": r"kernel/(rules|fold|thread|names)",
-    "Commit": r"kernel/(run/journal|run/appender|commits)|adapters/logs|Encoder|sha256|HASH|_thread.lock",
+    "Commit": r"run/(journal|appender|batching)|commits.py|adapters/logs|Encoder|sha256|HASH|_thread.lock",
     "Other": "",
 }
 WORK = [
+    ("Order", "memory", programs.order),
+    ("Order", "sqlite", programs.order),
     ("Loop", "memory", programs.loop),
     ("Loop", "sqlite", programs.loop),
     ("Chat", "memory", programs.chat),

@@ -10,7 +10,7 @@ import msgspec
 from foldline.kernel.control import CachePolicy, RetryPolicy, TimeoutPolicy
 from foldline.kernel.names import START, hashed, nodes_along
 from foldline.kernel.patches import Patch, Set, diff
-from foldline.kernel.reducers import habit_of
+from foldline.kernel.reducers import habit_of, is_known
 from foldline.kernel.thread import FINISHED, Thread
 from foldline.kernel.values import Stored, freeze, thaw
 
@@ -116,6 +116,7 @@ class Plan:
         self.has_races = any(join.any for join in self.joins)
         self.reducers = {name: key.reducer for name, key in self.keys.items() if key.reducer is not None}
         self.habits = {name: habit_of(reducer) for name, reducer in self.reducers.items()}
+        self.has_users_reducers = not all(map(is_known, self.reducers.values()))
         self.initials = {name: key.initial for name, key in self.keys.items() if key.initial}
 
     @cached_property

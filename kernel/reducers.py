@@ -46,3 +46,8 @@ def habit_of(reducer: Callable[..., Any]) -> Literal["append", "merge"] | None:
     """What the reducer is known to do with two plain lists, or with two plain dicts."""
     gist = _gist(reducer)
     return "append" if gist in _APPENDS else "merge" if gist in _MERGES else None
+
+
+def is_known(reducer: Callable[..., Any]) -> bool:
+    """Whether it is sure to compute and do nothing else."""
+    return reducer is replace or habit_of(reducer) is not None or hasattr(reducer, "stored_reducer")

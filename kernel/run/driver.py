@@ -41,6 +41,7 @@ class Run:
     obstacle: Exception | None = None  # another thread's doubt, which a task waits for
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     revisits = False  # whether paused tasks run again although nothing has been answered
+    decides_by_users_code = False  # which may block, and so stays off an event loop
     _shared: SharedCommits | None = None  # most runs never need it
     _announced = _opened = False
     _may_claim = False  # its first commit may be under way in another thread
@@ -87,6 +88,8 @@ class Run:
                 break
         if host.blocks or not journal.blocking:
             return journal.commit(rule, fenced, then)
+        if self.decides_by_users_code:
+            return await host.io(journal.commit, rule, fenced, then)
         assert isinstance(journal, Journal)
         events: list[e.Event] = await host.io_from(partial(journal.start_commit, rule, fenced, then))
         return events

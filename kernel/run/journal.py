@@ -34,6 +34,7 @@ Rule = Callable[[Thread, int], Iterable[Any]]
 Attempt = Callable[[Append], Refusal | None]
 
 _MOST_REPEATS = 10
+_LARGEST_ON_A_LOOP = 2**20  # stored bytes of a thread
 _SNAPSHOT_AFTER = 4096
 """Bytes of commits, below which no snapshot is worth taking."""
 
@@ -93,7 +94,7 @@ class Journal:
         return edit(self.book, self.thread.id, rule)  # such as a call's late result
 
     def start_commit(self, rule: Rule, fenced: bool, then: Callable[[], None] | None, end: End) -> None:
-        """`commit` without waiting, for an event loop. It decides here unless that would take a wait.
+        """`commit` without waiting, for an event loop. It decides here unless that could take long.
 
         Another thread stores the commit and gives up the lock, since blocking code on the loop may
         want that lock before the loop runs again.
@@ -116,7 +117,8 @@ class Journal:
                 self.lock.release()
             return self.commit(rule, fenced, then)
 
-        if not self.book.closed and self.lock.acquire(blocking=False):
+        is_small = self._folded.snapshot_size + self._folded.tail_size < _LARGEST_ON_A_LOOP
+        if is_small and not self.book.closed and self.lock.acquire(blocking=False):
             try:
                 if self._sound and self._catch_up(fenced):
                     batch, append = self._decide(rule)

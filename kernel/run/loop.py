@@ -59,6 +59,8 @@ class Loop:
         self.stopped = False  # its reader has left
         self._last_step: int | None = None  # that the recursion limit allows
         self._won: frozenset[Join] = frozenset()  # the races of the open step that are over
+        if plan.has_users_reducers or settings.before or settings.after:
+            run.decides_by_users_code = True
 
     @property
     def scope(self) -> Scope:

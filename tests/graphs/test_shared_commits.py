@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, TypedDict
 
 import pytest
 from flows import State, chain, side_by_side, thread, types_of
@@ -182,3 +183,20 @@ def test_a_key_that_is_taken_holds_up_only_the_task_that_wants_it(fresh_url, mon
         assert log.verify().ok
     assert output["seen"] == [n % 12 for n in range(24)]
     assert sorted(calls) == list(range(12))
+
+
+def test_a_users_reducer_stays_off_the_event_loop(fresh_url):
+    threads = set()
+
+    def highest(old, new):
+        threads.add(threading.current_thread())
+        return max(old, new)
+
+    async def node(state):
+        return {"n": 5}
+
+    builder = StateGraph(TypedDict("Highest", {"n": Annotated[int, highest]}))
+    with foldline.connect(fresh_url("sqlite")) as log:
+        graph = builder.add_node(node).add_edge(START, "node").compile(log)
+        assert asyncio.run(graph.ainvoke({"n": 7}, thread())) == {"n": 7}
+    assert threads and threading.main_thread() not in threads

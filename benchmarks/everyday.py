@@ -1,0 +1,95 @@
+"""Programs in the other styles that LangGraph's users write, down to the one that suits Foldline least."""
+
+import importlib
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pydantic
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+
+from benchmarks.harness import new_thread
+from benchmarks.programs import Counter, Gathered, count, looping, runner
+
+STEPS = 20
+
+
+def branches(lib, saver, rounds=5):
+    builder = lib.StateGraph(Gathered).add_node("split", count).add_node("join", lambda state: {})
+    for name in "abc":
+        builder.add_node(name, lambda state: {"items": [state["n"]]}).add_edge("split", name)
+    builder.add_edge(lib.START, "split").add_edge(list("abc"), "join")
+    builder.add_conditional_edges("join", lambda state: "split" if state["n"] < rounds else lib.END)
+    return runner(lib, builder, saver, {"n": 0}, lambda out: len(out["items"]) == 3 * rounds)
+
+
+def tasks(lib, saver, calls=10):
+    func = importlib.import_module(f"{lib.name}.func")
+
+    @func.task
+    def add_one(n):
+        return n + 1
+
+    @func.entrypoint(checkpointer=saver)
+    def flow(n):
+        for _ in range(calls):
+            n = add_one(n).result()
+        return n
+
+    def run():
+        assert flow.invoke(0, new_thread(), **lib.options) == calls
+
+    return run
+
+
+@tool
+def add(a: int, b: int) -> int:
+    """Adds two numbers."""
+    return a + b
+
+
+def agent(lib, saver, calls=5):
+    """The model answers at once. The tool is LangChain's, whose own time both libraries pay."""
+    prebuilt = importlib.import_module(f"{lib.name}.prebuilt")
+
+    def model(state):
+        turn = len(state["messages"]) // 2
+        asked = [{"name": "add", "args": {"a": turn, "b": 1}, "id": f"call-{turn}"}] if turn < calls else []
+        return {"messages": [AIMessage("", tool_calls=asked)]}
+
+    builder = lib.StateGraph(lib.MessagesState).add_node(model).add_node("tools", prebuilt.ToolNode([add]))
+    builder.add_edge(lib.START, "model").add_edge("tools", "model")
+    builder.add_conditional_edges("model", prebuilt.tools_condition)
+    question = {"messages": [("user", "count")]}
+    return runner(lib, builder, saver, question, lambda out: out["messages"][-2].content == str(calls))
+
+
+class Line(pydantic.BaseModel):
+    sku: str
+    price: Decimal
+    added: datetime
+
+
+class Cart(pydantic.BaseModel):
+    n: int = 0
+    lines: list[Line] = []
+
+
+def pydantic_state(lib, saver):
+    """The node reads the models, and its router does not."""
+    lines = [Line(sku=f"sku-{n}", price=Decimal("1.50"), added=datetime.now(UTC)) for n in range(200)]
+
+    def step(cart):
+        return {"n": cart.n + (sum(line.price for line in cart.lines) == 300)}
+
+    builder = lib.StateGraph(Cart).add_node(step).add_edge(lib.START, "step")
+    builder.add_conditional_edges("step", lambda cart: "step" if cart.n < STEPS else lib.END)
+    return runner(lib, builder, saver, {"lines": lines}, lambda out: out["n"] == STEPS)
+
+
+def whole_state(lib, saver):
+    rows = [{"id": n, "text": str(n)} for n in range(2000)]
+    builder = looping(lib, Counter, lambda state: {**state, "n": state["n"] + 1}, STEPS)
+    return runner(
+        lib, builder, saver, {"n": 0, "cargo": rows}, lambda out: out == {"n": STEPS, "cargo": rows}
+    )
