@@ -39,7 +39,7 @@ class Provider:
         world, key = self.world, effect_key()
         if getcurrent().process.dead:
             raise Killed
-        run = world.witness.sent(key)
+        run = world.witness.sent(key, getcurrent().process)
         chance = world.clock.random.random
         if tag.endswith("never") or (tag.endswith("once") and tag not in self._declined):
             self._declined.add(tag)

@@ -35,7 +35,7 @@ class Witness:
         self.completed = {}  # keys, in the order in which their results were logged
         self._folds = {}
         self._unsent = defaultdict(list)  # per key, the runs whose intents no call has used
-        self._intents = {}  # per key, the last one's process, until it is sent
+        self._intents = defaultdict(set)  # per key, the processes that have yet to send theirs
         self._landings = []
         self._misjudged = Counter()  # per key, how often a person wrongly said NOT_DONE
         self._disputed = set()
@@ -75,14 +75,14 @@ class Witness:
             self.fail("erasure", f"{event} revived an erased thread")
         if kind is e.EffectIntended:
             self._unsent[event.key].append((thread.id, thread.run))
-            self._intents[event.key] = machine
+            self._intents[event.key].add(machine)
             if thread.undo and event.attempt == 1 and not event.undoes:
                 self.fail("compensation", f"{event} began after the run was stopped")
         elif kind is e.EffectCompleted:
             self.completed.setdefault(event.key)
         elif kind is e.EffectNotDone and event.by == "person":
-            provider, caller = self.world.provider, self._intents.get(event.key)
-            may_yet_send = caller is not None and not caller.dead
+            provider = self.world.provider
+            may_yet_send = not all(caller.dead for caller in self._intents[event.key])
             orders_second_undo = "made twice" in (thread.effects[f"{event.task}/{event.slot}"].reason or "")
             if (
                 provider.landed[event.key]
@@ -91,8 +91,10 @@ class Witness:
                 or orders_second_undo
             ):
                 self._misjudged[event.key] += 1
+        elif kind is e.EffectNotDone and event.by == "caller":
+            self._intents[event.key].discard(machine)
         elif kind is e.EffectInDoubt and event.manual:
-            self._intents.pop(event.key, None)
+            self._intents[event.key].discard(machine)
             if "made twice" in event.reason:  # a person is told, as of a dispute
                 self._disputed.add(event.key)
         elif kind is e.EffectFailed and "AttemptsExhausted" in event.error["type"]:
@@ -116,10 +118,10 @@ class Witness:
 
     # Calls
 
-    def sent(self, key):
+    def sent(self, key, machine):
         """Gives the run that makes the call."""
         self._note(f"sent {key}")
-        self._intents.pop(key, None)
+        self._intents[key].discard(machine)
         if not self._unsent[key]:
             return self.fail("intent first", f"a call with the key {key} has no intent in the log")
         return self._unsent[key].pop()
