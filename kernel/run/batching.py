@@ -31,10 +31,10 @@ class Batcher(Generic[Item, Result]):
     def submit(self, item: Item, told: Callable[[Result | BaseException], object]) -> None:
         """`told` is called in the thread that serves everyone, so it must neither wait nor raise."""
         with self._lock:
-            self._queue[told] = item
             if not self.serving:
                 in_thread(self._serve)
                 self.serving = True
+            self._queue[told] = item
 
     def wait_for(self, item: Item) -> Result:
         outcomes: list[Result | BaseException] = []
@@ -63,8 +63,8 @@ class Batcher(Generic[Item, Result]):
                 if not batch:
                     return
                 done = [*zip(batch, self._work([*batch.values()]), strict=False)]
-            with self._lock:
-                for told, _ in done:
-                    self._queue.pop(told, None)
+                with self._lock:
+                    for told, _ in done:
+                        self._queue.pop(told, None)
             for told, outcome in done:
                 told(outcome)

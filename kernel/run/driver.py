@@ -29,6 +29,7 @@ from foldline.kernel.run.loop import Loop, Verdict
 from foldline.kernel.run.opening import Opening, Owned
 from foldline.kernel.run.settings import Settings
 from foldline.kernel.run.sharing import SharedCommits
+from foldline.kernel.run.threads import in_thread, may_hold_the_logs_locks
 from foldline.kernel.thread import Question, Thread
 from foldline.kernel.values import Stored, freeze_error
 
@@ -113,7 +114,7 @@ class Run:
 
     async def _steps(self) -> AsyncGenerator[None, None]:
         loop, journal, host = self.loop, self.journal, self.loop.host
-        reachable = True
+        reachable, aside = True, False
         try:
             self._announced = self.book is None or self.book.presence.enter(self.owner)
             while True:
@@ -131,8 +132,14 @@ class Run:
         except LogUnavailable:
             reachable = False
             raise
+        except GeneratorExit:
+            aside = may_hold_the_logs_locks()
+            raise
         finally:
-            await self._let_go(host, reachable)
+            if aside:
+                in_thread(lambda: finish(self._let_go(BLOCKING, True)))
+            else:
+                await self._let_go(host, reachable)
 
     async def _step_aside(self, host: Host) -> None:
         """With no async code to run, all the steps go to one thread, not each node and each commit.

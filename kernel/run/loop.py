@@ -21,6 +21,7 @@ from foldline.kernel.run.journal import Rule
 from foldline.kernel.run.lanes import Lanes
 from foldline.kernel.run.settings import Settings
 from foldline.kernel.run.tasks import Turn
+from foldline.kernel.run.threads import may_hold_the_logs_locks
 from foldline.kernel.run.watching import Watcher
 from foldline.kernel.thread import FINISHED, Scope, Task, Thread
 from foldline.kernel.values import Moulds, freeze_error
@@ -146,6 +147,8 @@ class Loop:
                         yield
                     except GeneratorExit:  # the reader has left; what is under way is still logged
                         self.stopped = True
+                        if may_hold_the_logs_locks():  # then the tasks could not end while this waits
+                            raise
                         lanes.stop()
                         watcher.abandon()
                 else:

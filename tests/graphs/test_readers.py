@@ -1,6 +1,7 @@
 """A slow reader holds the run back, and one that leaves frees the thread."""
 
 import asyncio
+import gc
 import itertools
 import time
 from contextlib import aclosing
@@ -166,3 +167,32 @@ def test_callbacks_and_tags_reach_models_once(how):
     }[how]()
     talk({})
     assert calls == [(["mine"], "talk")] * 2
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("mode", ["updates", "custom"])
+@pytest.mark.parametrize("kind", ["memory", "sqlite"])
+def test_a_forgotten_stream_may_be_collected_in_the_middle_of_a_commit(fresh_url, monkeypatch, kind, mode):
+    def first(state):
+        get_stream_writer()("chunk")
+
+    def second(state):
+        return {"n": 2}
+
+    def collecting(*arguments):
+        gc.collect()
+        return real(*arguments)
+
+    with foldline.connect(fresh_url(kind)) as log:
+        graph = chain(log, first, second)
+        cycle = [graph.stream({}, thread("forgotten"), stream_mode=mode)]
+        next(cycle[0])
+        cycle.append(cycle)
+        name = "_append" if kind == "memory" else "append"  # within the lock, in either case
+        real = getattr(log.book.backend, name)
+        monkeypatch.setattr(log.book.backend, name, collecting)
+        del cycle
+        assert graph.invoke({}, thread())["n"] == 2
+        while log.thread("forgotten").status != "ready":
+            time.sleep(0.01)
+        assert graph.invoke(None, thread("forgotten"))["n"] == 2
