@@ -23,12 +23,14 @@ from foldline.kernel.rules.effects import Policy
 from foldline.kernel.run import compensation
 from foldline.kernel.run.context import Visit, after_notes
 from foldline.kernel.run.hosts import BLOCKING, Host, exhaust, finish
-from foldline.kernel.run.journal import Journal, Rule, Scratch, edit
+from foldline.kernel.run.journal import Journal, Rule, edit
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.run.loop import Loop, Verdict
 from foldline.kernel.run.opening import Opening, Owned
+from foldline.kernel.run.scratch import Scratch
 from foldline.kernel.run.settings import Settings
 from foldline.kernel.run.sharing import SharedCommits
+from foldline.kernel.run.takeover import outlives
 from foldline.kernel.run.threads import in_thread, may_hold_the_logs_locks
 from foldline.kernel.thread import Question, Thread
 from foldline.kernel.values import Stored, freeze_error
@@ -114,7 +116,7 @@ class Run:
 
     async def _steps(self) -> AsyncGenerator[None, None]:
         loop, journal, host = self.loop, self.journal, self.loop.host
-        reachable, aside = True, False
+        reachable, elsewhere = True, False
         try:
             self._announced = self.book is None or self.book.presence.enter(self.owner)
             while True:
@@ -133,10 +135,10 @@ class Run:
             reachable = False
             raise
         except GeneratorExit:
-            aside = may_hold_the_logs_locks()
+            elsewhere = may_hold_the_logs_locks()
             raise
         finally:
-            if aside:
+            if elsewhere:
                 in_thread(lambda: finish(self._let_go(BLOCKING, True)))
             else:
                 await self._let_go(host, reachable)
@@ -173,7 +175,7 @@ class Run:
             except Owned as owned:
                 owner = owned.owner
             assert book is not None and isinstance(self.journal, Journal)
-            if await self._outlives(book, owner):
+            if await outlives(self, book, owner):
                 dead = owner
             self.journal.forget()
 
@@ -182,28 +184,6 @@ class Run:
         book.save_shape(self.loop.plan)
         book.patiently(book.presence.start)
         self._announced = True
-
-    async def _outlives(self, book: Logbook, owner: str) -> bool:
-        """True if the owner is dead, False if it has let go, and ThreadBusy if it shows that it lives.
-
-        A live owner renews its lease within a second; a dead one's runs out.
-        """
-        host, settings, presence = self.loop.host, self.loop.settings, book.presence
-        busy = runs.busy(settings.thread_id)
-        if presence.is_local(owner):
-            if owner in presence.active:
-                raise busy
-            return True
-        first = lease = await self.io(host, book.patiently, presence.lease_of, owner)
-        while first and lease:
-            if lease.expires_at != first.expires_at or not settings.attended:
-                raise busy
-            await host.sleep(book.clock, min(0.05, presence.interval))
-            head = await self.io(host, book.head, settings.thread_id)
-            if head is None or head.owner != owner:
-                return False
-            lease = await self.io(host, book.patiently, presence.lease_of, owner)
-        return True
 
     def finish(self, thread: Thread, loop: Loop) -> Iterator[e.Event]:
         """The thread is let go in the commit that brings the verdict, unless doubts are yet to be tried."""

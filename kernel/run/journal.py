@@ -21,7 +21,6 @@ from foldline.kernel.fold import FOLDS, close_commit
 from foldline.kernel.index import INDEXED, index_changes
 from foldline.kernel.port import Append, Refusal
 from foldline.kernel.run.appender import Outcome
-from foldline.kernel.run.clock import Clock
 from foldline.kernel.run.hosts import End
 from foldline.kernel.run.logbook import Folded, Logbook
 from foldline.kernel.run.readonly import refuse_in_replay
@@ -90,7 +89,7 @@ class Journal:
                     return batch.events
                 self._sound = False
         if fenced:
-            raise _lost(self._successor or self.thread)
+            raise lost(self._successor or self.thread)
         return edit(self.book, self.thread.id, rule)  # such as a call's late result
 
     def start_commit(self, rule: Rule, fenced: bool, then: Callable[[], None] | None, end: End) -> None:
@@ -140,7 +139,7 @@ class Journal:
             if not (self._sound or self._over):
                 self._load()
             if not self._sound:
-                raise _lost(self._successor or self.thread)
+                raise lost(self._successor or self.thread)
             return look(self.thread)
 
     def forget(self) -> None:
@@ -263,7 +262,7 @@ class Journal:
         return refusal
 
 
-def _lost(thread: Thread) -> FoldlineError:
+def lost(thread: Thread) -> FoldlineError:
     if not thread.scopes:
         return ThreadErased(f"thread {thread.id} was erased while it ran")
     return ThreadBusy(f"thread {thread.id} was taken over while this call ran it, so this call stops")
@@ -276,38 +275,3 @@ def edit(book: Logbook, thread_id: str, rule: Rule) -> list[Event]:
         return journal.commit(rule)
     finally:
         journal.close()
-
-
-class Scratch:
-    """Stands in for a journal when a graph has no log: it folds, and stores nothing."""
-
-    blocking = False
-    may_hold = False
-    clock = Clock()
-
-    def __init__(self, thread_id: str) -> None:
-        self.thread = Thread(thread_id)
-        self.lock = threading.Lock()
-
-    def commit(self, rule: Rule, fenced: bool = False, then: Callable[[], None] | None = None) -> list[Event]:
-        with self.lock:
-            thread, now = self.thread, self.clock.now()
-            if fenced and thread.owner is None:
-                raise _lost(thread)
-            events = []
-            for event in rule(thread, now):
-                FOLDS[type(event)](thread, event, now)
-                events.append(event)
-            close_commit(thread, thread.position + 1, b"", now)
-            if then:
-                then()
-            return events
-
-    def is_stored(self, thread: Thread) -> bool:
-        return True
-
-    def read(self, look: Callable[[Thread], T]) -> T:
-        return look(self.thread)
-
-    def close(self) -> None:
-        self.thread.owner = None  # tasks that still run stop at their next commit

@@ -18,12 +18,13 @@ from foldline.kernel.plan import EXACT, Plan
 from foldline.kernel.run.clock import Clock
 from foldline.kernel.run.driver import Run
 from foldline.kernel.run.hosts import BLOCKING, exhaust, finish
-from foldline.kernel.run.journal import Rule, Scratch
+from foldline.kernel.run.journal import Rule
 from foldline.kernel.run.logbook import Logbook
 from foldline.kernel.run.loop import Loop
 from foldline.kernel.run.opening import Opening
 from foldline.kernel.run.readonly import REPLAYING
 from foldline.kernel.run.recording import Asked, Outcomes, Stretch, task_of
+from foldline.kernel.run.scratch import Scratch
 from foldline.kernel.run.settings import Settings
 from foldline.kernel.thread import FINISHED, Effect, Thread
 from foldline.kernel.values import Stored, digest, same
