@@ -174,7 +174,7 @@ class Run:
                 return
             except Owned as owned:
                 owner = owned.owner
-            assert book is not None and isinstance(self.journal, Journal)
+            assert book is not None
             if await outlives(self, book, owner):
                 dead = owner
             self.journal.forget()

@@ -144,7 +144,8 @@ class Journal:
 
     def forget(self) -> None:
         """The next commit is decided on the thread as the log has it then."""
-        self._sound = False
+        with self.lock:
+            self._sound = False
 
     def close(self) -> None:
         with self.lock:

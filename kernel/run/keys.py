@@ -74,6 +74,8 @@ def _share(call: "Call") -> tuple[str, Effect, bool] | None:
     book, mine = call.book, call.context.thread
     holder = book.patiently(book.backend.claimant, key_label(call.key))
     if holder is None:
+        if call.key in mine.keys:  # given up by a late outcome, which this run has not seen
+            call.run.journal.forget()
         return None
     found: list[tuple[Effect, str | None]] = []
 

@@ -44,5 +44,8 @@ class Scratch:
     def read(self, look: Callable[[Thread], T]) -> T:
         return look(self.thread)
 
+    def forget(self) -> None:
+        pass
+
     def close(self) -> None:
         self.thread.owner = None  # tasks that still run stop at their next commit

@@ -2,10 +2,10 @@
 
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
-from flows import Crash, Declined, chain, thread
+from flows import Crash, Declined, chain, side_by_side, thread, types_of
 
 from foldline import NOT_DONE, Command, EffectInDoubt, InvalidArgument, LogUnavailable, effect
 from foldline.kernel.run.journal import Journal
@@ -164,3 +164,38 @@ def test_a_person_decides_on_undoing_a_call_whose_key_another_call_has_used_sinc
     log.resolve("order:undo", "not needed")
     graph.invoke(None, thread())
     assert (log.thread("t").status, refunds) == ("cancelled", [])
+
+
+@pytest.mark.timeout(20)
+def test_a_key_that_a_late_decline_frees_goes_to_the_task_that_waits_for_it():
+    log, calls, sent, go = Sandbox().log, [], threading.Event(), threading.Event()
+    continued = []
+
+    @effect(key=lambda: "order", timeout=0.2, fails_on=Declined)
+    def charge():
+        calls.append(1)
+        if len(calls) == 1:
+            sent.set()
+            go.wait(10)
+            raise Declined
+        return "paid"
+
+    def first(state):
+        with suppress(Declined):
+            charge()
+
+    def second(state):
+        sent.wait(10)
+        if continued and not go.is_set():  # the decline is logged behind the back of this run
+            while [event.type for event in log.audit("t", everything=True)].count("NodePaused") < 3:
+                time.sleep(0.01)
+            go.set()
+            while "EffectFailed" not in types_of(log):
+                time.sleep(0.01)
+        return {"value": charge()}
+
+    graph = side_by_side(log, first, second)
+    with pytest.raises(EffectInDoubt):
+        graph.invoke({}, thread())
+    continued.append(True)
+    assert (graph.invoke(None, thread())["value"], len(calls)) == ("paid", 2)
