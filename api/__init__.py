@@ -38,7 +38,7 @@ from foldline.pauses import uuid4 as uuid4
 from foldline.runtime import Runtime as Runtime
 from foldline.runtime import get_runtime as get_runtime
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from foldline.alerts import Alert as Alert
