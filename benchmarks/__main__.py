@@ -18,7 +18,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--only", default="", help="a regular expression for 'work, log'")
-    parser.add_argument("--seconds", type=float, default=1.0, help="per contender and row")
+    parser.add_argument("--seconds", type=float, default=2.0, help="per contender and row")
     parser.add_argument("--plot", type=Path, help="draws the speed-ups to this file")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):

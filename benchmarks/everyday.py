@@ -23,6 +23,13 @@ def branches(lib, saver, rounds=5):
     return runner(lib, builder, saver, {"n": 0}, lambda out: len(out["items"]) == 3 * rounds)
 
 
+def parallel_subgraphs(lib, saver, width=50):
+    inner = lib.StateGraph(Counter).add_node("count", count).add_edge(lib.START, "count").compile()
+    builder = lib.StateGraph(Gathered).add_node("work", lambda task: {"items": [inner.invoke(task)["n"]]})
+    builder.add_conditional_edges(lib.START, lambda state: [lib.Send("work", {"n": n}) for n in range(width)])
+    return runner(lib, builder, saver, {"n": 0}, lambda out: out["items"] == list(range(1, width + 1)))
+
+
 def tasks(lib, saver, calls=10):
     func = importlib.import_module(f"{lib.name}.func")
 

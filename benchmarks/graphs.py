@@ -113,6 +113,7 @@ WORK = [
     ("One turn of a chat of 1,000 messages", ALL, alone(programs.chat)),
     ("100 steps beside 1 MB of untouched state", ALL, alone(programs.untouched)),
     ("Five rounds of three branches and a join", ALL, alone(everyday.branches)),
+    ("50 subgraphs side by side", ALL, alone(everyday.parallel_subgraphs)),
     ("Ten `@task`s in a row", ALL, alone(everyday.tasks)),
     ("An agent that calls five tools in turn", ALL, alone(everyday.agent)),
     ("20 steps on a pydantic state with 200 models", ALL, alone(everyday.pydantic_state)),

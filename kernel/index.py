@@ -16,6 +16,8 @@ def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str],
     labels: set[str] = set()
     keys: set[str] = set()
     for event in events:
+        if type(event) not in INDEXED:
+            continue
         if type(event) is e.RunStarted:
             if event.request is not None:
                 labels.add(request_label(event.request))

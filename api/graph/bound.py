@@ -138,15 +138,17 @@ class BoundGraph:
 
     def _equip(self, settings: Settings, options: Options) -> Settings:
         settings.before, settings.after = self._before, self._after
-        settings.store = settings.store if self.store is None else self.store
-        settings.cache = settings.cache if self.cache is None else self.cache
+        if self.store is not None:
+            settings.store = self.store
+        if self.cache is not None:
+            settings.cache = self.cache
         settings.control = options.get("control") or settings.control or RunControl()
-        if not options:
+        if options.get("durability") not in _DURABILITIES:
+            raise InvalidArgument(f"durability is 'sync', 'async' or 'exit', not {options['durability']!r}")
+        if len(options) == ("durability" in options):
             return settings
         if unknown := options.keys() - _OPTIONS:
             raise InvalidArgument(f"unsupported argument: {', '.join(sorted(unknown))}")
-        if options.get("durability") not in _DURABILITIES:
-            raise InvalidArgument(f"durability is 'sync', 'async' or 'exit', not {options['durability']!r}")
         if not isinstance(settings.control, RunControl):
             raise InvalidArgument(f"control must be a RunControl, not {settings.control!r:.80}")
         if (context := options.get("context")) is not None:

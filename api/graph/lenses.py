@@ -83,8 +83,10 @@ def interrupts_of(questions: Iterable[Question], codec: Codec) -> tuple[Interrup
     return tuple(interrupt_of(question, codec.thaw) for question in shown)
 
 
-def in_task_order(questions: Iterable[Question]) -> list[Question]:
+def in_task_order(questions: Sequence[Question]) -> Sequence[Question]:
     """Sends by index and then nodes by name, at each depth, whichever of them asked first."""
+    if len(questions) == 1:
+        return questions
 
     def place(part: str) -> tuple[str, int]:
         node, _, visit = part.partition(":")

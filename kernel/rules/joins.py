@@ -22,13 +22,10 @@ def successors(plan: Plan, tasks: Collection[Task], held: Held) -> tuple[list[st
     """The nodes that these ended tasks trigger, in name order, and what is held for later steps."""
     nodes = plan.nodes
     names: set[str] = set()
-    sent: set[str] = set()
     for task in tasks:
         for target in task.goto or ():
-            if isinstance(target, str):
+            if type(target) is str:
                 names.add(nodes[target].name)
-            else:
-                sent.add(target.node)
         if task.state == "done":  # after an error handler, only its goto counts
             names.update(nodes[task.node].edges)
     if held or plan.has_holds:
@@ -36,6 +33,7 @@ def successors(plan: Plan, tasks: Collection[Task], held: Held) -> tuple[list[st
         for join in plan.joins:
             if (_pass_any if join.any else _pass_all)(plan, join, tasks, held) and join.target != END:
                 names.add(join.target)
+        sent = {to.node for task in tasks for to in task.goto or () if not isinstance(to, str)}
         names = _defer(plan, names, bool(sent), held)
         under_way = {*names, *sent, *(id.removesuffix(_DEFER) for id in held)}
         for join in plan.joins:

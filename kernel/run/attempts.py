@@ -92,7 +92,8 @@ async def _calls_ended(host: Host, visit: Visit) -> None:
 
 async def _join(host: Host, visit: Visit) -> None:
     """Calls that the node left running get to log their outcomes."""
-    await _calls_ended(host, visit)
+    if visit.busy:
+        await _calls_ended(host, visit)
     if visit.waits or visit.stopped or visit.fatal:
         raise Halt
 

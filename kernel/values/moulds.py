@@ -21,6 +21,7 @@ from foldline.kernel.values.thawing import thaw
 Mould = Callable[[], Any]
 
 _PLAIN_READS: Final = 3  # making a mould costs about as much as this many thaws
+_SHORT: Final = 64
 _IMMUTABLE: Final = frozenset({Code.DECIMAL, Code.UUID, Code.DATE, Code.TIME, Code.DATETIME, Code.TIMEDELTA})
 
 
@@ -52,7 +53,10 @@ class Moulds:
         last = self._reads.get(key, _UNREAD)
         if stored is last.stored and last.mould is not None:
             return last.mould()
-        by_item = type(stored) is list and stored and type(stored[-1]) not in ATOMS
+        by_item = type(stored) is list
+        if by_item and len(stored) < _SHORT and ATOMS.issuperset(map(type, stored)):
+            return stored.copy()
+        by_item = by_item and type(stored[-1]) not in ATOMS
         kept = shared_start(stored, last.stored) if by_item and type(last.stored) is list else 0
         count = last.count + 1 if stored is last.stored or (kept and 2 * kept >= len(stored)) else 1
         if count <= _PLAIN_READS:
