@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import takewhile
 
 from foldline.kernel.errors import LogError
@@ -43,7 +44,9 @@ def commits_so_far(book: Logbook, after: int = 0) -> Iterator[Commit]:
 def thread_ids(book: Logbook, notes: Notes, progress: Progress | None, stage: str) -> Iterator[str]:
     """Each thread once: also one that has lost its head, or all its commits."""
     notes.execute("CREATE TABLE census (thread TEXT UNIQUE)")
-    for source in (heads, commits_so_far):
+    start = book.patiently(book.backend.feed_end)
+    # The last pass finds the tombstone of a thread whose commits were erased before they were reached.
+    for source in (heads, commits_so_far, partial(commits_so_far, after=start)):
         rows: Iterator[Head | Commit] = counted(source(book), progress, "Finding threads")
         notes.executemany("INSERT OR IGNORE INTO census VALUES (?)", ((row.thread_id,) for row in rows))
     (total,) = notes.execute("SELECT COUNT(*) FROM census").fetchone()

@@ -211,3 +211,25 @@ def test_upkeep_beside_live_writers_finds_and_does_no_harm(open_shop, core_url, 
         looker.result()
     assert len(shop.calls) == len(set(shop.calls)) == 48 and log.verify().ok
     assert len(shop.graph.get_state(thread("a")).values["seen"]) == 36
+
+
+def test_a_thread_that_ends_and_is_erased_during_a_verification_is_not_missed(shop, monkeypatch):
+    shop.ask("moving")
+    log, backend = shop.log, shop.log.book.backend
+    seal, heads, feed = log.seal(), backend.heads, backend.feed
+
+    def ending(status, **query):
+        if status == "waiting":  # the threads that are done have been listed
+            monkeypatch.setattr(backend, "heads", heads)
+            shop.approve("moving")
+        return heads(status, **query)
+
+    def erasing(*page):
+        monkeypatch.setattr(backend, "feed", feed)
+        log.erase("moving")
+        return feed(*page)
+
+    monkeypatch.setattr(backend, "heads", ending)
+    monkeypatch.setattr(backend, "feed", erasing)
+    report = log.verify(seal)
+    assert (report.problems, report.erased) == ([], ["moving"])
