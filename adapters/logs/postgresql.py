@@ -92,7 +92,7 @@ class _Link(Link):
         if (name := self._prepared.get(statement)) is None:
             if not self._prepared:
                 self.send(STEP_SETTINGS)
-            name = b"foldline_%d" % len(self._prepared)
+            name = b"foldline_append_%d" % len(self._prepared)
             libpq.send_prepare(name, statement)
             self._result()
             self._prepared[statement] = name

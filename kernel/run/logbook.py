@@ -25,6 +25,7 @@ from foldline.kernel.thread import Thread
 T = TypeVar("T")
 SHAPES = b"g"
 FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 32, 512, 4 * 2**20
+_LARGE_COMMIT = 2**16
 _RECENT_THREADS = 128
 _RECENT_BYTES = 32 * 2**20
 _RECENT_MICROS = 10_000_000
@@ -51,11 +52,12 @@ class Folded(msgspec.Struct):
     def wants_snapshot(self, size: int) -> bool:
         """After a commit of this size. Snapshots wait for as many bytes as they take, so the work is linear.
 
-        One large commit opens as quickly as a snapshot of it would, and so counts as one.
+        A large commit opens as quickly as a snapshot of it would, so it is not stored again at once.
         """
         if size > self.largest:
             self.largest = size
-        return self.tail_size > self.snapshot_size + 2 * self.largest
+        spared = 2 * self.largest if self.largest > _LARGE_COMMIT else 0
+        return self.tail_size > self.snapshot_size + spared
 
     def snapshot(self, envelope: Envelope) -> bytes | None:
         snapshot = envelope.snapshot(self.thread)

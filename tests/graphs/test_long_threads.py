@@ -56,3 +56,12 @@ def test_changing_a_snapshot_changes_no_later_one(memory):
     assert graph.invoke(Command(resume=2), thread())["value"] == [[1]]
     graph.get_state(thread()).interrupts[0].choices[0].clear()
     assert graph.get_state(thread()).interrupts[0].choices == [["a"], ["b"]]
+
+
+def test_a_large_value_is_stored_once_until_a_snapshot_pays(memory):
+    graph, size = chain(memory, lambda state: {"n": 1}), 200_000
+    graph.invoke({"value": "x" * size}, thread())
+    assert memory.stats().parts["snapshots"] == 0
+    for letter in "abc":
+        graph.invoke({"value": letter * size}, thread())
+    assert size < memory.stats().parts["snapshots"] < 2 * size
