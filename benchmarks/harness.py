@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-ROUNDS = 5
+ROUNDS, FEWEST_ROUNDS = 15, 5
 _numbers = itertools.count()
 
 
@@ -66,7 +66,10 @@ class Bench:
         for work in contenders.values():
             work()
         times = {name: [] for name in contenders}
-        for _ in range(ROUNDS):
+        enough = time.perf_counter() + 3 * self.seconds * len(contenders)
+        for done in range(ROUNDS):
+            if done >= FEWEST_ROUNDS and time.perf_counter() > enough:
+                break
             for name, work in contenders.items():
                 gc.collect()
                 gc.freeze()  # so that nobody pays for walking what the others have left

@@ -127,14 +127,14 @@ class Logbook:
         return Folded(thread or Thread(thread_id), size, sum(sizes), max(sizes, default=0)), commits
 
     def look(self, thread_id: str, at: Callable[[Thread], T]) -> T:
-        """Reads the thread as it stands, without loading it if this process made its last commit.
+        """Reads the thread as it stands, without loading it if this process has lately seen its last commit.
 
         `at` must neither change the thread nor keep any part of it.
         """
         folded = self.take(thread_id)
         head = folded and self.head(thread_id)
         if not (folded and head and head.hash == folded.thread.hash):
-            return at(self.load(thread_id).thread)
+            folded = self.load(thread_id)
         seen = at(folded.thread)
         self.keep(folded)
         return seen

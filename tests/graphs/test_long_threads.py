@@ -43,6 +43,8 @@ def test_get_state_loads_only_what_another_process_has_changed(fresh_url, monkey
             assert graph.get_state(thread()).next == graph.get_state(thread()).next == ("ask",)
         chain(there, ask).invoke(Command(resume=2), thread())
         assert graph.get_state(thread()).values["n"] == 2
+        monkeypatch.delattr(type(here.book), "load")
+        assert graph.get_state(thread()).values["n"] == 2
 
 
 def test_changing_a_snapshot_changes_no_later_one(memory):
