@@ -4,6 +4,7 @@ Running a million orders would take long, so each thread is a copy of a real ord
 its own ids and in one commit.
 """
 
+import gc
 import itertools
 import random
 import tracemalloc
@@ -78,6 +79,7 @@ def memory_held(bench):
         for threads in (1000, 10_000):
             for _ in range(threads):
                 graph.invoke({"amount": 12000}, new_thread())
+            gc.collect()
             held.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
     print(f"\nMemory held for each waiting thread: {(held[1] - held[0]) / 10_000:.1f} bytes")
