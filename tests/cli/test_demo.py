@@ -67,12 +67,13 @@ def test_the_shop_has_every_kind_of_order_and_carries_on_what_is_cleared(tmp_pat
         log = graph.checkpointer
         # A thread in doubt is running for a moment whenever the worker asks the provider again.
         deadline = time.monotonic() + 30
-        while min(map(log.counts().get, ("waiting", "in_doubt", "failed", "cancelled", "done"))) < 3:
+        statuses = ("waiting", "in_doubt", "failed", "cancelled", "done")
+        while min(map(len, listed := [list(log.threads(status)) for status in statuses])) < 3:
             assert time.monotonic() < deadline, log.counts()
             time.sleep(0.05)
         times = [thread.since for thread in log.threads()]
         assert times[-1] - times[0] > timedelta(hours=12)
-        waiting, doubted, failed = (next(log.threads(s)).thread_id for s in ("waiting", "in_doubt", "failed"))
+        waiting, doubted, failed = (threads[0].thread_id for threads in listed[:3])
         log.answer(waiting, log.thread(waiting).interrupts[0].id, "approved")
         log.resolve(f"{doubted}:pay", NOT_DONE)
         log.retry(failed)
