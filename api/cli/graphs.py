@@ -1,6 +1,5 @@
 """Finding the graphs that a command names as `module:graph`."""
 
-import copy
 import os
 import sys
 import traceback
@@ -77,14 +76,8 @@ def graphs_on_log(
                     "or compile it with checkpointer=connect(url)"
                 )
             named = named or stack.enter_context(open_log(url, create=create, patient=patient))
-            graphs[index] = on_log(graph, named)
+            graphs[index] = graph.copy({"checkpointer": named})
         yield graphs
-
-
-def on_log(graph: CompiledStateGraph, log: Log) -> CompiledStateGraph:
-    moved = copy.copy(graph)
-    moved.checkpointer = log
-    return moved
 
 
 def _imported(place: str, target: str) -> ModuleType:

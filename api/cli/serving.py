@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from foldline.cli.graphs import graphs_on_log, on_log
+from foldline.cli.graphs import graphs_on_log
 from foldline.cli.opening import open_log
 from foldline.cli.options import LogUrl
 from foldline.cli.output import say
@@ -41,7 +41,8 @@ def serve(
         if len({log.url for log in logs}) > 1:
             raise InvalidArgument("these graphs have different logs: serve each by itself")
         log = logs[0] if logs else stack.enter_context(open_log(url, patient=True))
-        graphs = [on_log(graph, log) for graph in dict.fromkeys(graphs)]  # each may have its own connection
+        # Each may have its own connection.
+        graphs = [graph.copy({"checkpointer": log}) for graph in dict.fromkeys(graphs)]
         web.serve(log, graphs=graphs, host=host, port=port, read_only=read_only, hosts=hosts or ())
 
 

@@ -145,7 +145,7 @@ class BoundGraph:
         settings.control = options.get("control") or settings.control or RunControl()
         if options.get("durability") not in _DURABILITIES:
             raise InvalidArgument(f"durability is 'sync', 'async' or 'exit', not {options['durability']!r}")
-        if len(options) == ("durability" in options):
+        if options.keys() <= {"durability"}:
             return settings
         if unknown := options.keys() - _OPTIONS:
             raise InvalidArgument(f"unsupported argument: {', '.join(sorted(unknown))}")

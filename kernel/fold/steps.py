@@ -60,8 +60,10 @@ def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
     if thread.questions or thread.calls:
         if path == ROOT:
             thread.questions, thread.calls, thread.results = {}, {}, {}
-        for id in (scope.gate or "", *(wait for task in scope.tasks.values() for wait in task.waits or ())):
-            thread.questions.pop(id, None)
+        else:
+            waits = (wait for task in scope.tasks.values() for wait in task.waits or ())
+            for id in (scope.gate or "", *waits):
+                thread.questions.pop(id, None)
     scope.tasks = {}
     scope.gate = None
 

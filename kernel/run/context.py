@@ -255,8 +255,6 @@ async def _acall(
     context.flow = flow()
     token = CURRENT.set(context)
     try:
-        if action.inject is None and not context.loop.settings.wrappers:
-            return await function(input)
         with surroundings(context, kind, action.name):
             return await function(input, **(action.inject(context) if action.inject else {}))
     finally:
