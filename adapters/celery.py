@@ -17,12 +17,9 @@ from typing import Any
 from celery import Celery, bootsteps
 
 from foldline.adapters.schedules.ticker import Ticker
-from foldline.kernel.events import Batch
-from foldline.kernel.names import hashed
-from foldline.kernel.run.attendant import Attendant, Served
-from foldline.kernel.run.finding import needs_a_turn, orphans
-from foldline.kernel.run.threads import in_thread
-from foldline.kernel.thread import Thread, wake_at
+from foldline.kernel.concurrency import in_thread
+from foldline.kernel.model import Batch, Thread, hashed, wake_at
+from foldline.kernel.worker import Runner, Served, needs_a_turn, orphans
 
 logger = logging.getLogger("foldline.worker")
 
@@ -41,7 +38,7 @@ class Cluster:
     ) -> None:
         self._graphs = {graph.plan.name: graph for graph in graphs}
         self._tickers = {graph: Ticker(graph) for graph in graphs}
-        self._attendant = Attendant()
+        self._runner = Runner()
         self._name, self._every = name, every
         self._route = {} if queue is None else {"queue": queue}
         self._outbox: deque[tuple[str, str]] = deque(maxlen=_MOST_MESSAGES)
@@ -58,8 +55,8 @@ class Cluster:
         self._run = app.task(run, name=f"{name}.run", **options)
         self._sweep = app.task(sweep, name=f"{name}.sweep", **options)
         app.steps["consumer"].add(_sweeping(name, every, self._ask_for_sweep))
-        for book in {graph.book for graph in graphs}:
-            book.probes += (self,)
+        for event_store in {graph.event_store for graph in graphs}:
+            event_store.probes += (self,)
 
     def _begin_process(self) -> None:
         self._sending, self._sweeping = threading.Lock(), threading.Lock()
@@ -67,14 +64,18 @@ class Cluster:
 
     def run(self, graph_name: str, thread_id: str) -> None:
         graph = self._graphs.get(graph_name)
-        if graph is None or thread_id in self._attendant.resting(graph):
+        if graph is None or thread_id in self._runner.backing_off(graph):
             return
-        book = graph.book
-        head = book.head(thread_id)
-        if head is None or head.graph != graph_name or not book.patiently(needs_a_turn, book, head):
+        event_store = graph.event_store
+        head = event_store.head(thread_id)
+        if (
+            head is None
+            or head.graph != graph_name
+            or not event_store.with_retry(needs_a_turn, event_store, head)
+        ):
             return
         # Celery ends a process by raising in its main thread, which must not count as the run's failure.
-        turn = threading.Thread(target=self._attendant.attend, args=(graph, head), daemon=True)
+        turn = threading.Thread(target=self._runner.attend, args=(graph, head), daemon=True)
         turn.start()
         turn.join()
 
@@ -82,17 +83,17 @@ class Cluster:
         """A sweep that was asked for at `sent_at` is passed over if another has ended since."""
         with self._sweeping:
             for name, graph in self._graphs.items():
-                book, mark = graph.book, f"sweep-{hashed(self._name, name)}"
-                last = book.backend.lease(mark)
+                event_store, mark = graph.event_store, f"sweep-{hashed(self._name, name)}"
+                last = event_store.backend.lease(mark)
                 if last is not None and sent_at is not None:
                     age = _REMEMBERED - (last.expires_at - last.now) / 1e6
                     if age < max(time.time() - sent_at, self._every / 2):
                         continue  # that sweep's messages are still on their way
-                due = book.backend.due(name, book.clock.now(), _MOST_MESSAGES)
-                self._tickers[graph].fire(book.clock.now())
-                for head in (*orphans(book, name), *due):
+                due = event_store.backend.due(name, event_store.clock.now(), _MOST_MESSAGES)
+                self._tickers[graph].fire(event_store.clock.now())
+                for head in (*orphans(event_store, name), *due):
                     self._run.apply_async((name, head.thread_id), **self._route)
-                book.backend.beat(mark, _REMEMBERED)
+                event_store.backend.beat(mark, _REMEMBERED)
 
     def _ask_for_sweep(self) -> None:
         self._sweep.apply_async((time.time(),), retry=False, **self._route)

@@ -13,8 +13,8 @@ from foldline.effects import effect_key as effect_key
 from foldline.graph import MessagesState as MessagesState
 from foldline.graph import StateGraph as StateGraph
 from foldline.graph import add_messages as add_messages
-from foldline.graph.compiled import CompiledStateGraph as CompiledStateGraph
-from foldline.graph.snapshots import StateSnapshot as StateSnapshot
+from foldline.graph._compiled import CompiledStateGraph as CompiledStateGraph
+from foldline.graph._snapshots import StateSnapshot as StateSnapshot
 from foldline.kernel.control import NOT_DONE as NOT_DONE
 from foldline.kernel.control import CachePolicy as CachePolicy
 from foldline.kernel.control import Command as Command
@@ -26,8 +26,8 @@ from foldline.kernel.control import RunControl as RunControl
 from foldline.kernel.control import Send as Send
 from foldline.kernel.control import TimeoutPolicy as TimeoutPolicy
 from foldline.kernel.errors import *  # noqa: F403
-from foldline.kernel.names import END as END
-from foldline.kernel.names import START as START
+from foldline.kernel.model import END as END
+from foldline.kernel.model import START as START
 from foldline.kernel.values import Unloaded as Unloaded
 from foldline.log import Log as Log
 from foldline.log import connect as connect
@@ -41,6 +41,10 @@ from foldline.runtime import get_runtime as get_runtime
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from foldline._maintenance.exports import verify_export as verify_export
+    from foldline._maintenance.keyring import generate_key as generate_key
+    from foldline._maintenance.reports import Problem as Problem
+    from foldline._maintenance.reports import Verification as Verification
     from foldline.alerts import Alert as Alert
     from foldline.alerts import Alerts as Alerts
     from foldline.cache.memory import InMemoryCache as InMemoryCache
@@ -74,10 +78,6 @@ if TYPE_CHECKING:
     from foldline.testing import fault_schedules as fault_schedules
     from foldline.types import GraphOutput as GraphOutput
     from foldline.types import StateUpdate as StateUpdate
-    from foldline.upkeep.exports import verify_export as verify_export
-    from foldline.upkeep.keyring import generate_key as generate_key
-    from foldline.upkeep.reports import Problem as Problem
-    from foldline.upkeep.reports import Verification as Verification
     from foldline.worker import Worker as Worker
 
 _LAZY = {
@@ -114,10 +114,10 @@ _LAZY = {
     "fault_schedules": "foldline.testing",
     "GraphOutput": "foldline.types",
     "StateUpdate": "foldline.types",
-    "verify_export": "foldline.upkeep.exports",
-    "generate_key": "foldline.upkeep.keyring",
-    "Problem": "foldline.upkeep.reports",
-    "Verification": "foldline.upkeep.reports",
+    "verify_export": "foldline._maintenance.exports",
+    "generate_key": "foldline._maintenance.keyring",
+    "Problem": "foldline._maintenance.reports",
+    "Verification": "foldline._maintenance.reports",
     "Worker": "foldline.worker",
 }
 """Names whose modules load on first use, so that importing the package stays quick."""

@@ -1,6 +1,6 @@
 """Run threads on an existing Celery cluster."""
 
-from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.control import Duration, seconds
 from foldline.kernel.errors import InvalidArgument, MissingExtra
 from foldline.worker import served

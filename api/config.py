@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from foldline.kernel.plan import Node
-from foldline.kernel.rules.joins import triggers
-from foldline.kernel.run.context import Context
-from foldline.kernel.thread import Task
+from foldline.kernel.driver import Context
+from foldline.kernel.model import Task
+from foldline.kernel.plan import Node, triggers
 from foldline.runtime import StreamWriter, running, writer_of
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from foldline.kernel.names import END, START
+from foldline.kernel.model import END, START
 
 __all__ = ["END", "START", "TAG_HIDDEN", "TAG_NOSTREAM"]
 

@@ -6,15 +6,13 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
-from foldline.graph.actions import is_async
+from foldline.graph._actions import is_async
+from foldline.kernel.concurrency import BLOCKING, async_executor, finish
 from foldline.kernel.control import Duration, RetryPolicy, seconds
+from foldline.kernel.decide import Policy
+from foldline.kernel.driver import EFFECT_KEY, call_effect, registry
 from foldline.kernel.errors import InvalidArgument, OutsideRun
-from foldline.kernel.names import checked_id
-from foldline.kernel.rules.effects import Policy
-from foldline.kernel.run import registry
-from foldline.kernel.run.context import EFFECT_KEY
-from foldline.kernel.run.effects import call_effect
-from foldline.kernel.run.hosts import BLOCKING, async_host, finish
+from foldline.kernel.model import checked_id
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,7 +66,7 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
         return finish(call_effect(BLOCKING, policy, *normal(args, kwargs)))
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        return await call_effect(async_host(), policy, *normal(args, kwargs))
+        return await call_effect(async_executor(), policy, *normal(args, kwargs))
 
     wrapper = functools.wraps(function)(acall if is_async(function) else call)
     setattr(wrapper, registry.ATTRIBUTE, policy)

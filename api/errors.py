@@ -3,9 +3,9 @@
 from foldline.kernel.control import GraphBubbleUp as GraphBubbleUp
 from foldline.kernel.control import NodeError as NodeError
 from foldline.kernel.control import ParentCommand as ParentCommand
+from foldline.kernel.driver import Halt
 from foldline.kernel.errors import *  # noqa: F403
 from foldline.kernel.errors import InvalidAnswer
-from foldline.kernel.run.context import Halt
 
 GraphInterrupt = Halt
 UnknownInterruptError = InvalidAnswer

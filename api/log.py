@@ -4,32 +4,28 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from foldline._inputs.answer_schemas import schema_error
+from foldline._inputs.signatures import signed
+from foldline._maintenance.keyring import Keys, envelope_for
+from foldline._maintenance.log_identity import admit
 from foldline.adapters.logs.urls import open_backend
-from foldline.answers import misfit
-from foldline.kernel import events as e
+from foldline.kernel.concurrency import async_executor
 from foldline.kernel.control import NOT_DONE, Duration, micros, micros_at, seconds
+from foldline.kernel.decide import interrupts, runs
+from foldline.kernel.driver import editing
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.listing import count_of, place, public
-from foldline.kernel.names import checked_id, checked_thread_id, request_label
-from foldline.kernel.rules import interrupts, runs
-from foldline.kernel.run import editing
-from foldline.kernel.run.hosts import async_host
-from foldline.kernel.run.journal import edit
-from foldline.kernel.run.logbook import Logbook
-from foldline.kernel.thread import STATUSES, Thread
+from foldline.kernel.log import EventStore, count_of, edit, place, public
+from foldline.kernel.model import STATUSES, Thread, checked_id, checked_thread_id, request_label
+from foldline.kernel.model import events as e
 from foldline.kernel.values import freeze, plain, register, thaw
 from foldline.projections.audit import AuditEvent
 from foldline.projections.threads import ThreadDetails, ThreadSummary, details, summary
-from foldline.signatures import signed
-from foldline.upkeep.charter import admit
-from foldline.upkeep.keyring import Keys, envelope_for
 
 if TYPE_CHECKING:
     from eventsourcing.application import NotificationLog
 
-    from foldline.store.log import LogStore
-    from foldline.upkeep.exporting import FilePath
-    from foldline.upkeep.reports import (
+    from foldline._maintenance.exporting import FilePath
+    from foldline._maintenance.reports import (
         Erasure,
         Exported,
         Imported,
@@ -39,6 +35,7 @@ if TYPE_CHECKING:
         Stats,
         Verification,
     )
+    from foldline.store.log import LogStore
 
 
 def connect(
@@ -58,18 +55,18 @@ def connect(
     span = seconds(lease, "lease")
     register(types)
     envelope = envelope_for(key)
-    book = Logbook(open_backend(url, create=create), lease=span, envelope=envelope)
+    event_store = EventStore(open_backend(url, create=create), lease=span, envelope=envelope)
     try:
-        admit(book, create=create)
+        admit(event_store, create=create)
     except BaseException:
-        book.close()
+        event_store.close()
         raise
-    return Log(book, url.strip())
+    return Log(event_store, url.strip())
 
 
 class Log:
-    def __init__(self, book: Logbook, url: str = "memory:") -> None:
-        self.book = book
+    def __init__(self, event_store: EventStore, url: str = "memory:") -> None:
+        self.event_store = event_store
         self.url = url  # it may hold a password, so it is never shown
 
     def __enter__(self) -> Self:
@@ -79,40 +76,40 @@ class Log:
         self.close()
 
     def close(self) -> None:
-        self.book.close()
+        self.event_store.close()
 
     @cached_property
     def store(self) -> "LogStore":
         """Long-term memory across threads, kept in this log's database."""
         from foldline.store.log import LogStore
 
-        return LogStore(self.book)
+        return LogStore(self.event_store)
 
     # Reading
 
     def audit(self, request_id: str, *, everything: bool = False) -> list[AuditEvent]:
         """A request's events from all of its threads, in order. `everything` adds the bookkeeping."""
-        from foldline.upkeep.auditing import of_request
+        from foldline._maintenance.auditing import of_request
 
         request_id = checked_id(request_id, "request id")
-        return of_request(self.book, request_id, self.threads_of(request_id), everything)
+        return of_request(self.event_store, request_id, self.threads_of(request_id), everything)
 
     def threads_of(self, request_id: str) -> list[str]:
         """The ids of the threads in which a request ran. Runs without an id go by their thread's."""
-        book, request_id = self.book, checked_id(request_id, "request id")
-        found = set(book.patiently(book.backend.labelled, request_label(request_id)))
-        head = book.head(request_id)
+        event_store, request_id = self.event_store, checked_id(request_id, "request id")
+        found = set(event_store.with_retry(event_store.backend.labelled, request_label(request_id)))
+        head = event_store.head(request_id)
         return sorted(found | {request_id} if head and public(head.status) in STATUSES else found)
 
     def events(self, thread_id: str, *, everything: bool = False) -> Iterator[AuditEvent]:
         """The events of one thread, of all its requests."""
-        from foldline.upkeep.auditing import of_thread
+        from foldline._maintenance.auditing import of_thread
 
-        return of_thread(self.book, checked_thread_id(thread_id), everything)
+        return of_thread(self.event_store, checked_thread_id(thread_id), everything)
 
     def thread(self, thread_id: str, *, json: bool = False) -> ThreadDetails:
         """With `json`, values come in a readable form that JSON can hold."""
-        thread = self.book.load(checked_thread_id(thread_id)).thread
+        thread = self.event_store.load(checked_thread_id(thread_id)).thread
         if not thread.position:
             raise runs.no_thread(thread.id)
         return details(thread, plain if json else thaw)
@@ -133,34 +130,36 @@ class Log:
         before = None if older_than is None else self._ago(older_than)
         last = place(micros_at(after.since), after.thread_id) if after else None
         statuses = [status] if status else STATUSES
-        heads = self.book.heads(*statuses, graph=graph, before=before, after=last, newest_first=newest_first)
+        heads = self.event_store.heads(
+            *statuses, graph=graph, before=before, after=last, newest_first=newest_first
+        )
         return map(summary, heads)
 
     def counts(self) -> dict[str, int]:
         """How many threads have each status."""
-        counts = self.book.patiently(self.book.backend.counts)
+        counts = self.event_store.with_retry(self.event_store.backend.counts)
         return {status: count_of(status, counts) for status in STATUSES}
 
     def feed(
         self, after: str | None = None, *, follow: bool = False, everything: bool = False
     ) -> Iterator[AuditEvent]:
         """All threads' events past a cursor, read as needed. `follow` waits for more until the log closes."""
-        from foldline.upkeep import feed
+        from foldline._maintenance import feed
 
-        return feed.events(self.book, after, follow=follow, everything=everything)
+        return feed.events(self.event_store, after, follow=follow, everything=everything)
 
     def feed_end(self) -> str:
         """A cursor from which the feed gives what happens from now on."""
-        from foldline.upkeep import feed
+        from foldline._maintenance import feed
 
-        return feed.end(self.book)
+        return feed.end(self.event_store)
 
     @cached_property
     def notification_log(self) -> "NotificationLog":
         """The feed for eventsourcing's readers, a commit to a notification."""
-        from foldline.upkeep.notifications import Notifications
+        from foldline._maintenance.notifications import Notifications
 
-        return Notifications(self.book)
+        return Notifications(self.event_store)
 
     # Changing. These append; a worker or `graph.invoke(None, config)` carries on.
 
@@ -177,9 +176,9 @@ class Log:
 
         def decide(thread: Thread, now: int) -> Iterator[e.Event]:
             runs.require_existing(thread)
-            yield from interrupts.answer(thread, now, id, stored, *who, misfit)
+            yield from interrupts.answer(thread, now, id, stored, *who, schema_error)
 
-        edit(self.book, checked_thread_id(thread_id), decide)
+        edit(self.event_store, checked_thread_id(thread_id), decide)
 
     def resolve(
         self,
@@ -199,22 +198,22 @@ class Log:
         if not isinstance(key, str) or not key:
             raise InvalidArgument(f"an effect's key is text, not {key!r}")
         stored = result if result is NOT_DONE else freeze(result)
-        return editing.resolve(self.book, key, stored, *signed(actor, comment), attempt)
+        return editing.resolve(self.event_store, key, stored, *signed(actor, comment), attempt)
 
     def cancel(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:
         """Stops the thread's latest run, finished or not, and has its effects compensated."""
-        editing.cancel(self.book, checked_thread_id(thread_id), *signed(actor, comment))
+        editing.cancel(self.event_store, checked_thread_id(thread_id), *signed(actor, comment))
 
     def retry(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:
         """Makes a failed thread ready again."""
         who = signed(actor, comment)
-        edit(self.book, checked_thread_id(thread_id), lambda thread, now: runs.retry(thread, *who))
+        edit(self.event_store, checked_thread_id(thread_id), lambda thread, now: runs.retry(thread, *who))
 
     def erase(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> "Erasure":
         """Destroys the thread's data. A tombstone keeps its id and business keys from being used again."""
-        from foldline.upkeep.erasing import erase_thread
+        from foldline._maintenance.erasing import erase_thread
 
-        return erase_thread(self.book, checked_thread_id(thread_id), signed(actor, comment))
+        return erase_thread(self.event_store, checked_thread_id(thread_id), signed(actor, comment))
 
     def erase_request(
         self,
@@ -225,33 +224,35 @@ class Log:
         with_others: bool = False,
     ) -> "Erasure":
         """Erases every thread of a request. One that also ran other requests needs `with_others`."""
-        from foldline.upkeep.erasing import erase_request
+        from foldline._maintenance.erasing import erase_request
 
         id = checked_id(request_id, "request id")
-        return erase_request(self.book, id, self.threads_of(id), signed(actor, comment), with_others)
+        return erase_request(self.event_store, id, self.threads_of(id), signed(actor, comment), with_others)
 
     def delete_thread(self, thread_id: str) -> None:
         """Erases the thread, if there is one, and frees its id for a new thread."""
         edit(
-            self.book, checked_thread_id(thread_id), lambda thread, now: runs.erase(thread, True, None, None)
+            self.event_store,
+            checked_thread_id(thread_id),
+            lambda thread, now: runs.erase(thread, True, None, None),
         )
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await async_host().io(self.delete_thread, thread_id)
+        await async_executor().io(self.delete_thread, thread_id)
 
     # Upkeep. Each reads the whole log in bounded memory, beside live writers.
 
     def verify(self, seal: str | None = None, *, progress: "Progress | None" = None) -> "Verification":
         """Checks every chain and index; with a seal, also that nothing was cut off or rewritten."""
-        from foldline.upkeep.verifying import verify
+        from foldline._maintenance.verifying import verify
 
-        return verify(self.book, seal, progress)
+        return verify(self.event_store, seal, progress)
 
     def seal(self, *, progress: "Progress | None" = None) -> str:
         """A digest of all commits so far, to keep elsewhere and give to `verify` later."""
-        from foldline.upkeep.seals import seal
+        from foldline._maintenance.seals import seal
 
-        return seal(self.book, progress)
+        return seal(self.event_store, progress)
 
     def export(
         self,
@@ -262,9 +263,9 @@ class Log:
         progress: "Progress | None" = None,
     ) -> "Exported":
         """Writes the log, or `threads`, to a new JSON Lines file. It stays encrypted unless `decrypt`."""
-        from foldline.upkeep.exporting import export
+        from foldline._maintenance.exporting import export
 
-        return export(self.book, path, threads, decrypt=decrypt, progress=progress)
+        return export(self.event_store, path, threads, decrypt=decrypt, progress=progress)
 
     def import_(
         self,
@@ -275,9 +276,9 @@ class Log:
         progress: "Progress | None" = None,
     ) -> "Imported":
         """Adds an export to this log, and can be run again. `key` is the file's, if it has another."""
-        from foldline.upkeep.importing import import_
+        from foldline._maintenance.importing import import_
 
-        return import_(self.book, path, key, skip_conflicts=skip_conflicts, progress=progress)
+        return import_(self.event_store, path, key, skip_conflicts=skip_conflicts, progress=progress)
 
     def prune(
         self,
@@ -290,22 +291,24 @@ class Log:
         progress: "Progress | None" = None,
     ) -> "Pruned":
         """Writes old threads that are done or cancelled to a new file, then erases them."""
-        from foldline.upkeep.pruning import prune
+        from foldline._maintenance.pruning import prune
 
         graph = None if graph is None else checked_id(graph, "graph name")
-        return prune(self.book, self._ago(older_than), archive, graph, signed(actor, comment), progress)
+        return prune(
+            self.event_store, self._ago(older_than), archive, graph, signed(actor, comment), progress
+        )
 
     def rebuild(self, *, force: bool = False, progress: "Progress | None" = None) -> "Rebuilt":
         """Makes the indexes agree with the commits; with `force`, also where commits were lost."""
-        from foldline.upkeep.rebuilding import rebuild
+        from foldline._maintenance.rebuilding import rebuild
 
-        return rebuild(self.book, force=force, progress=progress)
+        return rebuild(self.event_store, force=force, progress=progress)
 
     def stats(self, *, largest: int = 10, progress: "Progress | None" = None) -> "Stats":
         """What takes the space: by part, graph and status, and the largest threads."""
-        from foldline.upkeep.space import stats
+        from foldline._maintenance.space import stats
 
-        return stats(self.book, largest, progress)
+        return stats(self.event_store, largest, progress)
 
     def _ago(self, older_than: Duration) -> int:
-        return max(self.book.clock.now() - micros(seconds(older_than, "older_than", zero=True)), 0)
+        return max(self.event_store.clock.now() - micros(seconds(older_than, "older_than", zero=True)), 0)

@@ -13,10 +13,10 @@ def prometheus(log: Log) -> str:
 
 def collector(log: Log) -> LogCollector:
     """The same numbers, for an application's own registry: `REGISTRY.register(collector(log))`."""
-    return LogCollector(log.book)
+    return LogCollector(log.event_store)
 
 
 def instrument(log: Log) -> None:
     """From now on, counts and times what this process does with the log. Again, it changes nothing."""
-    if not any(isinstance(probe, Tally) for probe in log.book.probes):
-        log.book.probes += (Tally(),)
+    if not any(isinstance(probe, Tally) for probe in log.event_store.probes):
+        log.event_store.probes += (Tally(),)

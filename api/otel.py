@@ -34,12 +34,12 @@ def instrument(
 
     if not isinstance(log, Log):
         raise InvalidArgument(f"instrument() takes the log that connect() gave, not a {type(log).__name__}")
-    book, meters = log.book, meter_provider or metrics.get_meter_provider()
+    event_store, meters = log.event_store, meter_provider or metrics.get_meter_provider()
     tracer = trace.get_tracer("foldline", tracer_provider=tracer_provider)
-    book.probes = (
-        *(probe for probe in book.probes if not isinstance(probe, Tracing | Metering)),
+    event_store.probes = (
+        *(probe for probe in event_store.probes if not isinstance(probe, Tracing | Metering)),
         Tracing(tracer, record_exceptions=record_exceptions),
         Metering(meters, name),
     )
     if gauges:
-        watch(meters, name, book)
+        watch(meters, name, event_store)

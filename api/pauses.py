@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from foldline import answers
+from foldline._inputs import answer_schemas as answers
+from foldline.kernel.concurrency import Clock
 from foldline.kernel.control import UNSET, Duration, micros, moment, seconds
+from foldline.kernel.driver import CURRENT, ask, current, recorded
 from foldline.kernel.errors import InterruptTimeout, InvalidAnswer, InvalidArgument, OutsideRun
-from foldline.kernel.names import checked_id
-from foldline.kernel.run.clock import Clock
-from foldline.kernel.run.context import CURRENT, current, recorded
-from foldline.kernel.run.interrupts import ask
+from foldline.kernel.model import checked_id
 
 
 def interrupt(
@@ -65,14 +64,14 @@ def interrupt(
 def sleep(duration: Duration) -> None:
     """A durable timer. The thread waits without a process, and a worker carries it on."""
     context = current("sleep()")
-    if context.loop.run.book is None:
+    if context.loop.run.event_store is None:
         raise OutsideRun("sleep() needs a log: compile the graph with checkpointer=connect(url)")
     ask(context, "#sleep", micros(seconds(duration, "a sleep", zero=True)), kind="sleep")
 
 
 def _clock() -> Clock:
     context = CURRENT.get()
-    return context.loop.run.journal.clock if context else Clock()
+    return context.loop.run.session.clock if context else Clock()
 
 
 def now() -> datetime:

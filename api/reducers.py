@@ -1,5 +1,5 @@
 """Ready-made reducers, as in `Annotated[list[str], append]`."""
 
-from foldline.kernel.reducers import append, merge, replace
+from foldline.kernel.plan import append, merge, replace
 
 __all__ = ["append", "merge", "replace"]

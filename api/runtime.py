@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from foldline.kernel.control import RunControl
+from foldline.kernel.driver import CURRENT, Context
 from foldline.kernel.errors import OutsideRun
-from foldline.kernel.run.context import CURRENT, Context
-from foldline.kernel.thread import Scope
+from foldline.kernel.model import Scope
 from foldline.projections.checkpoints import checkpoint_id
 from foldline.typing import ContextT
 
@@ -87,10 +87,10 @@ def runtime_of(context: Context) -> Runtime[Any]:
         checkpoint_id=checkpoint_id(scope.checkpoint),
         checkpoint_ns=context.task.id,
         task_id=context.task.id,
-        thread_id=settings.thread_id if loop.run.book else None,
+        thread_id=settings.thread_id if loop.run.event_store else None,
         run_id=None if run_id is None else str(run_id),
         node_attempt=context.task.failures + 1,
-        node_first_attempt_time=(context.first_attempt_at or loop.run.journal.clock.now()) / 1e6,
+        node_first_attempt_time=(context.first_attempt_at or loop.run.session.clock.now()) / 1e6,
     )
     return Runtime(
         context=settings.context,

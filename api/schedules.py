@@ -10,20 +10,18 @@ from cronsim import CronSim, CronSimError
 
 from foldline.adapters.schedules import ticker
 from foldline.adapters.schedules.timetable import CatchUp, Timetable
-from foldline.graph import configs
-from foldline.graph.configs import Config
+from foldline.graph import _configs as configs
+from foldline.graph._configs import Config
 from foldline.kernel.control import Command, Duration, micros_at, moment, seconds
+from foldline.kernel.decide import edits, runs
 from foldline.kernel.errors import InvalidArgument, LimitExceeded
-from foldline.kernel.fold.steps import take_input
-from foldline.kernel.names import MAX_ID, ROOT, checked_id
+from foldline.kernel.log import edit
+from foldline.kernel.model import MAX_ID, ROOT, Thread, checked_id, take_input
 from foldline.kernel.plan import EXACT, Plan
-from foldline.kernel.rules import edits, runs
-from foldline.kernel.run.journal import edit
-from foldline.kernel.thread import Thread
 from foldline.kernel.values import Stored, freeze, plain, thaw
 
 if TYPE_CHECKING:
-    from foldline.graph.compiled import CompiledStateGraph
+    from foldline.graph._compiled import CompiledStateGraph
     from foldline.log import Log
 
 
@@ -65,21 +63,25 @@ def schedule(
         _try_input(graph.plan, input)
     times = _timetable(cron, every, at, timezone)
     entry = ticker.Entry(graph.name, name, times, catch_up, freeze(input), _logged(config))
-    edit(graph.book, ticker.thread_of(graph.name), partial(ticker.declare, entry))
+    edit(graph.event_store, ticker.thread_of(graph.name), partial(ticker.declare, entry))
 
 
 def unschedule(graph: "CompiledStateGraph", name: str) -> None:
     """Removes the schedule, if there is one. Runs that it has started go on."""
     edit(
-        graph.book, ticker.thread_of(graph.name), partial(ticker.withdraw, checked_id(name, "schedule name"))
+        graph.event_store,
+        ticker.thread_of(graph.name),
+        partial(ticker.withdraw, checked_id(name, "schedule name")),
     )
 
 
 def schedules(log: "Log", graph: str | None = None, *, json: bool = False) -> list[Schedule]:
     """The log's schedules, by graph and name. With `json`, inputs come in a form that JSON can hold."""
-    book = log.book
+    event_store = log.event_store
     ids = (
-        [ticker.thread_of(graph)] if graph is not None else [head.thread_id for head in book.heads("system")]
+        [ticker.thread_of(graph)]
+        if graph is not None
+        else [head.thread_id for head in event_store.heads("system")]
     )
     found = [
         Schedule(
@@ -96,7 +98,7 @@ def schedules(log: "Log", graph: str | None = None, *, json: bool = False) -> li
         )
         for id in ids
         if id.startswith(ticker.PREFIX)
-        for entry, due, error in ticker.entries(book.load(id).thread)
+        for entry, due, error in ticker.entries(event_store.load(id).thread)
     ]
     return sorted(found, key=lambda each: (each.graph, each.name))
 

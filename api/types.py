@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from foldline.graph.bound import Checkpointer, Durability, ensure_valid_checkpointer
-from foldline.graph.parts import (
+from foldline.graph._bound import Checkpointer, Durability, ensure_valid_checkpointer
+from foldline.graph._parts import (
     CheckpointPayload,
     CheckpointStreamPart,
     CheckpointTask,
@@ -20,7 +20,8 @@ from foldline.graph.parts import (
     UpdatesStreamPart,
     ValuesStreamPart,
 )
-from foldline.graph.snapshots import PregelTask, StateSnapshot
+from foldline.graph._snapshots import PregelTask, StateSnapshot
+from foldline.graph._updating import StateUpdate
 from foldline.kernel.control import (
     CachePolicy,
     Command,
@@ -30,7 +31,6 @@ from foldline.kernel.control import (
     Send,
     TimeoutPolicy,
 )
-from foldline.kernel.run.updating import StateUpdate
 from foldline.pauses import interrupt
 from foldline.runtime import StreamWriter
 

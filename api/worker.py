@@ -8,13 +8,11 @@ from functools import partial
 from typing import Protocol, Self
 
 from foldline.adapters.schedules.ticker import Ticker
-from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph._compiled import CompiledStateGraph
+from foldline.kernel.concurrency import async_executor, in_thread
+from foldline.kernel.driver import CURRENT
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.run.attendant import Attendant
-from foldline.kernel.run.context import CURRENT
-from foldline.kernel.run.hosts import async_host
-from foldline.kernel.run.threads import in_thread
-from foldline.kernel.run.worker import Dispatcher, Queue, repeat
+from foldline.kernel.worker import Dispatcher, Queue, Runner, repeat
 
 
 class Checked(Protocol):
@@ -29,7 +27,7 @@ def served(graphs: Sequence[CompiledStateGraph]) -> list[CompiledStateGraph]:
     for graph in graphs:
         if not isinstance(graph, CompiledStateGraph):
             raise InvalidArgument(f"a worker runs compiled graphs, not a {type(graph).__name__}")
-        if found.setdefault((graph.book, graph.name), graph) is not graph:
+        if found.setdefault((graph.event_store, graph.name), graph) is not graph:
             raise InvalidArgument(
                 f"two graphs on one log are named {graph.name}: give each its own, with compile(name=...)"
             )
@@ -60,14 +58,14 @@ class Worker:
 
         A second signal raises KeyboardInterrupt at once.
         """
-        dispatcher = self._begin(Attendant())
+        dispatcher = self._begin(Runner())
         if self._stopped:  # a stop that overtook the thread which calls this
             dispatcher.stop()
         self._serve(dispatcher)
 
     def run_due(self) -> int:
         """Does all that is due now, and returns how many turns threads had."""
-        dispatcher = self._begin(Attendant(patient=False))
+        dispatcher = self._begin(Runner(patient=False))
         with self._serving(dispatcher):
             turns = dispatcher.serve_due()
         if self.alerts is not None:
@@ -86,7 +84,7 @@ class Worker:
         return drained
 
     def __enter__(self) -> Self:
-        return self._in_background(Attendant())
+        return self._in_background(Runner())
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
@@ -95,24 +93,24 @@ class Worker:
         """Async nodes run on the caller's event loop, so they can use its clients."""
         import asyncio
 
-        attendant, loop = Attendant(), asyncio.get_running_loop()
-        attendant.host = async_host()
-        attendant.complete = lambda work: asyncio.run_coroutine_threadsafe(work, loop).result()
-        return self._in_background(attendant)
+        runner, loop = Runner(), asyncio.get_running_loop()
+        runner.executor = async_executor()
+        runner.complete = lambda work: asyncio.run_coroutine_threadsafe(work, loop).result()
+        return self._in_background(runner)
 
     async def __aexit__(self, *exception: object) -> None:
-        await async_host().io(self.stop)
+        await async_executor().io(self.stop)
 
-    def _in_background(self, attendant: Attendant) -> Self:
-        dispatcher = self._begin(attendant)
+    def _in_background(self, runner: Runner) -> Self:
+        dispatcher = self._begin(runner)
         threading.Thread(target=self._serve, args=(dispatcher,), name="foldline-worker", daemon=True).start()
         return self
 
-    def _begin(self, attendant: Attendant) -> Dispatcher:
+    def _begin(self, runner: Runner) -> Dispatcher:
         if not self._busy.acquire(blocking=False):
             raise InvalidArgument("this worker is running already; make another Worker to have two")
         queues = [Queue(graph, Ticker(graph)) for graph in self.graphs]
-        self._dispatcher = Dispatcher(queues, self.concurrency, attendant)
+        self._dispatcher = Dispatcher(queues, self.concurrency, runner)
         return self._dispatcher
 
     def _serve(self, dispatcher: Dispatcher) -> None:

@@ -15,7 +15,7 @@ def raw_write(stack, kind, url):
 
 
 def commits_in(log, config):
-    return log.book.backend.head(config["configurable"]["thread_id"]).position
+    return log.event_store.backend.head(config["configurable"]["thread_id"]).position
 
 
 def floor(write, commits):

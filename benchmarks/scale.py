@@ -16,10 +16,10 @@ import foldline
 from benchmarks import programs
 from benchmarks.harness import new_thread, shown
 from benchmarks.serving import command, served
-from foldline.kernel.commits import chained, origin
-from foldline.kernel.events import Batch, RunStarted
-from foldline.kernel.names import request_label
-from foldline.kernel.port import Append
+from foldline.kernel.log.commits import chained, origin
+from foldline.kernel.log.port import Append
+from foldline.kernel.model.events import Batch, RunStarted
+from foldline.kernel.model.ids import request_label
 
 OURS = programs.library("foldline")
 SIZES = (10_000, 1_000_000)
@@ -27,21 +27,21 @@ FIRST_PAGE = ("/api/counts", "/api/threads?status=in_doubt", "/api/threads?statu
 
 
 def fill(log, graph, size):
-    book, paused = log.book, new_thread()
+    event_store, paused = log.event_store, new_thread()
     graph.invoke({"amount": 12000}, paused)
     models = [config["configurable"]["thread_id"] for config in (paused, programs.run_order(OURS, graph))]
-    heads = [book.backend.head(model) for model in models]
+    heads = [event_store.backend.head(model) for model in models]
     events = [[entry.event for entry in log.events(model, everything=True)] for model in models]
 
     def append(number):
         id, which, at = f"order-{number}", int(number % 10 > 0), heads[0].since - (size - number) * 10_000
         own = [replace(event, request=id) if type(event) is RunStarted else event for event in events[which]]
-        body = book.envelope.encode(Batch(at, own, id))
+        body = event_store.envelope.encode(Batch(at, own, id))
         head = replace(heads[which], thread_id=id, position=1, hash=chained(origin(id), body), since=at)
         return Append(0, head, body, labels=[request_label(id)])
 
     for first in range(0, size, 2000):
-        assert not any(book.backend.append([append(number) for number in range(first, first + 2000)]))
+        assert not any(event_store.backend.append([append(number) for number in range(first, first + 2000)]))
 
 
 def queries(bench, stack, kind, size):

@@ -7,11 +7,19 @@ from typing import Any
 
 import msgspec
 
-from foldline.kernel import events as e
 from foldline.kernel.control import moment
-from foldline.kernel.names import START, call_id, name_of, node_of, nodes_along, path_of, request_label
+from foldline.kernel.model import (
+    START,
+    Thread,
+    call_id,
+    name_of,
+    node_of,
+    nodes_along,
+    path_of,
+    request_label,
+)
+from foldline.kernel.model import events as e
 from foldline.kernel.patches import Append, Inside, Merge, Overwrite, Set, Slide, Splice
-from foldline.kernel.thread import Thread
 from foldline.kernel.values import ATOMS, plain
 from foldline.projections.checkpoints import checkpoint_id
 from foldline.projections.ledger import compensation_of

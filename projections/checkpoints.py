@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from foldline.kernel import events as e
-from foldline.kernel.names import inside, path_of
-from foldline.kernel.thread import Question, Task, Thread
+from foldline.kernel.model import Question, Task, Thread, inside, path_of
+from foldline.kernel.model import events as e
 from foldline.kernel.values import Stored
 
 

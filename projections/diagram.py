@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from foldline.kernel.names import END, START
+from foldline.kernel.model import END, START
 
 ANYWHERE = "__any__"
 """Stands for the targets of a router that declares none."""

@@ -6,8 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from foldline.kernel.control import Interrupt
-from foldline.kernel.names import ROOT
-from foldline.kernel.thread import Scope, Thread
+from foldline.kernel.model import ROOT, Scope, Thread
 from foldline.kernel.values import plain
 from foldline.projections.brief import brief, brief_effect, brief_interrupt
 from foldline.projections.ledger import EffectRecord

@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from foldline.kernel.control import moment
-from foldline.kernel.names import hashed, node_of
-from foldline.kernel.port import Head
-from foldline.kernel.thread import FINISHED, Thread
+from foldline.kernel.log import Head
+from foldline.kernel.model import FINISHED, Thread, hashed, node_of
 
 
 @dataclass(frozen=True, slots=True)

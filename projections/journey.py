@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from foldline.kernel import events as e
-from foldline.kernel.names import END, ROOT, START, nodes_along
+from foldline.kernel.model import END, FINISHED, ROOT, START, Task, Thread, nodes_along
+from foldline.kernel.model import events as e
 from foldline.kernel.patches import Append, diff
-from foldline.kernel.thread import FINISHED, Task, Thread
 from foldline.kernel.values import Stored, plain, same
 
 Moves = tuple[tuple[str, tuple[str, ...]], ...]

@@ -6,8 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from foldline.kernel.control import moment
-from foldline.kernel.names import node_of
-from foldline.kernel.thread import Effect, Thread
+from foldline.kernel.model import Effect, Thread, node_of
 from foldline.kernel.values import Stored
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from foldline.kernel import events as e
 from foldline.kernel.control import moment
-from foldline.kernel.names import START, nodes_along
+from foldline.kernel.model import START, nodes_along
+from foldline.kernel.model import events as e
 
 BINS = 60
 

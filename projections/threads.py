@@ -6,10 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from foldline.kernel.control import Interrupt, moment
-from foldline.kernel.listing import public
-from foldline.kernel.names import ROOT, node_of
-from foldline.kernel.port import Head
-from foldline.kernel.thread import FINISHED, Question, Scope, Thread, head_of, wake_at
+from foldline.kernel.log import Head, head_of, public
+from foldline.kernel.model import FINISHED, ROOT, Question, Scope, Thread, node_of, wake_at
 from foldline.kernel.values import Stored
 from foldline.projections.ledger import EffectRecord, described, ledger
 

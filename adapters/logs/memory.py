@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 
 from foldline.adapters.logs.urls import no_log
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.port import Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import Append, Backend, Commit, Head, Lease, Refusal, Tail
 
 _Order = list[tuple[int, str]]  # (time, thread id), sorted
 

@@ -12,7 +12,7 @@ from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.statements import Dialect, Row, insert
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.port import Append, Backend, Refusal
+from foldline.kernel.log import Append, Backend, Refusal
 
 
 def _insert_new(table: str, key: Row, rest: Row) -> str:

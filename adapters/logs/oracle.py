@@ -11,7 +11,7 @@ from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.statements import Dialect, Row
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.port import Backend
+from foldline.kernel.log import Backend
 
 _EMPTY = "\x01"  # Oracle takes "" for NULL, so it is stored as a character that no name may hold
 _LONGEST_RAW = 2000  # longer bytes are bound as a LOB, since MERGE refuses a LONG (ORA-01461)

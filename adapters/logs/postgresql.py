@@ -22,7 +22,7 @@ from foldline.adapters.logs.postgresql_schema import DIALECT, LOG_SCHEMA, STEP_S
 from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.port import Append, Backend, Refusal
+from foldline.kernel.log import Append, Backend, Refusal
 
 # A dead peer is noticed within half a minute. The URL overrides each of these.
 _DEFAULTS = {

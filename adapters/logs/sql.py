@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from foldline.adapters.logs.statements import Dialect, Statements
 from foldline.adapters.logs.urls import no_log, redact, require_known_format, scrub
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.port import (
+from foldline.kernel.log import (
     FORMAT,
     MAX_BODY,
     MAX_RECORD_KEY,

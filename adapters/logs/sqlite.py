@@ -14,7 +14,7 @@ from foldline.adapters.logs.sql import Contention, Lane, Session, SqlBackend, T
 from foldline.adapters.logs.sqlite_script import Script, ScriptView
 from foldline.adapters.logs.urls import no_log, redact
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError
-from foldline.kernel.port import Append, Backend, Refusal
+from foldline.kernel.log import Append, Backend, Refusal
 
 _NO_DATABASE = "the file is not a SQLite database. It was left as it is; name another file"
 _SMALLEST_DATABASE = 512

@@ -6,7 +6,7 @@ from itertools import groupby
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from foldline.kernel.errors import InvalidArgument, LogError, MissingExtra
-from foldline.kernel.port import FORMAT, Backend
+from foldline.kernel.log import FORMAT, Backend
 
 # Scheme: the module with `open_url(url, *, create)`, and the extra that brings its driver.
 _SCHEMES: dict[str, tuple[str, str | None]] = {

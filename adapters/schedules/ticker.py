@@ -15,14 +15,13 @@ from typing import Any
 import msgspec
 
 from foldline.adapters.schedules.timetable import CatchUp, Timetable
-from foldline.kernel import events as e
 from foldline.kernel.control import moment
 from foldline.kernel.errors import LogDamaged, LogUnavailable, RequestConflict, ThreadBusy
-from foldline.kernel.names import SYSTEM, hashed, request_label
-from foldline.kernel.run.attendant import Rest, Served
-from foldline.kernel.run.journal import edit
-from foldline.kernel.thread import Thread
+from foldline.kernel.log import edit
+from foldline.kernel.model import SYSTEM, Thread, hashed, request_label
+from foldline.kernel.model import events as e
 from foldline.kernel.values import Stored, same, thaw
+from foldline.kernel.worker import Backoff, Served
 
 logger = logging.getLogger("foldline.worker")
 
@@ -102,9 +101,9 @@ class Ticker:
         self._graph = graph
         self._thread = Thread(thread_of(graph.plan.name))
         self._awaited: list[tuple[int, str]] = []  # earliest first
-        self._rests: dict[str, Rest] = {}
-        self._busy: set[str] = set()  # the schedules that rest only because their thread was in use
-        self._trouble = Rest()
+        self._backoffs: dict[str, Backoff] = {}
+        self._busy: set[str] = set()  # the schedules that back off only because their thread was in use
+        self._trouble = Backoff()
 
     def is_due(self, now: int) -> bool:
         return time.monotonic() >= self._trouble.until and next(self._due(now), None) is not None
@@ -112,7 +111,7 @@ class Ticker:
     def retry_busy(self) -> None:
         """The next pass tries the ticks that wait for their thread, however lately they were tried."""
         while self._busy:
-            self._rests.pop(self._busy.pop(), None)
+            self._backoffs.pop(self._busy.pop(), None)
 
     def fire(self, now: int) -> None:
         """Schedules that cannot be read hold up no other work."""
@@ -130,19 +129,19 @@ class Ticker:
         for due, name in self._awaited:
             if due > now:
                 return
-            if name not in self._rests or self._rests[name].until <= time.monotonic():
+            if name not in self._backoffs or self._backoffs[name].until <= time.monotonic():
                 yield due, name
 
     def _refresh(self) -> None:
-        book = self._graph.book
-        head = book.backend.head(self._thread.id)
+        event_store = self._graph.event_store
+        head = event_store.backend.head(self._thread.id)
         if head is not None and head.hash != self._thread.hash:
-            self._thread = book.load(self._thread.id).thread
+            self._thread = event_store.load(self._thread.id).thread
             notes = self._thread.notes.items()
             self._awaited = sorted((due, t.removeprefix(_NEXT)) for t, due in notes if t.startswith(_NEXT))
 
     def _fire(self, name: str, due: int, now: int) -> None:
-        book, entry = self._graph.book, entry_of(self._thread, name)
+        event_store, entry = self._graph.event_store, entry_of(self._thread, name)
         assert entry is not None
         following: int | None = due
         problem = None
@@ -155,26 +154,26 @@ class Ticker:
                 if tick is not None:
                     self._start(entry, tick)
                 following = after
-            self._rests.pop(name, None)
+            self._backoffs.pop(name, None)
         except LogUnavailable:
             raise
         except ThreadBusy:
-            self._rests[name] = Rest(until=time.monotonic() + _BUSY_PAUSE)
+            self._backoffs[name] = Backoff(until=time.monotonic() + _BUSY_PAUSE)
             self._busy.add(name)
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
             logger.error("schedule %s of graph %s cannot start its run: %s", name, entry.graph, problem)
-            self._rests.setdefault(name, Rest()).extend()
-        edit(book, self._thread.id, partial(_move, name, due, following, problem))
+            self._backoffs.setdefault(name, Backoff()).extend()
+        edit(event_store, self._thread.id, partial(_move, name, due, following, problem))
 
     def _start(self, entry: Entry, tick: int) -> None:
-        book, request = self._graph.book, request_of(entry.graph, entry.name, tick)
+        event_store, request = self._graph.event_store, request_of(entry.graph, entry.name, tick)
         config: dict[str, Any] = thaw(entry.config)
         about = {"request_id": request, "schedule": entry.name, "scheduled_at": moment(tick).isoformat()}
         config["configurable"] = address = {"thread_id": request, **config.get("configurable", {}), **about}
-        head = book.backend.head(address["thread_id"])
+        head = event_store.backend.head(address["thread_id"])
         if head is not None:
-            if address["thread_id"] == request or book.backend.labelled(request_label(request)):
+            if address["thread_id"] == request or event_store.backend.labelled(request_label(request)):
                 return
             if head.status not in ("done", "cancelled", "failed", "erased"):  # input would withdraw its step
                 raise ThreadBusy(head.thread_id)

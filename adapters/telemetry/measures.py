@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from foldline.kernel import events as e
-from foldline.kernel.listing import count_of, lists_of
-from foldline.kernel.names import SYSTEM, name_of, node_of
-from foldline.kernel.run.logbook import Logbook
-from foldline.kernel.thread import STATUSES, Thread
+from foldline.kernel.log import EventStore, count_of, lists_of
+from foldline.kernel.model import STATUSES, SYSTEM, Thread, name_of, node_of
+from foldline.kernel.model import events as e
 
 
 class Measure(NamedTuple):
@@ -91,18 +89,20 @@ def _counted(thread: Thread, event: Any) -> tuple[Measure, *tuple[str, ...]] | N
     return None
 
 
-def thread_counts(book: Logbook) -> dict[str, float]:
+def thread_counts(event_store: EventStore) -> dict[str, float]:
     """This and `oldest_ages` ask once: a scrape must not wait for a database that is down."""
-    counts = book.backend.counts()
+    counts = event_store.backend.counts()
     return {status: count_of(status, counts) for status in STATUSES}
 
 
-def oldest_ages(book: Logbook) -> dict[str, float]:
+def oldest_ages(event_store: EventStore) -> dict[str, float]:
     """Seconds, for the statuses that a thread has yet to leave; 0 where there is no such thread."""
-    now, ages = book.clock.now(), dict[str, float]()
+    now, ages = event_store.clock.now(), dict[str, float]()
     for status in STATUSES:
         if status not in ("done", "cancelled", "erased"):
-            oldest = (head.since for each in lists_of(status) for head in book.backend.heads(each, limit=1))
+            oldest = (
+                head.since for each in lists_of(status) for head in event_store.backend.heads(each, limit=1)
+            )
             ages[status] = max(now - min(oldest, default=now), 0) / 1e6
     return ages
 

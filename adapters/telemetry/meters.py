@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
 
 from foldline.adapters.telemetry.measures import BUCKETS, COUNTERS, DURATION, GAUGES, Measure, Measuring
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.log import EventStore
 
-Books = WeakValueDictionary[str, Logbook]
+Books = WeakValueDictionary[str, EventStore]
 
 _WATCHED = WeakKeyDictionary[MeterProvider, Books]()
 """A provider keeps only the first callback of a gauge, so that one reads every log."""
@@ -34,23 +34,23 @@ class Metering(Measuring):
         self._adders[measure](amount, dict(zip(measure.labels, labels, strict=True), **self._shared))
 
 
-def watch(provider: MeterProvider, name: str, book: Logbook) -> None:
+def watch(provider: MeterProvider, name: str, event_store: EventStore) -> None:
     """Has the log's gauges read at each collection, for as long as it is open."""
     if provider not in _WATCHED:
-        books = _WATCHED[provider] = Books()
+        event_stores = _WATCHED[provider] = Books()
         for measure, unit, read in GAUGES:
             provider.get_meter("foldline").create_observable_gauge(
-                f"foldline.{measure.name}", [partial(_observe, books, read)], unit, measure.description
+                f"foldline.{measure.name}", [partial(_observe, event_stores, read)], unit, measure.description
             )
-    _WATCHED[provider][name] = book
+    _WATCHED[provider][name] = event_store
 
 
 def _observe(
-    books: Books, read: Callable[[Logbook], dict[str, float]], options: CallbackOptions
+    event_stores: Books, read: Callable[[EventStore], dict[str, float]], options: CallbackOptions
 ) -> Iterator[Observation]:
-    for name, book in list(books.items()):
-        if not book.closed:
-            for status, value in read(book).items():
+    for name, event_store in list(event_stores.items()):
+        if not event_store.closed:
+            for status, value in read(event_store).items():
                 yield Observation(value, {"status": status, **_named(name)})
 
 

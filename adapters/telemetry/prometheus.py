@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from foldline.adapters.telemetry.measures import BUCKETS, COUNTERS, DURATION, GAUGES, Measure, Measuring
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.log import EventStore
 
 
 def _name(measure: Measure) -> str:
@@ -40,18 +40,18 @@ class Tally(Measuring):
 
 
 class LogCollector(Collector):
-    def __init__(self, book: Logbook) -> None:
-        self._book = book
+    def __init__(self, event_store: EventStore) -> None:
+        self._event_store = event_store
 
     def collect(self) -> Iterator[Metric]:
         for measure, unit, read in GAUGES:
             family = GaugeMetricFamily(
                 _name(measure), measure.description, labels=measure.labels, unit=unit and "seconds"
             )
-            for status, value in read(self._book).items():
+            for status, value in read(self._event_store).items():
                 family.add_metric([status], value)
             yield family
-        for probe in self._book.probes:
+        for probe in self._event_store.probes:
             if isinstance(probe, Tally):
                 yield from probe.registry.collect()
 

@@ -11,12 +11,11 @@ from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from foldline.adapters.telemetry.measures import known_as
-from foldline.kernel import events as e
 from foldline.kernel.control import ParentCommand
+from foldline.kernel.driver import EFFECT_KEY, Context, Halt, Run
 from foldline.kernel.errors import Abort, GraphDrained
-from foldline.kernel.run.context import EFFECT_KEY, Context, Halt
-from foldline.kernel.run.driver import Run
-from foldline.kernel.thread import Thread
+from foldline.kernel.model import Thread
+from foldline.kernel.model import events as e
 
 _W3C = TraceContextTextMapPropagator()
 _TOPIC = "trace"
@@ -56,7 +55,7 @@ class Tracing:
             raise
         finally:
             self._identify(call, run)
-            if status := run.journal.thread.status:
+            if status := run.session.thread.status:
                 call.span.set_attribute("foldline.status", status)
             self._end(call.span, error, paused=error is None and bool(run.questions))
 
@@ -91,7 +90,7 @@ class Tracing:
     def _identify(self, call: _Call, run: Run) -> dict[str, str | int]:
         """The first time, it also links the call to the one before it, which may have been killed."""
         if call.identity is None:
-            thread = run.opening.past or run.journal.thread
+            thread = run.opening.past or run.session.thread
             before = thread.notes.get(_TOPIC)
             call.identity = {
                 "foldline.graph": run.loop.plan.name,

@@ -13,9 +13,8 @@ from foldline.alerts.receipts import Receipts
 from foldline.alerts.watch import Watch
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import InvalidArgument, LogDamaged
-from foldline.kernel.names import checked_id
-from foldline.kernel.port import Head
-from foldline.kernel.thread import head_of
+from foldline.kernel.log import Head, head_of
+from foldline.kernel.model import checked_id
 from foldline.log import Log
 from foldline.projections.incidents import RULES, Alert, unreadable
 
@@ -66,11 +65,13 @@ class Alerts:
         elif not callable(send):
             raise InvalidArgument(f"alerts go to a function or a webhook's URL, not a {type(send).__name__}")
         elif name is None:
-            self._channel = Channel(log.book, send, set(ages.items()), graph)  # in use for as long as this is
+            self._channel = Channel(
+                log.event_store, send, set(ages.items()), graph
+            )  # in use for as long as this is
             name = self._channel.name
-        self._book, self._send, self._hold = log.book, send, micros(max(60, 4 * span))
-        self._receipts = Receipts(log.book, name)
-        self._watches = [Watch(log.book, self._receipts, rule, graph, ages[rule]) for rule in ages]
+        self._event_store, self._send, self._hold = log.event_store, send, micros(max(60, 4 * span))
+        self._receipts = Receipts(log.event_store, name)
+        self._watches = [Watch(log.event_store, self._receipts, rule, graph, ages[rule]) for rule in ages]
         self._lock = threading.Lock()
         self._refusals = self._retry_at = 0
 
@@ -81,7 +82,7 @@ class Alerts:
             for watch in self._watches:
                 watch.look(covered)
             queues = [(watch, watch.fresh) for watch in self._watches]
-            if self._book.clock.now() >= self._retry_at:
+            if self._event_store.clock.now() >= self._retry_at:
                 queues += [(watch, watch.again) for watch in self._watches]
             turns = [
                 (watch, queue, head)
@@ -102,7 +103,7 @@ class Alerts:
     def _attend(self, watch: Watch, head: Head, sent: list[Alert]) -> bool:
         """Whether all the thread's incidents have been sent by now, by any sender."""
         try:
-            thread = self._book.load(head.thread_id).thread
+            thread = self._event_store.load(head.thread_id).thread
         except LogDamaged as error:
             alerts = [] if watch.rule == "compensation_failed" else [unreadable(head, error)]
             position = head.position
@@ -131,13 +132,13 @@ class Alerts:
             logger.warning("an alert about thread %s will be sent later: %s", alert.thread_id, why)
             logger.debug("the cause", exc_info=error)
             pause = min(2 ** min(self._refusals, 10) - 1, _LONGEST_PAUSE)
-            self._refusals, self._retry_at = self._refusals + 1, self._book.clock.now() + micros(pause)
+            self._refusals, self._retry_at = self._refusals + 1, self._event_store.clock.now() + micros(pause)
             return False
         self._refusals = 0
         return True
 
 
 def _await(sending: Any) -> None:
-    from foldline.kernel.run.event_loop import on_shared_loop
+    from foldline.kernel.concurrency import BLOCKING, finish
 
-    on_shared_loop(lambda: sending)
+    finish(BLOCKING.call(None, lambda: sending))

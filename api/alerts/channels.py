@@ -7,7 +7,7 @@ from functools import partial
 from types import FunctionType
 
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.log import EventStore
 
 
 def name_of(send: Callable[..., object]) -> str:
@@ -26,7 +26,7 @@ def name_of(send: Callable[..., object]) -> str:
 class Channel:
     """A callback that was given no name, and the incidents that it wants."""
 
-    book: Logbook
+    event_store: EventStore
     send: Callable[..., object]
     rules: set[tuple[str, int]]  # each with its age
     graph: str | None
@@ -42,7 +42,7 @@ class Channel:
 
     def _would_rob(self, other: "Channel") -> bool:
         return (
-            (other.book, other.name) == (self.book, self.name)
+            (other.event_store, other.name) == (self.event_store, self.name)
             and not self.rules.isdisjoint(other.rules)
             and (other.graph == self.graph or None in (other.graph, self.graph))
             and _parts(other.send) != _parts(self.send)

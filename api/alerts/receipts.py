@@ -7,11 +7,9 @@ had been sent, and for each incident either SENT or the time until which some se
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from foldline.kernel import events as e
-from foldline.kernel.names import SYSTEM, hashed
-from foldline.kernel.run.journal import edit
-from foldline.kernel.run.logbook import Logbook
-from foldline.kernel.thread import Thread
+from foldline.kernel.log import EventStore, edit
+from foldline.kernel.model import SYSTEM, Thread, hashed
+from foldline.kernel.model import events as e
 
 SENT = -1
 Receipt = tuple[int, dict[str, int]]
@@ -20,8 +18,8 @@ Receipt = tuple[int, dict[str, int]]
 class Receipts:
     """They are spread over 256 system threads, so that one is quick to read, and so are all."""
 
-    def __init__(self, book: Logbook, channel: str) -> None:
-        self._book, self._channel = book, channel
+    def __init__(self, event_store: EventStore, channel: str) -> None:
+        self._event_store, self._channel = event_store, channel
 
     def topic(self, *about: object) -> str:
         return hashed(self._channel, *about)[:24]
@@ -32,7 +30,7 @@ class Receipts:
 
         def covered(topic: str) -> int:
             if (notes := loaded.get(topic[:2])) is None:
-                notes = loaded[topic[:2]] = self._book.load(_thread_of(topic)).thread.notes
+                notes = loaded[topic[:2]] = self._event_store.load(_thread_of(topic)).thread.notes
             return int(notes[topic][0]) if topic in notes else 0
 
         return covered
@@ -76,7 +74,7 @@ class Receipts:
             if (new := change((position, incidents), now)) != (position, incidents):
                 yield e.Noted(topic, list(new))
 
-        return bool(edit(self._book, _thread_of(topic), decide)), new
+        return bool(edit(self._event_store, _thread_of(topic), decide)), new
 
 
 def _thread_of(topic: str) -> str:

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 
 from foldline.alerts.receipts import Receipts
-from foldline.kernel.listing import place
-from foldline.kernel.port import Head
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.log import EventStore, Head, place
 from foldline.projections.incidents import RULES
 
 _OVERLAP = 15_000_000
@@ -19,9 +17,17 @@ _DOUBT_SWEEP = 30_000_000
 
 
 class Watch:
-    def __init__(self, book: Logbook, receipts: Receipts, rule: str, graph: str | None, age: int) -> None:
+    def __init__(
+        self, event_store: EventStore, receipts: Receipts, rule: str, graph: str | None, age: int
+    ) -> None:
         """`age` is for how many microseconds a thread must have had the rule's status."""
-        self.rule, self._book, self._receipts, self._graph, self._age = rule, book, receipts, graph, age
+        self.rule, self._event_store, self._receipts, self._graph, self._age = (
+            rule,
+            event_store,
+            receipts,
+            graph,
+            age,
+        )
         self.fresh: dict[str, Head] = {}
         self.again: dict[str, Head] = {}  # the sink refused them, or another sender has them
         self._recent: dict[str, int] = {}  # the positions of threads that the next look will see again
@@ -31,14 +37,16 @@ class Watch:
         return self._receipts.topic(self.rule, self._age, thread_id)
 
     def look(self, covered: Callable[[str], int]) -> None:
-        now = self._book.clock.now()
+        now = self._event_store.clock.now()
         period = _DOUBT_SWEEP if self.rule == "in_doubt" else _SWEEP
         sweeps = not self._looked or not 0 <= now - self._swept < period
         after = None if sweeps else place(self._looked - self._age - _OVERLAP, "0")
         before = now - self._age if self._age else None
         recent = {}
         status = RULES[self.rule].status
-        for head in self._book.heads(status, graph=self._graph, before=before, after=after, asleep=False):
+        for head in self._event_store.heads(
+            status, graph=self._graph, before=before, after=after, asleep=False
+        ):
             id = head.thread_id
             if head.since >= now - self._age - _OVERLAP:
                 recent[id] = head.position

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from foldline.checkpoint.saver import Saver
+from foldline.checkpoint._saver import Saver
 
 __all__ = ["InMemorySaver", "MemorySaver"]
 

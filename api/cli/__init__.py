@@ -26,7 +26,7 @@ _COMMANDS = {
     "Change": {name: f"changing:{name}" for name in ("start", "answer", "resolve", "retry", "cancel")},
     "Run": {name: f"working:{name}" for name in ("worker", "check", "replay", "schedules")},
     "Keep up": {
-        name.rstrip("_"): f"upkeep:{name}"
+        name.rstrip("_"): f"maintenance:{name}"
         for name in ("verify", "seal", "export", "import_", "erase", "prune", "rebuild", "stats", "keygen")
     },
 }

@@ -11,8 +11,7 @@ from foldline.cli.output import note, print_json, say, status
 from foldline.cli.values import answer_of, json_of, text_of, value_of
 from foldline.kernel.control import NOT_DONE
 from foldline.kernel.errors import InvalidAnswer, InvalidArgument, NotFound
-from foldline.kernel.events import Interrupted
-from foldline.kernel.names import checked_thread_id
+from foldline.kernel.model import Interrupted, checked_thread_id
 from foldline.kernel.values import freeze, plain
 from foldline.log import Log
 
@@ -36,8 +35,8 @@ def start(
     json: AsJson = False,
 ) -> None:
     """Log a new run for a worker. The same request again starts nothing."""
+    from foldline._inputs.submissions import config_for
     from foldline.cli.graphs import graphs_on_log, the_only
-    from foldline.submissions import config_for
 
     values = json_of(text_of(input))
     if not isinstance(values, dict):
@@ -46,11 +45,15 @@ def start(
         graph = the_only(graphs, target)
         config = config_for(graph, values, thread, request)
         thread, request = config["configurable"]["thread_id"], config["configurable"]["request_id"]
-        known = graph.book.load(checked_thread_id(thread)).thread.requests
+        known = graph.event_store.load(checked_thread_id(thread)).thread.requests
         duplicate = request is not None and str(request) in known
         graph.start(values, config, actor=actor, comment=comment)
         _report(
-            Log(graph.book), thread, "started before" if duplicate else "started", json, duplicate=duplicate
+            Log(graph.event_store),
+            thread,
+            "started before" if duplicate else "started",
+            json,
+            duplicate=duplicate,
         )
 
 
@@ -158,7 +161,7 @@ def cancel(
 
 
 def _report(log: Log, thread_id: str, what: str, json: bool, **more: object) -> None:
-    thread = log.book.load(thread_id).thread
+    thread = log.event_store.load(thread_id).thread
     if json:
         print_json({"thread_id": thread_id, "status": thread.status, **more})
         return

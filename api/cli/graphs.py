@@ -13,7 +13,7 @@ from types import ModuleType
 from foldline.cli.opening import open_log
 from foldline.cli.output import note
 from foldline.graph import StateGraph
-from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import FoldlineError, InvalidArgument
 from foldline.log import Log
 

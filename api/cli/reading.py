@@ -10,10 +10,9 @@ import typer
 from foldline.cli.opening import existing_thread, open_log
 from foldline.cli.options import AsJson, GraphName, LogUrl, OlderThan
 from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
-from foldline.kernel import events as e
 from foldline.kernel.errors import InvalidArgument, LogError, NotFound
-from foldline.kernel.names import END, START, nodes_along
-from foldline.kernel.thread import STATUSES
+from foldline.kernel.model import END, START, STATUSES, nodes_along
+from foldline.kernel.model import events as e
 from foldline.log import Log
 from foldline.projections.diagram import mermaid
 
@@ -90,7 +89,7 @@ def _shape(target: str, url: str | None) -> tuple[dict[str, Any], list[str]]:
 
 def _logged(log: Log, thread_id: str) -> tuple[dict[str, Any], list[str]]:
     thread = existing_thread(log, thread_id)
-    shape = log.book.shape(thread.shape)
+    shape = log.event_store.shape(thread.shape)
     if shape is None:
         raise NotFound(f"the graph of thread {thread_id} is not in the log yet; a worker will add it")
     return shape, list(dict.fromkeys(_path(log, thread_id)))

@@ -12,8 +12,8 @@ from foldline.cli.options import AsJson, LogUrl, ThreadId
 from foldline.cli.output import Styled, brief, print_json, print_json_array, say, span, status, table
 from foldline.kernel.control import Interrupt, moment
 from foldline.kernel.errors import InvalidArgument, NotFound
-from foldline.kernel.names import ROOT
-from foldline.kernel.run.history import moments
+from foldline.kernel.log import moments
+from foldline.kernel.model import ROOT
 from foldline.kernel.values import plain
 from foldline.log import Log
 from foldline.projections.checkpoints import Checkpoint, checkpoint_id, history
@@ -50,7 +50,7 @@ def show(
 
 def _list_checkpoints(log: Log, thread_id: str, json: bool) -> None:
     existing_thread(log, thread_id)
-    found = map(_facts, history(moments(log.book, thread_id), ROOT))
+    found = map(_facts, history(moments(log.event_store, thread_id), ROOT))
     if json:
         print_json_array(found)
     else:
@@ -63,9 +63,9 @@ def _list_checkpoints(log: Log, thread_id: str, json: bool) -> None:
 def _checkpoint(log: Log, thread_id: str, number: int) -> Checkpoint:
     thread = existing_thread(log, thread_id)
     # Subgraphs number their checkpoints in the thread's sequence, so the number tells the path.
-    stands = (item for state, _, _ in moments(log.book, thread_id) for item in state.scopes.items())
+    stands = (item for state, _, _ in moments(log.event_store, thread_id) for item in state.scopes.items())
     path = next((path for path, scope in stands if scope.checkpoint == number), ROOT)
-    for checkpoint in history(moments(log.book, thread_id), path):
+    for checkpoint in history(moments(log.event_store, thread_id), path):
         if checkpoint.id == number:
             return checkpoint
     raise NotFound(f"thread {thread_id} has no checkpoint {number}: it has 1 to {thread.checkpoints}")

@@ -19,8 +19,8 @@ from foldline.cli.output import (
     write,
     write_utf8,
 )
-from foldline.kernel import events as e
 from foldline.kernel.errors import InvalidArgument, NotFound
+from foldline.kernel.model import events as e
 from foldline.projections.audit import AuditEvent
 from foldline.projections.ledger import described
 from foldline.projections.spreadsheet import audit_csv

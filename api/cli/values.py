@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from foldline.answers import misfit
-from foldline.choices import shown_as
+from foldline._inputs.answer_schemas import schema_error
+from foldline._inputs.choices import shown_as
 from foldline.kernel.errors import InvalidArgument, LimitExceeded
-from foldline.kernel.events import Interrupted
+from foldline.kernel.model import Interrupted
 from foldline.kernel.values import MAX_DEPTH, MAX_SIZE, Stored, freeze, plain, thaw
 
 _NEARLY_JSON = {"true": "true", "false": "false", "null": "null", "none": "null"}
@@ -105,10 +105,14 @@ def answer_of(argument: str, asked: Interrupted) -> Any:
     try:
         value = value_of(text)
     except InvalidArgument:
-        if misfit(asked.schema, freeze(text)):
+        if schema_error(asked.schema, freeze(text)):
             raise
         return text
-    return text if misfit(asked.schema, freeze(value)) and not misfit(asked.schema, freeze(text)) else value
+    return (
+        text
+        if schema_error(asked.schema, freeze(value)) and not schema_error(asked.schema, freeze(text))
+        else value
+    )
 
 
 def _chosen(text: str, choices: list[Stored]) -> list[Stored]:

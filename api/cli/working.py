@@ -103,9 +103,9 @@ def _serve_metrics(logs: Sequence[Log], port: int) -> None:
     if len({log.url for log in logs}) > 1:
         raise InvalidArgument("--metrics-port serves one log: run a worker for each log")
     metrics.instrument(logs[0])
-    tally = next(probe for probe in logs[0].book.probes if isinstance(probe, Tally))
+    tally = next(probe for probe in logs[0].event_store.probes if isinstance(probe, Tally))
     for log in logs[1:]:  # other connections to it
-        log.book.probes += (tally,)
+        log.event_store.probes += (tally,)
     registry = CollectorRegistry()
     registry.register(metrics.collector(logs[0]))
     start_http_server(port, addr="127.0.0.1", registry=registry)

@@ -12,10 +12,10 @@ from foldline.demo import log_url
 from foldline.demo.client import CardDeclined, Undeliverable
 from foldline.demo.orders import Order, builder
 from foldline.demo.provider import Provider
-from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph._compiled import CompiledStateGraph
+from foldline.kernel.concurrency import Clock
 from foldline.kernel.control import Command
 from foldline.kernel.errors import EffectInDoubt
-from foldline.kernel.run.clock import Clock
 from foldline.log import connect
 
 _ORDERS = 140
@@ -101,13 +101,13 @@ def _orders(provider: Provider, chance: random.Random) -> Iterator[Order]:
 
 
 def _fill(graph: CompiledStateGraph, orders: Iterator[Order], chance: random.Random) -> None:
-    present, past = graph.book.clock, _Past(chance)
+    present, past = graph.event_store.clock, _Past(chance)
     end = present.now() - _MINUTE
     times = sorted(end - int(_DAY * chance.triangular(0, 1, 0.15)) for _ in range(_ORDERS))
     agenda: list[tuple[int, str, object]] = [
         (at, order["request_id"], order) for at, order in zip(times, orders, strict=False)
     ]
-    graph.book.clock = past
+    graph.event_store.clock = past
     try:
         while agenda and agenda[0][0] < end:
             past.at, id, input = heapq.heappop(agenda)
@@ -120,7 +120,7 @@ def _fill(graph: CompiledStateGraph, orders: Iterator[Order], chance: random.Ran
                     later = past.at + int(chance.expovariate(1 / (45 * _MINUTE)))
                     heapq.heappush(agenda, (later, id, Command(resume=resume, actor=actor, comment=comment)))
     finally:
-        graph.book.clock = present
+        graph.event_store.clock = present
 
 
 def _keep_selling(graph: CompiledStateGraph, orders: Iterator[Order], closed: threading.Event) -> None:

@@ -15,7 +15,7 @@ from foldline.cli.trails import print_trail
 from foldline.demo import log_url, orders
 from foldline.demo.client import Undeliverable, payments
 from foldline.demo.provider import Provider
-from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import FoldlineError
 from foldline.log import Log, connect
 

@@ -7,21 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypedDict, TypeVar, get_args, get_origin
 
 from foldline.effects import require_plain_function
-from foldline.graph.actions import hint_of, name_of
-from foldline.graph.bound import Checkpointer, Options
-from foldline.graph.compiled import CompiledStateGraph
-from foldline.graph.configs import Config
-from foldline.graph.schemas import json_schema_of
+from foldline.graph._actions import hint_of, name_of
+from foldline.graph._bound import Checkpointer, Options
+from foldline.graph._compiled import CompiledStateGraph
+from foldline.graph._configs import Config
+from foldline.graph._schemas import json_schema_of
+from foldline.graph._updating import StateUpdate
 from foldline.graph.state import StateGraph
+from foldline.kernel.concurrency import Executor
 from foldline.kernel.control import CachePolicy, Command, Duration, RetryPolicy, TimeoutPolicy
+from foldline.kernel.driver import Context, Run, Subrun
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.names import START
+from foldline.kernel.model import START
 from foldline.kernel.plan import Action, View
-from foldline.kernel.run.context import Context
-from foldline.kernel.run.driver import Run
-from foldline.kernel.run.hosts import Host
-from foldline.kernel.run.subgraphs import Subrun
-from foldline.kernel.run.updating import StateUpdate
 from foldline.runtime import runtime_of
 
 R = TypeVar("R")
@@ -55,8 +53,10 @@ def _as_writes(result: Any) -> Any:
 class Workflow(CompiledStateGraph[Any, Any, Any, Any]):
     """A compiled graph that takes and gives bare values."""
 
-    def _prepare(self, host: Host, input: Any, config: Config | None, options: Options) -> Run | Subrun:
-        return super()._prepare(host, _as_input(input), config, options)
+    def _prepare(
+        self, executor: Executor, input: Any, config: Config | None, options: Options
+    ) -> Run | Subrun:
+        return super()._prepare(executor, _as_input(input), config, options)
 
     def start(self, input: Any, *args: Any, **options: Any) -> str:
         return super().start(_as_input(input), *args, **options)

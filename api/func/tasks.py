@@ -6,12 +6,12 @@ from types import MethodType
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast, overload
 
 from foldline.effects import require_plain_function
-from foldline.graph.actions import is_async, name_of
+from foldline.graph._actions import is_async, name_of
 from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy
+from foldline.kernel.driver import Arguments, Routine, submit
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.names import checked_id
+from foldline.kernel.model import checked_id
 from foldline.kernel.plan import Action, View
-from foldline.kernel.run.calls import Arguments, Routine, submit
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -2,6 +2,6 @@
 
 from foldline.graph.message import MessagesState, add_messages
 from foldline.graph.state import StateGraph
-from foldline.kernel.names import END, START
+from foldline.kernel.model import END, START
 
 __all__ = ["END", "START", "MessagesState", "StateGraph", "add_messages"]

@@ -4,15 +4,15 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic, Literal, Never, Protocol, Self
 
-from foldline.graph.actions import name_of
-from foldline.graph.bound import Checkpointer, Stops
-from foldline.graph.compiled import CompiledStateGraph
-from foldline.graph.drafts import Branch, Draft, Edge, NodeDraft, Policies
-from foldline.graph.planning import plan_of
-from foldline.graph.schemas import schema_of
+from foldline.graph._actions import name_of
+from foldline.graph._bound import Checkpointer, Stops
+from foldline.graph._compiled import CompiledStateGraph
+from foldline.graph._drafts import Branch, Draft, Edge, NodeDraft, Policies
+from foldline.graph._planning import plan_of
+from foldline.graph._schemas import schema_of
 from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy, retry_policies
 from foldline.kernel.errors import InvalidArgument, InvalidGraph
-from foldline.kernel.names import END, START, checked_id
+from foldline.kernel.model import END, START, checked_id
 from foldline.typing import ContextT, InputT, OutputT, StateT
 
 __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]

@@ -9,7 +9,7 @@ try:
 except ImportError as error:
     raise MissingExtra("langchain", "foldline.prebuilt") from error
 
-from foldline.prebuilt.injection import InjectedState, InjectedStore, ToolRuntime
+from foldline.prebuilt._injection import InjectedState, InjectedStore, ToolRuntime
 from foldline.prebuilt.tool_node import ToolNode, tools_condition
 
 __all__ = [

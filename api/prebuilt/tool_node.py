@@ -10,18 +10,14 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, tool
 
 from foldline.config import config_of
-from foldline.graph.actions import hint_of
+from foldline.graph._actions import hint_of
+from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.control import Command
+from foldline.kernel.driver import CURRENT, EFFECT_KEY, Context, Routine, digest_if_storable, futures, submit
 from foldline.kernel.errors import Abort, EffectConflict, InvalidArgument, OutsideRun
-from foldline.kernel.plan import Action, View
-from foldline.kernel.rules.writes import read
-from foldline.kernel.run import futures
-from foldline.kernel.run.calls import Routine, submit
-from foldline.kernel.run.context import CURRENT, EFFECT_KEY, Context
-from foldline.kernel.run.hosts import BLOCKING, Host, async_host, finish
-from foldline.kernel.run.subgraphs import digest_if_storable
-from foldline.prebuilt.injection import InjectedState, InjectedStore, ToolRuntime
-from foldline.prebuilt.tools import BoundTool, Output, ToolInvocationError
+from foldline.kernel.plan import Action, View, read
+from foldline.prebuilt._injection import InjectedState, InjectedStore, ToolRuntime
+from foldline.prebuilt._tools import BoundTool, Output, ToolInvocationError
 from foldline.runtime import Runtime, runtime_of
 
 __all__ = [
@@ -124,9 +120,9 @@ class ToolNode:
         return finish(self._run(BLOCKING, input, config))
 
     async def ainvoke(self, input: Any, config: Mapping[str, Any] | None = None) -> Any:
-        return await self._run(async_host(), input, config)
+        return await self._run(async_executor(), input, config)
 
-    async def _run(self, host: Host, input: Any, config: Mapping[str, Any] | None) -> Any:
+    async def _run(self, executor: Executor, input: Any, config: Mapping[str, Any] | None) -> Any:
         context = CURRENT.get()
         bare = isinstance(input, list) and bool(input) and isinstance(input[-1], dict) and "args" in input[-1]
         if bare:  # tool calls themselves, as from a Send
@@ -144,7 +140,7 @@ class ToolNode:
         ]
         if context is None or EFFECT_KEY.get() is not None:
             actions = map(self._action, requests)
-            outputs = [(await host.call(action.call, action.acall, None))[1] for action in actions]
+            outputs = [(await executor.call(action.call, action.acall, None))[1] for action in actions]
         else:
             outputs = await self._recorded(context, requests)
         return self._combined(outputs, as_list=isinstance(input, list) and not bare)
@@ -200,22 +196,22 @@ class ToolNode:
             return digest, finish(self._wrapped(BLOCKING, request))
 
         async def acall(_: object) -> tuple[str, Output]:
-            return digest, await self._wrapped(async_host(), request)
+            return digest, await self._wrapped(async_executor(), request)
 
         # The model may ask for any name, and only a known one is fit for the log.
         name = bound.tool.name.replace("|", "_") if bound else "unknown_tool"
         return Action(name, call if is_sync else None, acall if is_async else None, View(()))
 
-    async def _wrapped(self, host: Host, request: ToolCallRequest) -> Output:
-        execute = partial(self._execute, host)
+    async def _wrapped(self, executor: Executor, request: ToolCallRequest) -> Output:
+        execute = partial(self._execute, executor)
         if not (self._wrap or self._awrap):
             return await execute(request)
         wrap = self._wrap and partial(self._wrap, request, lambda request: finish(execute(request)))
         return await self._telling(
-            request, host.call(wrap, self._awrap and partial(self._awrap, request, execute))
+            request, executor.call(wrap, self._awrap and partial(self._awrap, request, execute))
         )
 
-    async def _execute(self, host: Host, request: ToolCallRequest) -> Output:
+    async def _execute(self, executor: Executor, request: ToolCallRequest) -> Output:
         call = request.tool_call
         if request.tool is None:
             known = ", ".join(self.tools_by_name)
@@ -226,7 +222,7 @@ class ToolNode:
         arguments = bound.injection.arguments(
             call["args"], dataclasses.replace(request.runtime, state=request.state)
         )
-        return await self._telling(request, bound.call(host, call, arguments, request.runtime.config))
+        return await self._telling(request, bound.call(executor, call, arguments, request.runtime.config))
 
     async def _telling(self, request: ToolCallRequest, work: Awaitable[Output]) -> Output:
         """A pause or a doubt unwinds as a BaseException, so it never gets here; nor may the end of a run."""

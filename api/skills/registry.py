@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from foldline.kernel.driver import recorded
 from foldline.kernel.errors import InvalidArgument, LimitExceeded, NotFound
-from foldline.kernel.run.context import recorded
 from foldline.skills.discovery import BrokenSkill, Skill, discover
 from foldline.skills.folder import read_text
 

@@ -12,8 +12,13 @@ import msgspec
 
 from foldline.kernel.control import moment
 from foldline.kernel.errors import InvalidArgument, LogDamaged
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.log import EventStore
 from foldline.kernel.values import Stored, plain, thaw
+from foldline.store._fields import WHOLE, check_fields, select, texts_in
+from foldline.store._records import Entry, Records, Version, Write, now
+from foldline.store._requests import Delete, Get, Listing, Put, Request, Search, microseconds, parse
+from foldline.store._vectors import Embedder, Vector, floats, similarity, text_to_embed
+from foldline.store._words import score_words
 from foldline.store.base import (
     BaseStore,
     IndexConfig,
@@ -25,11 +30,6 @@ from foldline.store.base import (
     SearchItem,
     TTLConfig,
 )
-from foldline.store.fields import WHOLE, check_fields, select, texts_in
-from foldline.store.records import Entry, Records, Version, Write, now
-from foldline.store.requests import Delete, Get, Listing, Put, Request, Search, microseconds, parse
-from foldline.store.vectors import Embedder, Vector, floats, similarity, text_to_embed
-from foldline.store.words import score_words
 
 _SWEEP_MINUTES: Final = 5
 
@@ -70,9 +70,9 @@ class LogStore(BaseStore):
     supports_ttl = True
 
     def __init__(
-        self, book: Logbook, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None
+        self, event_store: EventStore, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None
     ) -> None:
-        self._book, self._records = book, Records(book)
+        self._event_store, self._records = event_store, Records(event_store)
         self.index_config, self.ttl_config = index, ttl
         index, ttl = index or {}, ttl or {}
         _refuse_unknown("index", index, IndexConfig)
@@ -94,7 +94,7 @@ class LogStore(BaseStore):
     def configured(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> "LogStore":
         """A store over the same items, with these settings."""
         index, ttl = index or self.index_config, ttl or self.ttl_config
-        return LogStore(self._book, index=index, ttl=ttl)
+        return LogStore(self._event_store, index=index, ttl=ttl)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         batch = _Batch(ops, self._fields if self._embedder else None)
@@ -108,7 +108,7 @@ class LogStore(BaseStore):
         if self._embedder:
             batch.text_vectors = await self._embedder.aembed(batch.documents())
             batch.query_vectors = await self._embedder.aembed(batch.queries(), queries=True)
-        if self._book.backend.blocking or batch.queries():
+        if self._event_store.backend.blocking or batch.queries():
             return await asyncio.to_thread(self._run, batch)
         return self._run(batch)
 
@@ -146,11 +146,11 @@ class LogStore(BaseStore):
         self._expects_expiry |= bool(put.lifetime)
         vectors = [batch.text_vectors[text] for text in batch.texts.get(put.name, ())]
         body = msgspec.msgpack.encode(_Body(put.value, put.fields, vectors))
-        return Write(self._book.envelope.seal(body), put.lifetime)
+        return Write(self._event_store.envelope.seal(body), put.lifetime)
 
     def _body(self, entry: Entry) -> _Body:
         try:
-            return _decode_body(self._book.envelope.unseal(entry.body))
+            return _decode_body(self._event_store.envelope.unseal(entry.body))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             version = entry.version
             raise LogDamaged(

@@ -4,9 +4,9 @@ import random
 import threading
 from datetime import UTC, datetime
 
+from foldline.kernel.concurrency import Clock
 from foldline.kernel.control import Duration, micros, moment, seconds
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.run.clock import Clock
 
 
 class VirtualClock(Clock):

@@ -8,10 +8,8 @@ from typing import Any, Literal, cast
 from foldline.adapters.logs.memory import MemoryBackend
 from foldline.kernel.control import micros
 from foldline.kernel.errors import LogUnavailable
-from foldline.kernel.events import Batch
-from foldline.kernel.port import Append, Backend, Lease, Refusal
-from foldline.kernel.run.logbook import Logbook
-from foldline.kernel.thread import Thread
+from foldline.kernel.log import Append, Backend, EventStore, Lease, Refusal
+from foldline.kernel.model import Batch, Thread
 from foldline.testing.clock import VirtualClock
 from foldline.testing.faults import Fault, Point
 
@@ -58,8 +56,8 @@ class Process:
     def __init__(self, database: Database, **options: Any) -> None:
         self.database = database
         self.busy: list[str] = []  # the nodes and effects that it is running
-        self.book = Logbook(cast(Backend, self), clock=database.clock, **options)
-        self.book.probes = (self,)
+        self.event_store = EventStore(cast(Backend, self), clock=database.clock, **options)
+        self.event_store.probes = (self,)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.database, name)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
 
-from foldline.graph.compiled import CompiledStateGraph, Options
-from foldline.graph.configs import Config, merged, settings_of
+from foldline.graph._compiled import CompiledStateGraph, Options
+from foldline.graph._configs import Config, merged, settings_of
+from foldline.kernel.concurrency import BLOCKING, exhaust, finish
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import Abort, EffectInDoubt, InvalidArgument
-from foldline.kernel.run.hosts import BLOCKING, exhaust, finish
 from foldline.log import Log
 from foldline.testing.clock import VirtualClock
 from foldline.testing.faults import Fault, Point
@@ -31,7 +31,7 @@ class Sandbox:
         self._database = Database(self.clock, faults)
         self._database.armed = False
         self._process = Process(self._database)
-        self.log = Log(self._process.book)
+        self.log = Log(self._process.event_store)
 
     @property
     def points(self) -> list[Point]:
@@ -84,7 +84,7 @@ class Sandbox:
 
     def _continue(self, graph: CompiledStateGraph, thread_id: str, config: Config, options: Options) -> Any:
         """`invoke(None)` would pass a breakpoint that the lost call had only just reached."""
-        thread = self.log.book.load(thread_id).thread
+        thread = self.log.event_store.load(thread_id).thread
         address = {**config.get("configurable", {}), "checkpoint_id": None}
         if any(question.asked.kind == "breakpoint" for question in thread.questions.values()):
             return self._exposed(partial(_work, graph, thread_id))
@@ -108,7 +108,7 @@ class Sandbox:
         while self._process.busy and time.monotonic() < until:
             time.sleep(0.001)
         self._process = Process(self._database)
-        self.log.book = self._process.book
+        self.log.event_store = self._process.event_store
 
     def _require_own(self, graph: CompiledStateGraph) -> None:
         if graph.checkpointer is not self.log:

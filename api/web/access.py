@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.names import checked_id
+from foldline.kernel.model import checked_id
 
 Role = Literal["reader", "operator"]
 

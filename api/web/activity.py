@@ -13,10 +13,9 @@ from itertools import chain
 from sys import intern
 from typing import NamedTuple
 
-from foldline.kernel import events as e
 from foldline.kernel.errors import LogDamaged
-from foldline.kernel.port import Commit
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.log import Commit, EventStore
+from foldline.kernel.model import events as e
 from foldline.projections.statistics import Fact, Statistics, facts, statistics
 
 MOST_FACTS = 200_000
@@ -32,25 +31,25 @@ class _Stretch(NamedTuple):
 
 
 class Activity:
-    def __init__(self, book: Logbook) -> None:
-        self._book = book
+    def __init__(self, event_store: EventStore) -> None:
+        self._event_store = event_store
         self._lock = threading.Lock()
         self._kept: deque[_Stretch] = deque()  # newest first, without a gap
         self._end = 0
 
     def report(self, seconds: int, graph: str | None) -> Statistics:
-        now = self._book.clock.now()
+        now = self._event_store.clock.now()
         since = now - seconds * 10**6
         with self._lock:
             deadline = time.monotonic() + _SECONDS
             self._catch_up(deadline)
             reach = self._reach_back(since, deadline)
-            found = chain.from_iterable([stretch.facts for stretch in self._kept])
+            found = chain.from_iterable([segment.facts for segment in self._kept])
         chosen = found if graph is None else (fact for fact in found if fact.graph == graph)
         return statistics(chosen, min(max(since, reach), now), now, whole=reach <= since)
 
     def _catch_up(self, deadline: float) -> None:
-        end = cursor = self._book.patiently(self._book.backend.feed_end)
+        end = cursor = self._event_store.with_retry(self._event_store.backend.feed_end)
         fresh: list[_Stretch] = []
         while self._kept and cursor > self._end:
             fresh.append(self._read(max(cursor - _STRIDE, self._end), cursor))
@@ -63,19 +62,19 @@ class Activity:
     def _reach_back(self, since: int, deadline: float) -> int:
         """Gives the time from which nothing is missing."""
         kept = self._kept
-        size = sum(len(stretch.facts) + 1 for stretch in kept)
+        size = sum(len(segment.facts) + 1 for segment in kept)
         while size > 2 * MOST_FACTS and len(kept) > 1:
             size -= len(kept.pop().facts) + 1
         while cursor := kept[-1].after if kept else self._end:
-            reach = next((stretch.began for stretch in reversed(kept) if stretch.began), None)
+            reach = next((segment.began for segment in reversed(kept) if segment.began), None)
             if kept and ((reach and reach < since) or size >= MOST_FACTS or time.monotonic() > deadline):
-                return reach or self._book.clock.now()
+                return reach or self._event_store.clock.now()
             kept.append(self._read(max(cursor - _STRIDE, 0), cursor))
             size += len(kept[-1].facts) + 1
         return 0
 
     def _read(self, after: int, until: int) -> _Stretch:
-        book = self._book
+        event_store = self._event_store
         graphs: dict[str, str] = {}
         asked: dict[tuple[str, str], int | None] = {}
         found: list[Fact] = []
@@ -83,12 +82,12 @@ class Activity:
 
         def graph(thread_id: str) -> str:
             if thread_id not in graphs:
-                head = book.head(thread_id)
+                head = event_store.head(thread_id)
                 graphs[thread_id] = intern(head.graph if head else "")
             return graphs[thread_id]
 
         def note(commit: Commit) -> e.Batch:
-            batch = book.envelope.decode(commit)
+            batch = event_store.envelope.decode(commit)
             for event in batch.events:
                 if type(event) is e.GraphUsed:
                     graphs.setdefault(commit.thread_id, intern(event.graph))
@@ -103,11 +102,13 @@ class Activity:
                 if position and (commit.thread_id, id) not in asked:
                     count = min(count, position)
                     position -= count
-                    for earlier in book.patiently(book.backend.read, commit.thread_id, position, count):
+                    for earlier in event_store.with_retry(
+                        event_store.backend.read, commit.thread_id, position, count
+                    ):
                         note(earlier)
             return asked.get((commit.thread_id, id))
 
-        for cursor, commit in book.patiently(book.backend.feed, after, until - after):
+        for cursor, commit in event_store.with_retry(event_store.backend.feed, after, until - after):
             if cursor <= until:
                 with suppress(LogDamaged):  # `verify` and the thread's own page report it
                     batch = note(commit)

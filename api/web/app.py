@@ -17,7 +17,7 @@ from starlette.routing import compile_path
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
-from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
 from foldline.web import changing, reading, stream  # noqa: F401  (they define the operations)

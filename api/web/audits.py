@@ -22,9 +22,9 @@ def page_of(
     found: dict[tuple[str, int], AuditEvent] = {}
     in_order = enumerate(sorted(place[1:] for place in wanted))
     for (thread_id, _), group in groupby(in_order, lambda row: (row[1][0], row[1][1] - row[0])):
-        stretch = [place for _, place in group]  # of events that follow one another in one thread
+        segment = [place for _, place in group]  # of events that follow one another in one thread
         with histories.of(thread_id) as history:
-            found.update(zip(stretch, history.trail(stretch[0][1], len(stretch)), strict=False))
+            found.update(zip(segment, history.trail(segment[0][1], len(segment)), strict=False))
     page = (found[place[1:]] for place in wanted if place[1:] in found)  # it may be erased meanwhile
     # A tombstone stands for many requests, and is shown under the one that was asked for.
     return [e if e.request_id == request_id else replace(e, request_id=request_id) for e in page], total

@@ -7,9 +7,7 @@ from msgspec import Struct
 
 from foldline.kernel.control import moment
 from foldline.kernel.errors import LogDamaged
-from foldline.kernel.listing import place
-from foldline.kernel.port import Head
-from foldline.kernel.run.logbook import Logbook
+from foldline.kernel.log import EventStore, Head, place
 from foldline.projections.inbox import FOUND_IN, Case, Need, case_of
 from foldline.web.paging import bookmark, place_of
 
@@ -23,13 +21,13 @@ class Inbox(Struct):
 
 
 class Cases:
-    def __init__(self, book: Logbook) -> None:
-        self._book = book
+    def __init__(self, event_store: EventStore) -> None:
+        self._event_store = event_store
         self._case = lru_cache(2000)(self._load)  # a head changes with every commit
 
     def _load(self, head: Head) -> Case:
         try:
-            return case_of(self._book.load(head.thread_id).thread)
+            return case_of(self._event_store.load(head.thread_id).thread)
         except LogDamaged as error:  # one such thread must not hide the others
             return Case(head.thread_id, head.status, head.graph, moment(head.since), error=str(error))
 
@@ -39,7 +37,7 @@ class Cases:
             last = place(*place_of(after))
         cases: list[Case] = []
         read: Head | None = None
-        for head in self._book.heads(*FOUND_IN[need], graph=graph, after=last, asleep=False):
+        for head in self._event_store.heads(*FOUND_IN[need], graph=graph, after=last, asleep=False):
             if read and (len(cases) == limit or time.monotonic() > deadline):
                 return Inbox(cases, bookmark(read.since, read.thread_id))
             read = head

@@ -5,13 +5,13 @@ from typing import Any
 from msgspec import UNSET, Struct
 from starlette.responses import Response
 
-from foldline.choices import shown_as
+from foldline._inputs.choices import shown_as
+from foldline._inputs.submissions import config_for
 from foldline.kernel.control import NOT_DONE
 from foldline.kernel.errors import InvalidArgument, NotFound
-from foldline.kernel.listing import public
-from foldline.kernel.names import checked_thread_id
+from foldline.kernel.log import public
+from foldline.kernel.model import checked_thread_id
 from foldline.kernel.values import thaw
-from foldline.submissions import config_for
 from foldline.web.operations import operation
 from foldline.web.service import Call
 
@@ -55,7 +55,7 @@ class Changed(Struct):
 
 
 def _changed(call: Call, thread_id: str) -> Changed:
-    head = call.log.book.head(thread_id)
+    head = call.log.event_store.head(thread_id)
     assert head is not None  # a head is never deleted
     return Changed(thread_id, public(head.status))
 
@@ -79,7 +79,7 @@ def answer_interrupt(call: Call, thread_id: str, body: Answer) -> Changed:
 
     A choice that JSON cannot hold, such as a Decimal or an enum, is given as the API shows it.
     """
-    thread = call.log.book.load(checked_thread_id(thread_id)).thread
+    thread = call.log.event_store.load(checked_thread_id(thread_id)).thread
     question, earlier = thread.questions.get(body.interrupt_id), thread.answers.get(body.interrupt_id)
     known = (question.asked.choices or []) if question else [earlier.value] if earlier else []
     meant = shown_as(body.value, known)

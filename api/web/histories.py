@@ -13,14 +13,12 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from foldline.kernel import events as e
 from foldline.kernel.control import moment
+from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import NotFound
-from foldline.kernel.names import ROOT, checked_thread_id, request_label
-from foldline.kernel.rules.runs import no_thread
-from foldline.kernel.run.history import Moment, folding
-from foldline.kernel.run.logbook import Logbook
-from foldline.kernel.thread import FINISHED, Thread
+from foldline.kernel.log import EventStore, Moment, folding
+from foldline.kernel.model import FINISHED, ROOT, Thread, checked_thread_id, request_label
+from foldline.kernel.model import events as e
 from foldline.kernel.values import Stored, plain
 from foldline.projections.audit import AuditEvent, is_bookkeeping, request_of, trail
 from foldline.projections.checkpoints import checkpoint_id
@@ -65,8 +63,8 @@ class Places:
 
 
 class History:
-    def __init__(self, book: Logbook, thread_id: str) -> None:
-        self._book, self._id = book, thread_id
+    def __init__(self, event_store: EventStore, thread_id: str) -> None:
+        self._event_store, self._id = event_store, thread_id
         self.lock = threading.Lock()
         self._forget(Thread(thread_id))
 
@@ -77,10 +75,10 @@ class History:
         self._erased: set[str] = set()  # the labels of the requests that the tombstone stands for
 
     def catch_up(self) -> None:
-        book, thread = self._book, self._thread
+        event_store, thread = self._event_store, self._thread
         try:
-            for commit in book.commits(self._id, thread.position):
-                for _, batch, event in folding(book, thread, [commit]):
+            for commit in event_store.commits(self._id, thread.position):
+                for _, batch, event in folding(event_store, thread, [commit]):
                     if type(event) is e.Erased:
                         self._forget(thread)
                         self._erased = set(event.requests)
@@ -91,7 +89,7 @@ class History:
                 self._unmarked += len(commit.body)
                 if self._unmarked > max(_MARK_EVERY, len(self._marks[-1].snapshot or b"") // 4):
                     self._unmarked = 0
-                    if snapshot := book.envelope.snapshot(thread):
+                    if snapshot := event_store.envelope.snapshot(thread):
                         self._marks.append(_Mark(snapshot, len(self._journey.steps), self.events))
         except BaseException:  # the thread may be folded halfway through a commit
             self._forget(Thread(self._id))
@@ -104,10 +102,12 @@ class History:
         return self._places.get(self._id if erased else request_id) or Places()
 
     def _restored(self, mark: _Mark) -> Thread:
-        return (mark.snapshot and self._book.envelope.restore(self._id, mark.snapshot)) or Thread(self._id)
+        return (mark.snapshot and self._event_store.envelope.restore(self._id, mark.snapshot)) or Thread(
+            self._id
+        )
 
     def _moments(self, thread: Thread) -> Iterator[Moment]:
-        return folding(self._book, thread, self._book.commits(self._id, thread.position))
+        return folding(self._event_store, thread, self._event_store.commits(self._id, thread.position))
 
     def trail(self, offset: int, limit: int) -> list[AuditEvent]:
         mark = self._marks[bisect_right(self._marks, offset, key=lambda mark: mark.events) - 1]
@@ -142,7 +142,7 @@ class History:
             next=list(dict.fromkeys(t.node for t in scope.tasks.values() if t.state not in FINISHED)),
             values=plain(scope.current),
             changes=changes(before, scope.current),
-            graph=journey.drawing(thread, self._book.shape(thread.shape), present=number == standing),
+            graph=journey.drawing(thread, self._event_store.shape(thread.shape), present=number == standing),
         )
 
     def _arrival(self, number: int) -> tuple[Thread, dict[str, Stored]]:
@@ -159,8 +159,8 @@ class History:
 
 
 class Histories:
-    def __init__(self, book: Logbook) -> None:
-        self._history = lru_cache(_THREADS)(lambda thread_id: History(book, thread_id))
+    def __init__(self, event_store: EventStore) -> None:
+        self._history = lru_cache(_THREADS)(lambda thread_id: History(event_store, thread_id))
 
     @contextmanager
     def of(self, thread_id: str) -> Iterator[History]:

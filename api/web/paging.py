@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.names import checked_id
+from foldline.kernel.model import checked_id
 
 _Micros = Annotated[int, msgspec.Meta(ge=0, lt=2**57)]
 

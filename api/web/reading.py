@@ -11,8 +11,7 @@ from starlette.responses import Response
 
 from foldline.kernel.control import micros_at, moment
 from foldline.kernel.errors import NotFound
-from foldline.kernel.names import checked_id, checked_thread_id
-from foldline.kernel.thread import Status
+from foldline.kernel.model import Status, checked_id, checked_thread_id
 from foldline.projections.audit import AuditEvent
 from foldline.projections.brief import brief, brief_effect, brief_interrupt
 from foldline.projections.inbox import Need
@@ -231,7 +230,7 @@ def get_version(call: Call, thread_id: str | None = None) -> dict[str, str]:
     """A cheap mark that changes whenever the log does, or one thread."""
     if thread_id is None:
         return {"version": call.log.feed_end()}
-    head = call.log.book.head(checked_thread_id(thread_id))
+    head = call.log.event_store.head(checked_thread_id(thread_id))
     return {"version": str(head.position if head else 0)}
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import uvicorn
 
-from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
 from foldline.web.app import create_app

@@ -8,7 +8,7 @@ import anyio
 import anyio.to_thread
 from starlette.requests import Request
 
-from foldline.graph.compiled import CompiledStateGraph
+from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
 from foldline.web.access import Access, Caller
@@ -30,7 +30,11 @@ class Service:
                 raise InvalidArgument("each of graphs= must be compiled with checkpointer= this same log")
             if self.graphs.setdefault(graph.name, graph) is not graph:
                 raise InvalidArgument(f"two graphs are named {graph.name}; give each a name= in compile")
-        self.cases, self.histories, self.activity = Cases(log.book), Histories(log.book), Activity(log.book)
+        self.cases, self.histories, self.activity = (
+            Cases(log.event_store),
+            Histories(log.event_store),
+            Activity(log.event_store),
+        )
         self.stopping: Callable[[], bool] = lambda: False
         # Its own share of threads, so that a slow log cannot starve the application that mounts it.
         self._threads = anyio.CapacityLimiter(16)

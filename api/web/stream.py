@@ -9,7 +9,7 @@ import anyio
 from msgspec import Meta, json
 from starlette.responses import Response, StreamingResponse
 
-from foldline.kernel.names import checked_thread_id
+from foldline.kernel.model import checked_thread_id
 from foldline.log import Log
 from foldline.projections.audit import AuditEvent
 from foldline.web.operations import operation

@@ -262,13 +262,13 @@ def test_not_done_counts_once_it_has_settled_and_then_the_call_is_made_again(log
     def pay(state):
         return {"value": charge()}
 
-    graph, now = chain(log, pay), log.book.clock.now
+    graph, now = chain(log, pay), log.event_store.clock.now
     with pytest.raises(Crash):
         graph.invoke({}, thread())
-    monkeypatch.setattr(log.book.clock, "now", lambda: now() + 500 * 10**6)
+    monkeypatch.setattr(log.event_store.clock, "now", lambda: now() + 500 * 10**6)
     with pytest.raises(EffectInDoubt):
         graph.invoke(None, thread())
-    monkeypatch.setattr(log.book.clock, "now", lambda: now() + 661 * 10**6)
+    monkeypatch.setattr(log.event_store.clock, "now", lambda: now() + 661 * 10**6)
     assert graph.invoke(None, thread())["value"] == "receipt"
     assert keys == [keys[0]] * 2
     assert types_of(log).count("EffectIntended") == 2

@@ -15,8 +15,8 @@ PATIENCE = 60
 FORK = multiprocessing.get_context("fork")
 
 
-def until(condition, patience=PATIENCE):
-    deadline, pause = time.monotonic() + patience, 0.002
+def until(condition, retry_seconds=PATIENCE):
+    deadline, pause = time.monotonic() + retry_seconds, 0.002
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(pause)

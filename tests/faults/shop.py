@@ -165,7 +165,7 @@ class Shop:
             return not any(map(self.log.counts().get, OPEN))
 
         while True:
-            until(finished, patience=100)
+            until(finished, retry_seconds=100)
             for client in self.clients:
                 client.kill()
             if finished():

@@ -92,7 +92,7 @@ def test_a_full_disk_stops_calls_and_repeats_none(kind, disk, provider, fresh_ur
 
     places = {"sqlite": on_sqlite, "files": on_files, "postgresql": on_postgresql}
     with places[kind](disk) as url, foldline.connect(url, lease=0.5) as log:
-        log.book.patience = 0.2
+        log.event_store.retry_seconds = 0.2
         graph = chain(log, pay)
         assert place("calm") == "charge-1"
 

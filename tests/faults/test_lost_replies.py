@@ -27,7 +27,7 @@ def one_order(log, name):
 
 
 def test_a_writer_finds_each_commit_whose_reply_was_lost(log, monkeypatch):
-    undisturbed, append, lost = one_order(log, "calm"), log.book.backend.append, []
+    undisturbed, append, lost = one_order(log, "calm"), log.event_store.backend.append, []
 
     def append_and_lose_the_reply(batch):
         refusals = append(batch)
@@ -36,9 +36,9 @@ def test_a_writer_finds_each_commit_whose_reply_was_lost(log, monkeypatch):
             raise foldline.LogUnavailable("the reply was lost")
         return refusals
 
-    monkeypatch.setattr(log.book.backend, "append", append_and_lose_the_reply)
+    monkeypatch.setattr(log.event_store.backend, "append", append_and_lose_the_reply)
     assert one_order(log, "rough") == undisturbed
-    assert len(lost) == len(list(log.book.commits("rough")))
+    assert len(lost) == len(list(log.event_store.commits("rough")))
 
 
 @pytest.mark.parametrize("kind", ["postgresql", "redis"])

@@ -40,7 +40,7 @@ def test_a_call_of_three_leases_is_not_started_again_by_a_polling_worker(shared,
     fork(graph.invoke, {}, thread())
     until(lambda: provider.done("charge"))
     with foldline.Worker(graph):
-        time.sleep(3 * shared.book.lease)  # the length of the call; no assertion rests on it
+        time.sleep(3 * shared.event_store.lease)  # the length of the call; no assertion rests on it
         provider.do("go")
         until(lambda: shared.thread("t").status == "done")
     assert (provider.count("charge"), provider.count("ship")) == (1, 1)

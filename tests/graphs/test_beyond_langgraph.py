@@ -199,9 +199,9 @@ def test_reading_and_editing_do_not_block_the_event_loop(fresh_url, monkeypatch)
         graph, threads = side_by_side(log, ask), set()
         graph.invoke({}, thread())
         for name in ("tail", "read", "append"):
-            real = getattr(log.book.backend, name)
+            real = getattr(log.event_store.backend, name)
             spy = lambda *args, real=real: threads.add(threading.current_thread()) or real(*args)  # noqa: E731
-            monkeypatch.setattr(log.book.backend, name, spy)
+            monkeypatch.setattr(log.event_store.backend, name, spy)
 
         async def use():
             await graph.aupdate_state(thread(), {"n": 1})

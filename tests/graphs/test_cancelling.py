@@ -72,7 +72,7 @@ def test_the_thread_is_free_at_once_and_the_call_under_way_is_not_repeated(memor
 
 def test_a_node_that_waits_for_its_retry_is_not_tried_again(memory, monkeypatch):
     hold, attempts = Hold(), []
-    monkeypatch.setattr(memory.book.clock, "sleep", lambda seconds: hold())
+    monkeypatch.setattr(memory.event_store.clock, "sleep", lambda seconds: hold())
 
     def flaky(state):
         attempts.append(1)

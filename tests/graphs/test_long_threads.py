@@ -15,8 +15,8 @@ def pick(state):
 
 
 def test_a_page_of_history_is_that_part_of_the_whole(memory, monkeypatch):
-    graph, folded, from_start = chain(memory, ask), memory.book.commits, []
-    monkeypatch.setattr(memory.book, "commits", lambda *args: from_start.append(args) or folded(*args))
+    graph, folded, from_start = chain(memory, ask), memory.event_store.commits, []
+    monkeypatch.setattr(memory.event_store, "commits", lambda *args: from_start.append(args) or folded(*args))
     spared = 0
     for turn in range(30):
         graph.invoke({"n": turn}, thread())
@@ -39,11 +39,11 @@ def test_get_state_loads_only_what_another_process_has_changed(fresh_url, monkey
         graph = chain(here, ask)
         graph.invoke({"n": 1}, thread())
         with monkeypatch.context() as patch:
-            patch.delattr(type(here.book), "load")
+            patch.delattr(type(here.event_store), "load")
             assert graph.get_state(thread()).next == graph.get_state(thread()).next == ("ask",)
         chain(there, ask).invoke(Command(resume=2), thread())
         assert graph.get_state(thread()).values["n"] == 2
-        monkeypatch.delattr(type(here.book), "load")
+        monkeypatch.delattr(type(here.event_store), "load")
         assert graph.get_state(thread()).values["n"] == 2
 
 

@@ -189,8 +189,8 @@ def test_a_forgotten_stream_may_be_collected_in_the_middle_of_a_commit(fresh_url
         next(cycle[0])
         cycle.append(cycle)
         name = "_append" if kind == "memory" else "append"  # within the lock, in either case
-        real = getattr(log.book.backend, name)
-        monkeypatch.setattr(log.book.backend, name, collecting)
+        real = getattr(log.event_store.backend, name)
+        monkeypatch.setattr(log.event_store.backend, name, collecting)
         del cycle
         assert graph.invoke({}, thread())["n"] == 2
         while log.thread("forgotten").status != "ready":

@@ -17,7 +17,7 @@ CALLERS = 12
 
 
 def spied(log, monkeypatch, before=lambda batch: None, after=lambda batch: None):
-    real = log.book.backend.append
+    real = log.event_store.backend.append
 
     def append(batch):
         before(batch)
@@ -25,7 +25,7 @@ def spied(log, monkeypatch, before=lambda batch: None, after=lambda batch: None)
         after(batch)
         return refusals
 
-    monkeypatch.setattr(log.book.backend, "append", append)
+    monkeypatch.setattr(log.event_store.backend, "append", append)
 
 
 def shop(log, calls, asynchronous):

@@ -11,8 +11,8 @@ HOUR = 3600
 
 
 def skip(log, seconds):
-    now = log.book.clock.now
-    log.book.clock.now = lambda: now() + seconds * 10**6
+    now = log.event_store.clock.now
+    log.event_store.clock.now = lambda: now() + seconds * 10**6
 
 
 def approve(state):

@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 
-from foldline.kernel.port import Append, Commit, Head
+from foldline.kernel.log.port import Append, Commit, Head
 
 
 def commit(thread_id, position, body=None):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.errors import LogError
-from foldline.kernel.port import MAX_RECORD_KEY, Refusal
+from foldline.kernel.log.port import MAX_RECORD_KEY, Refusal
 
 MOVED, CLAIMED = Refusal.MOVED, Refusal.CLAIMED
 FORK = multiprocessing.get_context("fork")

@@ -11,7 +11,7 @@ from logs.appends import step
 
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError
-from foldline.kernel.port import Refusal
+from foldline.kernel.log.port import Refusal
 
 
 def bodies(log, thread_id):

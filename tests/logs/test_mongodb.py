@@ -10,7 +10,7 @@ from servers.mongodb import serve_own
 
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError, LogUnavailable
-from foldline.kernel.port import Refusal
+from foldline.kernel.log.port import Refusal
 
 LARGE = bytes(range(256)) * (17 * 2**12)  # 17 MiB, more than a document holds
 

@@ -7,7 +7,7 @@ from logs.appends import commit, follow, step, store
 from foldline.adapters.logs.pooled import POOL_SIZE
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.port import Refusal
+from foldline.kernel.log.port import Refusal
 
 
 def query(url, statement):

@@ -12,7 +12,7 @@ from psycopg.rows import dict_row
 
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.errors import LogError
-from foldline.kernel.port import Refusal
+from foldline.kernel.log.port import Refusal
 
 with_transactions = pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 on_all = pytest.mark.parametrize("kind", ["sqlite", "postgresql", "mysql"])

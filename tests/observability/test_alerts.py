@@ -23,8 +23,8 @@ def memory():
 
 
 def skip(log, seconds):
-    now = log.book.clock.now
-    log.book.clock.now = lambda: now() + seconds * 10**6
+    now = log.event_store.clock.now
+    log.event_store.clock.now = lambda: now() + seconds * 10**6
 
 
 def refuse(*args):
@@ -158,8 +158,8 @@ def test_a_wait_counts_from_its_question_and_a_sleeper_is_never_opened(memory, m
     run(memory, ask, "ask", again=True)
     assert [each.thread_id for each in memory.threads("waiting", older_than=DAY)] == ["rest", "ask"]
     assert memory.thread("ask").since == asked_at
-    loaded, load = [], memory.book.load
-    monkeypatch.setattr(memory.book, "load", lambda id: loaded.append(id) or load(id))
+    loaded, load = [], memory.event_store.load
+    monkeypatch.setattr(memory.event_store, "load", lambda id: loaded.append(id) or load(id))
     assert about(Alerts(memory, print).check()) == [("waiting", "ask")]
     assert "rest" not in loaded
     assert memory.stats().statuses["waiting"].threads == 2
@@ -194,8 +194,8 @@ def test_an_alert_that_the_sink_refuses_is_sent_later_and_holds_up_no_other(memo
             raise ConnectionError(SECRET)
 
     run(memory, fail, "a"), run(memory, fail, "b")
-    frozen = memory.book.clock.now()
-    memory.book.clock.now = lambda: frozen
+    frozen = memory.event_store.clock.now()
+    memory.event_store.clock.now = lambda: frozen
     alerts = Alerts(memory, send)
     assert about(alert for _ in range(20) for alert in alerts.check()) == [("failed", "b")]
     assert tries.count("a") == 3
@@ -233,7 +233,7 @@ def test_a_pass_reads_no_thread_that_was_alerted(memory, monkeypatch):
     skip(memory, 2 * DAY)
     alerts = Alerts(memory, repr)
     assert [len(alerts.check()) for _ in range(3)] == [500, 100, 0]
-    backend, loaded, listed = memory.book.backend, [], []
+    backend, loaded, listed = memory.event_store.backend, [], []
     tail, heads = backend.tail, backend.heads
     monkeypatch.setattr(backend, "tail", lambda id: loaded.append(id) or tail(id))
     monkeypatch.setattr(backend, "heads", lambda *a, **k: listed.extend(page := heads(*a, **k)) or page)
@@ -245,14 +245,14 @@ def test_a_pass_reads_no_thread_that_was_alerted(memory, monkeypatch):
 
 def test_a_damaged_thread_is_an_incident_and_hides_no_other(memory, monkeypatch):
     run(memory, fail, "a"), run(memory, fail, "b")
-    load = memory.book.load
+    load = memory.event_store.load
 
     def load_unless_damaged(id):
         if id == "a":
             raise foldline.LogDamaged("a commit does not match its hash")
         return load(id)
 
-    monkeypatch.setattr(memory.book, "load", load_unless_damaged)
+    monkeypatch.setattr(memory.event_store, "load", load_unless_damaged)
     assert [alert.error_type for alert in Alerts(memory, print).check()] == ["LogDamaged", "ValueError"]
 
 

@@ -259,7 +259,7 @@ def test_prometheus_gets_threads_and_ages_from_the_log_alone(durable_url):
     with foldline.connect(durable_url) as application, foldline.connect(durable_url) as reader:
         do_business(application)
         since = next(reader.threads("waiting")).since.timestamp()
-        reader.book.clock.now = lambda: round((since + 90) * 1e6)
+        reader.event_store.clock.now = lambda: round((since + 90) * 1e6)
         found = samples(reader)
     assert {key[1] for key, value in found.items() if key[0] == "foldline_threads" and value == 1} == {
         "done",

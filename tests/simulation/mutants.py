@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from foldline.adapters.logs.memory import MemoryBackend
-from foldline.kernel.commits import Envelope
-from foldline.kernel.fold import effects as effect_folds
-from foldline.kernel.rules import effects, interrupts, runs
-from foldline.kernel.run import context, keys
-from foldline.kernel.run.effects import Call, call_effect
-from foldline.kernel.run.journal import Journal
+from foldline.kernel.decide import effects, interrupts, runs
+from foldline.kernel.driver import context, keys
+from foldline.kernel.driver.effects import Call, call_effect
+from foldline.kernel.log.commits import Envelope
+from foldline.kernel.log.session import Session
+from foldline.kernel.model.fold import effects as effect_folds
 
 
 class Mutant(NamedTuple):
@@ -36,7 +36,7 @@ MUTANTS = {
         "one writer",
     ),
     "no fence on the owner": Mutant(
-        Journal._load,
+        Session._load,
         "if self._held and not self.may_hold:",
         "if self._held:\n        folded.thread.owner = self._owner\n    if False:",
         "one writer",
@@ -52,7 +52,7 @@ MUTANTS = {
         "no repeat",
     ),
     "business keys are not claimed": Mutant(
-        Journal._decide, "INDEXED.isdisjoint(map(type, events))", "True", "fold"
+        Session._decide, "INDEXED.isdisjoint(map(type, events))", "True", "fold"
     ),
     "a business key is free within its thread": Mutant(
         keys.require_free, "if taken or", "if False and", "no repeat"
@@ -64,10 +64,10 @@ MUTANTS = {
         context.recorded, "context.visit.notes.append(", "[].append(", "errors"
     ),
     "a lost reply is taken for a refusal": Mutant(
-        Journal._append_again, "found[0].hash == append.head.hash", "False", "no repeat"
+        Session._append_again, "found[0].hash == append.head.hash", "False", "no repeat"
     ),
     "a lost connection is taken for success": Mutant(
-        Journal._append,
+        Session._append,
         "except LogUnavailable:\n            pass",
         "except LogUnavailable:\n            return None",
         "fold",

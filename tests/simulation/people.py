@@ -12,7 +12,7 @@ from greenlet import getcurrent
 
 import foldline
 from foldline import NOT_DONE, Command
-from foldline.kernel.run.hosts import BLOCKING, async_host, exhaust, finish
+from foldline.kernel.concurrency.executor import BLOCKING, async_executor, exhaust, finish
 from foldline.testing.processes import Killed
 from simulation.programs import Flaky
 from simulation.provider import IDEMPOTENT_ATTEMPTS, Declined
@@ -181,11 +181,11 @@ class People:
         return self.witness.threads[thread_id].requests if thread_id in self.witness.threads else ()
 
     def _work(self, machine, thread_id, head):
-        if head.owner and machine.book.patiently(machine.book.presence.is_alive, head.owner):
+        if head.owner and machine.event_store.with_retry(machine.event_store.leases.is_alive, head.owner):
             self._actions -= 1
             machine.world.clock.sleep(0.1)
             return
-        run = machine.graph.resumption(thread_id, async_host() if self.program.asynchronous else BLOCKING)
+        run = machine.graph.resumption(thread_id, async_executor() if self.program.asynchronous else BLOCKING)
 
         async def work():
             await exhaust(run.steps())

@@ -10,7 +10,7 @@ from greenlet import getcurrent
 import foldline
 from foldline import END, START, Abort, RetryPolicy, Send, StateGraph
 from foldline.func import task
-from foldline.kernel.run.hosts import finish
+from foldline.kernel.concurrency.executor import finish
 from simulation.provider import EFFECTS, KINDS, Declined
 
 RETRY = RetryPolicy(initial_interval=0.01, max_interval=0.1, max_attempts=8, retry_on=Exception)

@@ -14,8 +14,8 @@ from unittest.mock import patch
 
 from greenlet import getcurrent, greenlet
 
-import foldline.kernel.run.calls
-import foldline.kernel.run.event_loop  # noqa: F401 - these load lazily, and must be here to be patched
+import foldline.kernel.concurrency.asyncio_executor
+import foldline.kernel.driver.calls  # noqa: F401 - these load lazily, and must be here to be patched
 from foldline.kernel.control import micros
 from foldline.testing import VirtualClock
 from foldline.testing.processes import Killed
@@ -276,8 +276,8 @@ def virtual_threads():
     """While it lasts, the driver runs only under a Scheduler."""
     with ExitStack() as stack:
         for name, module in list(sys.modules.items()):
-            if name.startswith(("foldline.kernel.run.", "concurrent.futures._base")) and not name.endswith(
-                (".threads", ".clock")
+            if name.startswith(("foldline.kernel.", "concurrent.futures._base")) and not name.endswith(
+                (".pool", ".clock", ".port")
             ):
                 for attribute in _STAND_INS.keys() & vars(module).keys():
                     stack.enter_context(patch.object(module, attribute, _STAND_INS[attribute]))

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import foldline
 from foldline.adapters.logs.memory import MemoryBackend
-from foldline.kernel.commits import Envelope, chained, origin
-from foldline.kernel.port import Commit, Tail
-from foldline.kernel.run.logbook import Logbook
-from foldline.kernel.thread import Thread
+from foldline.kernel.log.commits import Envelope, chained, origin
+from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.port import Commit, Tail
+from foldline.kernel.model.thread import Thread
 from simulation.scheduler import virtual_threads
 from simulation.world import HISTORIES_PER_PROGRAM, simulate
 
@@ -34,7 +34,7 @@ class Stream(MemoryBackend):
 
 
 def opened(commits, *snapshot):
-    return foldline.Log(Logbook(Stream(commits, *snapshot))).thread("a")
+    return foldline.Log(EventStore(Stream(commits, *snapshot))).thread("a")
 
 
 @functools.cache
@@ -119,7 +119,7 @@ def test_nonsense_under_a_good_hash_raises_nothing_but_log_damaged(commits, data
     else:
         body = body[:1] + data.draw(damaged(body[1:]))
     try:
-        thread = Logbook(Stream(rechained(commits, index, body))).load("a").thread
+        thread = EventStore(Stream(rechained(commits, index, body))).load("a").thread
     except foldline.LogDamaged as error:
         assert "of thread a" in str(error)
     else:

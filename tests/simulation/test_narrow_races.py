@@ -8,17 +8,17 @@ import pytest
 from flows import Crash, Declined, chain, side_by_side, thread, types_of
 
 from foldline import NOT_DONE, Command, EffectInDoubt, InvalidArgument, LogUnavailable, effect
-from foldline.kernel.run.journal import Journal
+from foldline.kernel.log.session import Session
 from foldline.testing import Sandbox
 from simulation.mutants import Mutant, mutated
 
-READS_AHEAD = Mutant(Journal.is_stored, "self._sound and thread is self.thread", "True", "fold")
+READS_AHEAD = Mutant(Session.is_stored, "self._sound and thread is self.thread", "True", "fold")
 
 
 @pytest.mark.parametrize(("mutant", "result"), [(None, "verdict"), (READS_AHEAD, "late")])
 def test_a_node_never_gets_a_late_result_that_loses_to_a_verdict(mutant, result):
     log = Sandbox().log
-    backend = log.book.backend
+    backend = log.event_store.backend
     resolved, appending, returned = threading.Event(), threading.Event(), threading.Event()
 
     def slow_append(batch):
@@ -51,20 +51,24 @@ def test_a_node_never_gets_a_late_result_that_loses_to_a_verdict(mutant, result)
 
 def test_a_caller_waits_for_a_lost_log_only_once_and_the_release_follows():
     sandbox = Sandbox()
-    book, start = sandbox.log.book, sandbox.clock.time
+    event_store, start = sandbox.log.event_store, sandbox.clock.time
 
     def refuse(batch):
         raise LogUnavailable("the network is down")
 
     def node(state):
-        book.backend.append = refuse
+        event_store.backend.append = refuse
 
     with pytest.raises(LogUnavailable):
         chain(sandbox.log, node).invoke({}, thread())
-    assert book.patience <= (sandbox.clock.time - start).total_seconds() < 2 * book.patience
-    del book.backend.append
+    assert (
+        event_store.retry_seconds
+        <= (sandbox.clock.time - start).total_seconds()
+        < 2 * event_store.retry_seconds
+    )
+    del event_store.backend.append
     assert sandbox.log.thread("t").status == "running"
-    book.presence.chores.pop()()
+    event_store.leases.chores.pop()()
     assert sandbox.log.thread("t").status == "ready"
 
 

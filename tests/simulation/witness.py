@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 
 import msgspec
 
-from foldline.kernel import events as e
-from foldline.kernel.commits import Envelope
-from foldline.kernel.index import whole_index
-from foldline.kernel.port import Commit
-from foldline.kernel.thread import Thread, head_of
+from foldline.kernel.log.commits import Envelope
+from foldline.kernel.log.listing import head_of
+from foldline.kernel.log.port import Commit
+from foldline.kernel.model import events as e
+from foldline.kernel.model.index import whole_index
+from foldline.kernel.model.thread import Thread
 from foldline.kernel.values import thaw
 
 _OWNERS_ONLY = (e.NodeCompleted, e.NodeFailed, e.StepEnded, e.EffectIntended, e.Interrupted, e.RunCompleted)
@@ -67,9 +68,9 @@ class Witness:
 
     def _saw(self, thread, event, machine):
         kind = type(event)
-        self._note((machine.book.presence.process[:4], thread.id, event))
+        self._note((machine.event_store.leases.process[:4], thread.id, event))
         self.counts[kind.__name__] += 1
-        if kind in _OWNERS_ONLY and not machine.book.presence.is_local(thread.owner or ""):
+        if kind in _OWNERS_ONLY and not machine.event_store.leases.is_local(thread.owner or ""):
             self.fail("one writer", f"{event} came from a process that does not hold the thread")
         if thread.id in self.erased:
             self.fail("erasure", f"{event} revived an erased thread")

@@ -5,7 +5,7 @@ import functools
 import random
 
 from foldline import Log, LogUnavailable
-from foldline.kernel.run import journal
+from foldline.kernel.log import session as session
 from foldline.testing import Fault
 from foldline.testing.faults import KINDS
 from foldline.testing.processes import Database, Killed, Process
@@ -30,8 +30,8 @@ class Machine(Process):
     def __init__(self, world):
         super().__init__(world.database, lease=LEASE)
         self.world = world
-        self.book.patience = 2
-        self.log = Log(self.book)
+        self.event_store.retry_seconds = 2
+        self.log = Log(self.event_store)
         self.graph = copy.copy(world.program.graph)
         self.graph.checkpointer = self.log
 
@@ -115,7 +115,7 @@ class World:
         return self.machines[index]
 
     def run(self, expected=None):
-        usual, journal._SNAPSHOT_AFTER = journal._SNAPSHOT_AFTER, self._snapshot_after
+        usual, session._SNAPSHOT_AFTER = session._SNAPSHOT_AFTER, self._snapshot_after
         try:
             self.clock.spawn(lambda: self._live(expected))
             self.clock.run(until=lambda: self.witness.violation)
@@ -124,7 +124,7 @@ class World:
                     "progress", f"{len(self.clock.strands)} threads spin, or wait for each other"
                 )
         finally:
-            journal._SNAPSHOT_AFTER = usual
+            session._SNAPSHOT_AFTER = usual
             for machine in self.machines:
                 machine.kill()
             self.clock.close()

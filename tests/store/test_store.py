@@ -19,8 +19,9 @@ from foldline.kernel.errors import (
     LogUnavailable,
     UnstorableValue,
 )
-from foldline.kernel.run.logbook import Logbook
-from foldline.store import log, records
+from foldline.kernel.log.event_store import EventStore
+from foldline.store import _records as records
+from foldline.store import log
 from foldline.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp
 from foldline.store.log import LogStore
 from foldline.store.memory import InMemoryStore
@@ -47,7 +48,7 @@ def wait(monkeypatch):
 
 def store_on(backend, **settings):
     """The store as one more process has it."""
-    return LogStore(Logbook(backend), **settings)
+    return LogStore(EventStore(backend), **settings)
 
 
 def keys(items):
@@ -205,7 +206,7 @@ def test_the_store_waits_for_its_database_as_long_as_the_log_does():
         raise LogUnavailable
 
     backend, clock = Watched(), VirtualClock()
-    store, began = LogStore(Logbook(backend, clock=clock)), clock.time
+    store, began = LogStore(EventStore(backend, clock=clock)), clock.time
     backend.before_write += [fail] * 100
     with pytest.raises(LogUnavailable):
         store.put(NS, "k", {})
@@ -252,7 +253,7 @@ def test_async_names_stay_off_the_event_loop():
 
 def test_values_are_sealed():
     with connect("memory:", key=generate_key()) as encrypted:
-        store, backend = encrypted.store.configured(ttl={"default_ttl": 5}), encrypted.book.backend
+        store, backend = encrypted.store.configured(ttl={"default_ttl": 5}), encrypted.event_store.backend
         store.put(NS, "k", {"text": "secret"})
         assert keys(store.search(NS, query="secret")) == ["k"]
         assert not any(b"secret" in key + value for key, value in everything(backend))

@@ -233,7 +233,7 @@ def test_metrics_are_served(api, shop):
 
 def test_a_slow_log_does_not_hold_up_the_event_loop(log, running, monkeypatch):
     entered, release = threading.Event(), threading.Event()
-    monkeypatch.setattr(log.book.backend, "counts", lambda: (entered.set(), release.wait(20), {})[-1])
+    monkeypatch.setattr(log.event_store.backend, "counts", lambda: (entered.set(), release.wait(20), {})[-1])
     address = running(create_app(log, token="key"))
     slow = threading.Thread(target=httpx.get, args=[f"{address}/api/counts"], kwargs={"headers": KEY})
     slow.start()

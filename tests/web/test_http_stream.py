@@ -52,7 +52,7 @@ def test_it_follows_from_now(shop, running):
 def test_the_log_is_not_read_ahead_of_a_slow_client(shop, monkeypatch):
     for number in range(100):
         shop.order(f"t{number}", value="x" * 20_000)
-    backend, read = shop.log.book.backend, []
+    backend, read = shop.log.event_store.backend, []
     feed, end = backend.feed, backend.feed_end()
     monkeypatch.setattr(
         backend, "feed", lambda after, limit: read.append(after + limit) or feed(after, limit)

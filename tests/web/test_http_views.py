@@ -81,7 +81,7 @@ def test_pages_of_an_audit_agree_with_the_log_and_read_only_what_they_show(api, 
 
     counter(shop.log, 3000).invoke({"n": 0, "request_id": "long"}, thread("c") | {"recursion_limit": 4000})
     api.get("/api/audit/long")
-    backend, read, commits = shop.log.book.backend, shop.log.book.backend.read, []
+    backend, read, commits = shop.log.event_store.backend, shop.log.event_store.backend.read, []
     monkeypatch.setattr(backend, "read", lambda *a: commits.extend(page := read(*a)) or page)
     assert len(api.get("/api/audit/long?limit=10").json()["events"]) == 10
     assert len(commits) < 100
@@ -175,7 +175,7 @@ def test_brief_values_are_small_and_marked(widths, value, keyed):
 
 
 def test_statistics_count_per_node_and_find_the_start_of_an_old_wait(api, shop, monkeypatch):
-    clock, hour = shop.log.book.clock, 3600 * 10**6
+    clock, hour = shop.log.event_store.clock, 3600 * 10**6
     now = clock.now()
     monkeypatch.setattr("foldline.web.activity._STRIDE", 5)
     monkeypatch.setattr(clock, "now", lambda: now - 30 * hour)

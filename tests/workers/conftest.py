@@ -14,8 +14,8 @@ def memory():
 @pytest.fixture
 def clock(memory):
     """The time of `memory`, which starts on 1 January 2030."""
-    memory.book.clock = VirtualClock()
-    return memory.book.clock
+    memory.event_store.clock = VirtualClock()
+    return memory.event_store.clock
 
 
 @pytest.fixture

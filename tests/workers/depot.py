@@ -65,7 +65,7 @@ class Depot:
 
     def spawn(self, module, *arguments, **variables):
         tests = str(Path(__file__).parents[1])
-        variables["DEPOT_LEASE"] = str(self.log.book.lease)
+        variables["DEPOT_LEASE"] = str(self.log.event_store.lease)
         variables |= {"DEPOT_LOG": self.url, "DEPOT_FOLDER": str(self.folder), "PYTHONPATH": tests}
         with (self.folder / "output").open("a") as output:
             process = subprocess.Popen(

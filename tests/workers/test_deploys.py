@@ -126,10 +126,10 @@ def test_replay_shows_the_first_difference_and_neither_calls_nor_writes(memory, 
     graph.invoke({"request_id": "r", "n": 500}, thread())
     graph.invoke(Command(resume="yes"), thread())
     graph.invoke({"request_id": "another", "n": 5}, thread())
-    end = memory.book.backend.feed_end()
+    end = memory.event_store.backend.feed_end()
     found = replay(orders(memory, calls, **change), "r").difference
     assert (found and (found.step, found.node, found.what, found.recorded, found.replayed)) == difference
-    assert (calls, memory.book.backend.feed_end()) == ([500, 5], end)
+    assert (calls, memory.event_store.backend.feed_end()) == ([500, 5], end)
 
 
 def test_unchanged_code_agrees_wherever_a_run_stands(memory):

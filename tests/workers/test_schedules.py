@@ -59,7 +59,7 @@ def test_workers_were_down_over_five_ticks(report, clock, times, rule, fired):
     ],
 )
 def test_a_tick_in_a_clock_change_fires_once(memory, rule, eve, cron, ticks):
-    clock = memory.book.clock = VirtualClock(datetime.fromisoformat(eve))
+    clock = memory.event_store.clock = VirtualClock(datetime.fromisoformat(eve))
     report, fired = Report(memory), []
     for _ in range(24):
         report.graph.schedule("nightly", {}, cron=cron, timezone="Europe/Berlin", catch_up=rule)
@@ -69,13 +69,13 @@ def test_a_tick_in_a_clock_change_fires_once(memory, rule, eve, cron, ticks):
 
 
 def test_a_schedule_declared_in_the_repeated_hour_fires_no_past_tick(memory):
-    memory.book.clock = VirtualClock(datetime.fromisoformat("2030-10-27T01:10Z"))
+    memory.event_store.clock = VirtualClock(datetime.fromisoformat("2030-10-27T01:10Z"))
     Report(memory).graph.schedule("nightly", {}, cron="30 2 * * *", timezone="Europe/Berlin")
     assert schedules(memory)[0].next_at == datetime.fromisoformat("2030-10-28T01:30Z")
 
 
 def test_a_crontab_nickname(memory):
-    memory.book.clock = VirtualClock(datetime.fromisoformat("2030-01-10T12:00Z"))
+    memory.event_store.clock = VirtualClock(datetime.fromisoformat("2030-01-10T12:00Z"))
     Report(memory).graph.schedule("rent", {}, cron="@monthly", timezone="Europe/Berlin")
     assert schedules(memory)[0].next_at == datetime.fromisoformat("2030-01-31T23:00Z")
 
@@ -92,9 +92,9 @@ def test_long_downtime(report, clock):
 def test_declaring_again_changes_nothing_and_a_change_takes_effect(memory, report, clock):
     report.graph.schedule("r", {"n": 1}, every=3600)
     clock.advance(1800)
-    end = memory.book.backend.feed_end()
+    end = memory.event_store.backend.feed_end()
     report.graph.schedule("r", {"n": 1}, every=3600)
-    assert memory.book.backend.feed_end() == end
+    assert memory.event_store.backend.feed_end() == end
     report.graph.schedule("r", {"n": 2}, every=3600)
     clock.advance(1800)
     assert report.fired() == ["01:00"]
@@ -137,7 +137,7 @@ def test_a_crash_between_a_tick_and_its_note_repeats_nothing(memory, report, clo
 def test_each_tick_fires_once_among_many_workers(durable_url):
     clock, logs = VirtualClock(), [foldline.connect(durable_url) for _ in range(3)]
     for log in logs:
-        log.book.clock = clock
+        log.event_store.clock = clock
     reports = [Report(log) for log in logs]
     with logs[0], logs[1], logs[2]:
         reports[0].graph.schedule("r", {}, cron="* * * * *", catch_up="all")
@@ -188,8 +188,8 @@ def test_the_schedules_stay_quick_to_open(memory, report, clock):
     for _ in range(300):
         clock.advance(1)
         report.fired()
-    (head,) = memory.book.heads("system")
-    assert head.position > 300 > 3 * len(memory.book.backend.tail(head.thread_id).commits)
+    (head,) = memory.event_store.heads("system")
+    assert head.position > 300 > 3 * len(memory.event_store.backend.tail(head.thread_id).commits)
 
 
 @pytest.mark.parametrize(

@@ -289,7 +289,7 @@ def test_an_idle_pass_reads_no_thread(memory, monkeypatch):
     for n in range(50):
         graph.invoke({}, thread(n))
     backend, expected = (
-        memory.book.backend,
+        memory.event_store.backend,
         {"due": 1, "heads": 2, "head": 1, "tail": 0, "read": 0, "counts": 0},
     )
     for name in expected:
@@ -321,7 +321,7 @@ def test_work_goes_on_after_the_database_was_away(postgres_server, caplog):
         release.wait(30)
 
     with foldline.connect(postgres_server.fresh_url()) as log:
-        log.book.patience = 0.1  # the outage outlasts it
+        log.event_store.retry_seconds = 0.1  # the outage outlasts it
         graph = chain(log, hold, count)
         graph.start({}, thread())
         with Worker(graph):
@@ -332,7 +332,7 @@ def test_work_goes_on_after_the_database_was_away(postgres_server, caplog):
                 until(lambda: "cannot be read" in caplog.text and "left for later" in caplog.text)
             finally:
                 postgres_server.start()
-            log.book.patience = 30
+            log.event_store.retry_seconds = 30
             graph.start({}, thread("later"))
             until(lambda: log.counts()["done"] == 2)
 

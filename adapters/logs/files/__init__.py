@@ -16,7 +16,7 @@ from foldline.adapters.logs.files.journal import Journal
 from foldline.adapters.logs.files.leases import Leases
 from foldline.adapters.logs.urls import no_log
 from foldline.kernel.errors import InvalidArgument, LogError, LogUnavailable
-from foldline.kernel.port import Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import Append, Backend, Commit, Head, Lease, Refusal, Tail
 
 T = TypeVar("T")
 

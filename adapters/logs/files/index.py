@@ -9,7 +9,7 @@ from msgspec import Struct, msgpack
 from foldline.adapters.logs.files.journal import Frame, Journal, size_of
 from foldline.adapters.logs.memory import MemoryBackend
 from foldline.kernel.errors import LogDamaged
-from foldline.kernel.port import Append, Head, Refusal
+from foldline.kernel.log import Append, Head, Refusal
 
 
 class _Entry(Struct, array_like=True, gc=False):

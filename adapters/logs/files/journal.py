@@ -17,7 +17,7 @@ from zlib import crc32
 
 from foldline.adapters.logs.urls import require_known_format
 from foldline.kernel.errors import LogDamaged, LogError, LogUnavailable
-from foldline.kernel.port import FORMAT
+from foldline.kernel.log import FORMAT
 
 _SIGNATURE = b"foldline journal, format "
 _PREAMBLE = 64

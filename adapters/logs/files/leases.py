@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from foldline.kernel.port import Lease
+from foldline.kernel.log import Lease
 
 _FORGOTTEN_AFTER = 24 * 3600
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pymongo import DeleteOne, IndexModel, ReplaceOne, WriteConcern
 from pymongo.read_concern import ReadConcern
 
-from foldline.adapters.logs.mongodb.appends import LAST_COMMIT, Appender
+from foldline.adapters.logs.mongodb.appends import LAST_COMMIT, Writer
 from foldline.adapters.logs.mongodb.chunks import Chunks
 from foldline.adapters.logs.mongodb.cursors import last_cursor, number_commits
 from foldline.adapters.logs.mongodb.server import Document, Server, Session
 from foldline.adapters.logs.urls import no_log, require_known_format
-from foldline.kernel.port import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
 
 # Each collection, with the part of `sizes` that its documents count towards, and its indexes.
 _COLLECTIONS: dict[str, tuple[str, list[IndexModel]]] = {
@@ -69,7 +69,7 @@ class MongoBackend(Backend):
         self._server = server
         self._database = server.database
         self._chunks = Chunks(server)
-        self._appender = Appender(server, self._chunks)
+        self._appender = Writer(server, self._chunks)
         # Safety never rests on a lease, so a heartbeat need not wait for a disk or for other nodes.
         self._leases = server.database.get_collection(
             "foldline_leases", write_concern=WriteConcern(w=1), read_concern=ReadConcern("local")

@@ -17,7 +17,7 @@ from pymongo import DeleteMany, DeleteOne, InsertOne, ReplaceOne, UpdateMany, Up
 from foldline.adapters.logs.mongodb.chunks import CHUNK, Chunks, Stored
 from foldline.adapters.logs.mongodb.server import Document, Server, Session
 from foldline.kernel.errors import LogError
-from foldline.kernel.port import Append, Refusal
+from foldline.kernel.log import Append, Refusal
 
 LAST_COMMIT: Document = {
     "$lookup": {
@@ -33,7 +33,7 @@ _REMEMBERED_THREADS = 50_000
 _COUNTERS = 1024  # for each status, so that transactions seldom meet on one
 
 
-class Appender:
+class Writer:
     def __init__(self, server: Server, chunks: Chunks) -> None:
         self._server = server
         self._database = server.database

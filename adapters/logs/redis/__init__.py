@@ -11,7 +11,7 @@ from foldline.adapters.logs.redis import scripts
 from foldline.adapters.logs.redis.server import Argument, Server
 from foldline.adapters.logs.urls import no_log, require_known_format
 from foldline.kernel.errors import LogDamaged, LogError
-from foldline.kernel.port import FORMAT, MAX_RECORD_KEY, Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import FORMAT, MAX_RECORD_KEY, Append, Backend, Commit, Head, Lease, Refusal, Tail
 
 _OUTCOMES = (None, Refusal.MOVED, Refusal.CLAIMED)
 _ROUND_TRIP_BYTES = 16 * 2**20

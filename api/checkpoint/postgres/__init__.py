@@ -4,7 +4,7 @@ import re
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
-from foldline.checkpoint.saver import Saver
+from foldline.checkpoint._saver import Saver
 from foldline.kernel.errors import InvalidArgument, MissingExtra
 
 try:

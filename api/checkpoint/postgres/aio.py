@@ -1,7 +1,7 @@
 """LangGraph's name for a PostgreSQL log that is opened with `async with`."""
 
+from foldline.checkpoint._saver import AsyncSaver
 from foldline.checkpoint.postgres import PostgresSaver
-from foldline.checkpoint.saver import AsyncSaver
 
 __all__ = ["AsyncPostgresSaver"]
 

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from typing import Any, Self
 
-from foldline.checkpoint.saver import Saver
+from foldline.checkpoint._saver import Saver
 from foldline.kernel.errors import InvalidArgument
 
 __all__ = ["SqliteSaver"]

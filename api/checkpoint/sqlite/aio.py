@@ -1,6 +1,6 @@
 """LangGraph's name for a SQLite log that is opened with `async with`."""
 
-from foldline.checkpoint.saver import AsyncSaver
+from foldline.checkpoint._saver import AsyncSaver
 from foldline.checkpoint.sqlite import SqliteSaver
 
 __all__ = ["AsyncSqliteSaver"]

@@ -1,0 +1,1 @@
+"""Checking and converting what callers give: answers, actors, comments and JSON input."""

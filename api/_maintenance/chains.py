@@ -1,0 +1,71 @@
+"""One thread's commits, checked link by link and folded, whether they come from a log or a file."""
+
+from foldline._maintenance.reports import Problem
+from foldline.kernel.log import Append, BrokenChain, Commit, Envelope, head_of
+from foldline.kernel.model import Batch, Erased, Thread, key_label, whole_index
+
+_WORTH_A_SNAPSHOT = 4096  # bytes of commits
+
+IMPORTING = "importing"
+"""The status of a thread whose later commits are still to be imported."""
+
+
+class Chain:
+    def __init__(
+        self, envelope: Envelope, thread_id: str, *, sealed: tuple[int, bytes] | None = None
+    ) -> None:
+        self.thread = Thread(thread_id)
+        self.sealed = sealed
+        self.hash_when_sealed: bytes | None = None
+        self.first = 0  # past 1 if the thread was erased
+        self.commits = 0
+        self.size = 0
+        self.at = 0
+        self.problem: Problem | None = None  # the first; nothing after it can be judged
+        self._envelope = envelope
+
+    def add(self, commit: Commit, line: int | None = None) -> Batch | None:
+        """The commit's content, unless it or one before it is wrong."""
+        self.commits += 1
+        self.size += len(commit.body)
+        if self.problem:
+            return None
+        batch = None
+        try:
+            for _, batch, _ in self._envelope.replay(self.thread, [commit]):  # noqa: B007
+                pass
+        except BrokenChain as error:
+            return self.refuse(error.what, commit.position, line)
+        if batch is None:
+            return self.refuse("holds no event", commit.position, line)
+        self._note(commit.position, commit.hash)
+        if type(tombstone := batch.events[0]) is Erased:
+            if self.first:
+                return self.refuse("erases the thread, yet commits before it remain", commit.position, line)
+            self._note(commit.position - 1, tombstone.last_hash)
+        self.first, self.at = self.first or commit.position, batch.at
+        return batch
+
+    def snapshot(self, envelope: Envelope) -> bytes | None:
+        """None if the thread is too short to need one."""
+        return envelope.snapshot(self.thread) if self.size > _WORTH_A_SNAPSHOT else None
+
+    def refuse(self, message: str, position: int, line: int | None = None) -> Batch | None:
+        self.problem = self.problem or Problem("commit", message, self.thread.id, position, line)
+        return None
+
+    def _note(self, position: int, hash: bytes) -> None:
+        if self.sealed and self.sealed[0] == position:
+            self.hash_when_sealed = hash
+
+
+def given_up(thread: Thread) -> list[str]:
+    """Claims that the thread once had, and must not hold any more."""
+    used = {key_label(effect.key) for effect in thread.effects.values() if effect.business}
+    return sorted(used.difference(whole_index(thread)[1])) if used else []
+
+
+def with_indexes(thread: Thread, expected: int, body: bytes | None, snapshot: bytes | None) -> Append:
+    """An append that leaves every index as the thread's fold says, whatever they held before."""
+    labels, claims = whole_index(thread)
+    return Append(expected, head_of(thread), body, True, labels, claims, given_up(thread), snapshot)

@@ -1,0 +1,58 @@
+"""Moves finished threads to an archive: all of it is on disk before the first one is erased."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+
+from foldline._maintenance import census
+from foldline._maintenance.erasing import Who
+from foldline._maintenance.exporting import FilePath, writing
+from foldline._maintenance.reports import Progress, Pruned, counted
+from foldline.kernel.decide import runs
+from foldline.kernel.log import SHAPES, EventStore, edit
+from foldline.kernel.model import Thread
+from foldline.kernel.model import events as e
+
+_FINISHED = ("done", "cancelled")
+_AT_ONCE = 32  # erasures that share a transaction
+
+
+def prune(
+    event_store: EventStore,
+    before: int,
+    archive: FilePath,
+    graph: str | None,
+    who: Who,
+    progress: Progress | None,
+) -> Pruned:
+    report = Pruned()
+    heads = chain.from_iterable(event_store.heads(status, graph=graph, before=before) for status in _FINISHED)
+    if (first := next(heads, None)) is None:
+        return report
+
+    def erase(row: tuple[str, int]) -> bool:
+        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+            if thread.position == row[1]:
+                yield from runs.erase(thread, False, *who)
+
+        return bool(edit(event_store, row[0], decide))
+
+    with census.notepad("archived (thread TEXT PRIMARY KEY, position)") as notes:
+        with writing(event_store, archive) as writer:
+            writer.records(SHAPES, None)
+            for head in counted(chain([first], heads), progress, "Archiving"):
+                if not notes.execute("SELECT 1 FROM archived WHERE thread = ?", [head.thread_id]).fetchone():
+                    written = writer.thread(
+                        head.thread_id, lambda c: c.thread.status in _FINISHED and c.at < before
+                    )
+                    if written:
+                        notes.execute("INSERT INTO archived VALUES (?, ?)", (head.thread_id, written))
+                        report.archived += 1
+        if not report.archived:
+            Path(archive).expanduser().unlink()
+        rows = notes.execute("SELECT thread, position FROM archived")
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            pages = (pool.map(erase, page) for page in iter(lambda: rows.fetchmany(8 * _AT_ONCE), []))
+            report.erased = sum(counted(chain.from_iterable(pages), progress, "Erasing", report.archived))
+    return report

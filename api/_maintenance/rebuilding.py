@@ -1,0 +1,82 @@
+"""Makes heads, labels, claims and snapshots again from the commits.
+
+Each repair is an append without a body, fenced by the head like any other, so writers may go on.
+"""
+
+from foldline._maintenance import census
+from foldline._maintenance.chains import with_indexes
+from foldline._maintenance.reports import Problem, Progress, Rebuilt
+from foldline._maintenance.verifying import Examined, Examiner
+from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.log import Append, EventStore, Refusal
+from foldline.kernel.model import Thread, whole_index
+
+_TRIES = 20
+
+
+def rebuild(event_store: EventStore, *, force: bool, progress: Progress | None) -> Rebuilt:
+    report, examiner = Rebuilt(), Examiner(event_store)
+    with census.notepad() as notes:
+        for thread_id in census.thread_ids(event_store, notes, progress, "Rebuilding"):
+            report.threads += 1
+            for _ in range(_TRIES):
+                if _settled(event_store, examiner, examiner.examine(thread_id), report, force):
+                    break
+            else:
+                report.add(Problem("head", "moved too often to be repaired; run rebuild again", thread_id))
+    return report
+
+
+def _settled(
+    event_store: EventStore, examiner: Examiner, found: Examined, report: Rebuilt, force: bool
+) -> bool:
+    """False if the thread has to be looked at again."""
+    thread = found.chain.thread
+    # A head that knows of other commits is the only trace of them, and they may have made calls.
+    lost = [problem for problem in found.problems if problem.kind == "commit"]
+    if found.chain.problem or not thread.position or (lost and not force):
+        report.add(*lost)
+        return True
+    if not found.problems and found.can_restore:
+        return True
+    snapshot = found.chain.snapshot(event_store.envelope)
+    if found.has_snapshot and snapshot is None:
+        event_store.with_retry(event_store.backend.drop_snapshot, thread.id)
+    if not found.problems and snapshot is None:
+        return True
+    expected = found.head.position if found.head else 0
+    if expected < thread.position and event_store.head(thread.id) != found.head:
+        return not found.problems
+    try:
+        refusal = _append(event_store, with_indexes(thread, expected, None, snapshot))
+    except LogError as error:
+        if found.head or isinstance(error, LogUnavailable):
+            raise
+        message = f"its head cannot be made again ({error}); export the log, and import it into a new one"
+        report.add(Problem("head", message, thread.id))
+        return True
+    if refusal is Refusal.CLAIMED:
+        problem = _take_claims(event_store, examiner, thread)
+        if problem:
+            report.add(problem)
+        return problem is not None
+    report.repaired += refusal is None and bool(found.problems)
+    return refusal is None or not found.problems
+
+
+def _take_claims(event_store: EventStore, examiner: Examiner, thread: Thread) -> Problem | None:
+    """Frees the thread's claims from holders whose own commits give them no right to them."""
+    for claim in whole_index(thread)[1]:
+        holder = event_store.with_retry(event_store.backend.claimant, claim)
+        if holder is not None and holder != thread.id:
+            other = examiner.examine(holder)
+            if other.head is None or other.chain.problem or claim in whole_index(other.chain.thread)[1]:
+                message = f"used a business key that thread {holder} holds; it may have been called twice"
+                return Problem("index", message, thread.id)
+            if other.head.position >= other.chain.thread.position:
+                _append(event_store, Append(other.head.position, other.head, None, releases=[claim]))
+    return None
+
+
+def _append(event_store: EventStore, append: Append) -> Refusal | None:
+    return event_store.with_retry(event_store.writer.append, append)

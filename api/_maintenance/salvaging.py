@@ -1,0 +1,49 @@
+"""Erasing a thread whose commits cannot be folded."""
+
+from contextlib import suppress
+
+from foldline.kernel.errors import LogDamaged
+from foldline.kernel.log import Append, EventStore, Head, chained, head_of
+from foldline.kernel.model import Thread, close_commit, fold, key_label, request_label
+from foldline.kernel.model import events as e
+
+
+def erase_damaged(
+    event_store: EventStore, thread_id: str, actor: str | None, comment: str | None
+) -> list[str]:
+    """The tombstone follows the head, and names what is still legible. Gives those claims.
+
+    A claim whose commit is illegible stays in the index all the same, and so is not called again.
+    """
+    while head := event_store.head(thread_id):
+        claims, requests = _legible(event_store, thread_id)
+        append = _tombstone(event_store, head, e.Erased(head.hash, claims, False, actor, comment, requests))
+        event_store.take(thread_id)  # this process must not keep an earlier fold
+        if event_store.with_retry(event_store.writer.append, append) is None:
+            return claims
+    raise LogDamaged(f"thread {thread_id} has lost its head, so no tombstone can follow it. Restore the log")
+
+
+def _legible(event_store: EventStore, thread_id: str) -> tuple[list[str], list[str]]:
+    keys, requests = set[str](), set[str]()
+    for commit in event_store.commits(thread_id):
+        with suppress(LogDamaged):
+            batch = event_store.envelope.decode(commit)
+            if batch.request is not None:
+                requests.add(request_label(batch.request))
+            for event in batch.events:
+                if isinstance(event, e.EffectEvent):
+                    keys.add(key_label(event.key))
+                elif isinstance(event, e.Erased):
+                    keys.update(event.keys)
+                    requests.update(event.requests)
+    held = (key for key in keys if event_store.with_retry(event_store.backend.claimant, key) == thread_id)
+    return sorted(held), sorted(requests)
+
+
+def _tombstone(event_store: EventStore, head: Head, event: e.Erased) -> Append:
+    thread, now = Thread(head.thread_id), event_store.clock.now()
+    body = event_store.envelope.encode(e.Batch(now, [event], None))
+    fold(thread, event, now)
+    close_commit(thread, head.position + 1, chained(head.hash, body), now)
+    return Append(head.position, head_of(thread), body, labels=event.requests, erase=True)

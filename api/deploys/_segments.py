@@ -1,0 +1,131 @@
+"""A thread's past, cut into stretches that a replay can run again one by one.
+
+A stretch is one step of the outermost graph, or the part of one between two edits. Each begins
+from the logged state, so edits, forks and earlier deploys never disturb the stretches after them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from copy import copy
+
+from msgspec.structs import replace
+
+from foldline.kernel.log import Moment
+from foldline.kernel.model import ROOT, START, Scope, Task, Thread, call_id, node_of, path_of
+from foldline.kernel.model import events as e
+from foldline.kernel.values import Stored
+
+_SETTLING = (e.EffectCompleted, e.EffectFailed, e.EffectNotDone, e.DisputeClosed)
+
+
+class Outcomes:
+    """What each task came to: it finished, failed or paused. The log's and a replay's are kept alike."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[str, Task] = {}  # in the order in which they came to it
+        self.end: Scope | None = None  # the outermost graph after the step, if it ended
+        self._waiters: dict[str, list[str]] = defaultdict(list)
+
+    def see(self, thread: Thread, event: e.Event) -> None:
+        if isinstance(event, e.NodeCompleted | e.NodeRouted | e.NodeFailed | e.NodePaused | e.NodeSkipped):
+            task = copy(thread.scopes[path_of(event.task)].tasks[event.task])
+            self.tasks.pop(task.id, None)
+            if isinstance(event, e.NodeFailed):
+                if event.then in ("fail", "rewrite"):
+                    self.tasks[task.id] = replace(task, state="open", error=event.error)
+            elif task.waits is not None:
+                asked = (thread.questions[id].asked for id in task.waits if id in thread.questions)
+                if all(question.kind in ("question", "sleep") for question in asked):  # else not its code
+                    self.tasks[task.id] = replace(task, error=None)
+                    for wait in task.waits:
+                        self._waiters[wait].append(task.id)
+                    if not all(map(thread.is_open, task.waits)):
+                        del self.tasks[task.id]
+            elif task.state != "wrote":
+                self.tasks[task.id] = replace(task, error=None)
+        elif isinstance(event, e.Resumed | e.InterruptExpired):
+            self._wake(event.id)
+        elif isinstance(event, _SETTLING):
+            self._wake(call_id(event.task, event.slot))
+        elif isinstance(event, e.Claimed) and thread.undo is None:  # failed tasks run again
+            self.tasks = {id: task for id, task in self.tasks.items() if task.error is None}
+        elif isinstance(event, e.StepEnded) and event.path == ROOT:
+            self.end = copy(thread.scopes[ROOT])
+
+    def _wake(self, wait: str) -> None:
+        for id in self._waiters.pop(wait, ()):
+            if id in self.tasks and wait in (self.tasks[id].waits or ()):
+                del self.tasks[id]
+
+
+class Asked:
+    """A question and what became of it."""
+
+    reply: e.Resumed | e.InterruptExpired | None = None
+
+    def __init__(self, question: e.Interrupted, segment: "Segment") -> None:
+        self.question = question
+        self.segment = segment  # in which the question was last put
+
+
+class Segment:
+    """Valid until the next is asked for, since it shares the ledger with the fold."""
+
+    def __init__(self, thread: Thread, before: "Segment | None", steps_made: int) -> None:
+        """`before` is the earlier part of the same step."""
+        self.thread = thread
+        self.run, self.request, self.config = thread.run, thread.request or thread.id, thread.config
+        self.graph = thread.graph
+        self.steps_made = steps_made  # by the call that made this one
+        self.scopes = {path: _unpaused(scope) for path, scope in thread.scopes.items()}
+        self.checkpoints = thread.checkpoints
+        self.outcomes = Outcomes()
+        self.effects: dict[str, None] = {}  # those with an event in this stretch
+        self.questions: dict[str, Asked] = before.questions if before else {}
+        self.started: set[str] = before.started if before else set()
+        self.results: dict[str, Stored] = thread.results.copy()
+
+    def see(self, thread: Thread, event: e.Event) -> None:
+        self.outcomes.see(thread, event)
+        if isinstance(event, e.EffectEvent):
+            self.effects[call_id(event.task, event.slot)] = None
+        elif isinstance(event, e.Interrupted) and event.kind in ("question", "sleep"):
+            self.questions[event.id] = Asked(event, self)
+        elif isinstance(event, e.Resumed | e.InterruptExpired) and event.id in self.questions:
+            self.questions[event.id].reply = event
+        elif isinstance(event, e.CallStarted):
+            self.started.add(call_id(event.task, event.slot))
+        elif isinstance(event, e.CallCompleted) and not event.slot.startswith("graph#"):
+            # A subgraph's result is left out, so that it runs again.
+            self.results[call_id(event.task, event.slot)] = event.result
+
+
+def _unpaused(scope: Scope) -> Scope:
+    tasks = {id: replace(task, waits=None, failures=0) for id, task in scope.tasks.items()}
+    return replace(scope, tasks=tasks, visits=scope.visits.copy(), children=scope.children.copy(), gate=None)
+
+
+def segments(moments: Iterable[Moment]) -> Iterator[Segment]:
+    segment, steps_made = None, 0
+    for thread, _, event in moments:
+        if segment is not None:
+            segment.see(thread, event)
+        ends_step = isinstance(event, e.StepEnded) and event.path == ROOT
+        if isinstance(event, e.Claimed):
+            steps_made = 0
+            if segment is not None:
+                segment.steps_made = 0
+        elif ends_step or isinstance(event, e.RunStarted | e.Forked | e.StateUpdated | e.RunCancelled):
+            if segment is not None:
+                yield segment
+            steps_made += ends_step and thread.scopes[ROOT].last != [START]
+            goes_on = isinstance(event, e.StateUpdated) and (event.next is None or event.path != ROOT)
+            segment = Segment(thread, segment if goes_on else None, steps_made)
+    if segment is not None:
+        yield segment
+
+
+def task_of(caller: str) -> str:
+    """The task that a router, an error handler or a `@task` belongs to."""
+    before, _, visit = caller.rpartition(f"{node_of(caller)}:")
+    return f"{before}{node_of(caller)}:{visit.partition('/')[0]}"

@@ -1,0 +1,95 @@
+"""What callers are shown of stored states, writes and questions."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from foldline.kernel.control import Interrupt
+from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.model import Question, Write
+from foldline.kernel.plan import WHOLE, Codec, Plan, View, read, update_of
+from foldline.kernel.values import Stored
+from foldline.projections.threads import interrupt_of
+
+INTERRUPT = "__interrupt__"
+Keys = str | Sequence[str] | None
+
+
+class OutputView:
+    """Some keys as a dict, or the bare value of one."""
+
+    def __init__(self, plan: Plan, codec: Codec, default: View, chosen: Keys = None) -> None:
+        self._plan, self._codec, self._is_chosen = plan, codec, chosen is not None
+        self._bare = plan.bare if chosen is None else chosen if isinstance(chosen, str) else None
+        self._view = default
+        if self._bare or chosen is not None or default.build or default.managed:
+            self._view = View(
+                (self._bare,) if self._bare else default.keys if chosen is None else tuple(chosen)
+            )
+        if chosen is not None and (unknown := [key for key in self._view.keys if key not in plan.keys]):
+            raise InvalidArgument(f"output_keys names {unknown[0]!r}; the keys are {', '.join(plan.keys)}")
+
+    def values(self, values: Mapping[str, Stored]) -> Any:
+        state = read(self._plan, self._codec, self._view, values)
+        return state.get(self._bare) if self._bare else state
+
+    def typed(self, values: Any, view: View) -> Any:
+        """As an instance of the schema, for version 2."""
+        return values if self._bare or self._is_chosen else typed(values, view)
+
+    def with_interrupts(self, values: Any, interrupts: Sequence[Interrupt[Any]]) -> dict[str, Any]:
+        keeps = isinstance(values, dict) and self._plan.bare in (None, WHOLE)
+        return {**(values if keeps else {}), INTERRUPT: interrupts}
+
+    def sees(self, writes: Iterable[Write] | None) -> bool:
+        return any(write[0] in self._view.keys for write in writes or ())
+
+    def _pairs(self, writes: Iterable[Write] | None) -> list[tuple[str, Any]]:
+        return update_of(self._codec, [write for write in writes or () if write[0] in self._view.keys])
+
+    def update(self, writes: Iterable[Write] | None) -> Any:
+        """A task's writes in the mode "updates": a list of them if it wrote a key twice."""
+        pairs = self._pairs(writes)
+        if not self._bare and len(whole := dict(pairs)) == len(pairs):
+            return whole or None
+        parts = [value if self._bare else {key: value} for key, value in pairs]
+        return parts if len(parts) > 1 else next(iter(parts), None)
+
+    def by_key(self, writes: Iterable[Write] | None) -> dict[str, Any]:
+        pairs = self._pairs(writes)
+        result = dict(pairs)
+        if len(result) < len(pairs):
+            for key, count in Counter(key for key, _ in pairs).items():
+                if count > 1:
+                    result[key] = {"$writes": [value for name, value in pairs if name == key]}
+        return result
+
+    def result(self, writes: Iterable[Write] | None) -> Any:
+        return self.by_key(writes).get(self._bare) if self._bare else self.by_key(writes)
+
+
+def typed(values: dict[str, Any], view: View) -> Any:
+    """It stays a dict while it does not fit the schema, as before the node that fills a required field."""
+    try:
+        return values if view.build is None else view.build(values)
+    except (TypeError, ValueError):
+        return values
+
+
+def interrupts_of(questions: Iterable[Question], codec: Codec) -> tuple[Interrupt[Any], ...]:
+    """A breakpoint is shown only if its predicate gave it something to say."""
+    shown = (q for q in questions if q.asked.kind != "breakpoint" or q.asked.value is not None)
+    return tuple(interrupt_of(question, codec.thaw) for question in shown)
+
+
+def in_task_order(questions: Sequence[Question]) -> Sequence[Question]:
+    """Sends by index and then nodes by name, at each depth, whichever of them asked first."""
+    if len(questions) == 1:
+        return questions
+
+    def place(part: str) -> tuple[str, int]:
+        node, _, visit = part.partition(":")
+        numbers = visit.partition("/")[0].split(".")
+        return ("", int(numbers[2])) if len(numbers) > 2 else (node, 0)
+
+    return sorted(questions, key=lambda question: [*map(place, question.asked.task.split("|"))])

@@ -1,0 +1,199 @@
+"""Reading a state schema: its keys, their reducers, and how a node is given them."""
+
+import collections.abc
+import copy
+import dataclasses
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from types import GenericAlias
+from typing import Annotated, Any, ClassVar, NotRequired, Required, get_args, get_origin
+
+import msgspec
+
+from foldline._inputs import answer_schemas as answers
+from foldline.kernel.errors import InvalidGraph
+from foldline.kernel.plan import WHOLE, Key, View
+from foldline.kernel.values.classes import layout_of
+from foldline.managed import Managed
+
+_CONCRETE: dict[Any, type] = {
+    collections.abc.Sequence: list,
+    collections.abc.MutableSequence: list,
+    collections.abc.Set: set,
+    collections.abc.MutableSet: set,
+    collections.abc.Mapping: dict,
+    collections.abc.MutableMapping: dict,
+}
+_HOOKS = {
+    "__new__",
+    "__init__",
+    "__post_init__",
+    "__setattr__",
+    "__getattribute__",
+    "__del__",
+    "model_validate",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    keys: dict[str, Key]
+    view: View
+
+
+def is_model(kind: Any) -> bool:
+    """Whether a node is given an instance of it, and not a dict."""
+    return isinstance(kind, type) and (
+        dataclasses.is_dataclass(kind)
+        or issubclass(kind, msgspec.Struct)
+        or hasattr(kind, "__pydantic_fields__")
+    )
+
+
+def is_schema(kind: Any) -> bool:
+    """A TypedDict, a model, or any other class that names keys by annotations."""
+    if not isinstance(kind, type) or isinstance(kind, GenericAlias):
+        return False
+    return hasattr(kind, "__total__") or is_model(kind) or any(map(inspect.get_annotations, kind.__mro__))
+
+
+def schema_of(kind: Any) -> Schema:
+    """A type without keys, such as `dict` or `Annotated[list, reducer]`, makes a state that is one value."""
+    origin = get_origin(kind)
+    if origin is not Annotated and is_schema(origin or kind):
+        return _keyed(origin or kind)
+    if origin is None and not isinstance(kind, type):
+        raise InvalidGraph(f"a schema is a TypedDict, a dataclass, a model or another type, not {kind!r:.80}")
+    return Schema({WHOLE: _key("the state", kind)}, View((WHOLE,), lambda values: values.get(WHOLE)))
+
+
+@functools.lru_cache(maxsize=512)
+def _keyed(kind: type) -> Schema:
+    keys: dict[str, Key] = {}
+    managed = []
+    seen: set[type] = set()
+    for name, hint in _hints(kind).items():
+        _introduce(hint, seen)
+        notes = getattr(_bare(hint), "__metadata__", ())
+        if found := next((note for note in notes if isinstance(note, Managed)), None):
+            managed.append((name, found.compute))
+        else:
+            keys[name] = _key(name, hint)
+    build, inert = (_builder(kind), _is_inert(kind)) if is_model(kind) else (None, False)
+    return Schema(keys, View(tuple(keys), build, None, tuple(managed), inert))
+
+
+def _introduce(hint: Any, seen: set[type]) -> None:
+    """No module holds a class that was defined in a function, so stored values find it by its schema."""
+    parts: collections.abc.Iterable[Any] = get_args(hint)
+    if isinstance(kind := get_origin(hint) or hint, type) and kind not in seen:
+        seen.add(kind)
+        if "<locals>" in kind.__qualname__:
+            layout_of(kind)
+            with suppress(InvalidGraph, TypeError):
+                parts = [*parts, *_hints(kind).values()]
+    for part in parts:
+        _introduce(part, seen)
+
+
+def _hints(kind: Any) -> dict[str, Any]:
+    if (fields := getattr(kind, "__pydantic_fields__", None)) is not None:
+        return {
+            n: Annotated[f.annotation, *f.metadata] if f.metadata else f.annotation for n, f in fields.items()
+        }
+    try:
+        hints = typing.get_type_hints(kind, include_extras=True)
+    except NameError as error:
+        raise InvalidGraph(
+            f"the annotations of {kind.__name__} cannot be read: {error}. Annotations in quotes, or under "
+            "`from __future__ import annotations`, can name only what their module defines or imports"
+        ) from None
+    return {name: hint for name, hint in hints.items() if ClassVar not in (hint, get_origin(hint))}
+
+
+def _builder(kind: Any) -> Callable[[dict[str, Any]], Any]:
+    if hasattr(kind, "model_validate"):
+        return functools.partial(kind.model_validate, by_name=True)
+    return lambda values: kind(**values)
+
+
+def _is_inert(kind: Any) -> bool:
+    """Whether making an instance, and reading its fields, runs none of the user's code."""
+    owners = [
+        c
+        for c in kind.__mro__[:-1]
+        if c.__module__.partition(".")[0] not in ("msgspec", "pydantic", "typing")
+    ]
+    members = [(name, member) for owner in owners for name, member in vars(owner).items()]
+    reached = _HOOKS | _hints(kind).keys()
+    if any(name in reached and _is_users_code(member) for name, member in members):
+        return False
+    return not _calls_back(getattr(kind, "__pydantic_core_schema__", {}))
+
+
+def _is_users_code(member: Any) -> bool:
+    if inspect.isfunction(member):
+        return member.__code__.co_filename != "<string>"  # else `dataclass` wrote it
+    return hasattr(member, "__get__") and not inspect.ismemberdescriptor(member)
+
+
+def _calls_back(schema: Any) -> bool:
+    """Whether a part of a pydantic schema has a validator that is written in Python."""
+    if isinstance(schema, list | tuple):
+        return any(map(_calls_back, schema))
+    if not isinstance(schema, dict):
+        return type(schema).__name__ == "MockCoreSchema"  # its class is not yet complete
+    hooked = schema.get("post_init") or schema.get("custom_init") or schema.get("default_factory_takes_data")
+    calls = str(schema.get("type")).startswith("function") or callable(schema.get("discriminator"))
+    return bool(hooked or calls) or any(map(_calls_back, schema.values()))
+
+
+def _bare(hint: Any) -> Any:
+    while get_origin(hint) in (Required, NotRequired):
+        hint = get_args(hint)[0]
+    return hint
+
+
+def _key(name: str, hint: Any) -> Key:
+    hint = _bare(hint)
+    if get_origin(hint) is not Annotated:
+        return Key()
+    inner, *notes = get_args(hint)
+    for note in notes:
+        if (note if isinstance(note, type) else type(note)).__module__.startswith("langgraph."):
+            raise InvalidGraph(
+                f"{name!r} uses a channel or managed value of LangGraph; use a reducer, or foldline.managed"
+            )
+    reducer = next((note for note in reversed(notes) if callable(note) and not isinstance(note, type)), None)
+    if reducer is None:
+        return Key()
+    try:
+        inspect.signature(reducer).bind(None, None)
+    except TypeError:
+        raise InvalidGraph(f"the reducer of {name!r} must take two values, the old and the new") from None
+    except ValueError:  # a builtin, such as max, has no signature
+        pass
+    return Key(reducer, _initial(_bare(inner)), getattr(reducer, "prepare_write", None))
+
+
+def _initial(hint: Any) -> Callable[[], Any] | None:
+    """A key with a reducer starts as its type's empty value, if the type has one."""
+    kind = get_origin(hint) or hint
+    kind = _CONCRETE.get(kind, kind)
+    try:
+        kind()
+    except Exception:
+        return None
+    return typing.cast(Callable[[], Any], kind)
+
+
+def json_schema_of(kind: Any) -> dict[str, Any]:
+    """Pydantic describes what it can, if the program uses it: it also knows messages and models."""
+    if pydantic := sys.modules.get("pydantic"):
+        with suppress(pydantic.PydanticUserError):
+            return dict(pydantic.TypeAdapter(kind).json_schema())
+    return copy.deepcopy(answers.json_schema(kind))

@@ -1,0 +1,319 @@
+"""Which chunks a loop's events make, in LangGraph's order. They go out once the events are durable."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from foldline.config import config_of
+from foldline.graph import _snapshots as snapshots
+from foldline.graph._output_views import INTERRUPT, OutputView, interrupts_of, typed
+from foldline.graph._streams import Chunk, Stream
+from foldline.kernel.concurrency import Bell, Executor
+from foldline.kernel.control import Interrupt
+from foldline.kernel.driver import Context, Loop
+from foldline.kernel.model import FINISHED, START, Question, Scope, Task, Thread
+from foldline.kernel.model import events as e
+from foldline.kernel.plan import WHOLE, read, triggers
+from foldline.kernel.values import Stored, thaw_error
+from foldline.projections import checkpoints
+
+Told = Iterator[tuple[Stream, Chunk]]
+Interrupts = tuple[Interrupt[Any], ...]
+
+
+class ChunkWatcher:
+    """Watches one loop, for its own reader and for those of outer graphs who asked for subgraphs."""
+
+    _has_input = _entered = False
+    _step: int | None = None  # whose tasks have been announced
+    _wrote = False  # whether the step that is ending wrote to a key that is shown
+
+    def __init__(
+        self, loop: Loop, output_view: OutputView, own: Stream | None, outer: Sequence[Stream] = ()
+    ) -> None:
+        self._loop, self._output_view, self._own = loop, output_view, own
+        self._all_keys = OutputView(loop.plan, loop.run.codec, loop.plan.whole)
+        self.streams = [*outer, own] if own else list(outer)
+        self._modes = frozenset[str]().union(*(stream.modes for stream in self.streams))
+        self._tasks = not self._modes.isdisjoint(("tasks", "debug"))
+        self._listeners = [stream.listener for stream in self.streams if stream.listener]
+        self.live = own is not None and (own.live or loop.plan.bare not in (None, WHOLE))
+        self.paces = self.live or bool(outer)
+        self._undecided: list[tuple[Stream, Chunk]] = []
+        self._paused: set[str] = set()  # tasks whose pause has been told
+        self._answered: dict[str, Question] = {}  # by this call; the checkpoint that it starts from had them
+
+    def child(self, loop: Loop) -> "ChunkWatcher | None":
+        outer = [stream for stream in self.streams if stream.subgraphs]
+        if not outer:
+            return None
+        watcher = ChunkWatcher(loop, OutputView(loop.plan, loop.run.codec, loop.plan.output), None, outer)
+        watcher._answered = self._answered
+        return watcher
+
+    # The reader
+
+    def pending(self) -> bool:
+        return self._own is not None and bool(self._own.chunks)
+
+    def listen(self, bell: Bell) -> None:
+        if self._own:
+            self._own.bell = bell
+
+    def abandon(self) -> None:
+        if self._own:
+            self._own.close()
+
+    async def room(self, executor: Executor) -> None:
+        for stream in self.streams:
+            await stream.room(executor)
+
+    # From the loop
+
+    def entered(self) -> None:
+        """A call without new input first shows where the thread stands."""
+        run = self._loop.run
+        thread = run.opening.past or run.session.thread
+        if not (self._entered or self._has_input) and self._loop.path in thread.scopes:
+            _send(self._values(thread.scopes[self._loop.path].values))
+            if thread is not run.opening.past:
+                _send(self._checkpoint(thread))
+        self._entered = True
+
+    def stepping(self) -> None:
+        scope = self._loop.scope
+        if self._step == scope.opened:
+            return
+        self._step = scope.opened
+        if len(scope.tasks) == 1 and not self._tasks:  # it is about to run, so nothing of it is known
+            return
+        tasks = [task for task in scope.tasks.values() if task.node != START]
+        tasks.sort(key=lambda task: task.sent is None)
+        for task in tasks if self._tasks else ():
+            _send(self._started(scope, task))
+        for task in tasks:
+            if task.state in ("done", "handled"):
+                _send(self._update(task, cached=True))
+
+    def foresees(self, thread: Thread, event: e.Event) -> None:
+        if type(event) is e.StepEnded and "values" in self._modes:
+            self._wrote = any(
+                self._output_view.sees(t.writes) for t in thread.scopes[event.path].tasks.values()
+            )
+        elif type(event) is e.Resumed:
+            self._answered[event.id] = thread.questions[event.id]
+
+    def saw(self, thread: Thread, event: e.Event) -> None:
+        self._undecided += self._chunks_of(thread, event)
+
+    def decided(self, loop: Loop, stored: bool) -> None:
+        told, self._undecided = self._undecided, []
+        if stored:
+            _send(iter(told))
+        else:
+            self._has_input = False  # the call is being opened again, and may prove to be a duplicate
+
+    def left(self) -> None:
+        run = self._loop.run
+        thread = run.session.thread
+        scope = thread.scopes.get(self._loop.path)
+        if not thread.questions or scope is None or run.opening.past or self._loop.error:
+            return
+        for task in scope.tasks.values():
+            if task.waits and task.id not in self._paused:
+                _send(self._pause(thread, scope, task))
+        if self._loop.parent is not None:
+            return
+        if scope.preview is not None and any(self._output_view.sees(t.writes) for t in scope.tasks.values()):
+            _send(self._values(scope.preview))
+        if any(question.asked.kind == "breakpoint" for question in thread.questions.values()):
+            gate = [thread.questions[scope.gate]] if scope.gate in thread.questions and scope.gate else []
+            _send(self._interrupted(scope, interrupts_of(gate, run.codec)))
+
+    def _chunks_of(self, thread: Thread, event: e.Event) -> Told:
+        loop = self._loop
+        if isinstance(event, (e.RunStarted, e.SubgraphStarted)):
+            self._has_input = True
+            yield from self._checkpoint(thread)
+        elif isinstance(event, e.StepEnded):
+            if self._wrote:
+                yield from self._values(thread.scopes[loop.path].values)
+            yield from self._checkpoint(thread)
+        elif isinstance(event, (e.NodeCompleted, e.NodeRouted, e.NodePaused, e.NodeFailed)):
+            scope = thread.scopes[loop.path]
+            task = scope.tasks[event.task]
+            if task.node == START:
+                return
+            if isinstance(event, e.NodePaused):
+                yield from self._pause(thread, scope, task)
+            elif isinstance(event, e.NodeFailed):
+                if event.then == "fail":
+                    yield from self._result(task.id, self._name(task), error=thaw_error(event.error))
+            elif task.state in FINISHED:
+                yield from self._finished(task)
+
+    # From its tasks
+
+    def began(self, context: Context, input: Any) -> None:
+        for listener in self._listeners:
+            listener.given(input)
+
+    def produced(self, context: Context, result: Any) -> None:
+        for listener in self._listeners:
+            listener.produced(result, lambda: config_of(context)["metadata"])
+
+    def custom(self, context: Context, chunk: Any) -> None:
+        for stream, made in self._to("custom", lambda stream: chunk):
+            stream.say(made)
+
+    def called(self, context: Context, name: str, input: Any) -> None:
+        self.began(context, input)
+        start = {"id": context.id, "name": name, "input": input, "triggers": ("__pregel_push",)}
+        _send(self._traced("task", lambda stream: start))
+
+    def returned(self, context: Context, name: str, result: Any, error: BaseException | None) -> None:
+        if error is None:
+            self.produced(context, result)
+            _send(self._to("updates", lambda stream: {name: result}))
+        _send(self._result(context.id, name, {} if error else {"__return__": result}, error))
+
+    # The chunks
+
+    def _to(self, mode: str, make: Callable[[Stream], Any]) -> Told:
+        for stream in self.streams:
+            if mode in stream.modes:
+                yield stream, Chunk(self._loop.path, mode, make(stream))
+
+    def _traced(self, kind: str, make: Callable[[Stream], Any]) -> Told:
+        """The mode "debug" wraps the chunks of two others."""
+
+        def wrapped(stream: Stream) -> dict[str, Any]:
+            step = self._loop.scope.step + (kind != "checkpoint")
+            return {
+                "step": step,
+                "timestamp": datetime.now(UTC).isoformat(),
+                "type": kind,
+                "payload": make(stream),
+            }
+
+        yield from self._to("checkpoints" if kind == "checkpoint" else "tasks", make)
+        yield from self._to("debug", wrapped)
+
+    def _values(self, values: dict[str, Stored], interrupts: Interrupts = ()) -> Told:
+        output_view = self._output_view
+        for stream, chunk in self._to("values", lambda stream: output_view.values(values)):
+            if stream.v2:
+                chunk = replace(
+                    chunk, data=output_view.typed(chunk.data, self._loop.plan.output), interrupts=interrupts
+                )
+            elif interrupts:
+                chunk = replace(chunk, data=output_view.with_interrupts(chunk.data, interrupts))
+            yield stream, chunk
+
+    def _name(self, task: Task) -> str:
+        node = self._loop.plan.nodes[task.node]
+        return node.handler.name if node.handler and task.state in ("handling", "handled") else node.name
+
+    def _started(self, scope: Scope, task: Task) -> Told:
+        loop = self._loop
+        plan, codec, config = loop.plan, loop.run.codec, loop.settings.config
+        node = plan.nodes[task.node]
+        schema = node.action.view if node.action else plan.state
+        view = dataclasses.replace(schema, reads=None, build=None)
+        given = {**(config.get("metadata") or {}), **node.metadata}
+        metadata = {k: v for k, v in given.items() if k != "thread_id" and not k.startswith("langgraph_")}
+        metadata |= {"tags": list(config["tags"])} if config.get("tags") else {}
+
+        def start(stream: Stream) -> dict[str, Any]:
+            if task.sent:
+                input = codec.thaw(task.sent.arg)
+            else:
+                input = typed(read(plan, codec, view, scope.values, loop.steps_left), schema)
+            chunk = {"id": task.id, "name": node.name, "input": input, "triggers": triggers(plan, node, task)}
+            return chunk | {"metadata": metadata} if metadata else chunk
+
+        return self._traced("task", start)
+
+    def _update(self, task: Task, *, cached: bool) -> Told:
+        note = {"__metadata__": {"cached": True}} if cached else {}
+        return self._to(
+            "updates", lambda stream: {self._name(task): self._output_view.update(task.writes), **note}
+        )
+
+    def _finished(self, task: Task) -> Told:
+        cached = task.id in self._loop.cached
+        if self._tasks and task.state == "handled":
+            yield from self._result(task.id, task.node, error=thaw_error(task.error))
+        yield from self._update(task, cached=cached)
+        if self._tasks and not cached:
+            yield from self._result(task.id, self._name(task), self._all_keys.by_key(task.writes))
+
+    def _result(
+        self,
+        id: str,
+        name: str,
+        result: Any = None,
+        error: BaseException | None = None,
+        asked: Interrupts = (),
+    ) -> Told:
+        chunk = {"id": id, "name": name, "error": error, "result": result or {}}
+        return self._traced("task_result", lambda stream: chunk | {"interrupts": [*map(_plain, asked)]})
+
+    def _pause(self, thread: Thread, scope: Scope, task: Task) -> Told:
+        self._paused.add(task.id)
+        questions = [thread.questions[wait] for wait in task.waits or () if wait in thread.questions]
+        if interrupts := interrupts_of(questions, self._loop.run.codec):
+            yield from self._interrupted(scope, interrupts)
+            yield from self._result(task.id, self._name(task), asked=interrupts)
+
+    def _interrupted(self, scope: Scope, interrupts: Interrupts) -> Told:
+        yield from self._to("updates", lambda stream: {INTERRUPT: interrupts})
+        if interrupts:
+            yield from self._values(scope.values, interrupts)
+
+    def _checkpoint(self, thread: Thread) -> Told:
+        loop = self._loop
+        if loop.run.event_store is None or self._modes.isdisjoint(("checkpoints", "debug")):
+            return
+        checkpoint = checkpoints.latest(thread, loop.path, preview=False)
+        assert checkpoint is not None
+        if self._answered:
+            asked = thread.questions | self._answered
+            for task in checkpoint.tasks.values():
+                checkpoint.questions[task.id] = [asked[wait] for wait in task.waits or () if wait in asked]
+
+        def payload(stream: Stream) -> dict[str, Any]:
+            snapshot = snapshots.snapshot_of(loop.plan, thread.id, checkpoint, by_name=True)
+            names, values = [task.name for task in snapshot.tasks], snapshot.values
+            if stream.v2 and START not in names:
+                values = self._all_keys.typed(values, loop.plan.state)
+            return {
+                "config": snapshot.config,
+                "parent_config": snapshot.parent_config,
+                "values": values,
+                "metadata": snapshot.metadata,
+                "next": names,
+                "tasks": [_summary(task) for task in snapshot.tasks],
+            }
+
+        yield from self._traced("checkpoint", payload)
+
+
+def _send(told: Told) -> None:
+    for stream, chunk in told:
+        stream.put(chunk)
+
+
+def _plain(interrupt: Interrupt[Any]) -> dict[str, Any]:
+    return {"value": interrupt.value, "id": interrupt.id, "response_schema": interrupt.response_schema}
+
+
+def _summary(task: snapshots.PregelTask) -> dict[str, Any]:
+    result = {"result": task.result} if task.result and task.name != START else {}
+    outcome = (
+        {"error": task.error} if task.error else result | {"interrupts": (*map(_plain, task.interrupts),)}
+    )
+    return {"id": task.id, "name": task.name, **outcome, "state": task.state}

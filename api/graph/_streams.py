@@ -1,0 +1,122 @@
+"""The chunks that wait for one reader, and the form in which it gets them."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args
+
+from msgspec import Struct
+
+from foldline.graph._parts import StreamMode
+from foldline.kernel.concurrency import BLOCKING, Bell, Executor, finish, on_event_loop
+from foldline.kernel.control import Interrupt
+from foldline.kernel.driver import CURRENT, EFFECT_KEY
+from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.model import path_of
+
+MODES = get_args(StreamMode)
+Modes = StreamMode | Sequence[StreamMode]
+
+_TASK = "langgraph_checkpoint_ns"
+_ROOM = 256
+"""How many chunks may wait before those who make more are held back."""
+
+
+class Chunk(Struct, frozen=True):
+    path: str
+    mode: str
+    data: Any
+    interrupts: tuple[Interrupt[Any], ...] = ()  # of a chunk of values, in version 2
+
+
+def _modes(given: Any, what: str) -> frozenset[str]:
+    modes = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
+    for mode in modes:
+        if mode not in MODES:
+            raise InvalidArgument(f"{what} cannot be {mode!r}; the modes are {', '.join(MODES)}")
+    return frozenset(modes)
+
+
+def namespace(path: str) -> tuple[str, ...]:
+    return tuple(part.lstrip("#") for part in path.split("|")) if path else ()
+
+
+class Stream:
+    bell: Bell | None = None  # wakes the loop that hands chunks to the reader
+    listener: Any = None  # for the mode "messages"
+    path = ""  # of the graph that the reader called
+
+    def __init__(
+        self, given: Modes | tuple[()], printed: Modes | tuple[()], subgraphs: bool, v2: bool
+    ) -> None:
+        self._given, self._printed = _modes(given, "stream_mode"), _modes(printed, "print_mode")
+        self.modes = self._given | self._printed
+        self.subgraphs, self.v2 = subgraphs, v2
+        self.live = subgraphs or not self.modes.isdisjoint(("custom", "messages"))
+        self.chunks: deque[Chunk] = deque()
+        self._names_modes = not isinstance(given, str)
+        self._closed = False
+        self._held: list[Bell] = []
+        self._lock = threading.Lock()
+
+    def put(self, chunk: Chunk) -> None:
+        if not self._closed:
+            self.chunks.append(chunk)
+            if self.bell:
+                self.bell.ring()
+
+    def say(self, chunk: Chunk) -> None:
+        """From user code, which waits here for a slow reader, and stops here if its task was stopped."""
+        if len(self.chunks) >= _ROOM:
+            finish(self.room(BLOCKING))
+        if (context := CURRENT.get()) is not None and context.visit.stopped and EFFECT_KEY.get() is None:
+            context.check()
+        self.put(chunk)
+
+    def hears(self, metadata: dict[str, Any]) -> bool:
+        """Whether a chat model with this metadata is called by a node that the reader follows."""
+        return _TASK in metadata and (self.subgraphs or path_of(metadata[_TASK]) == self.path)
+
+    def tell(self, message: Any, metadata: dict[str, Any]) -> None:
+        self.say(Chunk(path_of(metadata[_TASK]), "messages", (message, metadata)))
+
+    async def room(self, executor: Executor) -> None:
+        """Blocking code on an event loop is let by: the reader may need that loop."""
+        while len(self.chunks) >= _ROOM and not (executor.blocks and on_event_loop()):
+            bell = executor.bell()
+            with self._lock:
+                if self._closed or len(self.chunks) < _ROOM:
+                    return
+                self._held.append(bell)
+            await bell.wait()
+
+    def _release(self) -> None:
+        with self._lock:
+            held, self._held = self._held, []
+        for bell in held:
+            bell.ring()
+
+    def close(self) -> None:
+        self._closed = True
+        self.chunks.clear()
+        self._release()
+
+    def drain(self) -> Iterator[Any]:
+        """Only those that wait now: a node that never falls silent must not keep others from being logged."""
+        for _ in range(len(self.chunks)):
+            chunk = self.chunks.popleft()
+            if chunk.mode in self._printed:
+                print(
+                    f"[{chunk.mode}]", *([f"[graph={namespace(chunk.path)}]"] * bool(chunk.path)), chunk.data
+                )
+            if chunk.mode in self._given:
+                yield self._formed(chunk)
+        self._release()
+
+    def _formed(self, chunk: Chunk) -> Any:
+        if self.v2:
+            part = {"type": chunk.mode, "ns": namespace(chunk.path), "data": chunk.data}
+            return part | {"interrupts": chunk.interrupts} if chunk.mode == "values" else part
+        if self.subgraphs:
+            return namespace(chunk.path), *[chunk.mode] * self._names_modes, chunk.data
+        return (chunk.mode, chunk.data) if self._names_modes else chunk.data

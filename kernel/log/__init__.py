@@ -1,0 +1,77 @@
+"""Storage: the backend port, a thread's session, the writer, the cache of folds, and leases."""
+
+from foldline.kernel.log import history, session
+from foldline.kernel.log.commits import (
+    FINGERPRINT_BYTES,
+    HALF_IMPORTED,
+    NO_SNAPSHOT,
+    BrokenChain,
+    Envelope,
+    chained,
+    is_readable,
+    is_sealed,
+    is_whole,
+    key_of,
+    origin,
+)
+from foldline.kernel.log.event_store import FIRST_PAGE, SHAPES, EventStore, next_page
+from foldline.kernel.log.history import Moment, folding, moments
+from foldline.kernel.log.listing import ASLEEP, count_of, head_of, lists_of, place, public
+from foldline.kernel.log.port import (
+    FORMAT,
+    MAX_BODY,
+    MAX_RECORD_KEY,
+    Append,
+    Backend,
+    Commit,
+    Head,
+    Lease,
+    Refusal,
+    Tail,
+)
+from foldline.kernel.log.readonly import REPLAYING
+from foldline.kernel.log.scratch import Scratch
+from foldline.kernel.log.session import Rule, edit
+
+__all__ = [
+    "ASLEEP",
+    "FINGERPRINT_BYTES",
+    "FIRST_PAGE",
+    "FORMAT",
+    "HALF_IMPORTED",
+    "MAX_BODY",
+    "MAX_RECORD_KEY",
+    "NO_SNAPSHOT",
+    "REPLAYING",
+    "SHAPES",
+    "Append",
+    "Backend",
+    "BrokenChain",
+    "Commit",
+    "Envelope",
+    "EventStore",
+    "Head",
+    "Lease",
+    "Moment",
+    "Refusal",
+    "Rule",
+    "Scratch",
+    "Tail",
+    "chained",
+    "count_of",
+    "edit",
+    "folding",
+    "head_of",
+    "history",
+    "is_readable",
+    "is_sealed",
+    "is_whole",
+    "key_of",
+    "lists_of",
+    "moments",
+    "next_page",
+    "origin",
+    "place",
+    "public",
+    "session",
+]

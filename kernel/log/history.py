@@ -1,0 +1,58 @@
+"""Looking back: a thread's stream, folded again from its first commit or from its snapshot."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from foldline.kernel.errors import NotFound
+from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.port import Commit
+from foldline.kernel.model import events as e
+from foldline.kernel.model.fold.steps import position_of
+from foldline.kernel.model.ids import ROOT
+from foldline.kernel.model.thread import Scope, Thread
+
+Moment = tuple[Thread, e.Batch, e.Event]
+"""The thread just after an event. It is one object, which the next event changes."""
+
+
+def moments(event_store: EventStore, thread_id: str) -> Iterator[Moment]:
+    return folding(event_store, Thread(thread_id), event_store.commits(thread_id))
+
+
+def recent_moments(event_store: EventStore, thread_id: str) -> tuple[int, Iterator[Moment]]:
+    """How many checkpoints the thread had at its snapshot, and the moments since."""
+    folded, commits = event_store.from_snapshot(thread_id)
+    return folded.thread.checkpoints, folding(event_store, folded.thread, commits)
+
+
+def folding(
+    event_store: EventStore,
+    thread: Thread,
+    commits: Iterable[Commit],
+    seen_as: Callable[[e.Event], e.Event] | None = None,
+) -> Iterator[Moment]:
+    for _, batch, index in event_store.envelope.replay(thread, commits, seen_as):
+        yield thread, batch, batch.events[index]
+
+
+def fork_at(event_store: EventStore, thread_id: str, checkpoint: int) -> e.Forked:
+    for thread, _, _ in moments(event_store, thread_id):
+        if thread.checkpoints >= checkpoint:
+            if any(scope.checkpoint == checkpoint for scope in thread.scopes.values()):
+                positions = {path: position_of(scope) for path, scope in thread.scopes.items()}
+                return e.Forked(thread.run, thread.request, positions, thread.config)
+            break
+    raise NotFound(f"thread {thread_id} has no checkpoint {checkpoint}")
+
+
+def after_run(event_store: EventStore, thread_id: str, run: int) -> Thread:
+    """The values with which a run ended or was left, and whether it was cancelled."""
+    left = Thread(thread_id)
+    for thread, _, _ in moments(event_store, thread_id):
+        if thread.run == run:
+            left.scopes = {ROOT: Scope(values=thread.scopes[ROOT].current)}
+            left.undo = thread.undo
+            if thread.ended == "cancelled":
+                break
+        elif left.scopes:
+            break
+    return left

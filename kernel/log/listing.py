@@ -1,0 +1,42 @@
+"""The index lists threads by a status that is finer than the public one.
+
+A waiting thread that asks nobody, since it only sleeps or waits for a business key, is listed as
+ASLEEP. So those who look for open questions never have to open it.
+"""
+
+from collections.abc import Mapping
+
+from foldline.kernel.log.port import Head
+from foldline.kernel.model.thread import Thread, wake_at
+
+ASLEEP = "asleep"
+
+
+def public(listed: str) -> str:
+    return "waiting" if listed == ASLEEP else listed
+
+
+def lists_of(status: str) -> tuple[str, ...]:
+    """Where the index has the threads of a public status."""
+    return (status, ASLEEP) if status == "waiting" else (status,)
+
+
+def place(since: int, thread_id: str) -> Head:
+    """A position in a list of threads, for a page to follow."""
+    return Head(thread_id, 0, b"", "", "", since)
+
+
+def count_of(status: str, counts: Mapping[str, int]) -> int:
+    return sum(counts.get(listed, 0) for listed in lists_of(status))
+
+
+def head_of(thread: Thread) -> Head:
+    status, since = thread.status, thread.since
+    if status == "waiting":  # since its oldest open question, however often it has been run meanwhile
+        asking = [question for question in thread.questions.values() if question.takes_answer]
+        since = min((question.at for question in asking or thread.questions.values()), default=since)
+        status = status if asking else ASLEEP
+    elif status == "in_doubt":  # asking the provider again does not make a doubt younger
+        since = max(doubt.at for doubt in thread.doubts())
+    wake = None if thread.owner else wake_at(thread)
+    return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, thread.owner, wake)

@@ -1,0 +1,76 @@
+"""Events, ids, the thread and its fold. No user code, I/O, clock or lock."""
+
+from foldline.kernel.model import events
+from foldline.kernel.model.events import Batch, Erased, Interrupted
+from foldline.kernel.model.fold import close_commit, fold
+from foldline.kernel.model.fold.steps import take_input
+from foldline.kernel.model.ids import (
+    END,
+    MAX_ID,
+    ROOT,
+    START,
+    SYSTEM,
+    call_id,
+    checked_id,
+    checked_thread_id,
+    hashed,
+    inside,
+    key_label,
+    name_of,
+    node_of,
+    nodes_along,
+    path_of,
+    request_label,
+    reuse_label,
+)
+from foldline.kernel.model.index import whole_index
+from foldline.kernel.model.thread import (
+    FINISHED,
+    STATUSES,
+    Effect,
+    Question,
+    Scope,
+    Status,
+    Task,
+    Thread,
+    Write,
+    wake_at,
+)
+
+__all__ = [
+    "END",
+    "FINISHED",
+    "MAX_ID",
+    "ROOT",
+    "START",
+    "STATUSES",
+    "SYSTEM",
+    "Batch",
+    "Effect",
+    "Erased",
+    "Interrupted",
+    "Question",
+    "Scope",
+    "Status",
+    "Task",
+    "Thread",
+    "Write",
+    "call_id",
+    "checked_id",
+    "checked_thread_id",
+    "close_commit",
+    "events",
+    "fold",
+    "hashed",
+    "inside",
+    "key_label",
+    "name_of",
+    "node_of",
+    "nodes_along",
+    "path_of",
+    "request_label",
+    "reuse_label",
+    "take_input",
+    "wake_at",
+    "whole_index",
+]

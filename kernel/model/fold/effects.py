@@ -1,0 +1,141 @@
+"""Folds of the effect ledger. `rules/effects.py` has the table of its states."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from foldline.kernel.model import events as e
+from foldline.kernel.model.fold.table import folds
+from foldline.kernel.model.ids import call_id
+from foldline.kernel.model.thread import Effect, Thread
+
+_UNSETTLED = frozenset({"intended", "in_doubt", "not_done", "retrying"})
+_LONGEST_PAUSE = 3600
+
+
+def _of(thread: Thread, event: e.EffectEvent, at: int) -> Effect:
+    effect = thread.effects.get(call_id(event.task, event.slot))
+    if effect is None:
+        thread.slots.setdefault(event.task, []).append(event.slot)
+        effect = Effect(event.task, event.slot, event.key, thread.run, thread.request, "void", at)
+    return effect
+
+
+def _move(thread: Thread, old: Effect, at: int, **changes: Any) -> None:
+    new = thread.effects[old.id] = replace(old, at=at, **changes)
+    thread.disputes += (new.dispute is not None) - (old.dispute is not None)
+    if new.state in _UNSETTLED or new.dispute is not None:
+        thread.unsettled[new.id] = None
+    else:
+        thread.unsettled.pop(new.id, None)
+
+
+def void(thread: Thread, call: str, at: int) -> None:
+    """A sure failure that escaped its node does not bind the node's next try."""
+    effect = thread.effects[call]
+    if effect.state == "failed":
+        _move(thread, effect, at, state="void", tries=0)
+
+
+def plan_reconciliation(thread: Thread, at: int) -> None:
+    """Providers are asked again after pauses that double, and as soon as NOT_DONE would count."""
+    doubts = [doubt for doubt in thread.doubts() if not doubt.dispute]
+    times = [doubt.settles_at or at for doubt in doubts if doubt.settles_at or doubt.repeatable]
+    thread.asks = thread.asks + 1 if times else 0
+    pause = min(2 ** min(thread.asks - 1, 16), _LONGEST_PAUSE) * 1_000_000
+    thread.ask_at = min([at + pause, *(time for time in times if time > at)]) if times else None
+
+
+@folds
+def intended(thread: Thread, event: e.EffectIntended, at: int) -> None:
+    effect = _of(thread, event, at)
+    if event.args is not None:
+        effect = replace(effect, args=event.args, origin=event.origin, undoes=event.undoes)
+    _move(
+        thread,
+        effect,
+        at,
+        state="intended",
+        key=event.key,
+        attempt=event.attempt,
+        tries=effect.tries + 1,
+        unsure=effect.state == "in_doubt",
+        manual=False,
+        business=event.business,
+        undoable=event.undoable,
+        idempotent=event.idempotent,
+        last=event.last,
+        deadline=event.deadline,
+        settles_at=event.settles_at,
+    )
+    if event.business:
+        holder = thread.effects[thread.keys.get(event.key, effect.id)]
+        if holder.id != effect.id:  # a call of this thread that did not happen makes way
+            _move(thread, holder, at, state="void")
+        thread.keys[event.key] = effect.id
+    if effect.undoes:
+        _move(thread, thread.effects[effect.undoes], at, undone_by=effect.id)
+
+
+@folds
+def completed(thread: Thread, event: e.EffectCompleted, at: int) -> None:
+    effect = _of(thread, event, at)
+    thread.completions += 1
+    state = "compensated" if effect.state == "compensated" else "completed"
+    _move(thread, effect, at, state=state, result=event.result, unsure=False, order=thread.completions)
+    if effect.undoes:
+        _move(thread, thread.effects[effect.undoes], at, state="compensated")
+    elif (
+        thread.ended == "cancelled" and state == "completed" and effect.undoable and effect.run == thread.run
+    ):
+        thread.ended = None  # it turns out to have happened after all, so there is more to undo
+
+
+@folds
+def failed(thread: Thread, event: e.EffectFailed, at: int) -> None:
+    effect = _of(thread, event, at)
+    state = "in_doubt" if effect.unsure else "failed" if event.final else "retrying"
+    _move(thread, effect, at, state=state, error=event.error)
+    if state == "failed" and not effect.dispute and thread.keys.get(effect.key) == effect.id:
+        del thread.keys[effect.key]
+
+
+@folds
+def in_doubt(thread: Thread, event: e.EffectInDoubt, at: int) -> None:
+    _move(thread, _of(thread, event, at), at, state="in_doubt", reason=event.reason, manual=event.manual)
+
+
+@folds
+def not_done(thread: Thread, event: e.EffectNotDone, at: int) -> None:
+    effect = _of(thread, event, at)
+    if event.by == "caller" and effect.unsure:  # it speaks only for its own attempt
+        _move(thread, effect, at, state="in_doubt")
+    else:
+        tries = 0 if event.by in ("person", "retry") else effect.tries
+        _move(thread, effect, at, state="not_done", unsure=False, tries=tries)
+
+
+@folds
+def disputed(thread: Thread, event: e.EffectDisputed, at: int) -> None:
+    effect = _of(thread, event, at)
+    _move(thread, effect, at, dispute=event.reason, disputed=event.attempt)
+    if event.reclaims:
+        thread.keys[effect.key] = effect.id
+
+
+@folds
+def dispute_closed(thread: Thread, event: e.DisputeClosed, at: int) -> None:
+    effect = _of(thread, event, at)
+    _move(thread, effect, at, dispute=None)
+    if effect.state in ("failed", "void") and thread.keys.get(effect.key) == effect.id:
+        del thread.keys[effect.key]
+
+
+@folds
+def reused(thread: Thread, event: e.EffectReused, at: int) -> None:
+    _move(thread, _of(thread, event, at), at, state="reused", key=event.key, result=event.result)
+
+
+@folds
+def shared(thread: Thread, event: e.EffectShared, at: int) -> None:
+    _move(thread, _of(thread, event, at), at, shared_with=event.thread)

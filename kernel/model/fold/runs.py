@@ -1,0 +1,149 @@
+"""Folds of owners, runs, interrupts and what tasks record."""
+
+from msgspec.structs import replace
+
+from foldline.kernel.model import events as e
+from foldline.kernel.model.fold.effects import plan_reconciliation
+from foldline.kernel.model.fold.steps import scope_at, take_input, withdraw_step
+from foldline.kernel.model.fold.table import folds
+from foldline.kernel.model.ids import ROOT, call_id, path_of
+from foldline.kernel.model.thread import Answer, Question, Request, Thread, Undo
+
+
+@folds
+def graph_used(thread: Thread, event: e.GraphUsed, at: int) -> None:
+    thread.graph, thread.shape = event.graph, event.shape
+    thread.seed = thread.seed or f"{at}.{thread.position}"
+
+
+@folds
+def claimed(thread: Thread, event: e.Claimed, at: int) -> None:
+    if thread.owner:
+        thread.crashes += 1
+    thread.owner = event.owner
+    thread.failure = None
+
+
+@folds
+def released(thread: Thread, event: e.Released, at: int) -> None:
+    thread.owner = None
+    thread.crashes = 0
+    if thread.unsettled or thread.asks:
+        plan_reconciliation(thread, at)
+
+
+@folds
+def erased(thread: Thread, event: e.Erased, at: int) -> None:
+    blank = Thread(thread.id, thread.position, thread.hash, erased=not event.reusable)
+    blank.spent, blank.forgotten = event.keys, event.requests
+    for field in Thread.__struct_fields__:
+        setattr(thread, field, getattr(blank, field))
+
+
+@folds
+def noted(thread: Thread, event: e.Noted, at: int) -> None:
+    if event.data is None:
+        thread.notes.pop(event.topic, None)
+    else:
+        thread.notes[event.topic] = event.data
+
+
+def _enter_run(thread: Thread, run: int, event: e.RunStarted | e.Forked) -> None:
+    if thread.request is not None and thread.ended is None and run != thread.run:
+        thread.requests[thread.request] = replace(thread.requests[thread.request], replaced=True)
+    thread.run, thread.request, thread.config = run, event.request, event.config
+    thread.ended = thread.failure = thread.undo = None
+
+
+@folds
+def run_started(thread: Thread, event: e.RunStarted, at: int) -> None:
+    thread.runs += 1
+    _enter_run(thread, thread.runs, event)
+    if event.request is not None:
+        thread.requests[event.request] = Request(thread.run, event.digest)
+    take_input(thread, ROOT, event.writes, event.defaults, at)
+
+
+@folds
+def forked(thread: Thread, event: e.Forked, at: int) -> None:
+    _enter_run(thread, event.run, event)
+    withdraw_step(thread, ROOT, thread.scopes[ROOT])
+    thread.checkpoints += 1  # a number of its own, so that the fork's questions get new ids
+    thread.scopes = {path: scope_at(place, thread.checkpoints) for path, place in event.positions.items()}
+    if not thread.scopes[ROOT].tasks:
+        thread.ended = "done"
+
+
+@folds
+def run_completed(thread: Thread, event: e.RunCompleted, at: int) -> None:
+    thread.ended = "done"
+
+
+@folds
+def run_failed(thread: Thread, event: e.RunFailed, at: int) -> None:
+    thread.failure = event.error
+
+
+@folds
+def retry_requested(thread: Thread, event: e.RetryRequested, at: int) -> None:
+    thread.failure = None
+
+
+@folds
+def cancel_requested(thread: Thread, event: e.CancelRequested, at: int) -> None:
+    reason = "cancelled" + (f" by {event.actor}" if event.actor else "")
+    _begin_undo(thread, Undo(f"{reason}: {event.comment}" if event.comment else reason, aborted=False))
+
+
+@folds
+def run_aborted(thread: Thread, event: e.RunAborted, at: int) -> None:
+    _begin_undo(thread, Undo(event.reason, aborted=True))
+
+
+def _begin_undo(thread: Thread, undo: Undo) -> None:
+    thread.undo = undo
+    thread.ended = thread.failure = None
+    thread.questions = {}
+
+
+@folds
+def run_cancelled(thread: Thread, event: e.RunCancelled, at: int) -> None:
+    thread.ended, thread.failure = "cancelled", None
+    scope = thread.scopes[ROOT]
+    scope.preview = None
+    withdraw_step(thread, ROOT, scope)
+
+
+@folds
+def value_recorded(thread: Thread, event: e.ValueRecorded, at: int) -> None:
+    thread.recorded[call_id(event.task, event.slot)] = event.value
+
+
+@folds
+def call_started(thread: Thread, event: e.CallStarted, at: int) -> None:
+    thread.calls.setdefault(event.task, []).append(event.slot)
+
+
+@folds
+def call_completed(thread: Thread, event: e.CallCompleted, at: int) -> None:
+    thread.results[call_id(event.task, event.slot)] = event.result
+
+
+@folds
+def interrupted(thread: Thread, event: e.Interrupted, at: int) -> None:
+    before = thread.questions.get(event.id)
+    thread.questions[event.id] = Question(event, before.at if before else at)
+    if event.kind == "breakpoint":
+        thread.scopes[path_of(event.task)].gate = event.id
+
+
+@folds
+def resumed(thread: Thread, event: e.Resumed, at: int) -> None:
+    del thread.questions[event.id]
+    thread.answers[event.id] = Answer(event.value, event.actor)
+
+
+@folds
+def interrupt_expired(thread: Thread, event: e.InterruptExpired, at: int) -> None:
+    del thread.questions[event.id]
+    thread.answers[event.id] = Answer(None, expired=True)

@@ -1,0 +1,269 @@
+"""Folds of tasks, steps and checkpoints."""
+
+from collections.abc import Iterable
+
+from foldline.kernel.model import events as e
+from foldline.kernel.model.fold.effects import void
+from foldline.kernel.model.fold.table import folds
+from foldline.kernel.model.ids import ROOT, START, call_id, inside, path_of
+from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread, Write
+from foldline.kernel.patches import MISSING, Overwrite, Set, apply
+from foldline.kernel.values import Stored
+
+
+def resolved(values: dict[str, Stored], writes: e.Writes) -> list[Write]:
+    whole = []
+    for key, patch in writes:
+        if type(patch) is Set:
+            whole.append((key, patch.value, False))
+        else:
+            whole.append((key, apply(values.get(key, MISSING), patch), type(patch) is Overwrite))
+    return whole
+
+
+def after_writes(values: dict[str, Stored], tasks: Iterable[Task], changes: e.Changes) -> dict[str, Stored]:
+    new = values.copy()
+    for task in tasks:
+        for key, value, _ in task.writes or ():
+            if key not in changes:
+                new[key] = value
+            elif changes[key] == "append":
+                if new[key] is values[key]:
+                    new[key] = [*values[key]]
+                new[key] += value
+            elif changes[key] == "merge":
+                if new[key] is values[key]:
+                    new[key] = {**values[key]}
+                new[key] |= value
+    for key in changes:
+        if not isinstance(change := changes[key], str):
+            new[key] = apply(values.get(key, MISSING), change)
+    return new
+
+
+def mark_checkpoint(thread: Thread, scope: Scope, at: int, source: str) -> int:
+    scope.at = at
+    scope.source = source
+    scope.parent = scope.checkpoint
+    scope.step += 1
+    scope.preview = None
+    scope.checkpoint = thread.checkpoints = number = thread.checkpoints + 1
+    return number
+
+
+def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
+    """Forgets the open step, with its questions and its subgraphs."""
+    if scope.children:
+        for child in scope.children:
+            withdraw_step(thread, child, thread.scopes.pop(child))
+        scope.children = []
+    if thread.questions or thread.calls:
+        if path == ROOT:
+            thread.questions, thread.calls, thread.results = {}, {}, {}
+        else:
+            waits = (wait for task in scope.tasks.values() for wait in task.waits or ())
+            for id in (scope.gate or "", *waits):
+                thread.questions.pop(id, None)
+    scope.tasks = {}
+    scope.gate = None
+
+
+def _open_step(
+    thread: Thread, path: str, scope: Scope, targets: Iterable[e.Target], at: int, source: str
+) -> None:
+    withdraw_step(thread, path, scope)
+    scope.opened = mark_checkpoint(thread, scope, at, source)
+    _schedule(path, scope, targets)
+
+
+def _schedule(path: str, scope: Scope, targets: Iterable[e.Target], sends: int = 0) -> None:
+    prefix = path and inside(path)
+    for target in targets:
+        if not isinstance(target, str):
+            id = f"{prefix}{target.node}:{scope.run}.{scope.visits.get(target.node, 0)}.{sends}"
+            scope.tasks[id] = Task(id, target.node, target)
+            sends += 1
+        elif (id := f"{prefix}{target}:{scope.run}.{scope.visits.get(target, 0)}") not in scope.tasks:
+            scope.tasks[id] = Task(id, target)
+
+
+def take_input(thread: Thread, path: str, writes: e.Writes, defaults: dict[str, Stored], at: int) -> Scope:
+    """Input is what a task of START wrote."""
+    scope = thread.scopes.get(path) or thread.scopes.setdefault(path, Scope())
+    if scope.run != thread.run:
+        scope.run, scope.visits = thread.run, {}
+    if defaults:
+        scope.values = defaults | scope.values
+    scope.held, scope.last = {}, []
+    _open_step(thread, path, scope, (START,), at, "input")
+    (task,) = scope.tasks.values()
+    task.state, task.writes = "wrote", resolved(scope.values, writes)
+    return scope
+
+
+def _count_visits(scope: Scope, nodes: Iterable[str]) -> None:
+    for node in nodes:
+        scope.visits[node] = scope.visits.get(node, 0) + 1
+
+
+def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
+    """The task, which has run again: questions that it no longer waits for are withdrawn."""
+    task = thread.scopes[id.rpartition("|")[0]].tasks[id]
+    if task.waits is not None:
+        for wait in set(task.waits).difference(waits or ()):
+            thread.questions.pop(wait, None)
+    task.waits = waits
+    return task
+
+
+@folds
+def subgraph_started(thread: Thread, event: e.SubgraphStarted, at: int) -> None:
+    take_input(thread, event.path, event.writes, event.defaults, at).call = call_id(event.task, event.slot)
+    if event.path.startswith(event.task):
+        thread.scopes[path_of(event.task)].children.append(event.path)
+
+
+@folds
+def node_completed(thread: Thread, event: e.NodeCompleted, at: int) -> None:
+    scope = thread.scopes[event.task.rpartition("|")[0]]
+    task = scope.tasks[event.task]
+    if task.waits is not None:
+        _task(thread, event.task)
+    task.writes = resolved(scope.values, event.writes)
+    task.goto = event.goto
+    if task.state == "handling":
+        task.state = "handled"
+    else:
+        task.state = "done" if event.routed else "wrote"
+        task.error = None
+
+
+@folds
+def node_routed(thread: Thread, event: e.NodeRouted, at: int) -> None:
+    task = _task(thread, event.task)
+    task.state, task.error = "done", None
+    task.goto = [*(task.goto or ()), *event.goto]
+
+
+@folds
+def node_failed(thread: Thread, event: e.NodeFailed, at: int) -> None:
+    path = path_of(event.task)
+    task = thread.scopes[path].tasks[event.task]
+    task.waits = None
+    task.failures = task.failures + 1 if event.then == "retry" else 0
+    if task.state != "handling":  # a handler is always told the node's own error
+        task.error = event.error
+    if event.then == "handle":
+        task.state = "handling"
+    elif event.then == "rewrite" and task.node != START:
+        task.state, task.writes, task.goto = "open", None, None
+    if path == ROOT and event.then in ("fail", "rewrite") and thread.undo is None:
+        thread.failure = event.error
+    if event.escaped:
+        void(thread, event.escaped, at)
+
+
+@folds
+def node_paused(thread: Thread, event: e.NodePaused, at: int) -> None:
+    task = _task(thread, event.task, event.waits)
+    if task.state != "handling":
+        task.error = None
+
+
+@folds
+def node_skipped(thread: Thread, event: e.NodeSkipped, at: int) -> None:
+    task = _task(thread, event.task)
+    task.state, task.writes, task.goto = "skipped", None, None
+    if task.error is not None and thread.failure == task.error:
+        thread.failure = None
+
+
+@folds
+def step_ended(thread: Thread, event: e.StepEnded, at: int) -> None:
+    scope = thread.scopes[event.path]
+    tasks = scope.tasks.values()
+    scope.values = after_writes(scope.values, tasks, event.changes)
+    targets: list[e.Target] = [*event.next]
+    nodes: dict[str, None] = {}
+    for task in tasks:
+        nodes[task.node] = None
+        for target in task.goto or ():
+            if type(target) is e.Sent:
+                targets.append(target)
+    _count_visits(scope, nodes)
+    scope.last = [*nodes]
+    scope.held = event.held
+    thread.crashes = 0
+    _open_step(thread, event.path, scope, targets, at, "loop")
+
+
+@folds
+def step_paused(thread: Thread, event: e.StepPaused, at: int) -> None:
+    scope = thread.scopes[event.path]
+    scope.preview = after_writes(scope.values, written(scope), event.changes)
+
+
+def written(scope: Scope) -> list[Task]:
+    return [task for task in scope.tasks.values() if task.writes and task.node != START]
+
+
+@folds
+def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
+    scope = thread.scopes.setdefault(event.path, Scope(step=-1))
+    scope.values = after_writes(scope.values, (), dict(event.patch))
+    if event.next is None:
+        mark_checkpoint(thread, scope, at, event.source)
+        if event.added:
+            _schedule(event.path, scope, event.added, sum(t.sent is not None for t in scope.tasks.values()))
+            thread.ended = None
+        elif not thread.scopes[ROOT].tasks:
+            thread.ended = thread.ended or "done"
+        return
+    # A task that is withdrawn before it ran keeps its id for its next turn.
+    tasks = scope.tasks.values()
+    _count_visits(scope, {t.node for t in tasks if t.state in FINISHED or t.node in event.as_nodes})
+    scope.last, scope.held = event.as_nodes, event.held
+    _open_step(thread, event.path, scope, event.next, at, event.source)
+    if event.path == ROOT:
+        thread.failure = None
+        if thread.ended != "cancelled":
+            thread.ended = None if event.next else "done"
+
+
+def position_of(scope: Scope) -> e.Position:
+    tasks = [
+        e.Scheduled(task.id, task.node, task.sent, (task.writes or []) if task.node == START else [])
+        for task in scope.tasks.values()
+    ]
+    return e.Position(
+        checkpoint=scope.checkpoint,
+        step=scope.step,
+        values=scope.values,
+        tasks=tasks,
+        visits=scope.visits.copy(),
+        held=scope.held,
+        last=scope.last,
+        run=scope.run,
+        call=scope.call,
+        children=scope.children.copy(),
+    )
+
+
+def scope_at(position: e.Position, opened: int) -> Scope:
+    tasks = {
+        t.id: Task(t.id, t.node, None, "wrote", t.input) if t.node == START else Task(t.id, t.node, t.sent)
+        for t in position.tasks
+    }
+    return Scope(
+        values=position.values,
+        tasks=tasks,
+        visits=position.visits.copy(),
+        held=position.held,
+        last=position.last,
+        step=position.step,
+        checkpoint=position.checkpoint,
+        opened=opened,
+        run=position.run,
+        call=position.call,
+        children=position.children.copy(),
+    )

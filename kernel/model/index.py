@@ -1,0 +1,49 @@
+"""What a commit changes in the indexes beside the thread's head: labels and claims."""
+
+from collections.abc import Iterable
+
+from foldline.kernel.model import events as e
+from foldline.kernel.model.ids import call_id, key_label, request_label, reuse_label
+from foldline.kernel.model.thread import Thread
+
+_DOUBTS = frozenset({e.EffectInDoubt, e.EffectDisputed})
+_KEY_MOVES = frozenset({e.EffectIntended, e.EffectFailed, e.EffectDisputed, e.DisputeClosed})
+INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, *_DOUBTS, *_KEY_MOVES})
+
+
+def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str], list[str], list[str]]:
+    """Labels, claims and releases, given the thread after these events."""
+    labels: set[str] = set()
+    keys: set[str] = set()
+    for event in events:
+        if type(event) not in INDEXED:
+            continue
+        if type(event) is e.RunStarted:
+            if event.request is not None:
+                labels.add(request_label(event.request))
+        elif type(event) is e.Erased:
+            labels.update(event.requests)
+        elif type(event) is e.EffectReused:
+            labels.add(reuse_label(key_label(event.key)))
+        elif isinstance(event, e.EffectEvent):
+            if type(event) in _DOUBTS:
+                labels.add(key_label(event.key))
+            if type(event) in _KEY_MOVES and thread.effects[call_id(event.task, event.slot)].business:
+                keys.add(event.key)
+    if not keys:
+        return sorted(labels), [], []
+    claims = [key_label(key) for key in sorted(keys) if key in thread.keys]
+    releases = [key_label(key) for key in sorted(keys) if key not in thread.keys]
+    return sorted(labels), claims, releases
+
+
+def whole_index(thread: Thread) -> tuple[list[str], list[str]]:
+    """All the labels and claims that the thread needs."""
+    effects = thread.effects.values()
+    labels = {
+        *map(request_label, thread.requests),
+        *thread.forgotten,
+        *(key_label(effect.key) for effect in effects if effect.reason or effect.dispute),
+        *(reuse_label(key_label(effect.key)) for effect in effects if effect.state == "reused"),
+    }
+    return sorted(labels), sorted({*thread.spent, *map(key_label, thread.keys)})

@@ -1,0 +1,249 @@
+"""What a thread's events fold to, and the status that follows from it. Only the fold changes these."""
+
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from foldline.kernel.model.events import Held, Interrupted, Sent, Target
+from foldline.kernel.model.ids import SYSTEM, call_id, inside, name_of
+from foldline.kernel.values import Stored
+
+Status = Literal[
+    "ready", "running", "waiting", "in_doubt", "failed", "compensating", "done", "cancelled", "erased"
+]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+Write = tuple[str, Stored, bool]
+"""A key, a value, and whether it passes by the reducer."""
+
+
+class Task(Struct, array_like=True, gc=False):
+    """One visit of one node. It is `open` until it has run, `wrote` until its router has, then `done`."""
+
+    id: str
+    node: str
+    sent: Sent | None = None
+    state: Literal["open", "handling", "wrote", "done", "handled", "skipped"] = "open"
+    writes: list[Write] | None = None
+    goto: list[Target] | None = None
+    waits: list[str] | None = None
+    failures: int = 0  # in a row, under its retry policy
+    error: Stored = None
+
+
+FINISHED = frozenset({"done", "handled", "skipped"})
+
+
+class Scope(Struct, array_like=True, gc=False):
+    """The graph, or one subgraph: its last checkpoint and its open step."""
+
+    values: dict[str, Stored] = {}  # replaced, never changed in place
+    tasks: dict[str, Task] = {}  # in the order in which their writes apply
+    visits: dict[str, int] = {}
+    held: Held = {}
+    last: list[str] = []  # the nodes of the step before
+    step: int = -2
+    checkpoint: int = 0
+    parent: int = 0
+    at: int = 0
+    source: str = "loop"  # what made the checkpoint
+    opened: int = 0  # the checkpoint at which the open step was scheduled
+    run: int = 0
+    call: str = ""  # the call that started this subgraph
+    children: list[str] = []  # subgraphs that end with the open step
+    gate: str | None = None  # the breakpoint before the open step
+    preview: dict[str, Stored] | None = None
+
+    @property
+    def current(self) -> dict[str, Stored]:
+        return self.values if self.preview is None else self.preview
+
+
+EffectState = Literal[
+    "intended", "in_doubt", "not_done", "retrying", "failed", "void", "completed", "reused", "compensated"
+]
+
+
+class Effect(Struct, frozen=True, array_like=True, gc=False):
+    """One call in the ledger. `rules/effects.py` has the moves between its states."""
+
+    task: str
+    slot: str
+    key: str
+    run: int
+    request: str | None
+    state: EffectState
+    at: int  # of its last change
+    args: Stored = None
+    origin: str = ""
+    business: bool = False
+    undoable: bool = False
+    undoes: str | None = None
+    idempotent: bool = False
+    attempt: int = 0
+    tries: int = 0  # attempts that count against `retry`
+    last: bool = False  # `retry` allows no further attempt
+    deadline: int | None = None
+    settles_at: int | None = None
+    unsure: bool = False  # an earlier attempt is still in doubt
+    manual: bool = False
+    reason: str | None = None  # for the doubt
+    dispute: str | None = None
+    disputed: int = 0  # the attempt that it is about
+    result: Stored = None
+    error: Stored = None
+    order: int = 0  # among the thread's completions
+    shared_with: str | None = None
+    undone_by: str | None = None
+
+    @property
+    def id(self) -> str:
+        return call_id(self.task, self.slot)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.slot)
+
+    @property
+    def unknown(self) -> bool:
+        """Whether the log cannot say if it happened."""
+        return self.state in ("intended", "in_doubt") or self.dispute is not None
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a doubt about it is met by calling again."""
+        return self.idempotent and not (self.last or self.manual)
+
+
+class Question(Struct, frozen=True, array_like=True, gc=False):
+    asked: Interrupted
+    at: int
+
+    @property
+    def takes_answer(self) -> bool:
+        return self.asked.kind in ("question", "breakpoint")
+
+
+class Answer(Struct, frozen=True, array_like=True, gc=False):
+    value: Stored
+    actor: str | None = None
+    expired: bool = False
+
+
+class Request(Struct, frozen=True, array_like=True, gc=False):
+    run: int
+    digest: str | None
+    replaced: bool = False  # by another run, before it had ended
+
+
+class Undo(Struct, frozen=True, array_like=True, gc=False):
+    reason: str
+    aborted: bool  # by a node, not from outside
+
+
+class Thread(Struct, array_like=True):
+    id: str
+    position: int = 0
+    hash: bytes = b""
+    status: str = ""
+    since: int = 0
+    seed: str = ""  # sets its keys apart from those of any thread that had this id
+    graph: str = ""
+    shape: str = ""
+    owner: str | None = None
+    crashes: int = 0  # takeovers since it last made progress
+    erased: bool = False
+    spent: list[str] = []  # hashed business keys from before an erasure
+    forgotten: list[str] = []  # hashed request ids, likewise
+    notes: dict[str, Stored] = {}
+
+    run: int = 0
+    runs: int = 0
+    request: str | None = None
+    requests: dict[str, Request] = {}
+    config: dict[str, Stored] = {}
+    ended: Literal["done", "cancelled"] | None = None
+    failure: Stored = None
+    undo: Undo | None = None
+
+    scopes: dict[str, Scope] = {}
+    checkpoints: int = 0
+    questions: dict[str, Question] = {}
+    answers: dict[str, Answer] = {}
+    recorded: dict[str, Stored] = {}
+    calls: dict[str, list[str]] = {}  # per task, its @tasks and subgraphs in the open step
+    results: dict[str, Stored] = {}  # of those calls
+
+    effects: dict[str, Effect] = {}
+    slots: dict[str, list[str]] = {}  # per task, its effects
+    keys: dict[str, str] = {}  # the business keys that this thread holds, and by which call
+    unsettled: dict[str, None] = {}  # calls whose outcome is not final, in order
+    disputes: int = 0
+    completions: int = 0
+    asks: int = 0
+    ask_at: int | None = None  # when to try its doubts again
+
+    @property
+    def undoing(self) -> bool:
+        return self.undo is not None and self.ended != "cancelled"
+
+    @property
+    def stopping(self) -> bool:
+        """Whether no further node and no new effect may start."""
+        return self.undo is not None or self.disputes > 0
+
+    def doubts(self, path: str = "") -> list[Effect]:
+        effects = (self.effects[call] for call in list(self.unsettled))  # a lane may commit meanwhile
+        return [effect for effect in effects if effect.unknown and effect.task.startswith(inside(path))]
+
+    def is_open(self, wait: str) -> bool:
+        return wait in self.questions or (wait in self.unsettled and self.effects[wait].unknown)
+
+    def is_runnable(self, task: Task) -> bool:
+        if task.waits is None:
+            return task.state not in FINISHED
+        return not all(map(self.is_open, task.waits))
+
+    def can_move(self) -> bool:
+        """Whether running the graph now would get anywhere."""
+        scope = self.scopes.get("")
+        if scope is None or self.ended or self.stopping or scope.gate in self.questions:
+            return False
+        tasks = scope.tasks.values()
+        return any(map(self.is_runnable, tasks)) or (
+            all(task.state in FINISHED for task in tasks) and not self.doubts()
+        )
+
+
+def status_of(thread: Thread) -> str:
+    """The first that fits."""
+    if thread.owner:
+        return "running" if thread.undo is None else "compensating"
+    if thread.id.startswith(SYSTEM):
+        return "system"
+    if thread.erased or not thread.scopes:
+        return "erased"
+    if thread.unsettled and thread.doubts():
+        return "in_doubt"
+    if thread.failure is not None:
+        return "failed"
+    if thread.undoing:
+        return "compensating"
+    return thread.ended or ("ready" if thread.can_move() else "waiting")
+
+
+def wake_at(thread: Thread) -> int | None:
+    """When a worker next has something to do here."""
+    status = thread.status
+    if thread.owner or status not in ("ready", "compensating", "waiting", "in_doubt"):
+        return None
+    if status in ("ready", "compensating"):
+        return thread.since
+    if thread.failure is not None:  # running it would also try the failed node again
+        return None
+    if status == "in_doubt" and thread.can_move():
+        return thread.since
+    times = [] if thread.stopping else [question.asked.deadline for question in thread.questions.values()]
+    if status == "in_doubt":
+        times.append(thread.ask_at)
+    return min((time for time in times if time is not None), default=None)

@@ -1,0 +1,39 @@
+"""The compiled graph, and how its writes, reducers and joins work."""
+
+from foldline.kernel.plan.graph import (
+    EXACT,
+    WHOLE,
+    Action,
+    Breakpoints,
+    Codec,
+    Join,
+    Key,
+    Node,
+    Plan,
+    Router,
+    View,
+)
+from foldline.kernel.plan.joins import triggers
+from foldline.kernel.plan.reducers import append, merge, replace
+from foldline.kernel.plan.writes import read, routed, update_of
+
+__all__ = [
+    "EXACT",
+    "WHOLE",
+    "Action",
+    "Breakpoints",
+    "Codec",
+    "Join",
+    "Key",
+    "Node",
+    "Plan",
+    "Router",
+    "View",
+    "append",
+    "merge",
+    "read",
+    "replace",
+    "routed",
+    "triggers",
+    "update_of",
+]

@@ -1,0 +1,201 @@
+"""A compiled graph as the kernel sees it: checked, and with all of its signatures already read."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from foldline.kernel.control import CachePolicy, RetryPolicy, TimeoutPolicy
+from foldline.kernel.model.ids import START, hashed, nodes_along
+from foldline.kernel.model.thread import FINISHED, Thread
+from foldline.kernel.patches import Patch, Set, diff
+from foldline.kernel.plan.reducers import is_known, reducer_kind
+from foldline.kernel.values import Stored, freeze, thaw
+
+WHOLE = "__root__"
+"""The one key of a state whose schema has none, such as `dict`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Codec:
+    freeze: Callable[[Any], Stored]
+    thaw: Callable[[Stored], Any]
+    diff: Callable[[Any, Stored], Patch]
+
+
+EXACT = Codec(freeze, thaw, diff)
+LOOSE = Codec(lambda value: value, lambda value: value, lambda old, new: Set(new))
+"""For a graph without a log, whose state may hold any object."""
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    reducer: Callable[[Any, Any], Any] | None = None
+    initial: Callable[[], Any] | None = None
+    prepare: Callable[[Any], Any] | None = None  # applied to a write before it is stored
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """The part of the state that a function or a caller gets, and in which form."""
+
+    keys: tuple[str, ...]
+    build: Callable[[dict[str, Any]], Any] | None = None
+    reads: tuple[str, ...] | None = None  # if known: no other of the keys is ever looked at
+    managed: tuple[tuple[str, Callable[[int], Any]], ...] = ()  # keys computed from the steps left
+    inert: bool = False  # whether `build` gives an object with the keys as attributes, and runs no user code
+    unseen: frozenset[str] = frozenset()  # keys that only `build` looks at
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A user's function. It has a sync form, an async form or both."""
+
+    name: str
+    call: Callable[..., Any] | None
+    acall: Callable[..., Awaitable[Any]] | None
+    view: View
+    inject: Callable[[Any], dict[str, Any]] | None = None  # keyword arguments, from the task's context
+
+
+@dataclass(frozen=True, slots=True)
+class Router:
+    action: Action
+    suffix: str  # to its task's id, for what it records
+    paths: Mapping[Any, str] | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Join:
+    id: str  # `target:number`
+    sources: frozenset[str]
+    order: tuple[str, ...]  # the sources as they were listed
+    target: str
+    any: bool = False
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    action: Action | None = None  # None for START
+    edges: tuple[str, ...] = ()
+    routers: tuple[Router, ...] = ()
+    routed_by: frozenset[str] = frozenset()  # the keys with reducers that its routers may look at
+    race: Join | None = None  # the any-of join that it is a source of
+    retry: tuple[RetryPolicy, ...] = ()
+    timeout: TimeoutPolicy | None = None
+    cache: CachePolicy | None = None
+    handler: "Node | None" = None
+    defer: bool = False
+    compensates: bool = False
+    subgraph: "Plan | None" = None
+    source: Any = None  # the function or graph, as it was given
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+Breakpoints = Mapping[str, Callable[[Any], Any] | None]
+"""Nodes to stop at: always, or when a predicate gives something true, which the interrupt carries."""
+
+
+@dataclass
+class Plan:
+    name: str
+    nodes: dict[str, Node]  # also under their former names
+    keys: dict[str, Key]
+    input: View
+    state: View
+    output: View
+    shape: dict[str, Any]  # nodes and edges as plain data, for diagrams
+    joins: tuple[Join, ...] = ()
+    bare: str | None = None  # the key whose value callers are shown in place of the whole state
+
+    def __post_init__(self) -> None:
+        self.has_holds = bool(self.joins) or any(node.defer for node in self.nodes.values())
+        self.has_races = any(join.any for join in self.joins)
+        self.reducers = {name: key.reducer for name, key in self.keys.items() if key.reducer is not None}
+        self.reducer_kinds = {name: reducer_kind(reducer) for name, reducer in self.reducers.items()}
+        self.has_users_reducers = not all(map(is_known, self.reducers.values()))
+        self.initials = {name: key.initial for name, key in self.keys.items() if key.initial}
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.nodes)}
+
+    @cached_property
+    def whole(self) -> View:
+        """Every key, the private ones too."""
+        return View(tuple(self.keys))
+
+    @cached_property
+    def is_sync(self) -> bool:
+        """Whether no node or router, here or in a subgraph, has an async form."""
+        entries = {id(node.action) for node in self.nodes.values() if node.subgraph}
+        inner = (node.subgraph.is_sync for node in self.nodes.values() if node.subgraph)
+        return all(inner) and not any(
+            action.acall for action in self._own_actions() if id(action) not in entries
+        )
+
+    @cached_property
+    def may_reach(self) -> dict[Join, set[str]]:
+        """For each any-of join, the nodes from which a branch may come to one of its sources."""
+        edges = [(edge["source"], edge["target"]) for edge in self.shape["edges"]]
+        edges += [(name, "") for name in self.nodes.keys() - {source for source, _ in edges}]  # by a goto
+        return {join: _upstream(join, edges) for join in self.joins if join.any}
+
+    @cached_property
+    def must_reach(self) -> dict[Join, set[str]]:
+        edges = [(node.name, target) for node in self.nodes.values() for target in node.edges]
+        return {join: _upstream(join, edges) for join in self.joins if join.any}
+
+    @cached_property
+    def version(self) -> str:
+        return hashed(msgspec.json.encode(self.shape))[:12]
+
+    def _own_actions(self) -> Iterator[Action]:
+        for node in self.nodes.values():
+            yield from filter(None, (node.action, node.handler and node.handler.action))
+            yield from (router.action for router in node.routers)
+
+    def actions(self) -> Iterator[Action]:
+        yield from self._own_actions()
+        for node in self.nodes.values():
+            if node.subgraph:
+                yield from node.subgraph.actions()
+
+    def at(self, path: str) -> "Plan | None":
+        """The subgraph at this path, if it can be known without running the nodes on the way."""
+        plan: Plan | None = self
+        for name in nodes_along(path):
+            plan = plan.nodes[name].subgraph if plan and name in plan.nodes else None
+        return plan
+
+    def missing(self, thread: Thread) -> list[str]:
+        """Nodes that the thread needs in order to go on, and that this graph does not have."""
+        absent: set[str] = set()
+        for path, scope in thread.scopes.items():
+            plan = self.at(path)
+            if plan is None or not scope.tasks:
+                continue
+            needed = {join.partition(":")[0] for join in scope.held}.union(*scope.held.values())
+            for task in scope.tasks.values():
+                needed.add(task.node)
+                if task.state in FINISHED or task.state == "wrote":
+                    needed.update(to if isinstance(to, str) else to.node for to in task.goto or ())
+            absent.update("/".join([*nodes_along(path), n]) for n in needed - plan.nodes.keys() - {START})
+        return sorted(absent)
+
+
+def _upstream(join: Join, edges: list[tuple[str, str]]) -> set[str]:
+    """The sources, and what leads to them but not through the target. An edge to "" may lead anywhere."""
+    before: dict[str, list[str]] = {}
+    for source, target in edges:
+        before.setdefault(target, []).append(source)
+    found: set[str] = set()
+    todo = [*join.sources, *before.get("", ())]
+    while todo:
+        if (name := todo.pop()) not in found and name != join.target:
+            found.add(name)
+            todo += before.get(name, ())
+    return found

@@ -1,0 +1,124 @@
+"""From a step's writes to what they change in the state."""
+
+from collections.abc import Iterable, Mapping
+from copy import copy
+from itertools import chain
+from typing import Any
+
+from foldline.kernel import patches
+from foldline.kernel.errors import InvalidUpdateError
+from foldline.kernel.model.events import Changes
+from foldline.kernel.model.fold.steps import after_writes
+from foldline.kernel.model.thread import Task, Write
+from foldline.kernel.patches import MISSING, Append, Set
+from foldline.kernel.plan import reducers
+from foldline.kernel.plan.graph import EXACT, Codec, Node, Plan
+from foldline.kernel.values import Stored, same
+
+Written = list[tuple[Task, Stored, bool]]
+"""The writes to one key, in order: by whom, what, and whether it passes by the reducer."""
+
+
+class BadWrite(Exception):
+    def __init__(self, task: Task, error: Exception) -> None:
+        self.task, self.error = task, error
+
+
+def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: Iterable[Task]) -> Changes:
+    """Runs the reducers. Raises BadWrite for the task whose write cannot be applied."""
+    writers: dict[str, Task] = {}
+    reduced: dict[str, Written] = {}
+    for task in tasks:
+        for name, value, overwrites in task.writes or ():
+            if name in plan.reducers:
+                reduced.setdefault(name, []).append((task, value, overwrites))
+            elif name in writers:
+                raise _collision(name, writers[name], task, "Give the key a reducer: Annotated[T, reducer]")
+            else:
+                writers[name] = task
+    changes: Changes = {}
+    for name in reduced:
+        old, writes, reducer = values.get(name, MISSING), reduced[name], plan.reducers[name]
+        if type(old) is list and plan.reducer_kinds[name] == "append" and _all_plain(list, writes):
+            changes[name] = "append"
+        elif type(old) is dict and plan.reducer_kinds[name] == "merge" and _all_plain(dict, writes):
+            changes[name] = "merge"
+        elif type(old) is list and reducer is reducers.append and not any(write[2] for write in writes):
+            changes[name] = Append([x for _, v, _ in writes for x in (v if isinstance(v, list) else (v,))])
+        elif reducer is not reducers.replace or any(write[2] for write in writes):
+            new = _reduce(plan, name, codec, old, writes)
+            if codec is not EXACT:
+                changes[name] = Set(new)
+            elif not same(new, writes[-1][1]):
+                patch = patches.diff(old, new)
+                changes[name] = "append" if _appends(old, patch, writes) else patch
+    return changes
+
+
+def seen_by_routers(
+    plan: Plan, codec: Codec, node: Node, values: dict[str, Stored], task: Task, writes: Iterable[Write]
+) -> dict[str, Stored]:
+    """The state with one task's own writes. Only the keys that its routers may look at are right."""
+    seen, reduced = values.copy(), []
+    for write in writes:
+        if write[0] in node.routed_by:
+            reduced.append(write)
+        else:
+            seen[write[0]] = write[1]
+    if not reduced:
+        return seen
+    own = (Task(task.id, task.node, writes=reduced),)
+    return after_writes(seen, own, changes_of(plan, codec, seen, own))
+
+
+def _all_plain(kind: type, writes: Written) -> bool:
+    return all(type(value) is kind and not overwrites for _, value, overwrites in writes)
+
+
+def _appends(old: Stored, patch: patches.Patch, writes: Written) -> bool:
+    """Whether the patch only repeats the writes, which are stored already."""
+    if type(patch) is not Append or type(old) is not list or not _all_plain(list, writes):
+        return False
+    return same(patch.items, [*chain.from_iterable(value for _, value, _ in writes)])
+
+
+def _reduce(plan: Plan, name: str, codec: Codec, old: Any, writes: Written) -> Stored:
+    overwrites = [write for write in writes if write[2]]
+    if len(overwrites) > 1:
+        advice = "Only one write of a step can be an Overwrite"
+        raise _collision(name, overwrites[0][0], overwrites[1][0], advice)
+    if overwrites:
+        return overwrites[0][1]
+    task, reducer = writes[0][0], plan.reducers[name]
+    try:
+        if codec is EXACT and (on_stored := getattr(reducer, "stored_reducer", None)):
+            join = getattr(reducer, "joins_writes", None) if len(writes) > 1 else None
+            if join and (joined := join([write[1] for write in writes])) is not None:
+                return on_stored(old, joined)
+            for task, value, _ in writes:  # noqa: B007 - the task is blamed below
+                old = on_stored(old, value)
+            return old
+        total = old if old is MISSING else codec.thaw(old)
+        if total is old and isinstance(old, list | dict | set):
+            total = copy(old)  # a reducer may work in place, and it runs for a router as well
+        for task, value, _ in writes:  # noqa: B007
+            new = codec.thaw(value)
+            if (
+                plan.reducer_kinds[name] == "merge"
+                and type(total) is type(new) is dict
+                and total is not writes[0][1]
+            ):
+                total |= new  # a copy for each write would make a fan-out quadratic
+            else:
+                total = new if total is MISSING else reducer(total, new)
+        return codec.freeze(total)
+    except Exception as error:
+        error.add_note(f"while the reducer of {name!r} applied a write of node {task.node}")
+        raise BadWrite(task, error) from None
+
+
+def _collision(name: str, first: Task, second: Task, advice: str) -> BadWrite:
+    who = f"nodes {first.node} and {second.node} both"
+    if first.node == second.node:
+        who = f"node {first.node} twice" if first is second else f"two tasks of node {first.node}"
+    return BadWrite(second, InvalidUpdateError(f"{who} wrote {name!r} in one step. {advice}"))

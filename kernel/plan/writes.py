@@ -1,0 +1,199 @@
+"""From the state to a node's input, and from what it returned to writes and targets."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from foldline.kernel import patches
+from foldline.kernel.control import UNSET, Command, Overwrite, ParentCommand, Send, TimeoutPolicy
+from foldline.kernel.errors import InvalidUpdateError, LimitExceeded, UnknownNode, UnstorableValue
+from foldline.kernel.model.events import Sent, Target, Writes
+from foldline.kernel.model.ids import END, START
+from foldline.kernel.model.thread import Write
+from foldline.kernel.patches import MISSING, Patch, Set
+from foldline.kernel.plan.graph import WHOLE, Codec, Key, Node, Plan, Router, View
+from foldline.kernel.values import ATOMS, CopyCache, Stored
+
+_OVERWRITE = "__overwrite__"
+_SCALARS = frozenset({type(None), bool, int, float})
+_FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__", "__annotations__")
+
+
+def read(
+    plan: Plan,
+    codec: Codec,
+    view: View,
+    values: Mapping[str, Stored],
+    steps_left: int = 0,
+    copies: CopyCache | None = None,
+) -> Any:
+    """A private copy of the state. What the reader provably never looks at is left out."""
+    state = {}
+    for key in view.keys if view.reads is None else view.reads:
+        if key in values:
+            value = values[key]
+            if type(value) in ATOMS:
+                state[key] = value
+            elif copies is None:
+                state[key] = codec.thaw(value)
+            else:
+                state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
+        elif key in plan.initials:
+            state[key] = plan.initials[key]()
+    for key, compute in view.managed:
+        state[key] = compute(steps_left)
+    return state if view.build is None else view.build(state)
+
+
+def pairs_of(plan: Plan, update: Any, who: str) -> Iterable[tuple[str, Any]]:
+    """An input or an update, as keys and values."""
+    if update is None:
+        return ()
+    if plan.bare == WHOLE:
+        return ((WHOLE, update),)
+    if isinstance(update, Mapping):
+        return update.items()
+    kind = type(update)
+    _require_ported(update, who)
+    fields = next(filter(None, (getattr(kind, name, None) for name in _FIELD_LISTS)), None)
+    if fields is None or kind in (Command, Send, Overwrite):
+        hint = " Did you forget an await?" if hasattr(update, "__await__") else ""
+        raise InvalidUpdateError(f"{who} must be a dict with keys of the state, not {update!r:.80}.{hint}")
+    pairs = [(key, getattr(update, key)) for key in fields if key in plan.keys and hasattr(update, key)]
+    given = getattr(update, "model_fields_set", None)
+    if given is None:
+        return pairs
+    # A None that a pydantic model got only by default is no write.
+    return [(key, value) for key, value in pairs if value is not None or key in given]
+
+
+def _require_ported(value: object, who: str) -> None:
+    """LangGraph's Command would pass for a model that has none of the state's keys, and be dropped."""
+    kind = type(value)
+    if kind.__module__ == "langgraph.types":
+        raise InvalidUpdateError(f"{who} is LangGraph's {kind.__name__}; import it from foldline.types")
+
+
+def _pairs_in(plan: Plan, command: Command[Any], who: str) -> Iterable[tuple[str, Any]]:
+    """A Command's update may also be a list of pairs, in which a key can come twice."""
+    update = command.update
+    if isinstance(update, list | tuple) and all(
+        type(pair) is tuple and len(pair) == 2 and (plan.bare != WHOLE or pair[0] == WHOLE) for pair in update
+    ):
+        return update
+    return pairs_of(plan, update, who)
+
+
+def update_of(codec: Codec, writes: Iterable[Write]) -> list[tuple[str, Any]]:
+    """Logged writes as the node gave them."""
+    return [(key, Overwrite(codec.thaw(v)) if passes else codec.thaw(v)) for key, v, passes in writes]
+
+
+def goto_of(codec: Codec, targets: Iterable[Target]) -> list[str | Send]:
+    return [
+        to if isinstance(to, str) else Send(to.node, codec.thaw(to.arg), timeout=codec.thaw(to.timeout))
+        for to in targets
+    ]
+
+
+def writes_of(
+    plan: Plan, codec: Codec, values: Mapping[str, Stored], pairs: Iterable[tuple[str, Any]], who: str
+) -> Writes:
+    """Keys that the state does not have are dropped, as LangGraph drops them."""
+    writes: Writes = []
+    for name, value in pairs:
+        if (key := plan.keys.get(name)) is not None:
+            try:
+                writes.append((name, _patch(codec, key, values.get(name, MISSING), value)))
+            except (UnstorableValue, LimitExceeded) as error:
+                raise type(error)(f"{who} has a value for {name!r} that cannot be logged: {error}") from None
+    return writes
+
+
+def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
+    kind = type(value)
+    if kind in _SCALARS and key.prepare is None:
+        return Set(codec.freeze(value))
+    if kind is Overwrite:
+        return patches.Overwrite(codec.freeze(value.value))
+    if kind is dict and len(value) == 1 and _OVERWRITE in value:
+        return patches.Overwrite(codec.freeze(value[_OVERWRITE]))
+    new = codec.freeze(value if key.prepare is None else key.prepare(value))
+    repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
+    return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)
+
+
+def targets_of(plan: Plan, codec: Codec, goto: Any, who: str) -> list[Target]:
+    targets: list[Target] = []
+    for target in goto if isinstance(goto, list | tuple) else (goto,):
+        sent = isinstance(target, Send)
+        name = target.node if sent else target
+        node = plan.nodes.get(name) if isinstance(name, str) and name != START else None
+        if node is None:
+            if name == END and not sent:
+                continue
+            _require_ported(target, f"a target of {who}")
+            known = ", ".join(sorted(plan.nodes.keys() - {START}))
+            raise UnknownNode(f"{who} leads to {name!r}, which is not a node. The nodes are: {known}")
+        if sent:
+            timeout = codec.freeze(TimeoutPolicy.coerce(target.timeout))
+            try:
+                targets.append(Sent(node.name, codec.freeze(target.arg), timeout))
+            except (UnstorableValue, LimitExceeded) as error:
+                raise type(error)(f"{who} sends {name} a value that cannot be logged: {error}") from None
+        else:
+            targets.append(node.name)
+    return targets
+
+
+def routed(plan: Plan, codec: Codec, node: Node, router: Router, chosen: Any) -> list[Target]:
+    if type(chosen) is str:  # as it nearly always is
+        name = chosen if router.paths is None else router.paths.get(chosen)
+        if name in plan.nodes and name != START:
+            return [plan.nodes[name].name]
+    who = f"router {router.action.name} after {node.name}"
+    if (paths := router.paths) is not None:
+        choices = chosen if isinstance(chosen, list | tuple) else (chosen,)
+        for choice in choices:
+            if not isinstance(choice, Send) and not (isinstance(choice, Hashable) and choice in paths):
+                _require_ported(choice, f"a target of {who}")
+                raise UnknownNode(f"{who} returned {choice!r}, which is not in its path map: {list(paths)}")
+        chosen = [choice if isinstance(choice, Send) else paths[choice] for choice in choices]
+    return targets_of(plan, codec, chosen, who)
+
+
+def result_of(
+    plan: Plan, codec: Codec, values: Mapping[str, Stored], result: Any, node: str
+) -> tuple[Writes, list[Target]]:
+    who = f"the result of node {node}"
+    if type(result) is dict and plan.bare != WHOLE:
+        return writes_of(plan, codec, values, result.items(), who), []
+    if isinstance(result, Send):
+        result = Command(goto=result)
+    several = isinstance(result, list | tuple) and any(isinstance(part, Command) for part in result)
+    parts = result if several else (result,)
+    if outward := [part for part in parts if isinstance(part, Command) and part.graph is not None]:
+        raise ParentCommand(_for_parent(plan, outward, who))
+    writes: Writes = []
+    goto: list[Target] = []
+    for part in parts:
+        if isinstance(part, Command):
+            if part.resume is not UNSET:
+                raise InvalidUpdateError(f"{who} has resume=, which only a caller can give")
+            goto += targets_of(plan, codec, part.goto, f"the goto of node {node}")
+            pairs = _pairs_in(plan, part, who)
+        else:
+            pairs = pairs_of(plan, part, who)
+        writes += writes_of(plan, codec, values, pairs, who)
+    return writes, goto
+
+
+def _for_parent(plan: Plan, commands: Sequence[Command[Any]], who: str) -> Command[Any]:
+    """Tools that hand over in one step each give a Command of their own."""
+    for command in commands:
+        if command.graph != Command.PARENT:
+            raise InvalidUpdateError(f"{who} names the graph {command.graph!r}; only Command.PARENT is known")
+    if len(commands) == 1:
+        return Command(update=commands[0].update, goto=commands[0].goto)
+    gotos = (c.goto if isinstance(c.goto, list | tuple) else (c.goto,) for c in commands)
+    pairs = [pair for command in commands for pair in _pairs_in(plan, command, who)]
+    return Command(update=pairs, goto=[target for goto in gotos for target in goto])

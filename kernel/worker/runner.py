@@ -1,0 +1,235 @@
+"""Giving one thread its turn with no caller present, and parking a thread that cannot have one."""
+
+import logging
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from foldline.kernel.concurrency.executor import BLOCKING, Executor, exhaust, finish
+from foldline.kernel.control import RunControl
+from foldline.kernel.decide import runs
+from foldline.kernel.driver.run import Run
+from foldline.kernel.errors import (
+    EffectInDoubt,
+    GraphDrained,
+    LogDamaged,
+    LogError,
+    LogUnavailable,
+    RunCancelled,
+    ThreadBusy,
+    ThreadErased,
+    ThreadParked,
+    UnknownNode,
+)
+from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.port import Append, Head
+from foldline.kernel.log.session import edit
+from foldline.kernel.model import events as e
+from foldline.kernel.model.ids import ROOT
+from foldline.kernel.model.thread import FINISHED, Thread, wake_at
+from foldline.kernel.plan.graph import Plan
+from foldline.kernel.values import freeze_error
+from foldline.kernel.worker.quarantine import Quarantine
+
+logger = logging.getLogger("foldline.worker")
+
+_MOST_TAKEOVERS = 3
+"""Without progress. From the second on the thread runs alone, so the later deaths are its own doing."""
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 30.0
+
+
+class Served(Protocol):
+    """A compiled graph, as a worker needs it."""
+
+    plan: Plan
+
+    @property
+    def event_store(self) -> EventStore: ...
+
+    def resumption(self, thread_id: str, executor: Executor, control: RunControl | None = None) -> Run: ...
+
+    def start(self, input: Any, config: Any) -> str: ...
+
+
+@dataclass
+class Backoff:
+    """Pauses that double between tries that get nowhere, on the monotonic clock."""
+
+    began: float = field(default_factory=time.monotonic)
+    until: float = 0.0
+    pause: float = _FIRST_BACKOFF
+
+    def extend(self) -> None:
+        self.until = time.monotonic() + self.pause
+        self.pause = min(self.pause * 2, _LONGEST_BACKOFF)
+
+
+class Runner:
+    """One for each process or worker. Any number of threads may call `attend` at once."""
+
+    executor: Executor = BLOCKING
+    complete: Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine of the host to its end
+
+    def __init__(self, *, patient: bool = True) -> None:
+        """A patient one leaves a thread that this code cannot run to other workers, for one lease."""
+        self.control = RunControl()
+        self.complete = finish
+        self._patient = patient
+        self._quarantine = Quarantine()
+        self._backoffs: dict[tuple[Served, str], Backoff] = {}
+
+    def backing_off(self, graph: Served) -> set[str]:
+        """The threads that should not be tried just now."""
+        now, found = time.monotonic(), set[str]()
+        for key, backoff in self._backoffs.copy().items():
+            if backoff.until + _LONGEST_BACKOFF < now:  # someone else has dealt with it
+                self._backoffs.pop(key, None)
+            elif key[0] is graph and backoff.until > now:
+                found.add(key[1])
+        return found
+
+    def attend(self, graph: Served, head: Head) -> bool:
+        """Runs a thread that is due or orphaned as far as it goes. False if another came first."""
+        try:
+            return self._attend(graph, head)
+        except Exception as error:
+            logger.error("thread %s is left for later: %s", head.thread_id, _described(error))
+            self._back_off(graph, head)
+            return True
+
+    def _attend(self, graph: Served, head: Head) -> bool:
+        run, first = None, True
+        try:
+            crashed = _loaded(graph.event_store, head) if head.owner else Thread(head.thread_id)
+            if head.owner and crashed.position != head.position:
+                return False
+            if crashed.crashes >= _MOST_TAKEOVERS:
+                raise _parked(crashed)
+            with self._quarantine.entered(self.control, alone=crashed.crashes > 0) as admit_others:
+                if self.control.drain_requested:
+                    return True
+                run = graph.resumption(head.thread_id, self.executor, self.control)
+                found = run.session.thread
+                if found.position < head.position:  # the journal has no guess
+                    found = _loaded(graph.event_store, head)
+                first, run.opening.run_number = found.position == head.position, found.run
+                if crashed.crashes:
+                    run.loop.settings.wrappers += (_on_progress(run, admit_others),)
+                self.complete(exhaust(run.steps()))
+        except (ThreadBusy, ThreadErased, GraphDrained) as error:
+            if run is None or error is not run.loop.error:
+                return isinstance(error, GraphDrained)
+            _tell_of(run.session.thread, error)
+        except LogUnavailable:
+            raise
+        except BaseException as error:
+            if run is not None and _is_recorded(run, error):
+                _tell_of(run.session.thread, error)
+            else:
+                self._give_up(graph, head, run, error)
+                return True
+        assert run is not None
+        thread = run.session.thread
+        wake = wake_at(thread)
+        if thread.position == head.position or (wake is not None and wake <= thread.since):
+            self._back_off(graph, head)
+        else:
+            self._backoffs.pop((graph, thread.id), None)
+            logger.info("thread %s is %s", thread.id, thread.status)
+        return first
+
+    def _back_off(self, graph: Served, head: Head) -> Backoff:
+        backoff = self._backoffs.setdefault((graph, head.thread_id), Backoff())
+        backoff.extend()
+        return backoff
+
+    def _give_up(self, graph: Served, head: Head, run: Run | None, error: BaseException) -> None:
+        """The thread is still due, and trying it again would end the same way."""
+        event_store, backoff = graph.event_store, self._back_off(graph, head)
+        # During a deploy, a worker with other code may be able to read and run it.
+        if self._patient and isinstance(error, UnknownNode | LogError):
+            deadline = backoff.began + event_store.lease
+            if time.monotonic() < deadline:
+                backoff.until = min(backoff.until, deadline)
+                return
+        position = max(head.position, run.session.thread.position if run else 0)
+        damaged = isinstance(error, LogDamaged)
+        if (
+            _park_in_index(event_store, head)
+            if damaged
+            else _park(event_store, head.thread_id, position, error)
+        ):
+            self._backoffs.pop((graph, head.thread_id), None)
+            logger.error("thread %s is parked: %s", head.thread_id, _described(error))
+
+
+def _loaded(event_store: EventStore, head: Head) -> Thread:
+    thread = event_store.load(head.thread_id).thread
+    if thread.position < head.position:
+        raise LogDamaged(
+            f"thread {thread.id} has lost the commits after {thread.position}. Run: foldline verify"
+        )
+    return thread
+
+
+def _is_recorded(run: Run, error: BaseException) -> bool:
+    """Whether the error only reports how the run left the thread."""
+    return error is run.loop.error or isinstance(error, EffectInDoubt | RunCancelled)
+
+
+def _tell_of(thread: Thread, error: BaseException) -> None:
+    cause = (type(error), error, _beyond_kernel(error.__traceback__)) if thread.status == "failed" else None
+    logger.warning("thread %s is %s: %s", thread.id, thread.status, _described(error), exc_info=cause)
+
+
+def _beyond_kernel(trace: TracebackType | None) -> TracebackType | None:
+    """From the application's first frame on; all of it if there is none."""
+    backoff = trace
+    while backoff and backoff.tb_frame.f_globals.get("__name__", "").startswith("foldline."):
+        backoff = backoff.tb_next
+    return backoff or trace
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _on_progress(run: Run, then: Callable[[], None]) -> Callable[..., AbstractContextManager[object]]:
+    def wrapper(kind: str, name: str, subject: Any) -> AbstractContextManager[object]:
+        if kind == "node" and not run.session.thread.crashes:
+            then()
+        return nullcontext()
+
+    return wrapper
+
+
+def _parked(thread: Thread) -> ThreadParked:
+    nodes = sorted({task.node for task in thread.scopes[ROOT].tasks.values() if task.state not in FINISHED})
+    place = "while it compensated" if thread.undoing else f"in node {', '.join(nodes)}"
+    return ThreadParked(
+        f"the process that ran thread {thread.id} ended {thread.crashes + 1} times {place}, also when it ran "
+        "no other thread. Look for a crash or a lack of memory there, then continue with: foldline retry"
+    )
+
+
+def _park(event_store: EventStore, thread_id: str, position: int, error: BaseException) -> bool:
+    failure = freeze_error(error)
+
+    def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        if thread.position == position and thread.scopes and not thread.ended and thread.failure != failure:
+            yield from runs.evict(thread)
+            yield e.RunFailed(failure)
+
+    return bool(edit(event_store, thread_id, decide))
+
+
+def _park_in_index(event_store: EventStore, head: Head) -> bool:
+    """Nothing can follow a damaged commit. The index says failed, and `verify` says why."""
+    failed = replace(head, status="failed", since=event_store.clock.now(), owner=None, wake_at=None)
+    return event_store.backend.append([Append(head.position, failed, None)])[0] is None
