@@ -131,7 +131,7 @@ def test_only_known_host_names_are_answered(log, running):
     ]
     with httpx.Client(headers=KEY) as client:
         for host in known + unknown:
-            reply = client.get(f"{address}/api/threads", headers={"Executor": host})
+            reply = client.get(f"{address}/api/threads", headers={"Host": host})
             assert reply.status_code == (200 if host in known else 400), host
 
 
