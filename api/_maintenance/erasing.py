@@ -14,7 +14,7 @@ from foldline.kernel.model import events as e
 Who = tuple[str | None, str | None]
 
 
-def erase_thread(event_store: EventStore, thread_id: str, who: Who) -> Erasure:
+def erase_thread(event_store: EventStore, thread_id: str, who: Who, force: bool = False) -> Erasure:
     def require(thread: Thread) -> None:
         if not thread.position:
             raise no_thread(thread.id)
@@ -23,7 +23,12 @@ def erase_thread(event_store: EventStore, thread_id: str, who: Who) -> Erasure:
 
 
 def erase_request(
-    event_store: EventStore, request_id: str, candidates: list[str], who: Who, with_others: bool
+    event_store: EventStore,
+    request_id: str,
+    candidates: list[str],
+    who: Who,
+    with_others: bool,
+    force: bool = False,
 ) -> Erasure:
     """A thread's later state is made from its earlier requests, so only whole threads can be erased."""
 
@@ -54,6 +59,11 @@ def erase_request(
     if not found:
         raise NotFound(f"the log has no request {request_id}")
     return _erase(event_store, found, who, require)
+
+
+def delete_thread(event_store: EventStore, thread_id: str, force: bool = False) -> None:
+    """Erases the thread, if there is one, and frees its id."""
+    edit(event_store, thread_id, lambda thread, now: runs.erase(thread, True, None, None))
 
 
 def _requests(thread: Thread) -> set[str]:
