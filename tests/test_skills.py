@@ -248,3 +248,45 @@ def test_a_replay_sees_what_the_run_saw(tmp_path, project):
     run({"texts": []}, "new")
     catalogue, text, form = run(foldline.Command(resume="yes"), "new")["texts"]
     assert ("Rewritten" in catalogue, "Rewritten" in text, form) == (True, True, "a new form")
+
+
+def with_field(directory, line):
+    """The registry of one sound skill and one, named odd, whose front matter has this line."""
+    skill(directory, "sound")
+    description = "" if line.startswith("description") else "description: Odd\n"
+    save(directory / "odd/SKILL.md", f"---\n{description}{line}\n---\n")
+    return Skills(user=None, project=directory)
+
+
+@pytest.mark.parametrize("field", ["name", "description", "allowed-tools"])
+@pytest.mark.parametrize("path", [r"C:\Udeadbeef", r"C:\U00110000", r"C:\ud800", r"C:\Users"])
+def test_a_bad_escape_breaks_only_its_own_skill(tmp_path, field, path):
+    skills = with_field(tmp_path, f'{field}: "{path}"')
+    assert names(skills.list()) == ["sound"]
+    assert field in skills.broken[0].cause and "single quotes" in skills.broken[0].cause
+
+
+def test_an_emoji_that_is_escaped_as_in_json(tmp_path):
+    assert with_field(tmp_path, r'description: "Pay \ud83d\udcb6"').get("odd").description == "Pay 💶"
+
+
+@pytest.mark.parametrize(
+    ("written", "tools"),
+    [
+        ("Bash(echo $(date))", ("Bash(echo $(date))",)),
+        ("Read, Bash(a (b, c) (d (e))); Write", ("Read", "Bash(a (b, c) (d (e)))", "Write")),
+        ('[Read, "Bash(a, $(b))"]', ("Read", "Bash(a, $(b))")),
+    ],
+)
+def test_a_tool_keeps_its_whole_restriction(tmp_path, written, tools):
+    assert with_field(tmp_path, f"allowed-tools: {written}").get("odd").allowed_tools == tools
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["Bash(echo", "Bash (git:*)", "Bash(a)) Write", "Bash(a)Write", "Bash(echo #1)", "[Bash(a, Write, b)]"],
+)
+def test_a_restriction_that_cannot_be_read_grants_nothing(tmp_path, written):
+    skills = with_field(tmp_path, f"allowed-tools: {written}")
+    assert names(skills.list()) == ["sound"]
+    assert "balanced parentheses" in skills.broken[0].cause

@@ -1,4 +1,4 @@
-"""The registry of skills, and its two faces to a model: a catalogue and a tool."""
+"""The registry of skills. A model sees it as a catalogue in its prompt, and as a tool that loads one."""
 
 import html
 import logging
