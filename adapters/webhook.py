@@ -25,6 +25,14 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
+def payload(url: str, alert: Alert) -> dict[str, object]:
+    # Chat services show `text`, and would take <...> in an id for a link or a mention.
+    text = {"text": html.escape(alert.message, quote=False)}
+    if urlsplit(url).hostname == "chat.googleapis.com":  # it answers 400 to a field that it does not know
+        return {**text}
+    return dataclasses.asdict(alert) | text
+
+
 class Webhook:
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
         try:
@@ -51,9 +59,8 @@ class Webhook:
         self._opener = build_opener(_NoRedirects)
 
     def __call__(self, alert: Alert) -> None:
-        # Chat services show `text`, and would take <...> in an id for a link or a mention.
-        body = dataclasses.asdict(alert) | {"text": html.escape(alert.message, quote=False)}
-        request = Request(self._url, msgspec.json.encode(body), self._headers | {"Idempotency-Key": alert.id})
+        body = msgspec.json.encode(payload(self._url, alert))
+        request = Request(self._url, body, self._headers | {"Idempotency-Key": alert.id})
         try:
             self._opener.open(request, timeout=self._timeout).close()
         except HTTPError as refusal:

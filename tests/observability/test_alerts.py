@@ -4,6 +4,7 @@ import dataclasses
 import json
 import threading
 from contextlib import suppress
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -12,6 +13,7 @@ from flows import Declined, chain, side_by_side, thread
 
 import foldline
 from foldline import NOT_DONE, Alerts, InvalidArgument, effect, interrupt
+from foldline.adapters.webhook import payload
 
 DAY, SECRET = 86400, "4111-1111"
 
@@ -339,3 +341,11 @@ def test_settings_that_cannot_work_are_refused_without_their_secrets(memory, sen
     with pytest.raises(InvalidArgument, match=named) as raised:
         Alerts(memory, send, **options)
     assert "s3cret" not in str(raised.value)
+
+
+def test_google_chat_is_sent_only_the_field_that_it_knows():
+    alert = foldline.Alert("a1", "failed", "thread <t> failed", "<t>", "orders", datetime.now(UTC))
+    assert payload("https://chat.googleapis.com/v1/spaces/A/messages?key=k", alert) == {
+        "text": "thread &lt;t&gt; failed"
+    }
+    assert payload("https://example.com/chat.googleapis.com", alert)["thread_id"] == "<t>"
