@@ -11,10 +11,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from celery import Celery, bootsteps
+from celery.exceptions import SoftTimeLimitExceeded
 
 from foldline.adapters.schedules.ticker import Ticker
 from foldline.kernel.concurrency import in_thread
@@ -26,8 +29,8 @@ logger = logging.getLogger("foldline.worker")
 _MOST_MESSAGES = 5000
 """For each graph in one sweep, and waiting to be sent. Later sweeps find the rest."""
 
-_REMEMBERED = 3600
-"""For how many seconds the log knows when the last sweep ended."""
+_SWEEP_MARK_TTL = 3600
+"""Seconds for which the lease that records the end of the last sweep is kept."""
 
 
 class Cluster:
@@ -46,10 +49,10 @@ class Cluster:
         os.register_at_fork(after_in_child=self._begin_process)
 
         def run(graph: str, thread_id: str) -> None:
-            self.run(graph, thread_id)
+            self._in_slot(partial(self.run, graph, thread_id))
 
         def sweep(sent_at: float) -> None:
-            self.sweep(sent_at)
+            self._in_slot(partial(self.sweep, sent_at))
 
         options = {"ignore_result": True, "serializer": "json", "shared": False}
         self._run = app.task(run, name=f"{name}.run", **options)
@@ -61,6 +64,33 @@ class Cluster:
     def _begin_process(self) -> None:
         self._sending, self._sweeping = threading.Lock(), threading.Lock()
         self._outbox.clear()
+
+    def _in_slot(self, work: Callable[[], None]) -> None:
+        """Does a task's work on another thread, and holds the Celery slot until it has ended.
+
+        Celery signals time limits and shutdown by raising in the main thread, where the exception
+        would count as a node's failure. At the soft limit the run drains: it finishes its step and
+        is left ready, which sends the next message. A process with time limits runs one task at a time.
+        """
+        outcome: Future[None] = Future()
+
+        def target() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(work())
+                except BaseException as error:
+                    outcome.set_exception(error)
+
+        try:
+            in_thread(target)
+            outcome.result()
+        except SoftTimeLimitExceeded:
+            self._runner.control.request_drain("Celery's soft time limit was reached")
+            try:
+                if not outcome.cancel():
+                    outcome.result()
+            finally:
+                self._runner = Runner()  # a drained one starts no further run
 
     def run(self, graph_name: str, thread_id: str) -> None:
         graph = self._graphs.get(graph_name)
@@ -74,26 +104,23 @@ class Cluster:
             or not event_store.with_retry(needs_a_turn, event_store, head)
         ):
             return
-        # Celery ends a process by raising in its main thread, which must not count as the run's failure.
-        turn = threading.Thread(target=self._runner.attend, args=(graph, head), daemon=True)
-        turn.start()
-        turn.join()
+        self._runner.attend(graph, head)
 
     def sweep(self, sent_at: float | None = None) -> None:
-        """A sweep that was asked for at `sent_at` is passed over if another has ended since."""
+        """A sweep that was asked for at `sent_at` is skipped if another has ended since."""
         with self._sweeping:
             for name, graph in self._graphs.items():
                 event_store, mark = graph.event_store, f"sweep-{hashed(self._name, name)}"
                 last = event_store.backend.lease(mark)
                 if last is not None and sent_at is not None:
-                    age = _REMEMBERED - (last.expires_at - last.now) / 1e6
+                    age = _SWEEP_MARK_TTL - (last.expires_at - last.now) / 1e6
                     if age < max(time.time() - sent_at, self._every / 2):
                         continue  # that sweep's messages are still on their way
                 due = event_store.backend.due(name, event_store.clock.now(), _MOST_MESSAGES)
                 self._tickers[graph].fire(event_store.clock.now())
                 for head in (*orphans(event_store, name), *due):
                     self._run.apply_async((name, head.thread_id), **self._route)
-                event_store.backend.beat(mark, _REMEMBERED)
+                event_store.backend.beat(mark, _SWEEP_MARK_TTL)
 
     def _ask_for_sweep(self) -> None:
         self._sweep.apply_async((time.time(),), retry=False, **self._route)
@@ -110,7 +137,7 @@ class Cluster:
                     in_thread(self._send)
 
     def _send(self) -> None:
-        """A broker that is slow or away must not hold up, or fail, a commit that is already stored."""
+        """A broker that is slow or unreachable must not hold up, or fail, a commit that is already stored."""
         while True:
             try:
                 while self._outbox:

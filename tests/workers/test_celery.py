@@ -1,5 +1,7 @@
 """Celery workers in processes of their own, on a real Redis broker."""
 
+import time
+
 import pytest
 from celery import Celery
 from faults.processes import until
@@ -15,7 +17,7 @@ def broker():
         yield server
 
 
-def celery_worker(depot, broker, sweep):
+def celery_worker(depot, broker, sweep, *options):
     arguments = [
         "-A",
         "workers.deployed:app",
@@ -26,6 +28,7 @@ def celery_worker(depot, broker, sweep):
         "depot",
         "--without-mingle",
         "--without-gossip",
+        *options,
     ]
     return depot.spawn("celery", *arguments, DEPOT_BROKER=broker.url, DEPOT_SWEEP=str(sweep))
 
@@ -75,3 +78,19 @@ def test_a_broker_that_is_away_fails_no_start(depot, broker, caplog):
         depot.start("t")
         assert depot.status("t") == "ready"
         until(lambda: "a sweep will send it" in caplog.text)
+
+
+def test_at_the_soft_time_limit_a_run_keeps_its_slot_until_its_step_has_ended(depot, broker):
+    celery_worker(depot, broker, 3600, "--concurrency=1", "--soft-time-limit=0.5")
+    with Celery(broker=broker.url) as app:
+        register(app, depot.graph, queue="depot")
+        depot.start("held", "hold")
+        until(lambda: depot.noted("pack") == ["held"])
+        depot.start("next")
+        until(lambda: any("Soft time limit" in line for line in depot.noted("output")))
+        time.sleep(0.5)  # in which a freed slot would take the next message
+        assert (depot.status("held"), depot.status("next")) == ("running", "ready")
+        (depot.folder / "go").touch()
+        until(lambda: depot.log.counts()["done"] == 2)
+    assert (depot.folder / "ship").read_text().split() == ["next", "held"]  # it drained, and was queued again
+    assert depot.noted("charge") == depot.noted("pack") == ["held", "next"]
