@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 
 from foldline.adapters.schedules import ticker
-from foldline.adapters.schedules.timetable import CatchUp, Timetable
+from foldline.adapters.schedules.recurrence import CatchUp, Recurrence
 from foldline.graph import _configs as configs
 from foldline.graph._configs import Config
 from foldline.kernel.control import Command, Duration, micros_at, moment, seconds
@@ -61,13 +61,13 @@ def schedule(
         raise InvalidArgument(f"schedule {name} needs the input of a new run; {{}} will do")
     if graph.plan.bare is None:  # an entrypoint takes any value
         _try_input(graph.plan, input)
-    times = _timetable(cron, every, at, timezone)
+    times = _recurrence(cron, every, at, timezone)
     entry = ticker.Entry(graph.name, name, times, catch_up, freeze(input), _logged(config))
     edit(graph.event_store, ticker.thread_of(graph.name), partial(ticker.declare, entry))
 
 
 def unschedule(graph: "CompiledStateGraph", name: str) -> None:
-    """Removes the schedule, if there is one. Runs that it has started go on."""
+    """Removes the schedule, and erases its input and config from the log. Runs that it has started stay."""
     edit(
         graph.event_store,
         ticker.thread_of(graph.name),
@@ -122,7 +122,7 @@ _NICKNAMES = {
 }
 
 
-def _timetable(cron: str | None, every: Duration | None, at: datetime | None, timezone: str) -> Timetable:
+def _recurrence(cron: str | None, every: Duration | None, at: datetime | None, timezone: str) -> Recurrence:
     if [cron, every, at].count(None) != 2:
         raise InvalidArgument("a schedule takes exactly one of cron=, every= and at=")
     try:
@@ -132,11 +132,11 @@ def _timetable(cron: str | None, every: Duration | None, at: datetime | None, ti
     if every is not None:
         if (span := seconds(every, "every")) < 0.01:
             raise InvalidArgument(f"every must be at least 0.01 seconds, not {every!r}")
-        return Timetable(every=round(span * 1e6), timezone=timezone)
+        return Recurrence(every=round(span * 1e6), timezone=timezone)
     if at is not None:
         if not isinstance(at, datetime):
             raise InvalidArgument(f"at must be a datetime, not {at!r}")
-        return Timetable(at=micros_at(at.replace(tzinfo=at.tzinfo or zone)), timezone=timezone)
+        return Recurrence(at=micros_at(at.replace(tzinfo=at.tzinfo or zone)), timezone=timezone)
     if not isinstance(cron, str):
         raise InvalidArgument(f"cron must be text such as '30 9 * * MON-FRI', not {cron!r}")
     cron = _NICKNAMES.get(cron, cron)
@@ -147,7 +147,7 @@ def _timetable(cron: str | None, every: Duration | None, at: datetime | None, ti
         raise InvalidArgument(
             f"cannot use the cron {cron!r}: {why}. Write one like '30 9 * * MON-FRI'"
         ) from None
-    return Timetable(cron=" ".join(cron.split()), timezone=timezone)
+    return Recurrence(cron=" ".join(cron.split()), timezone=timezone)
 
 
 def _logged(config: Config | None) -> Stored:

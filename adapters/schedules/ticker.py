@@ -1,8 +1,9 @@
 """Schedules in the log, and the firing of their ticks.
 
 A graph's schedules are notes in one system thread: `entry/NAME` is what was declared, `next/NAME`
-the tick that is awaited, and `error/NAME` why that tick could not start. A tick is started first
-and noted after. Its request id follows from its time, so starting it again changes nothing.
+the tick that is awaited, and `error/NAME` why that tick could not start. A tick's run is started
+before `next/NAME` advances. Its request id is derived from its time, so after a crash between the
+two, starting it again changes nothing.
 """
 
 import logging
@@ -13,10 +14,11 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from foldline.adapters.schedules.timetable import CatchUp, Timetable
+from foldline.adapters.schedules.recurrence import CatchUp, Recurrence
 from foldline.kernel.control import moment
-from foldline.kernel.errors import LogDamaged, LogUnavailable, RequestConflict, ThreadBusy
+from foldline.kernel.errors import LogDamaged, LogUnavailable, RequestConflict, ThreadBlocked, ThreadBusy
 from foldline.kernel.log import edit
 from foldline.kernel.model import SYSTEM, Thread, hashed, request_label
 from foldline.kernel.model import events as e
@@ -34,10 +36,14 @@ _BUSY_PAUSE = 0.25
 """Seconds until a tick that waits for its thread is tried again."""
 
 
+class _ThreadFailed(ThreadBlocked):
+    """The thread that a schedule names holds a failed run, which waits for an operator."""
+
+
 class Entry(msgspec.Struct, frozen=True):
     graph: str
     name: str
-    times: Timetable
+    times: Recurrence
     catch_up: CatchUp
     input: Stored
     config: Stored
@@ -56,7 +62,7 @@ def request_of(graph: str, name: str, tick: int) -> str:
 
 def entry_of(thread: Thread, name: str) -> Entry | None:
     note = thread.notes.get(_ENTRY + name)
-    return None if note is None else Entry(**note | {"times": Timetable(**note["times"])})
+    return None if note is None else Entry(**note | {"times": Recurrence(**note["times"])})
 
 
 def entries(thread: Thread) -> Iterator[tuple[Entry, int | None, str | None]]:
@@ -67,18 +73,34 @@ def entries(thread: Thread) -> Iterator[tuple[Entry, int | None, str | None]]:
 
 
 def declare(entry: Entry, thread: Thread, now: int) -> Iterator[e.Event]:
-    """While its times stay the same, a schedule keeps its place."""
-    before = entry_of(thread, entry.name)
-    if before is None or not same(before.noted(), entry.noted()):
-        yield e.Noted(_ENTRY + entry.name, entry.noted())
-        yield from _note(thread, _ERROR + entry.name, None)
-    if before is None or before.times != entry.times:
-        yield e.Noted(_NEXT + entry.name, entry.times.first(now))
+    """A schedule whose times are unchanged keeps its next tick. An input that is replaced is erased."""
+    name, before = entry.name, entry_of(thread, entry.name)
+    if before is not None and replace(before.times, anchor=None) == entry.times:
+        times, due = before.times, thread.notes.get(_NEXT + name)
+    else:
+        times = replace(entry.times, anchor=now if entry.times.is_local_interval else None)
+        due = times.first(now)
+    entry = replace(entry, times=times)
+    if before is not None and not same([before.input, before.config], [entry.input, entry.config]):
+        yield from withdraw(name, thread, now)
+    elif before is not None and same(before.noted(), entry.noted()):
+        return
+    yield e.Noted(_ENTRY + name, entry.noted())
+    yield from _note(thread, _NEXT + name, due)
+    yield from _note(thread, _ERROR + name, None)
 
 
 def withdraw(name: str, thread: Thread, now: int) -> Iterator[e.Event]:
-    for kind in (_ENTRY, _NEXT, _ERROR):
-        yield from _note(thread, kind + name, None)
+    """Erases the thread's history, which holds every input that the schedule has had.
+
+    The same commit writes the other schedules' notes again. It is made also if the schedule is gone
+    already, since version 0.2.0 removed schedules without erasing them.
+    """
+    if thread.position:
+        own = {kind + name for kind in (_ENTRY, _NEXT, _ERROR)}
+        kept = [e.Noted(topic, data) for topic, data in thread.notes.items() if topic not in own]
+        yield e.Erased(thread.hash, [], True, None, None, [])
+        yield from kept
 
 
 def _note(thread: Thread, topic: str, data: Stored) -> Iterator[e.Event]:
@@ -103,19 +125,24 @@ class Ticker:
         self._awaited: list[tuple[int, str]] = []  # earliest first
         self._backoffs: dict[str, Backoff] = {}
         self._busy: set[str] = set()  # the schedules that back off only because their thread was in use
-        self._trouble = Backoff()
+        self._damage_backoff = Backoff()
 
     def is_due(self, now: int) -> bool:
-        return time.monotonic() >= self._trouble.until and next(self._due(now), None) is not None
+        return time.monotonic() >= self._damage_backoff.until and next(self._due(now), None) is not None
+
+    def next_tick(self, after: int) -> int | None:
+        """The earliest tick later than `after`."""
+        self._refresh()
+        return next((due for due, _ in self._awaited if due > after), None)
 
     def retry_busy(self) -> None:
-        """The next pass tries the ticks that wait for their thread, however lately they were tried."""
+        """The next pass tries the ticks that wait for their thread, however recently they were tried."""
         while self._busy:
             self._backoffs.pop(self._busy.pop(), None)
 
     def fire(self, now: int) -> None:
-        """Schedules that cannot be read hold up no other work."""
-        if time.monotonic() < self._trouble.until:
+        """Starts the ticks that are due. Damage to the schedules is logged, and stops no other work."""
+        if time.monotonic() < self._damage_backoff.until:
             return
         try:
             self._refresh()
@@ -123,7 +150,7 @@ class Ticker:
                 self._fire(name, due, now)
         except LogDamaged as error:
             logger.error("the schedules of graph %s cannot be read: %s", self._graph.plan.name, error)
-            self._trouble.extend()
+            self._damage_backoff.extend()
 
     def _due(self, now: int) -> Iterator[tuple[int, str]]:
         for due, name in self._awaited:
@@ -157,7 +184,8 @@ class Ticker:
             self._backoffs.pop(name, None)
         except LogUnavailable:
             raise
-        except ThreadBusy:
+        except (ThreadBusy, _ThreadFailed) as error:
+            problem = str(error) if isinstance(error, _ThreadFailed) else None
             self._backoffs[name] = Backoff(until=time.monotonic() + _BUSY_PAUSE)
             self._busy.add(name)
         except Exception as error:
@@ -175,7 +203,12 @@ class Ticker:
         if head is not None:
             if address["thread_id"] == request or event_store.backend.labelled(request_label(request)):
                 return
-            if head.status not in ("done", "cancelled", "failed", "erased"):  # input would withdraw its step
+            # New input would replace an unfinished run, which could then never be continued or retried.
+            if head.status == "failed":
+                raise _ThreadFailed(
+                    f"thread {head.thread_id} has failed. Retry or cancel it, and ticks resume"
+                )
+            if head.status not in ("done", "cancelled", "erased"):
                 raise ThreadBusy(head.thread_id)
         with suppress(RequestConflict):  # another worker started it, before the input was changed
             self._graph.start(thaw(entry.input), config)

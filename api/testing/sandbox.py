@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
 
+from foldline.adapters.schedules.ticker import Ticker
 from foldline.graph._compiled import CompiledStateGraph, Options
 from foldline.graph._configs import Config, merged, settings_of
 from foldline.kernel.concurrency import BLOCKING, exhaust, finish
@@ -19,7 +20,7 @@ from foldline.testing.processes import Database, Killed, Process
 _LONGEST_DOUBT = 86400
 """Virtual seconds for which `invoke` follows a doubt that the effect may still settle by itself."""
 
-_LAST_BREATH = 5.0
+_KILL_TIMEOUT = 5.0
 """Real seconds for which the other threads of a killed process are awaited."""
 
 
@@ -52,7 +53,7 @@ class Sandbox:
         while True:
             try:
                 if self._database.head(thread_id) == before:
-                    return self._exposed(partial(graph.invoke, input, config, **options))
+                    return self._with_faults(partial(graph.invoke, input, config, **options))
                 return self._continue(graph, thread_id, config, options)
             except Killed:
                 continue
@@ -64,7 +65,7 @@ class Sandbox:
                 self.clock.reach(head.wake_at)
 
     def advance(self, duration: Duration, *graphs: CompiledStateGraph) -> None:
-        """Lets time pass while a worker runs these graphs: each deadline is met at its own moment.
+        """Lets time pass while a worker runs these graphs: each timer and tick fires at its own time.
 
         As with a worker, a thread that is in doubt or was cancelled raises nothing; look at its status.
         A node's own exception is raised.
@@ -72,25 +73,36 @@ class Sandbox:
         for graph in graphs:
             self._require_own(graph)
         end = self.clock.now() + micros(seconds(duration, "the time to advance by", zero=True))
-        while due := [(head, graph) for graph in graphs for head in self._database.due(graph.name, end, 1)]:
-            head, graph = min(due, key=lambda pair: pair[0].wake_at or 0)
-            self.clock.reach(head.wake_at or 0)
-            while True:
-                with suppress(Killed):
-                    with suppress(EffectInDoubt, Abort):
-                        self._exposed(partial(_work, graph, head.thread_id))
-                    break
-        self.clock.reach(end)
+        while True:
+            now = min(self.clock.now(), end)
+            ticks = [self._until_done(partial(_fire, graph, now)) for graph in graphs]
+            next_tick = min((tick for tick in ticks if tick is not None and tick <= end), default=None)
+            horizon = end if next_tick is None else next_tick - 1
+            if due := [(head, g) for g in graphs for head in self._database.due(g.name, horizon, 1)]:
+                head, graph = min(due, key=lambda pair: pair[0].wake_at or 0)
+                self.clock.reach(head.wake_at or 0)
+                with suppress(EffectInDoubt, Abort):
+                    self._until_done(partial(_work, graph, head.thread_id))
+            elif next_tick is not None:
+                self.clock.reach(next_tick)
+            else:
+                return self.clock.reach(end)
+
+    def _until_done(self, work: Callable[[], Any]) -> Any:
+        """Does the work again in a new process each time that a fault kills it."""
+        while True:
+            with suppress(Killed):
+                return self._with_faults(work)
 
     def _continue(self, graph: CompiledStateGraph, thread_id: str, config: Config, options: Options) -> Any:
         """`invoke(None)` would pass a breakpoint that the lost call had only just reached."""
         thread = self.log.event_store.load(thread_id).thread
         address = {**config.get("configurable", {}), "checkpoint_id": None}
         if any(question.asked.kind == "breakpoint" for question in thread.questions.values()):
-            return self._exposed(partial(_work, graph, thread_id))
-        return self._exposed(partial(graph.invoke, None, {**config, "configurable": address}, **options))
+            return self._with_faults(partial(_work, graph, thread_id))
+        return self._with_faults(partial(graph.invoke, None, {**config, "configurable": address}, **options))
 
-    def _exposed(self, work: Callable[[], Any]) -> Any:
+    def _with_faults(self, work: Callable[[], Any]) -> Any:
         self._database.armed = True
         try:
             return work()
@@ -104,7 +116,7 @@ class Sandbox:
 
     def _restart(self) -> None:
         self._process.kill()
-        until = time.monotonic() + _LAST_BREATH
+        until = time.monotonic() + _KILL_TIMEOUT
         while self._process.busy and time.monotonic() < until:
             time.sleep(0.001)
         self._process = Process(self._database)
@@ -113,6 +125,13 @@ class Sandbox:
     def _require_own(self, graph: CompiledStateGraph) -> None:
         if graph.checkpointer is not self.log:
             raise InvalidArgument(f"graph {graph.name} must be compiled with checkpointer=sandbox.log")
+
+
+def _fire(graph: CompiledStateGraph, now: int) -> int | None:
+    """Starts the ticks that are due, and gives the time of the next one."""
+    ticker = Ticker(graph)  # a new one has no backoffs, which would run on real time
+    ticker.fire(now)
+    return ticker.next_tick(now)
 
 
 def _work(graph: CompiledStateGraph, thread_id: str) -> Any:

@@ -1,4 +1,6 @@
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 from command import foldline as command
@@ -10,7 +12,7 @@ import foldline
 from foldline import FoldlineError, interrupt
 from foldline.func import entrypoint
 from foldline.schedules import schedules
-from foldline.testing import VirtualClock
+from foldline.testing import Sandbox, VirtualClock, crash_everywhere
 from foldline.worker import Worker
 
 
@@ -247,3 +249,108 @@ def test_the_command_lists_schedules(depot):
     assert "0 9 * * MON-FRI (Europe/Berlin)" in command("schedules", "--log", depot.url).stdout
     launch, mornings, often = foldline_json("schedules", "--log", depot.url, "--graph", "depot")
     assert (launch["next_at"][:10], mornings["input"], often["every"]) == ("2099-01-01", {"n": 1}, 90)
+
+
+@pytest.mark.parametrize(("cure", "months"), [("retry", [2, 2, 3]), ("cancel", [2, 3])])
+def test_a_failed_tick_holds_its_thread_until_it_is_retried_or_cancelled(memory, clock, cure, months):
+    billed = []
+
+    def bill(state, config):
+        billed.append(datetime.fromisoformat(config["configurable"]["scheduled_at"]).month)
+        if len(billed) == 1:
+            raise ConnectionError("the bank is closed")
+
+    graph = chain(memory, bill)
+    graph.schedule("rent", {}, cron="@monthly", config=thread())
+    for _ in range(2):
+        clock.advance(timedelta(days=31))
+        Worker(graph).run_due()
+    assert (billed, memory.thread("t").status) == ([2], "failed")
+    assert "Retry or cancel" in schedules(memory)[0].error
+    getattr(memory, cure)("t")
+    Worker(graph).run_due()
+    assert (billed, memory.thread("t").status, schedules(memory)[0].error) == (months, "done", None)
+
+
+@pytest.mark.parametrize("how", ["unschedule", "replace"])
+def test_an_input_that_is_no_longer_scheduled_is_erased(log, tmp_path_factory, how):
+    def stored():
+        (head,) = log.event_store.heads("system")
+        tail = log.event_store.backend.tail(head.thread_id)
+        found = [tail.snapshot or b"", *(commit.body for commit in log.event_store.commits(head.thread_id))]
+        if log.url.startswith(("sqlite:", "file:")):
+            folder = Path("/", log.url.partition(":")[2].lstrip("/")).parent
+            found += [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+        return b"".join(found)
+
+    clock = log.event_store.clock = VirtualClock()
+    report = Report(log)
+    report.graph.schedule("kept", {"value": "public"}, every=60)
+    report.graph.schedule(
+        "r", {"value": "Li Wei " * 1000}, every=3600, config={"metadata": {"for": "Li Wei"}}
+    )
+    before, seal = schedules(log)[0], log.seal()
+    assert b"Li Wei" in stored()
+    if how == "replace":
+        report.graph.schedule("r", {}, every=3600)
+    else:
+        report.graph.unschedule("r")
+    assert b"Li Wei" not in stored() and schedules(log)[0] == before
+    assert log.verify(seal).ok
+    log.export(file := tmp_path_factory.mktemp("export") / "log.jsonl")
+    with foldline.connect("memory:") as copy:
+        assert copy.import_(file).ok and schedules(copy) == schedules(log)
+    clock.advance(60)
+    assert report.fired() == ["00:01"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "every", "ticks"),
+    [
+        ("2030-03-18T09:00", timedelta(days=7), ["25 09:00", "01 09:00", "08 09:00"]),
+        ("2030-10-14T09:00", timedelta(days=7), ["21 09:00", "28 09:00", "04 09:00"]),
+        ("2030-03-29T02:30", timedelta(days=1), ["30 02:30", "31 03:30", "01 02:30"]),  # a skipped hour
+        ("2030-10-25T02:30", timedelta(days=1), ["26 02:30", "27 02:30", "28 02:30"]),  # a repeated hour
+        ("2030-03-30T08:00", timedelta(hours=12), ["30 20:00", "31 08:00", "31 20:00"]),
+        ("2030-10-27T01:30", timedelta(hours=1), ["27 02:30", "27 02:30", "27 03:30"]),
+    ],
+)
+@pytest.mark.parametrize("rule", ["latest", "all"])
+def test_an_interval_keeps_its_local_time_across_a_clock_change(memory, declared, every, ticks, rule):
+    berlin = ZoneInfo("Europe/Berlin")
+    clock = memory.event_store.clock = VirtualClock(datetime.fromisoformat(declared).replace(tzinfo=berlin))
+    report, fired = Report(memory), []
+    for _ in range(10):
+        report.graph.schedule("r", {}, every=every, timezone="Europe/Berlin", catch_up=rule)
+        clock.advance(every / 3)
+        report.fired()
+        fired += [tick.astimezone(berlin).strftime("%d %H:%M") for tick in report.ticks]
+    assert fired == ticks
+
+
+def test_a_sandbox_fires_each_tick_and_timer_at_its_own_time():
+    sandbox, seen = Sandbox(), []
+
+    def begin(state):
+        seen.append(f"tick {sandbox.clock.time:%d %H}")
+
+    def end(state):
+        foldline.sleep(timedelta(hours=30))
+        seen.append(f"woke {sandbox.clock.time:%d %H}")
+
+    graph = chain(sandbox.log, begin, end)
+    graph.schedule("r", {}, cron="0 9 * * *")
+    sandbox.advance(timedelta(days=3), graph)
+    assert seen == ["tick 01 09", "tick 02 09", "woke 02 15", "tick 03 09", "woke 03 15"]
+    assert sandbox.clock.time == datetime(2030, 1, 4, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("config", [None, thread()])
+def test_each_tick_fires_once_wherever_a_sandbox_crashes(config):
+    def scenario(sandbox):
+        graph = chain(sandbox.log, lambda state: {"seen": ["tick"]})
+        graph.schedule("r", {}, cron="@daily", config=config)
+        sandbox.advance(timedelta(days=2), graph)
+        return sum(len(sandbox.log.thread(each.thread_id).values["seen"]) for each in sandbox.log.threads())
+
+    assert {trial.result for trial in crash_everywhere(scenario)} == {2}
