@@ -53,6 +53,9 @@ class Unset(enum.Enum):
     def __repr__(self) -> str:
         return "UNSET"
 
+    def __bool__(self) -> bool:
+        return False
+
 
 UNSET: Final = Unset.UNSET
 """An argument that was not given, where None is a value."""
@@ -173,11 +176,13 @@ def retry_policies(
 
 
 def default_retry_on(error: Exception) -> bool:
-    """Retry what may pass: lost connections, timeouts of nodes, HTTP 5xx and errors of unknown kinds."""
+    """Retries lost connections, timeouts of nodes, HTTP 429 and 5xx, and errors of unknown kinds."""
     if isinstance(error, ConnectionError) or getattr(error, "passing", False) is True:
         return True
     status = getattr(getattr(error, "response", None), "status_code", None)
-    return 500 <= status < 600 if isinstance(status, int) else not isinstance(error, _MISTAKES)
+    if isinstance(status, int):
+        return status == 429 or 500 <= status < 600
+    return not isinstance(error, _MISTAKES)
 
 
 class RetryPolicy(NamedTuple):
