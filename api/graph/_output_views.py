@@ -45,7 +45,8 @@ class OutputView:
         return any(write[0] in self._view.keys for write in writes or ())
 
     def _pairs(self, writes: Iterable[Write] | None) -> list[tuple[str, Any]]:
-        return update_of(self._codec, [write for write in writes or () if write[0] in self._view.keys])
+        shown = [write for write in writes or () if write[0] in self._view.keys]
+        return update_of(self._codec, shown, self._plan.untracked)
 
     def update(self, writes: Iterable[Write] | None) -> Any:
         """A task's writes in the mode "updates": a list of them if it wrote a key twice."""

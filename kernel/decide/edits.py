@@ -10,7 +10,7 @@ from foldline.kernel.model import events as e
 from foldline.kernel.model.fold.steps import after_writes, resolved
 from foldline.kernel.model.ids import ROOT
 from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread
-from foldline.kernel.patches import MISSING, Patch, Set
+from foldline.kernel.patches import MISSING, Set
 from foldline.kernel.plan import joins
 from foldline.kernel.plan.graph import Codec, Plan
 from foldline.kernel.plan.reducing import BadWrite, changes_of
@@ -47,8 +47,9 @@ def applied(plan: Plan, codec: Codec, values: dict[str, Stored], tasks: Sequence
         raise bad.error from None
 
 
-def _patch(codec: Codec, old: dict[str, Stored], new: dict[str, Stored]) -> dict[str, Patch]:
-    return {
+def _patch(codec: Codec, old: dict[str, Stored], new: dict[str, Stored]) -> e.Changes:
+    cleared: e.Changes = {key: "clear" for key in old if key not in new}
+    return cleared | {
         key: codec.diff(old[key], value) if key in old else Set(value)
         for key, value in new.items()
         if old.get(key, MISSING) is not value

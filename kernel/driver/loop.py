@@ -22,7 +22,7 @@ from foldline.kernel.log.session import Rule
 from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import START
 from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread
-from foldline.kernel.plan.graph import EXACT, Join, Plan
+from foldline.kernel.plan.graph import Join, Plan
 from foldline.kernel.plan.reducing import BadWrite
 from foldline.kernel.values import CopyCache, freeze_error
 
@@ -54,7 +54,7 @@ class Loop:
         self.run, self.plan, self.path, self.settings = run, plan, path, settings
         self.executor, self.parent = executor, parent
         self.steps_left = settings.recursion_limit  # after the open one
-        self.copies = CopyCache() if run.codec is EXACT else None
+        self.copies = CopyCache() if run.codec.exact else None
         self.failures: dict[str, BaseException] = {}  # by task
         self.cached: set[str] = set()  # tasks whose writes came from the cache
         self._tried: set[str] = set()  # paused tasks that have run in this call

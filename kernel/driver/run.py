@@ -32,7 +32,7 @@ from foldline.kernel.log.session import Rule, Session, edit
 from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import ROOT
 from foldline.kernel.model.thread import Question, Thread
-from foldline.kernel.plan.graph import EXACT, LOOSE, Plan
+from foldline.kernel.plan.graph import Plan, run_codec
 from foldline.kernel.values import Stored, freeze_error
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class Run:
         self.event_store = event_store
         self.opening = opening
         self.cancelled = False  # the caller has gone, while its steps run in another thread
-        self.codec = EXACT if event_store else LOOSE
+        self.codec = run_codec(logged=event_store is not None)
         self.session: Session | Scratch
         if event_store:
             self.owner = event_store.leases.new_owner()

@@ -24,9 +24,10 @@ Target = str | Sent
 Writes = list[tuple[str, Patch]]
 """What a task wrote, each as a patch on the key's value before the step."""
 
-Changes = dict[str, Patch | Literal["append", "merge"]]
+Changes = dict[str, Patch | Literal["append", "merge", "clear"]]
 """What the reducers made of a step's writes. A written key that is absent takes its last write;
-"append" and "merge" add the writes to the old value, so that their data is stored once."""
+"append" and "merge" add the writes to the old value, so that their data is stored once;
+"clear" removes an ephemeral key that the step did not write."""
 
 Held = dict[str, list[str]]
 """Joins that have begun to fill, and deferred nodes: `node:which` to the sources that have arrived."""
@@ -169,7 +170,7 @@ class StepPaused(Event, frozen=True):
 
 
 class StateUpdated(Event, frozen=True):
-    patch: dict[str, Patch]
+    patch: Changes
     next: list[Target] | None = None  # None keeps the open step
     as_nodes: list[str] = []
     path: str = ""

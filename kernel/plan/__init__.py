@@ -15,7 +15,7 @@ from foldline.kernel.plan.graph import (
 )
 from foldline.kernel.plan.joins import triggers
 from foldline.kernel.plan.reducers import append, merge, replace
-from foldline.kernel.plan.writes import read, routed, update_of
+from foldline.kernel.plan.writes import read, routed, state_after, update_of
 
 __all__ = [
     "EXACT",
@@ -34,6 +34,7 @@ __all__ = [
     "read",
     "replace",
     "routed",
+    "state_after",
     "triggers",
     "update_of",
 ]

@@ -18,16 +18,33 @@ WHOLE = "__root__"
 """The one key of a state whose schema has none, such as `dict`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Codec:
+class Codec(msgspec.Struct, frozen=True):
+    """Converts between users' values and the form in which a thread holds them."""
+
     freeze: Callable[[Any], Stored]
     thaw: Callable[[Stored], Any]
     diff: Callable[[Any, Stored], Patch]
+    exact: bool  # whether values are encoded, and so copied
+    untracked: dict[str, Any] | None = None  # the values of untracked keys, by the handle that is stored
 
 
-EXACT = Codec(freeze, thaw, diff)
-LOOSE = Codec(lambda value: value, lambda value: value, lambda old, new: Set(new))
-"""For a graph without a log, whose state may hold any object."""
+EXACT = Codec(freeze, thaw, diff, True)
+"""For reading and editing a stored thread outside of a run."""
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def _replacement(old: Any, new: Stored) -> Patch:
+    return Set(new)
+
+
+def run_codec(*, logged: bool) -> Codec:
+    """The codec of one call of a graph. Without a log, the state may hold any object."""
+    if logged:
+        return Codec(freeze, thaw, diff, True, {})
+    return Codec(_unchanged, _unchanged, _replacement, False, {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +52,8 @@ class Key:
     reducer: Callable[[Any, Any], Any] | None = None
     initial: Callable[[], Any] | None = None
     prepare: Callable[[Any], Any] | None = None  # applied to a write before it is stored
+    ephemeral: bool = False  # cleared by the first step that does not write it
+    untracked: bool = False  # its value lasts for one call of the graph, and only a handle is stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +137,8 @@ class Plan:
         self.reducer_kinds = {name: reducer_kind(reducer) for name, reducer in self.reducers.items()}
         self.has_users_reducers = not all(map(is_known, self.reducers.values()))
         self.initials = {name: key.initial for name, key in self.keys.items() if key.initial}
+        self.ephemeral = tuple(name for name, key in self.keys.items() if key.ephemeral)
+        self.untracked = tuple(name for name, key in self.keys.items() if key.untracked)
 
     @cached_property
     def places(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """From a step's writes to what they change in the state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from copy import copy
 from itertools import chain
 from typing import Any
@@ -12,7 +12,7 @@ from foldline.kernel.model.fold.steps import after_writes
 from foldline.kernel.model.thread import Task, Write
 from foldline.kernel.patches import MISSING, Append, Set
 from foldline.kernel.plan import reducers
-from foldline.kernel.plan.graph import EXACT, Codec, Node, Plan
+from foldline.kernel.plan.graph import Codec, Node, Plan
 from foldline.kernel.values import Stored, same
 
 Written = list[tuple[Task, Stored, bool]]
@@ -47,11 +47,14 @@ def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: It
             changes[name] = Append([x for _, v, _ in writes for x in (v if isinstance(v, list) else (v,))])
         elif reducer is not reducers.replace or any(write[2] for write in writes):
             new = _reduce(plan, name, codec, old, writes)
-            if codec is not EXACT:
+            if not codec.exact:
                 changes[name] = Set(new)
             elif not same(new, writes[-1][1]):
                 patch = patches.diff(old, new)
                 changes[name] = "append" if _appends(old, patch, writes) else patch
+    for name in plan.ephemeral:
+        if name in values and name not in writers and name not in reduced:
+            changes[name] = "clear"
     return changes
 
 
@@ -59,16 +62,31 @@ def seen_by_routers(
     plan: Plan, codec: Codec, node: Node, values: dict[str, Stored], task: Task, writes: Iterable[Write]
 ) -> dict[str, Stored]:
     """The state with one task's own writes. Only the keys that its routers may look at are right."""
+    return with_writes(plan, codec, values, task, writes, node.routed_by)
+
+
+def with_writes(
+    plan: Plan,
+    codec: Codec,
+    values: dict[str, Stored],
+    task: Task,
+    writes: Iterable[Write],
+    reducing: Container[str],
+) -> dict[str, Stored]:
+    """The state as if only this task had run in the step. Only the keys in `reducing` are reduced."""
     seen, reduced = values.copy(), []
+    for name in plan.ephemeral:
+        seen.pop(name, None)
     for write in writes:
-        if write[0] in node.routed_by:
+        if write[0] in reducing:
             reduced.append(write)
         else:
             seen[write[0]] = write[1]
     if not reduced:
         return seen
     own = (Task(task.id, task.node, writes=reduced),)
-    return after_writes(seen, own, changes_of(plan, codec, seen, own))
+    changes = changes_of(plan, codec, seen, own)
+    return after_writes(seen, own, {name: changes[name] for name in changes if name in reducing})
 
 
 def _all_plain(kind: type, writes: Written) -> bool:
@@ -91,7 +109,7 @@ def _reduce(plan: Plan, name: str, codec: Codec, old: Any, writes: Written) -> S
         return overwrites[0][1]
     task, reducer = writes[0][0], plan.reducers[name]
     try:
-        if codec is EXACT and (on_stored := getattr(reducer, "stored_reducer", None)):
+        if codec.exact and (on_stored := getattr(reducer, "stored_reducer", None)):
             join = getattr(reducer, "joins_writes", None) if len(writes) > 1 else None
             if join and (joined := join([write[1] for write in writes])) is not None:
                 return on_stored(old, joined)

@@ -1,16 +1,19 @@
 """From the state to a node's input, and from what it returned to writes and targets."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from os import urandom
 from typing import Any
 
 from foldline.kernel import patches
 from foldline.kernel.control import UNSET, Command, Overwrite, ParentCommand, Send, TimeoutPolicy
 from foldline.kernel.errors import InvalidUpdateError, LimitExceeded, UnknownNode, UnstorableValue
 from foldline.kernel.model.events import Sent, Target, Writes
+from foldline.kernel.model.fold.steps import resolved
 from foldline.kernel.model.ids import END, START
-from foldline.kernel.model.thread import Write
+from foldline.kernel.model.thread import Task, Write
 from foldline.kernel.patches import MISSING, Patch, Set
 from foldline.kernel.plan.graph import WHOLE, Codec, Key, Node, Plan, Router, View
+from foldline.kernel.plan.reducing import BadWrite, with_writes
 from foldline.kernel.values import ATOMS, CopyCache, Stored
 
 _OVERWRITE = "__overwrite__"
@@ -39,6 +42,9 @@ def read(
                 state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
         elif key in plan.initials:
             state[key] = plan.initials[key]()
+    for key in plan.untracked:
+        if key in state and (handle := state.pop(key)) in (codec.untracked or ()):
+            state[key] = codec.untracked[handle]  # type: ignore[index]
     for key, compute in view.managed:
         state[key] = compute(steps_left)
     return state if view.build is None else view.build(state)
@@ -83,9 +89,26 @@ def _pairs_in(plan: Plan, command: Command[Any], who: str) -> Iterable[tuple[str
     return pairs_of(plan, update, who)
 
 
-def update_of(codec: Codec, writes: Iterable[Write]) -> list[tuple[str, Any]]:
-    """Logged writes as the node gave them."""
-    return [(key, Overwrite(codec.thaw(v)) if passes else codec.thaw(v)) for key, v, passes in writes]
+def update_of(codec: Codec, writes: Iterable[Write], untracked: Container[str] = ()) -> list[tuple[str, Any]]:
+    """Logged writes as the node gave them. Those to `untracked` keys are known only to their own call."""
+    pairs, kept = [], codec.untracked or {}
+    for key, value, passes in writes:
+        if key not in untracked:
+            pairs.append((key, Overwrite(codec.thaw(value)) if passes else codec.thaw(value)))
+        elif value in kept:
+            pairs.append((key, kept[value]))
+    return pairs
+
+
+def state_after(
+    plan: Plan, codec: Codec, values: dict[str, Stored], task: Task, update: Iterable[tuple[str, Any]]
+) -> dict[str, Stored]:
+    """The state with writes that a task has made but not yet returned."""
+    writes = resolved(values, writes_of(plan, codec, values, update, f"node {task.node}"))
+    try:
+        return with_writes(plan, codec, values, task, writes, plan.reducers)
+    except BadWrite as bad:
+        raise bad.error from None
 
 
 def goto_of(codec: Codec, targets: Iterable[Target]) -> list[str | Send]:
@@ -110,6 +133,8 @@ def writes_of(
 
 
 def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
+    if key.untracked:
+        return Set(_handle_of(codec, value))
     kind = type(value)
     if kind in _SCALARS and key.prepare is None:
         return Set(codec.freeze(value))
@@ -120,6 +145,14 @@ def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
     new = codec.freeze(value if key.prepare is None else key.prepare(value))
     repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
     return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)
+
+
+def _handle_of(codec: Codec, value: Any) -> str:
+    """Keeps the value of an untracked key for this call. A later call does not know the handle."""
+    handle = f"not stored ({urandom(8).hex()})"
+    if codec.untracked is not None:
+        codec.untracked[handle] = value
+    return handle
 
 
 def targets_of(plan: Plan, codec: Codec, goto: Any, who: str) -> list[Target]:

@@ -38,6 +38,8 @@ def after_writes(values: dict[str, Stored], tasks: Iterable[Task], changes: e.Ch
     for key in changes:
         if not isinstance(change := changes[key], str):
             new[key] = apply(values.get(key, MISSING), change)
+        elif change == "clear":
+            del new[key]
     return new
 
 
@@ -210,7 +212,7 @@ def written(scope: Scope) -> list[Task]:
 @folds
 def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
     scope = thread.scopes.setdefault(event.path, Scope(step=-1))
-    scope.values = after_writes(scope.values, (), dict(event.patch))
+    scope.values = after_writes(scope.values, (), event.patch)
     if event.next is None:
         mark_checkpoint(thread, scope, at, event.source)
         if event.added:
