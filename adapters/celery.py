@@ -65,14 +65,14 @@ class Cluster:
         self._sending, self._sweeping = threading.Lock(), threading.Lock()
         self._outbox.clear()
 
-    def _in_slot(self, work: Callable[[], None]) -> None:
+    def _in_slot(self, work: Callable[[], object]) -> None:
         """Does a task's work on another thread, and holds the Celery slot until it has ended.
 
         Celery signals time limits and shutdown by raising in the main thread, where the exception
         would count as a node's failure. At the soft limit the run drains: it finishes its step and
         is left ready, which sends the next message. A process with time limits runs one task at a time.
         """
-        outcome: Future[None] = Future()
+        outcome: Future[object] = Future()
 
         def target() -> None:
             if outcome.set_running_or_notify_cancel():

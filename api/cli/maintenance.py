@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from foldline._maintenance.keyring import envelope_for, generate_key
 from foldline._maintenance.reports import Exported, Findings, Imported
 from foldline.cli.opening import open_log
-from foldline.cli.options import Actor, AsJson, Comment, GraphName, LogUrl, duration
+from foldline.cli.options import MAX_COUNT, Actor, AsJson, Comment, GraphName, LogUrl, duration
 from foldline.cli.output import Code, Styled, note, print_json, progress_bar, quantity, say, table
 from foldline.kernel.errors import InvalidArgument
 
@@ -197,7 +197,9 @@ def rebuild(
 
 
 def stats(
-    largest: Annotated[int, typer.Option("--largest", min=0, help="How many threads to list.")] = 10,
+    largest: Annotated[
+        int, typer.Option("--largest", min=0, max=MAX_COUNT, help="How many threads to list.")
+    ] = 10,
     url: LogUrl = None,
     json: AsJson = False,
 ) -> None:

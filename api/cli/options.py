@@ -8,6 +8,9 @@ from typing import Annotated
 
 import typer
 
+MAX_COUNT = 10**9
+"""The upper bound of an option that counts things, well within what Python and SQL take as a limit."""
+
 _UNITS = {
     **dict.fromkeys(("ms",), "milliseconds"),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), "seconds"),

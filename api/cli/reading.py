@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from foldline.cli.opening import existing_thread, open_log
-from foldline.cli.options import AsJson, GraphName, LogUrl, OlderThan
+from foldline.cli.options import MAX_COUNT, AsJson, GraphName, LogUrl, OlderThan
 from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
 from foldline.kernel.errors import InvalidArgument, LogError, NotFound
 from foldline.kernel.model import END, START, STATUSES, nodes_along
@@ -28,7 +28,9 @@ def list_(
     ] = None,
     graph: GraphName = None,
     older_than: OlderThan = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="0 lists all.")] = 50,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=0, max=MAX_COUNT, metavar="N", help="0 lists all.")
+    ] = 50,
     oldest_first: Annotated[
         bool, typer.Option("--oldest-first", help="Begin with those that have had their status longest.")
     ] = False,

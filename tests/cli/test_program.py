@@ -148,3 +148,23 @@ def test_a_workers_metrics_count_graphs_that_each_opened_the_same_log(fresh_url,
 
 def step(state):
     return {}
+
+
+@pytest.mark.parametrize("number", [10**30, -(10**30)])
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ("list --limit={}", 2),
+        ("list --older-than={}s", 2),
+        ("stats --largest={}", 2),
+        ("serve --port={}", 2),
+        ("show t --at={}", 3),
+        ("prune --archive=x --older-than={}d", 2),
+        ("worker app:graph --metrics-port={}", 2),
+        ("tail --no-follow --after={}", 2),
+    ],
+)
+def test_a_number_out_of_range_is_refused_in_words(fresh_url, command, code, number):
+    with package.connect(url := fresh_url("sqlite")) as log:
+        chain(log, lambda state: {}).invoke({}, thread())
+    assert "error: " in in_process(*command.format(number).split(), "--log", url, code=code)
