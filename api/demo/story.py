@@ -28,7 +28,7 @@ def tell(folder: Path, provider: Provider, *, kept: bool) -> None:
         _crash(graph, log, provider)
         _refund(graph, log, provider)
     say()
-    say(f"The flow, to copy: {orders.__file__}")
+    say(f"The flow, to copy: {Path(orders.__file__).resolve()}")
     if kept:
         say(f"Try: foldline list --log {shlex.quote(log_url(folder))}")
 

@@ -3,6 +3,7 @@ import re
 import signal
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from command import foldline, running
@@ -42,6 +43,7 @@ def test_the_killed_order_is_charged_once_and_the_second_is_refunded(tmp_path):
     assert paying == ["EffectIntended", "Claimed", "EffectInDoubt", "EffectCompleted"]
     assert [(event.actor, event.comment) for event in events if event.actor] == [("li", "budget checked")]
     assert all(event.type in told for event in events)
+    assert f"to copy: {Path(__file__).resolve().parents[2] / 'api/demo/orders.py'}" in told
     assert "another folder" in foldline("demo", "--keep", tmp_path, code=2).stderr
 
 
