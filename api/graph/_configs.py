@@ -98,7 +98,8 @@ def settings_of(config: Config, *, logged: bool) -> Settings:
         return settings
     if (request_id := address.get("request_id")) is not None:
         settings.request_id = checked_id(request_id, "request id")
-    settings.path = address.get("checkpoint_ns") or ""
+    if "__pregel_task_id" not in address:  # in a node's config, checkpoint_ns is the task and no subgraph
+        settings.path = address.get("checkpoint_ns") or ""
     if checkpoint := address.get("checkpoint_id"):
         if not re.fullmatch("[0-9]{1,18}", str(checkpoint)):
             raise NotFound(f"thread {settings.thread_id} has no checkpoint {checkpoint!r}")

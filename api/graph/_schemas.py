@@ -164,6 +164,9 @@ def _key(name: str, hint: Any) -> Key:
         return Key()
     inner, *notes = get_args(hint)
     for note in notes:
+        if hasattr(note, "as_key"):  # one of foldline.channels
+            channel = note() if isinstance(note, type) else note
+            return typing.cast(Key, channel.as_key(_initial(_bare(inner))))
         if (note if isinstance(note, type) else type(note)).__module__.startswith("langgraph."):
             raise InvalidGraph(
                 f"{name!r} uses a channel or managed value of LangGraph; use a reducer, or foldline.managed"
