@@ -209,11 +209,16 @@ class Log:
         who = signed(actor, comment)
         edit(self.event_store, checked_thread_id(thread_id), lambda thread, now: runs.retry(thread, *who))
 
-    def erase(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> "Erasure":
-        """Destroys the thread's data. A tombstone keeps its id and business keys from being used again."""
+    def erase(
+        self, thread_id: str, actor: str | None = None, comment: str | None = None, *, force: bool = False
+    ) -> "Erasure":
+        """Destroys the thread's data. A tombstone keeps its id and business keys from being used again.
+
+        A thread whose unfinished run has made calls is refused, unless `force`.
+        """
         from foldline._maintenance.erasing import erase_thread
 
-        return erase_thread(self.event_store, checked_thread_id(thread_id), signed(actor, comment))
+        return erase_thread(self.event_store, checked_thread_id(thread_id), signed(actor, comment), force)
 
     def erase_request(
         self,
@@ -222,25 +227,24 @@ class Log:
         comment: str | None = None,
         *,
         with_others: bool = False,
+        force: bool = False,
     ) -> "Erasure":
         """Erases every thread of a request. One that also ran other requests needs `with_others`."""
         from foldline._maintenance.erasing import erase_request
 
-        id = checked_id(request_id, "request id")
-        return erase_request(self.event_store, id, self.threads_of(id), signed(actor, comment), with_others)
+        id, who = checked_id(request_id, "request id"), signed(actor, comment)
+        return erase_request(self.event_store, id, self.threads_of(id), who, with_others, force)
 
-    def delete_thread(self, thread_id: str) -> None:
-        """Erases the thread, if there is one, and frees its id for a new thread."""
-        edit(
-            self.event_store,
-            checked_thread_id(thread_id),
-            lambda thread, now: runs.erase(thread, True, None, None),
-        )
+    def delete_thread(self, thread_id: str, *, force: bool = False) -> None:
+        """Erases the thread, if there is one, and frees its id for a new thread. `force` is as in `erase`."""
+        from foldline._maintenance.erasing import delete_thread
 
-    async def adelete_thread(self, thread_id: str) -> None:
-        await async_executor().io(self.delete_thread, thread_id)
+        delete_thread(self.event_store, checked_thread_id(thread_id), force)
 
-    # Upkeep. Each reads the whole log in bounded memory, beside live writers.
+    async def adelete_thread(self, thread_id: str, *, force: bool = False) -> None:
+        await async_executor().io(lambda: self.delete_thread(thread_id, force=force))
+
+    # Maintenance. Each reads the whole log in bounded memory, beside live writers.
 
     def verify(self, seal: str | None = None, *, progress: "Progress | None" = None) -> "Verification":
         """Checks every chain and index; with a seal, also that nothing was cut off or rewritten."""
