@@ -1,7 +1,7 @@
-"""Five recorded calls in a row, beside DBOS and Temporal.
+"""Five recorded calls in a row, beside DBOS, Temporal and Restate.
 
-Foldline commits twice for each call, the intent and the outcome. DBOS commits once, and Temporal's
-local activities are logged together when the workflow task ends, so both may repeat a call.
+Foldline commits twice for each call, the intent and the outcome. DBOS and Restate commit once, and
+Temporal's local activities are logged together when the workflow task ends, so all three may repeat a call.
 """
 
 import asyncio
@@ -20,9 +20,18 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 import foldline
 from benchmarks import temporal_flow
 from benchmarks.floors import commits_in, floor, raw_write
-from benchmarks.harness import new_thread, shown
+from benchmarks.harness import REMOTE, new_thread, shown
+from benchmarks.restate_flow import on_restate
 
 CALLERS = 16
+PEERS = [
+    ("DBOS", "sqlite"),
+    ("DBOS", "postgresql"),
+    ("DBOS", REMOTE),
+    ("Temporal", "sqlite"),
+    ("Restate", "sqlite"),  # it has a log of its own, on the same disk
+]
+SERVERS = {"Temporal": "temporal", "Restate": "restate-server"}
 
 
 class Total(TypedDict):
@@ -65,7 +74,7 @@ def on_dbos(stack, url):
     return run
 
 
-def crowd(stack, run, callers):
+def concurrent(stack, run, callers):
     if callers == 1:
         return run
     pool = stack.enter_context(ThreadPoolExecutor(callers))
@@ -112,9 +121,9 @@ def on_temporal(stack, bench, callers):
 
 def run(bench):
     bench.table("Five effects in a row", "Log", "Peer", "Foldline", "The peer", "Faster by", "Over the floor")
-    for peer, kind in [("DBOS", "sqlite"), ("DBOS", "postgresql"), ("Temporal", "sqlite")]:
-        if peer == "Temporal" and not shutil.which("temporal"):
-            print("Skipping Temporal: its CLI is not installed")
+    for peer, kind in PEERS:
+        if peer in SERVERS and not shutil.which(SERVERS[peer]):
+            print(f"Skipping {peer}: {SERVERS[peer]} is not on PATH")
             continue
         for callers, work in [(1, "Alone"), (CALLERS, f"{CALLERS} at once")]:
             if not (bench.wants(f"{work} {peer}", kind) and (url := bench.url(kind))):
@@ -122,14 +131,16 @@ def run(bench):
             with ExitStack() as stack:
                 log = stack.enter_context(foldline.connect(url))
                 ours = on_foldline(log)
-                contenders = {"ours": crowd(stack, ours, callers)}
+                contenders = {"ours": concurrent(stack, ours, callers)}
                 if callers == 1:
                     contenders["floor"] = floor(
                         raw_write(stack, kind, bench.url(kind)), commits_in(log, ours())
                     )
                 if peer == "DBOS":
-                    theirs = bench.url(kind) if kind == "sqlite" else bench.server(kind).fresh_database_url()
-                    contenders["theirs"] = crowd(stack, on_dbos(stack, theirs), callers)
+                    theirs = bench.url(kind) if kind == "sqlite" else bench.database_url(kind)
+                    contenders["theirs"] = concurrent(stack, on_dbos(stack, theirs), callers)
+                elif peer == "Restate":
+                    contenders["theirs"] = concurrent(stack, on_restate(stack, bench.path()), callers)
                 else:
                     contenders["theirs"] = on_temporal(stack, bench, callers)
                 times = bench.time(**contenders)

@@ -1,4 +1,4 @@
-"""Programs in the other styles that LangGraph's users write, down to the one that suits Foldline least."""
+"""Programs in the other styles that LangGraph's users write, including those on which Foldline is slowest."""
 
 import importlib
 from datetime import UTC, datetime
@@ -55,19 +55,40 @@ def add(a: int, b: int) -> int:
     return a + b
 
 
-def agent(lib, saver, calls=5):
+def with_tool(lib, model):
     """The model answers at once. The tool is LangChain's, whose own time both libraries pay."""
     prebuilt = importlib.import_module(f"{lib.name}.prebuilt")
+    builder = lib.StateGraph(lib.MessagesState).add_node(model).add_node("tools", prebuilt.ToolNode([add]))
+    builder.add_edge(lib.START, "model").add_edge("tools", "model")
+    return builder.add_conditional_edges("model", prebuilt.tools_condition)
 
+
+def chat_agent(lib, saver, turns=5):
+    def model(state):
+        last = state["messages"][-1]
+        if last.type == "tool":
+            return {"messages": [AIMessage(f"It is {last.content}")]}
+        call = {"name": "add", "args": {"a": int(last.content), "b": 1}, "id": f"call-{last.content}"}
+        return {"messages": [AIMessage("", tool_calls=[call])]}
+
+    graph = with_tool(lib, model).compile(checkpointer=saver)
+
+    def run():
+        config = new_thread()
+        for turn in range(turns):
+            messages = graph.invoke({"messages": [("user", str(turn))]}, config, **lib.options)["messages"]
+        assert (len(messages), messages[-1].content) == (4 * turns, f"It is {turns}")
+
+    return run
+
+
+def agent(lib, saver, calls=5):
     def model(state):
         turn = len(state["messages"]) // 2
         asked = [{"name": "add", "args": {"a": turn, "b": 1}, "id": f"call-{turn}"}] if turn < calls else []
         return {"messages": [AIMessage("", tool_calls=asked)]}
 
-    builder = lib.StateGraph(lib.MessagesState).add_node(model).add_node("tools", prebuilt.ToolNode([add]))
-    builder.add_edge(lib.START, "model").add_edge("tools", "model")
-    builder.add_conditional_edges("model", prebuilt.tools_condition)
-    question = {"messages": [("user", "count")]}
+    builder, question = with_tool(lib, model), {"messages": [("user", "count")]}
     return runner(lib, builder, saver, question, lambda out: out["messages"][-2].content == str(calls))
 
 
@@ -100,3 +121,57 @@ def whole_state(lib, saver):
     return runner(
         lib, builder, saver, {"n": 0, "cargo": rows}, lambda out: out == {"n": STEPS, "cargo": rows}
     )
+
+
+def in_place(lib, saver, size=500):
+    def step(state):
+        state["cargo"][state["n"]]["done"] = True
+        state["n"] += 1
+        return state
+
+    graph = looping(lib, Counter, step, STEPS).compile(checkpointer=saver)
+
+    def run():
+        rows = [{"id": n, "name": f"record {n}", "tags": ["a", "b"], "done": False} for n in range(size)]
+        out = graph.invoke({"n": 0, "cargo": rows}, new_thread(recursion_limit=100), **lib.options)
+        assert sum(row["done"] for row in out["cargo"]) == STEPS
+
+    return run
+
+
+def changed_models(lib, saver, size=100):
+    """Each step replaces one model, and returns the whole list."""
+    lines = [Line(sku=f"sku-{n}", price=Decimal(1), added=datetime.now(UTC)) for n in range(size)]
+
+    def step(cart):
+        changed = [*cart.lines]
+        changed[cart.n] = changed[cart.n].model_copy(update={"price": Decimal(2)})
+        return {"n": cart.n + 1, "lines": changed}
+
+    def check(out):
+        return sum(line.price for line in out["lines"]) == size + STEPS
+
+    builder = lib.StateGraph(Cart).add_node(step).add_edge(lib.START, "step")
+    builder.add_conditional_edges("step", lambda cart: "step" if cart.n < STEPS else lib.END)
+    return runner(lib, builder, saver, {"lines": lines}, check)
+
+
+def old_checkpoint(lib, saver, steps=200):
+    graph, config = looping(lib, Counter, count, steps).compile(saver), new_thread(recursion_limit=2 * steps)
+    graph.invoke({"n": 0}, config, **lib.options)
+    middle = next(state for state in graph.get_state_history(config) if state.values["n"] == steps // 2)
+
+    def run():
+        assert graph.get_state(middle.config).values == {"n": steps // 2}
+
+    return run
+
+
+def filtered_search(store, size=2000):
+    for n in range(size):
+        store.put(("notes",), str(n), {"topic": f"topic-{n % 200}", "text": f"note {n}"})
+
+    def run():
+        assert len(store.search(("notes",), filter={"topic": "topic-7"}, limit=size)) == size // 200
+
+    return run

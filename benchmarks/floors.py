@@ -6,6 +6,8 @@ import sqlite3
 from contextlib import closing
 from urllib.parse import urlsplit
 
+from benchmarks.harness import REMOTE
+
 BODY = os.urandom(150)
 
 
@@ -79,6 +81,7 @@ def _files(stack, url):
 _WRITERS = {
     "sqlite": _sqlite,
     "postgresql": _postgresql,
+    REMOTE: _postgresql,
     "mysql": _mysql,
     "mongodb": _mongodb,
     "redis": _redis,

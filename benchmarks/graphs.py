@@ -1,4 +1,8 @@
-"""The same programs on Foldline and on LangGraph with durability="sync"."""
+"""The same programs on Foldline and on LangGraph.
+
+LangGraph runs twice: with durability="sync", which like Foldline has each step on disk before the next
+starts, and at its default, which writes in the background.
+"""
 
 import asyncio
 import os
@@ -11,11 +15,12 @@ from functools import partial
 import foldline
 from benchmarks import everyday, programs
 from benchmarks.floors import commits_in, floor, raw_write
-from benchmarks.harness import shown
+from benchmarks.harness import REMOTE, shown
 from benchmarks.programs import library
-from benchmarks.savers import async_savers, savers
+from benchmarks.savers import async_savers, savers, store
 
-OURS, THEIRS = library("foldline"), library("langgraph")
+OURS = library("foldline")
+THEIRS = {"theirs": library("langgraph"), "default": library("langgraph", durability=None)}
 ALL, DURABLE = ("memory", "sqlite", "postgresql"), ("sqlite", "postgresql")
 ORDERS_EACH = 3
 
@@ -23,7 +28,8 @@ ORDERS_EACH = 3
 def alone(program, with_floor=False):
     def contenders(bench, stack, kind):
         log = stack.enter_context(foldline.connect(bench.url(kind)))
-        found = {"ours": program(OURS, log), "theirs": program(THEIRS, *savers(stack, bench.url(kind)))}
+        found = {name: program(lib, *savers(stack, bench.url(kind))) for name, lib in THEIRS.items()}
+        found["ours"] = program(OURS, log)
         if with_floor and kind != "memory":
             found["floor"] = floor(raw_write(stack, kind, bench.url(kind)), commits_in(log, found["ours"]()))
         return found
@@ -35,15 +41,15 @@ def in_threads(callers):
     def contenders(bench, stack, kind):
         pool = stack.enter_context(ThreadPoolExecutor(callers))
 
-        def crowd(lib, opened):
+        def concurrent(lib, opened):
             orders = [programs.order(lib, saver) for saver in opened]
             return lambda: list(pool.map(lambda order: [order() for _ in range(ORDERS_EACH)], orders))
 
         log = stack.enter_context(foldline.connect(bench.url(kind)))
-        return {
-            "ours": crowd(OURS, [log] * callers),
-            "theirs": crowd(THEIRS, savers(stack, bench.url(kind), callers)),
+        theirs = {
+            name: concurrent(lib, savers(stack, bench.url(kind), callers)) for name, lib in THEIRS.items()
         }
+        return {"ours": concurrent(OURS, [log] * callers), **theirs}
 
     return contenders
 
@@ -58,7 +64,7 @@ def in_asyncio(callers, orders, async_nodes=False):
             for _ in range(orders):
                 await programs.arun_order(lib, graph)
 
-        def crowd(lib, each):
+        def concurrent(lib, each):
             graphs = [programs.order_graph(lib, async_nodes).compile(checkpointer=saver) for saver in each]
 
             async def all_of_them():
@@ -67,8 +73,11 @@ def in_asyncio(callers, orders, async_nodes=False):
             return lambda: loop.run_until_complete(all_of_them())
 
         log = stack.enter_context(foldline.connect(bench.url(kind)))
-        theirs = runner.run(async_savers(opened, bench.url(kind), callers))
-        return {"ours": crowd(OURS, [log] * callers), "theirs": crowd(THEIRS, theirs)}
+        theirs = {
+            name: concurrent(lib, runner.run(async_savers(opened, bench.url(kind), callers)))
+            for name, lib in THEIRS.items()
+        }
+        return {"ours": concurrent(OURS, [log] * callers), **theirs}
 
     return contenders
 
@@ -95,15 +104,21 @@ def first_run(bench, stack, kind):
             [sys.executable, "-c", FIRST_RUN.format(lib.name), bench.path()], check=True, env=env
         )
 
-    return {"ours": process(OURS), "theirs": process(THEIRS)}
+    return {"ours": process(OURS), "theirs": process(THEIRS["theirs"])}
+
+
+def store_search(bench, stack, kind):
+    log = stack.enter_context(foldline.connect(bench.url(kind)))
+    theirs = store(stack, bench.url(kind))
+    return {"ours": everyday.filtered_search(log.store), "theirs": everyday.filtered_search(theirs)}
 
 
 WORK = [
-    ("Five-node order with a pause", ALL, alone(programs.order, with_floor=True)),
-    ("Loop of 200 steps", ALL, alone(programs.loop, with_floor=True)),
+    ("Five-node order with a pause", (*ALL, REMOTE), alone(programs.order, with_floor=True)),
+    ("Loop of 200 steps", (*ALL, REMOTE), alone(programs.loop, with_floor=True)),
     ("The order through ainvoke", ALL, in_asyncio(1, 1)),
     ("The order with async nodes", ALL, in_asyncio(1, 1, async_nodes=True)),
-    (f"16 threads, {ORDERS_EACH} orders each", DURABLE, in_threads(16)),
+    (f"16 threads, {ORDERS_EACH} orders each", (*DURABLE, REMOTE), in_threads(16)),
     (f"16 coroutines, {ORDERS_EACH} orders each", DURABLE, in_asyncio(16, ORDERS_EACH)),
     ("16 coroutines with async nodes", DURABLE, in_asyncio(16, ORDERS_EACH, async_nodes=True)),
     ("Fan-out of 300", ALL, alone(partial(programs.fan_out, width=300))),
@@ -115,15 +130,22 @@ WORK = [
     ("Five rounds of three branches and a join", ALL, alone(everyday.branches)),
     ("50 subgraphs side by side", ALL, alone(everyday.parallel_subgraphs)),
     ("Ten `@task`s in a row", ALL, alone(everyday.tasks)),
-    ("An agent that calls five tools in turn", ALL, alone(everyday.agent)),
+    ("An agent that calls five tools in turn", (*ALL, REMOTE), alone(everyday.agent)),
     ("20 steps on a pydantic state with 200 models", ALL, alone(everyday.pydantic_state)),
     ("20 steps that return all of a state of 2,000 rows", ALL, alone(everyday.whole_state)),
+    ("20 steps that change 500 records in place and return all", ALL, alone(everyday.in_place)),
+    ("20 steps that change a pydantic state of 100 models", ALL, alone(everyday.changed_models)),
+    ("A chat of five turns, each with a tool call", (*ALL, REMOTE), alone(everyday.chat_agent)),
+    ("`get_state` at the middle of 200 checkpoints", ALL, alone(everyday.old_checkpoint)),
+    ("A filtered search among 2,000 stored items", ALL, store_search),
     ("Import and first run, in a new process", ("sqlite",), first_run),
 ]
 
 
 def run(bench):
-    bench.table("Work", "Log", "Foldline", "LangGraph", "Faster by", "Over the floor")
+    bench.table(
+        "Work", "Log", "Foldline", "LangGraph", "Faster by", "At its default", "Faster by", "Over the floor"
+    )
     for work, kinds, contenders in WORK:
         for kind in kinds:
             if bench.wants(work, kind) and bench.url(kind):
@@ -132,4 +154,6 @@ def run(bench):
                 ours, theirs = times["ours"], times["theirs"]
                 over = f"{ours / times['floor']:.2f}x" if "floor" in times else ""
                 faster = bench.speedup(work, kind, "LangGraph", ours, theirs)
-                bench.row(work, kind, shown(ours), shown(theirs), faster, over)
+                default = times.get("default")
+                beside_default = (shown(default), f"{default / ours:.1f}x" if default else "")
+                bench.row(work, kind, shown(ours), shown(theirs), faster, *beside_default, over)

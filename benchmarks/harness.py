@@ -7,11 +7,17 @@ import re
 import statistics
 import tempfile
 import time
+from functools import cached_property
 from pathlib import Path
 
 import pytest
 
-ROUNDS, FEWEST_ROUNDS = 15, 5
+from benchmarks.latency import delayed
+
+FEWEST_ROUNDS = 5
+REMOTE = "postgresql+1ms"
+"""PostgreSQL behind a proxy that adds a millisecond to each round trip."""
+
 _numbers = itertools.count()
 
 
@@ -27,15 +33,19 @@ def shown(seconds):
 
 
 class Bench:
-    def __init__(self, stack, only, seconds):
-        self.stack, self.seconds = stack, seconds
+    def __init__(self, stack, only, seconds, rounds, listing):
+        self.stack, self.seconds, self.rounds, self._listing = stack, seconds, rounds, listing
         self.speedups = []
         self._only = re.compile(only)
         self._servers = {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="foldline-bench-")))
 
     def wants(self, work, log=""):
-        return bool(self._only.search(f"{work}, {log}"))
+        """Whether to run this row. With --list, it is named and not run."""
+        wanted = bool(self._only.search(f"{work}, {log}"))
+        if wanted and self._listing:
+            print(f"  {work}, {log}")
+        return wanted and not self._listing
 
     def server(self, kind):
         """None if it is not installed."""
@@ -58,8 +68,19 @@ class Bench:
             return {"memory": "memory:", "sqlite": f"sqlite:///{self.path()}", "files": self.path().as_uri()}[
                 kind
             ]
+        if kind == REMOTE:
+            return (url := self.url("postgresql")) and self._through_proxy(url)
         server = self.server(kind)
         return server and server.fresh_url()
+
+    def database_url(self, kind):
+        """A whole PostgreSQL database, for a peer that names its own schema."""
+        url = self.server("postgresql").fresh_database_url()
+        return self._through_proxy(url) if kind == REMOTE else url
+
+    @cached_property
+    def _through_proxy(self):
+        return self.stack.enter_context(delayed(self.server("postgresql").url))
 
     def time(self, **contenders):
         """Seconds per call: the median of rounds, in each of which every contender has a turn."""
@@ -67,14 +88,14 @@ class Bench:
             work()
         times = {name: [] for name in contenders}
         enough = time.perf_counter() + 3 * self.seconds * len(contenders)
-        for done in range(ROUNDS):
+        for done in range(self.rounds):
             if done >= FEWEST_ROUNDS and time.perf_counter() > enough:
                 break
             for name, work in contenders.items():
                 gc.collect()
                 gc.freeze()  # so that nobody pays for walking what the others have left
                 calls, began = 0, time.perf_counter()
-                while not calls or time.perf_counter() - began < self.seconds / ROUNDS:
+                while not calls or time.perf_counter() - began < self.seconds / self.rounds:
                     work()
                     calls += 1
                 times[name].append((time.perf_counter() - began) / calls)
@@ -82,7 +103,8 @@ class Bench:
         return {name: statistics.median(each) for name, each in times.items()}
 
     def table(self, *columns):
-        print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+        if not self._listing:
+            print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
 
     def row(self, *cells):
         print(f"| {' | '.join(map(str, cells))} |", flush=True)

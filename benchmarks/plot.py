@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-COLOURS = {"memory": "#8a8f98", "sqlite": "#2563eb", "postgresql": "#0d9488"}
+COLOURS = {"memory": "#8a8f98", "sqlite": "#2563eb", "postgresql": "#0d9488", "postgresql+1ms": "#d97706"}
 
 
 def draw(speedups, path):
@@ -25,5 +25,5 @@ def draw(speedups, path):
     axes.set_title("How many times faster Foldline is than the peer", loc="left")
     axes.grid(color="#e5e7eb")
     axes.spines[["top", "right", "left"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=110)

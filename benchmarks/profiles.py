@@ -1,4 +1,4 @@
-"""Where the time goes, for the work that misses its goal. The profiler inflates small functions."""
+"""Where the time goes, by part of the code. The profiler inflates small functions."""
 
 import cProfile
 import pstats
@@ -11,9 +11,9 @@ from benchmarks import programs
 PARTS = {
     "The database": r"sqlite3|psycopg",
     "Values": r"kernel/(values|patches)|langchain|Decoder|object at",
-    "Driver": r"kernel/run/(?!journal|appender|batching)|ContextVar",
-    "Rules and fold": r"kernel/(rules|fold|thread|names)",
-    "Commit": r"run/(journal|appender|batching)|commits.py|adapters/logs|Encoder|sha256|HASH|_thread.lock",
+    "Driver": r"kernel/(driver|concurrency)/|ContextVar",
+    "Decisions and fold": r"kernel/(decide|model|plan)/",
+    "Commit": r"kernel/log/|adapters/logs/|Encoder|sha256|HASH|_thread.lock",
     "Other": "",
 }
 WORK = [

@@ -11,9 +11,10 @@ from benchmarks.harness import new_thread
 
 
 @cache
-def library(name):
+def library(name, durability="sync"):
+    """With `durability=None`, the library's default applies."""
     graph, types = (importlib.import_module(f"{name}.{module}") for module in ("graph", "types"))
-    options = {"durability": "sync"}
+    options = {"durability": durability} if durability else {}
     return SimpleNamespace(**{**vars(types), **vars(graph)}, options=options, name=name)
 
 
