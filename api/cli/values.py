@@ -56,7 +56,9 @@ def json_of(text: str) -> Any:
     except RecursionError:
         raise LimitExceeded(f"a value is nested at most {MAX_DEPTH} deep") from None
     except ValueError as error:
-        raise InvalidArgument(f"the value is not valid JSON: {error}") from None
+        found = text[error.pos :].partition("\n")[0][:20] if isinstance(error, json.JSONDecodeError) else ""
+        where = f", at {found!r}" if found else ""  # shows a code fence, a comment or a curly quote
+        raise InvalidArgument(f"the value is not valid JSON: {error}{where}") from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
