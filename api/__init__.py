@@ -41,6 +41,7 @@ from foldline.runtime import get_runtime as get_runtime
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from foldline._as_langgraph import install_as_langgraph as install_as_langgraph
     from foldline._maintenance.exports import verify_export as verify_export
     from foldline._maintenance.keyring import generate_key as generate_key
     from foldline._maintenance.reports import Problem as Problem
@@ -81,6 +82,7 @@ if TYPE_CHECKING:
     from foldline.worker import Worker as Worker
 
 _LAZY = {
+    "install_as_langgraph": "foldline._as_langgraph",
     "Alert": "foldline.alerts",
     "Alerts": "foldline.alerts",
     "InMemoryCache": "foldline.cache.memory",

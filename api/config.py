@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from foldline.kernel.driver import Context
+from foldline._task_config import RUNTIME, callbacks_of, library_entries, runnable_config
+from foldline.kernel.driver import CURRENT, Context
 from foldline.kernel.model import Task
 from foldline.kernel.plan import Node, triggers
+from foldline.projections.checkpoints import checkpoint_id
 from foldline.runtime import StreamWriter, running, writer_of
 
 if TYPE_CHECKING:
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["get_config", "get_store", "get_stream_writer"]
 
-_OF_THE_CALL = frozenset({"run_id", "run_name", "checkpoint_id", "checkpoint_ns", "checkpoint_map"})
+_OF_THE_CALL = frozenset({"run_id", "run_name"})
 """What a node must not hand on to the models and graphs that it calls."""
 
 
@@ -22,12 +24,26 @@ def task_path(task: Task) -> tuple[Any, ...]:
     return ("__pregel_push", int(task.id.rpartition(".")[2]), False)
 
 
+def _checkpoint_map(context: Context) -> dict[str, str]:
+    """The checkpoint at which the task's graph stands, and each graph around it, by namespace."""
+    outer = _checkpoint_map(context.loop.parent) if context.loop.parent else {}
+    scope = context.thread.scopes.get(context.loop.path)
+    return outer | {context.loop.path: checkpoint_id(scope.checkpoint)} if scope else outer
+
+
 def config_of(context: Context) -> dict[str, Any]:
     loop, task = context.loop, context.task
     settings, scope = loop.settings, context.thread.scopes.get(loop.path)
     node = loop.plan.nodes.get(task.node) or Node(task.node)
     config = {key: value for key, value in settings.config.items() if key not in _OF_THE_CALL}
-    configurable = {k: v for k, v in (config.get("configurable") or {}).items() if k not in _OF_THE_CALL}
+    given = config.get("configurable") or {}
+    configurable = {
+        **{k: v for k, v in given.items() if k not in _OF_THE_CALL and not str(k).startswith("__pregel_")},
+        "checkpoint_ns": task.id,
+        "checkpoint_id": None,  # as in LangGraph, where the map has it
+        "checkpoint_map": _checkpoint_map(context),
+        **library_entries(context),
+    }
     metadata = {
         **({"thread_id": configurable["thread_id"]} if "thread_id" in configurable else {}),
         **(config.get("metadata") or {}),
@@ -37,10 +53,11 @@ def config_of(context: Context) -> dict[str, Any]:
         "langgraph_triggers": triggers(loop.plan, node, task),
         "langgraph_path": task_path(task),
         "langgraph_checkpoint_ns": task.id,
+        **({"checkpoint_ns": task.id.partition("|")[0]} if loop.path else {}),
     }
     return config | {
         "tags": list(config.get("tags") or ()),
-        "callbacks": config.get("callbacks"),
+        "callbacks": callbacks_of(context),
         "recursion_limit": settings.recursion_limit,
         "configurable": configurable,
         "metadata": metadata,
@@ -48,11 +65,14 @@ def config_of(context: Context) -> dict[str, Any]:
 
 
 def get_config() -> dict[str, Any]:
-    return config_of(running("get_config()"))
+    """The config of the running node, or of the LangChain tool or runnable in which this is called."""
+    return runnable_config() or config_of(running("get_config()"))
 
 
 def get_store() -> "BaseStore":
-    store: BaseStore = running("get_store()").loop.settings.store
+    # A library may have carried a node's config to a thread of its own.
+    carried = CURRENT.get() is None and (runnable_config() or {}).get("configurable", {}).get(RUNTIME)
+    store: BaseStore = (carried or running("get_store()").loop.settings).store
     return store
 
 

@@ -2,9 +2,12 @@
 
 from typing import Final
 
+from foldline.kernel.control import Interrupt, Send
 from foldline.kernel.model import END, START
 
-__all__ = ["END", "START", "TAG_HIDDEN", "TAG_NOSTREAM"]
+__all__ = ["CONF", "END", "START", "TAG_HIDDEN", "TAG_NOSTREAM", "Interrupt", "Send"]
+
+CONF: Final = "configurable"
 
 TAG_NOSTREAM: Final = "nostream"
 """Keeps a chat model's replies out of the stream mode "messages"."""

@@ -17,8 +17,10 @@ from foldline.graph._parts import (
     TaskPayload,
     TaskResultPayload,
     TasksStreamPart,
+    TracePolicy,
     UpdatesStreamPart,
     ValuesStreamPart,
+    omit_payload,
 )
 from foldline.graph._snapshots import PregelTask, StateSnapshot
 from foldline.graph._updating import StateUpdate
@@ -64,8 +66,10 @@ __all__ = [
     "TaskResultPayload",
     "TasksStreamPart",
     "TimeoutPolicy",
+    "TracePolicy",
     "UpdatesStreamPart",
     "ValuesStreamPart",
     "ensure_valid_checkpointer",
     "interrupt",
+    "omit_payload",
 ]

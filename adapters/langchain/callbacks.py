@@ -47,14 +47,6 @@ class Ambient(Mapping[str, Any]):
         return self._config().items()
 
 
-def inherited() -> dict[str, Any]:
-    """What a graph takes over from the LangChain runnable or tool that calls it."""
-    outer: Any = var_child_runnable_config.get()
-    if outer is None or isinstance(outer, Ambient):
-        return {}
-    return {key: outer[key] for key in ("callbacks", "tags", "metadata") if outer.get(key)}
-
-
 def joined(first: Any, second: Any) -> BaseCallbackManager:
     """Two `callbacks` of which at least one is a manager."""
     manager, other = (second, first) if isinstance(second, BaseCallbackManager) else (first, second)

@@ -20,12 +20,29 @@ register([lc.SystemMessage, lc.ToolMessage])
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 
+_ROLES: Final = ("user", "human", "assistant", "ai", "system", "developer", "tool")
+_FIELDS: Final = {"role", *lc.AIMessage.model_fields, *lc.ToolMessage.model_fields}
+
 T = TypeVar("T")
 
 
 def prepare_write(value: Any) -> Any:
     """A message, or a list of them, as message objects that all have an id."""
     return list(map(_complete, value)) if isinstance(value, list) else _complete(value)
+
+
+def with_ids(write: Any) -> Any:
+    """For a key that may hold anything: gives ids to whatever in the write is plainly a message."""
+    if isinstance(write, list):
+        return list(map(with_ids, write))
+    as_dict = (
+        isinstance(write, dict) and "content" in write and write.get("role", write.get("type")) in _ROLES
+    )
+    if as_dict and write.keys() <= _FIELDS:
+        return _complete(write)
+    if isinstance(write, lc.BaseMessage) and write.id is None:
+        write.id = f"lc_{uuid4()}"
+    return write
 
 
 def _complete(message: Any) -> Any:

@@ -95,6 +95,8 @@ class entrypoint:
     cache_policy: CachePolicy | None = None
     retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None
     timeout: Duration | TimeoutPolicy | None = None
+    config_schema: type | None = None  # this and `retry` are LangGraph's former names
+    retry: RetryPolicy | Sequence[RetryPolicy] | None = None
 
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class final(Generic[R, S]):
@@ -106,6 +108,8 @@ class entrypoint:
     def __post_init__(self) -> None:
         if callable(self.checkpointer):
             raise InvalidArgument("write @entrypoint(), with brackets")
+        self.context_schema = self.context_schema or self.config_schema
+        self.retry_policy = self.retry_policy or self.retry
 
     def __call__(self, function: Callable[..., Any]) -> Workflow:
         require_plain_function(function, "@entrypoint")

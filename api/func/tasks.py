@@ -1,10 +1,12 @@
 """`@task`: a function whose call gives a future, and whose result holds on replay."""
 
+import dataclasses
 import functools
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from types import MethodType
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast, overload
 
+from foldline._task_config import TRACED
 from foldline.effects import require_plain_function
 from foldline.graph._actions import is_async, name_of
 from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy
@@ -30,6 +32,7 @@ class TaskFuture(Protocol[T_co]):
 class Options(TypedDict, total=False):
     name: str | None
     retry_policy: RetryPolicy | Sequence[RetryPolicy] | None
+    retry: RetryPolicy | Sequence[RetryPolicy] | None  # LangGraph's former name
     cache_policy: CachePolicy | None
     timeout: Duration | TimeoutPolicy | None
 
@@ -40,7 +43,7 @@ class TaskFunction(Generic[P, T]):
         name = checked_id(options.get("name") or name_of(function), "name of a task")
         if "|" in name:
             raise InvalidArgument(f"the name of a task cannot hold '|': {name!r}")
-        given, cache = options.get("retry_policy"), options.get("cache_policy")
+        given, cache = options.get("retry_policy", options.get("retry")), options.get("cache_policy")
         retry = tuple(given) if type(given) in (list, tuple) else () if given is None else (given,)  # type: ignore[arg-type]
         if not all(isinstance(policy, RetryPolicy) for policy in retry):
             raise InvalidArgument(f"retry_policy of task {name} must be a RetryPolicy or a list of them")
@@ -60,7 +63,14 @@ class TaskFunction(Generic[P, T]):
         self._routine = Routine(action, cast(Any, retry), timeout, cache, ("tasks", origin, name))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]:
-        return cast(TaskFuture[T], submit(self._routine, (args, kwargs)))
+        routine = self._routine if TRACED.get() is None else self._traced_routine
+        return cast(TaskFuture[T], submit(routine, (args, kwargs)))
+
+    @functools.cached_property
+    def _traced_routine(self) -> Routine:
+        from foldline.graph._tracing import traced_task
+
+        return dataclasses.replace(self._routine, action=traced_task(self._routine.action, self.func))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

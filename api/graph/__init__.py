@@ -1,7 +1,7 @@
 """Building graphs, under LangGraph's module name."""
 
-from foldline.graph.message import MessagesState, add_messages
+from foldline.graph.message import MessageGraph, MessagesState, add_messages
 from foldline.graph.state import StateGraph
 from foldline.kernel.model import END, START
 
-__all__ = ["END", "START", "MessagesState", "StateGraph", "add_messages"]
+__all__ = ["END", "START", "MessageGraph", "MessagesState", "StateGraph", "add_messages"]

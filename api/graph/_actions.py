@@ -7,6 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, get_origin
 
+from foldline._task_config import refuse_langgraph
 from foldline.config import config_of
 from foldline.graph._reads import keys_read
 from foldline.graph._schemas import is_schema
@@ -46,13 +47,13 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(_underlying(function))
 
 
-def hint_of(function: Any, name: str) -> Any:
+def hint_of(function: Any, name: str, *, include_extras: bool = False) -> Any:
     """One annotation, or None if it cannot be resolved; the others may well be unresolvable."""
     source = inspect.unwrap(_underlying(function))
     annotation = getattr(source, "__annotations__", {}).get(name)
     holder = type("Holder", (), {"__annotations__": {name: annotation}})
     try:
-        return None if annotation is None else typing.get_type_hints(holder, source.__globals__)[name]
+        return annotation and typing.get_type_hints(holder, source.__globals__, None, include_extras)[name]
     except (NameError, TypeError, AttributeError):
         return None
 
@@ -74,6 +75,8 @@ def input_schema_of(function: Any) -> type | None:
 def action_of(function: Any, view: View, what: str, *, whole_view: bool = False) -> Action:
     """`whole_view`: its input is also used otherwise, and so holds keys that the function does not read."""
     name = name_of(function)
+    if any(kind.__module__ == "langgraph.pregel.main" for kind in type(function).__mro__):
+        refuse_langgraph(what)
     if is_runnable(function):
         own = hasattr(function, "plan")  # a subgraph finds its parent's config by itself
         inject = None if own else lambda context: {"config": config_of(context)}

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     interrupt_before: Stops
     interrupt_after: Stops
     durability: Durability | None  # accepted; every step is durable
+    checkpoint_during: bool | None  # the former name of `durability`
     control: RunControl | None
 
 
@@ -111,18 +112,20 @@ class BoundGraph:
     ) -> Run | Subrun:
         config = configs.merged(self.config, config)
         event_store = self.checkpointer.event_store if isinstance(self.checkpointer, Log) else None
-        if outer := langchain.inherited():
+        if outer := langchain.inherited(config):
             config = configs.merged(outer, config)
         if (parent := self._parent(config, event_store)) is not None:
             settings = copy.copy(parent.loop.settings)
             self._equip(configs.limited(settings, configs.merged(settings.config, config)), options)
-            return Subrun(parent, self.plan, settings, executor, input, keeps_state=self.checkpointer is True)
+            plan = langchain.plan_for(self, settings, config)
+            return Subrun(parent, plan, settings, executor, input, keeps_state=self.checkpointer is True)
         if self.checkpointer is True:
             raise InvalidArgument("checkpointer=True is for subgraphs; give the outermost graph a log")
         settings = self._equip(configs.settings_of(config, logged=event_store is not None), options)
         if isinstance(input, Command):
             settings.actor, settings.comment = signed(input.actor, input.comment)
-        return Run(event_store, self.plan, settings, executor, Opening(input, schema_error))
+        plan = langchain.plan_for(self, settings, config)
+        return Run(event_store, plan, settings, executor, Opening(input, schema_error))
 
     def _parent(self, config: Config, event_store: EventStore | None) -> Context | None:
         """Inside a node it is a subgraph, unless it has a log and is given a thread of its own."""

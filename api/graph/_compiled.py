@@ -1,6 +1,7 @@
 """A compiled graph. Running it and time travel are in its bases; here are workers' ways in, and its parts."""
 
 import copy
+import dataclasses
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -15,6 +16,7 @@ from foldline.graph._bound import ensure_valid_checkpointer
 from foldline.graph._configs import Config
 from foldline.graph._nesting import graphs_in
 from foldline.graph._planning import require_node
+from foldline.graph._runnable import LikeRunnable
 from foldline.graph._running import RunnableGraph
 from foldline.graph._schemas import json_schema_of
 from foldline.graph._time_travel import TimeTravel
@@ -31,7 +33,18 @@ if TYPE_CHECKING:
     from foldline.graph.state import StateGraph
 
 
-class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeTravel):
+class GraphNode(Node):
+    @property
+    def bound(self) -> Any:
+        """LangGraph's name for the function or graph that the node runs."""
+        return self.source
+
+
+def _fields_of(node: Node) -> dict[str, Any]:
+    return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+
+
+class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeTravel, LikeRunnable):
     builder: "StateGraph[StateT, ContextT, InputT, OutputT]"
 
     def with_config(self, config: Config | None = None, **entries: Any) -> Self:
@@ -95,7 +108,8 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         settings = self._equip(configs.settings_of(config, logged=True), options)
         settings.attended = False
         settings.wrappers += (langchain.around_run,)
-        return Run(event_store, self.plan, settings, executor, Opening(None, schema_error))
+        plan = langchain.plan_for(self, settings, config)
+        return Run(event_store, plan, settings, executor, Opening(None, schema_error))
 
     def schedule(
         self,
@@ -132,11 +146,8 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
     # Its parts
 
     @property
-    def nodes(self) -> Mapping[str, Node]:
-        return {node.name: node for node in self.plan.nodes.values()}
-
-    def get_name(self) -> str:
-        return self.name
+    def nodes(self) -> Mapping[str, GraphNode]:
+        return {node.name: GraphNode(**_fields_of(node)) for node in self.plan.nodes.values()}
 
     def get_graph(self, config: Config | None = None, *, xray: bool | int = False) -> "Drawing":
         from foldline.graph._drawing import Drawing

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from foldline.graph._parts import TracePolicy
 from foldline.kernel.control import CachePolicy, RetryPolicy, TimeoutPolicy
 
 
@@ -30,6 +31,7 @@ class NodeDraft:
     destinations: dict[str, str | None] | None  # with their labels
     compensates: bool
     former_names: tuple[str, ...]
+    trace_policy: TracePolicy | None
 
 
 class Edge(NamedTuple):

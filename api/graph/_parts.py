@@ -1,5 +1,6 @@
-"""The types of what streams give, and of `invoke(version="v2")`."""
+"""The types of what streams give, of `invoke(version="v2")`, and of a node's trace policy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NotRequired, TypedDict
 
@@ -16,6 +17,19 @@ StreamMode = Literal["values", "updates", "custom", "messages", "tasks", "checkp
 class GraphOutput(Generic[T]):
     value: T
     interrupts: tuple[Interrupt[Any], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracePolicy:
+    """Functions that change what a node's LangChain run shows as its input and output."""
+
+    process_inputs: Callable[[Any], Any] | None = None
+    process_outputs: Callable[[Any], Any] | None = None
+
+
+def omit_payload(value: Any) -> dict[str, Any]:
+    """For a TracePolicy that shows nothing."""
+    return {}
 
 
 class TaskPayload(TypedDict):

@@ -9,6 +9,7 @@ from foldline.graph._actions import action_of, hint_of, input_schema_of, is_runn
 from foldline.graph._drafts import Branch, Draft, Edge, NodeDraft
 from foldline.graph._nesting import is_graph
 from foldline.graph._schemas import schema_of
+from foldline.graph._side_writes import collecting
 from foldline.kernel.control import Command
 from foldline.kernel.errors import InvalidGraph
 from foldline.kernel.model import END, START
@@ -92,7 +93,7 @@ class _Planner:
             raise InvalidGraph(f"of the schemas {self._draft.state} and {kind}, only one has keys")
         for name, key in schema.keys.items():
             known = self._keys.setdefault(name, key)
-            if known.reducer is None:
+            if known == Key():
                 self._keys[name] = key
             elif key.reducer is not None and _code(key.reducer) != _code(known.reducer):
                 raise InvalidGraph(f"{kind} gives {name!r} another reducer than the state does")
@@ -114,11 +115,11 @@ class _Planner:
     def _add_node(self, name: str, node: NodeDraft) -> None:
         policies = node.policies.over(self._draft.defaults)
         schema = self._schemas[name] = node.input_schema or self._schema_for(node.action, self._draft.state)
+        view = self._view(schema)
+        action = action_of(node.action, view, f"node {name}", whole_view=bool(policies.cache_policy))
         self._nodes[name] = Node(
             name,
-            action_of(
-                node.action, self._view(schema), f"node {name}", whole_view=bool(policies.cache_policy)
-            ),
+            collecting(action),
             retry=policies.retry_policy or (),
             timeout=policies.timeout,
             cache=policies.cache_policy,

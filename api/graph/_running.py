@@ -165,14 +165,16 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         v2 = version != "v1" and _is_v2(version)
         if not self.debug and (not options or _SHOWING.isdisjoint(options)):
             run = self._prepare(executor, input, config, cast(Options, options))
-            with langchain.config_in_reach():
-                await exhaust(run.steps())
+            async with langchain.reported(run, executor, input):
+                with langchain.config_in_reach():
+                    await exhaust(run.steps())
             return self._output(run, v2)
         modes = options.get("stream_mode") or "values"
         run, stream = self._watch(
             executor, input, config, v2, options, () if modes == "values" else modes, self.plan.output
         )
-        chunks = [chunk async for chunk in _chunks(run, stream)]
+        async with langchain.reported(run, executor, input):
+            chunks = [chunk async for chunk in _chunks(run, stream)]
         return self._output(run, v2, options.get("output_keys")) if modes == "values" else chunks
 
     async def _stream(
@@ -188,7 +190,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
             "updates" if modes is None else modes,
             self.plan.whole,
         )
-        async with aclosing(_chunks(run, stream)) as chunks:
+        async with langchain.reported(run, executor, input), aclosing(_chunks(run, stream)) as chunks:
             async for chunk in chunks:
                 yield chunk
 

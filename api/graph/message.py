@@ -5,6 +5,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypedDict
 
+from foldline.graph.state import StateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.values import Stored
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 else:
     AnyMessage = Any
 
-__all__ = ["REMOVE_ALL_MESSAGES", "MessagesState", "add_messages"]
+__all__ = ["REMOVE_ALL_MESSAGES", "MessageGraph", "MessagesState", "add_messages"]
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 
@@ -70,3 +71,11 @@ add_messages: Final = _AddMessages()
 
 class MessagesState(TypedDict):
     messages: Annotated[list[AnyMessage], add_messages]
+
+
+class MessageGraph(StateGraph[Any, Any, Any, Any]):
+    """LangGraph's former builder of a graph whose whole state is one chat."""
+
+    def __init__(self) -> None:
+        schema: Any = Annotated[list[AnyMessage], add_messages]
+        super().__init__(schema)

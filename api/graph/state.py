@@ -8,7 +8,9 @@ from foldline.graph._actions import name_of
 from foldline.graph._bound import Checkpointer, Stops
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.graph._drafts import Branch, Draft, Edge, NodeDraft, Policies
+from foldline.graph._parts import TracePolicy
 from foldline.graph._planning import plan_of
+from foldline.graph._runnable import register_if_loaded
 from foldline.graph._schemas import schema_of
 from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy, retry_policies
 from foldline.kernel.errors import InvalidArgument, InvalidGraph
@@ -62,9 +64,15 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         *,
         input_schema: type[InputT] | None = None,
         output_schema: type[OutputT] | None = None,
+        config_schema: type[ContextT] | None = None,
+        input: type[InputT] | None = None,
+        output: type[OutputT] | None = None,
         **unsupported: Never,
     ) -> None:
+        """`config_schema`, `input` and `output` are LangGraph's former names for the other schemas."""
         _refuse(unsupported, "StateGraph")
+        context_schema = context_schema or config_schema
+        input_schema, output_schema = input_schema or input, output_schema or output
         self.state_schema, self.context_schema = state_schema, context_schema
         self.input_schema, self.output_schema = input_schema or state_schema, output_schema or state_schema
         self._draft = Draft(state_schema, self.input_schema, self.output_schema)
@@ -74,6 +82,12 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     @property
     def nodes(self) -> Mapping[str, NodeDraft]:
         return MappingProxyType(self._draft.nodes)
+
+    @property
+    def schemas(self) -> dict[Any, Mapping[str, Any]]:
+        """The keys of the state, input and output schemas."""
+        kinds = (self.state_schema, self.input_schema, self.output_schema)
+        return {kind: MappingProxyType(schema_of(kind).keys) for kind in kinds}
 
     @property
     def edges(self) -> set[tuple[str, str]]:
@@ -108,12 +122,16 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         timeout: Timeout = None,
         on_failure: Literal["fail", "compensate"] = "fail",
         renamed_from: str | Iterable[str] = (),
+        trace_policy: TracePolicy | None = None,
+        retry: Retries = None,
+        input: type | None = None,
         **unsupported: Never,
     ) -> Self:
         """Adds a function or a compiled graph, under its own name or a given one.
 
         `on_failure="compensate"` undoes the run's effects when this node fails for good.
         `renamed_from` lets threads that wait at a former name go on.
+        `retry` and `input` are LangGraph's former names for `retry_policy` and `input_schema`.
         """
         _refuse(unsupported, "add_node")
         if action is None:
@@ -127,13 +145,20 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         labels = destinations if isinstance(destinations, Mapping) else {}
         self._draft.nodes[name] = NodeDraft(
             action=action,
-            policies=_policies(f"node {name}", retry_policy, cache_policy, error_handler, timeout),
+            policies=_policies(
+                f"node {name}",
+                retry if retry_policy is None else retry_policy,
+                cache_policy,
+                error_handler,
+                timeout,
+            ),
             defer=defer,
             metadata=dict(metadata or {}),
-            input_schema=input_schema,
+            input_schema=input_schema or input,
             destinations={target: labels.get(target) for target in _names(destinations or ())} or None,
             compensates=on_failure == "compensate",
             former_names=_names(renamed_from),
+            trace_policy=trace_policy,
         )
         return self
 
@@ -201,10 +226,15 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         interrupt_after: Stops = None,
         debug: bool = False,
         name: str | None = None,
+        transformers: object = None,
         **unsupported: Never,
     ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
-        """Checks the graph. `name` is how workers and operators know it."""
+        """Checks the graph. `name` is how workers and operators know it.
+
+        `transformers` shape only LangGraph's `stream_events(version="v3")`, which is refused when called.
+        """
         _refuse(unsupported, "compile")
+        register_if_loaded()
         plan = plan_of(self._draft, checked_id(name or "graph", "graph name"))
         graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
             plan, checkpointer, store, cache, self.context_schema, interrupt_before, interrupt_after

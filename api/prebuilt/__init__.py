@@ -1,8 +1,6 @@
 """Running the tools that a chat model asks for."""
 
-from typing import Any, NoReturn
-
-from foldline.kernel.errors import InvalidArgument, MissingExtra
+from foldline.kernel.errors import MissingExtra
 
 try:
     from langchain_core.tools import InjectedToolCallId
@@ -10,6 +8,7 @@ except ImportError as error:
     raise MissingExtra("langchain", "foldline.prebuilt") from error
 
 from foldline.prebuilt._injection import InjectedState, InjectedStore, ToolRuntime
+from foldline.prebuilt.chat_agent_executor import create_react_agent
 from foldline.prebuilt.tool_node import ToolNode, tools_condition
 
 __all__ = [
@@ -18,12 +17,6 @@ __all__ = [
     "InjectedToolCallId",
     "ToolNode",
     "ToolRuntime",
+    "create_react_agent",
     "tools_condition",
 ]
-
-
-def create_react_agent(*args: Any, **options: Any) -> NoReturn:
-    raise InvalidArgument(
-        "create_react_agent is deprecated in LangGraph, and Foldline does not support it. "
-        "Build the loop from a model node, ToolNode and tools_condition, as docs/agents.md shows"
-    )

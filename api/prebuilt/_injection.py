@@ -1,13 +1,16 @@
 """The arguments of a tool that come from the graph. The model neither sees them nor can set them."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, get_args, get_origin, get_type_hints
+from functools import partial
+from typing import Any, Generic, get_args, get_origin
 
-from langchain_core.tools import BaseTool, InjectedToolArg
+from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId
 from langchain_core.tools.base import _DirectlyInjectedToolArg, get_all_basemodel_annotations
 from typing_extensions import TypeVar
 
+from foldline.graph._actions import hint_of
 from foldline.kernel.errors import InvalidArgument
 from foldline.runtime import ExecutionInfo, StreamWriter
 
@@ -39,44 +42,71 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
     store: Any
     tools: list[Any] = field(default_factory=list)
     execution_info: ExecutionInfo | None = None
+    server_info: None = None
 
 
 def _mark(hint: Any, kind: type) -> Any:
-    """The class or instance of `kind` in an annotation, also under Annotated or Optional."""
+    """The class or instance of `kind` in an annotation, also under Annotated or Optional.
+
+    LangGraph's class of the same name counts too: `langchain.tools` exports those.
+    """
     base = get_origin(hint) or hint
-    if isinstance(hint, kind) or (isinstance(base, type) and issubclass(base, kind)):
-        return hint
+    for ancestor in (base if isinstance(base, type) else type(base)).__mro__:
+        theirs = ancestor.__module__.startswith("langgraph.") and ancestor.__name__ == kind.__name__
+        if ancestor is kind or theirs:
+            return base
     return next((found for part in get_args(hint) if (found := _mark(part, kind)) is not None), None)
 
 
+def _parameters(tool: BaseTool) -> dict[str, Any]:
+    """The annotation of each named parameter of the tool's function, or Any."""
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+    bound = function.keywords if isinstance(function, partial) else ()
+    return {
+        name: hint_of(function, name, include_extras=True) or Any
+        for name, parameter in inspect.signature(function).parameters.items()
+        if name not in bound and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+Source = Callable[[str, ToolRuntime[Any, Any]], Any]
+
+
 class Injection:
-    """Reads a tool's signature once."""
+    """Reads a tool's signature and schema once. A mark in either makes an argument injected."""
 
     def __init__(self, tool: BaseTool, messages_key: str) -> None:
         self._tool, self._messages_key = tool.name, messages_key
         schema = tool.get_input_schema()
-        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-        hints = get_type_hints(function, include_extras=True) | get_all_basemodel_annotations(schema)
+        self._parameters, declared = _parameters(tool), get_all_basemodel_annotations(schema)
+        hints = [*self._parameters.items(), *declared.items()]
         fields = getattr(schema, "model_fields", {})
         self._optional = {name for name, declared in fields.items() if not declared.is_required()}
-        self._sources: dict[str, Callable[[str, ToolRuntime[Any, Any]], Any]] = {}
         self._fields: dict[str, str | None] = {}
-        for name, hint in hints.items():
-            if (mark := _mark(hint, InjectedState)) is not None:
-                self._sources[name], self._fields[name] = self._state, getattr(mark, "field", None)
-            elif _mark(hint, InjectedStore) is not None:
-                self._sources[name] = self._store
-            elif _mark(hint, _DirectlyInjectedToolArg) is not None:
-                self._sources[name] = lambda name, runtime: runtime
-        self.hidden = {
-            *self._sources,
-            *(name for name, hint in hints.items() if _mark(hint, InjectedToolArg)),
-        }
+        self._sources = {name: source for name, hint in hints if (source := self._source(name, hint))}
+        if self._parameters.get("runtime") is Any and declared.get("runtime", Any) is Any:
+            self._sources["runtime"] = lambda name, runtime: runtime
+        self.hidden = {*self._sources, *(name for name, hint in hints if _mark(hint, InjectedToolArg))}
 
-    def arguments(self, given: Mapping[str, Any], runtime: ToolRuntime[Any, Any]) -> dict[str, Any]:
-        own = {name: source(name, runtime) for name, source in self._sources.items()}
-        asked = {name: value for name, value in given.items() if name not in self.hidden}
-        return asked | {name: value for name, value in own.items() if value is not _ABSENT}
+    def _source(self, name: str, hint: Any) -> Source | None:
+        if (mark := _mark(hint, InjectedState)) is not None:
+            self._fields[name] = getattr(mark, "field", None)
+            return self._state
+        if _mark(hint, InjectedStore) is not None:
+            return self._store
+        if _mark(hint, InjectedToolCallId) is not None:
+            return lambda name, runtime: runtime.tool_call_id
+        if (kind := _mark(hint, ToolRuntime)) is not None and not issubclass(kind, ToolRuntime):
+            return lambda name, runtime: kind(**vars(runtime))  # LangGraph's, which the schema checks for
+        return (lambda name, runtime: runtime) if _mark(hint, _DirectlyInjectedToolArg) else None
+
+    def injected(self, runtime: ToolRuntime[Any, Any]) -> dict[str, Any]:
+        values = {name: source(name, runtime) for name, source in self._sources.items()}
+        return {name: value for name, value in values.items() if value is not _ABSENT}
+
+    def for_function(self, injected: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that the function takes. LangChain drops any that the tool's own schema does not name."""
+        return {name: value for name, value in injected.items() if name in self._parameters}
 
     def _state(self, name: str, runtime: ToolRuntime[Any, Any]) -> Any:
         state, key = runtime.state, self._fields[name]

@@ -1,15 +1,18 @@
 """One LangChain tool, as a ToolNode calls it."""
 
 import copy
+import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.messages.tool import ToolOutputMixin
-from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
+from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException, tool
 from pydantic import ValidationError
 
+from foldline.graph._actions import hint_of, name_of
 from foldline.graph.message import REMOVE_ALL_MESSAGES
 from foldline.kernel.concurrency import Executor
 from foldline.kernel.control import Command
@@ -28,29 +31,49 @@ class ToolInvocationError(ToolException):
         super().__init__(self.message)
 
 
-class _Boxed(ToolOutputMixin):
-    """LangChain turns a result into text unless it is of this class, which the kernel cannot import."""
-
-    def __init__(self, command: Command[Any]) -> None:
-        self.command = command
+class _ToolCommand(Command[Any], ToolOutputMixin):
+    """LangChain turns a result into text unless it has this mixin, which the kernel cannot import."""
 
 
-def _boxed(result: Any) -> Any:
-    if type(result) is list:
-        return [_Boxed(part) if isinstance(part, Command) else part for part in result]
-    return _Boxed(result) if isinstance(result, Command) else result
+def _recast(value: Any, kind: type[Command[Any]]) -> Any:
+    """A Command, or each one in a list, as that class."""
+    if type(value) is list:
+        return [_recast(part, kind) if isinstance(part, Command) else part for part in value]
+    if not isinstance(value, Command):
+        return value
+    return kind(**{field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
 
 
-def _passing_commands(tool: BaseTool) -> BaseTool:
-    """A stand-in that runs the tool's own methods, so a tool that keeps state still has it."""
+def as_tool(given: Any) -> BaseTool:
+    """The model does not see the arguments that a `partial` has bound."""
+    if isinstance(given, BaseTool):
+        return given
+    if not callable(given):
+        raise InvalidArgument(f"a tool is a function or a LangChain tool, not {given!r}")
+    if not isinstance(given, functools.partial):
+        return cast(BaseTool, tool(given))
+    function: Any = functools.partial(given.func, *given.args, **given.keywords)
+    signature = inspect.signature(given)
+    free = [
+        parameter.replace(annotation=hint_of(given, name, include_extras=True) or Any)
+        for name, parameter in signature.parameters.items()
+        if name not in given.keywords
+    ]
+    function.__signature__, function.__name__ = signature.replace(parameters=free), name_of(given)
+    function.__doc__, function.__annotations__ = given.func.__doc__, {p.name: p.annotation for p in free}
+    return cast(BaseTool, tool(function))
+
+
+def _stand_in(tool: BaseTool, injected: Mapping[str, Any]) -> BaseTool:
+    """A copy that runs the tool's own methods, so a tool that keeps state still has it."""
 
     @functools.wraps(tool._run)
     def run(*args: Any, **kwargs: Any) -> Any:
-        return _boxed(tool._run(*args, **kwargs))
+        return _recast(tool._run(*args, **{**injected, **kwargs}), _ToolCommand)
 
     @functools.wraps(tool._arun)
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        return _boxed(await tool._arun(*args, **kwargs))
+        return _recast(await tool._arun(*args, **{**injected, **kwargs}), _ToolCommand)
 
     double = copy.copy(tool)
     vars(double).update(_run=run, _arun=arun)
@@ -67,9 +90,10 @@ class BoundTool:
             self.is_sync, self.is_async = True, type(tool)._arun is not BaseTool._arun
 
     async def call(
-        self, executor: Executor, call: dict[str, Any], arguments: dict[str, Any], config: Any
+        self, executor: Executor, call: dict[str, Any], injected: dict[str, Any], config: Any
     ) -> Output:
-        tool = _passing_commands(self.tool)
+        arguments = {k: v for k, v in call["args"].items() if k not in self.injection.hidden} | injected
+        tool = _stand_in(self.tool, self.injection.for_function(injected))
         forms: tuple[Callable[..., Any] | None, ...] = (
             tool.invoke if self.is_sync else None,
             tool.ainvoke if self.is_async else None,
@@ -86,11 +110,10 @@ class BoundTool:
                 raise
             raise ToolInvocationError(call["name"], faults, call["args"]) from error
         several = isinstance(result, list)
-        parts = [
-            part.command if isinstance(part, _Boxed) else part for part in (result if several else [result])
-        ]
+        parts = _recast(result if several else [result], Command)
         self._require_reply(call, parts)
-        return parts if several else parts[0]
+        output: Output = parts if several else parts[0]
+        return output
 
     def _require_reply(self, call: dict[str, Any], parts: list[Any]) -> None:
         """Providers refuse a chat in which a tool call has no answer."""

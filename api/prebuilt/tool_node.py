@@ -2,28 +2,34 @@
 
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import BaseTool, tool
+from langchain_core.runnables import Runnable
+from langchain_core.tools import BaseTool
 
 from foldline.config import config_of
 from foldline.graph._actions import hint_of
+from foldline.graph._side_writes import collected
 from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.control import Command
 from foldline.kernel.driver import CURRENT, EFFECT_KEY, Context, Routine, digest_if_storable, futures, submit
 from foldline.kernel.errors import Abort, EffectConflict, InvalidArgument, OutsideRun
 from foldline.kernel.plan import Action, View, read
 from foldline.prebuilt._injection import InjectedState, InjectedStore, ToolRuntime
-from foldline.prebuilt._tools import BoundTool, Output, ToolInvocationError
+from foldline.prebuilt._tools import BoundTool, Output, ToolInvocationError, as_tool
 from foldline.runtime import Runtime, runtime_of
 
 __all__ = [
+    "AsyncToolCallWrapper",
     "InjectedState",
     "InjectedStore",
     "ToolCallRequest",
+    "ToolCallWithContext",
+    "ToolCallWrapper",
     "ToolInvocationError",
     "ToolNode",
     "ToolRuntime",
@@ -43,7 +49,19 @@ class ToolCallRequest:
     runtime: ToolRuntime[Any, Any]
 
     def override(self, **changes: Any) -> "ToolCallRequest":
-        return dataclasses.replace(self, **changes)
+        request = dataclasses.replace(self, **changes)
+        if "state" in changes:
+            request.runtime = dataclasses.replace(request.runtime, state=request.state)
+        return request
+
+
+ToolCallWrapper = Callable[[ToolCallRequest, Callable[[ToolCallRequest], Output]], Output]
+AsyncToolCallWrapper = Callable[
+    [ToolCallRequest, Callable[[ToolCallRequest], Awaitable[Output]]], Awaitable[Output]
+]
+
+ToolCallWithContext = TypedDict("ToolCallWithContext", {"tool_call": Any, "__type": str, "state": Any})
+"""The input for one call on a state of its own. `__type` is "tool_call_with_context"."""
 
 
 def _misfit_only(error: ToolInvocationError) -> str:
@@ -86,7 +104,7 @@ def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tool
     return "tools" if getattr(last, "tool_calls", None) else "__end__"
 
 
-class ToolNode:
+class ToolNode(Runnable[Any, Any]):
     """Runs the tool calls of the latest AI message, and gives their ToolMessages in the same order.
 
     A call that has returned is not made again when a sibling pauses or fails. By default only
@@ -105,21 +123,21 @@ class ToolNode:
         awrap_tool_call: Callable[..., Awaitable[Output]] | None = None,
     ) -> None:
         self.name, self.tags = name, tags
-        self._key, self._wrap, self._awrap = messages_key, wrap_tool_call, awrap_tool_call
+        self._wrap, self._awrap = wrap_tool_call, awrap_tool_call
+        # langgraph-supervisor reads these two by name.
+        self._messages_key, self._handle_tool_errors = messages_key, handle_tool_errors
         self._told, self._words = _reporter(handle_tool_errors)
         self.tools_by_name: dict[str, BaseTool] = {}
-        for given in tools:
-            if not (isinstance(given, BaseTool) or callable(given)):
-                raise InvalidArgument(f"a tool is a function or a LangChain tool, not {given!r}")
-            made = given if isinstance(given, BaseTool) else tool(given)
-            if self.tools_by_name.setdefault(made.name, made) is not made:
-                raise InvalidArgument(f"two tools are named {made.name}; give each a name of its own")
+        for made in map(as_tool, tools):
+            if self.tools_by_name.get(made.name, made) is not made:  # as when one replaces a library's tool
+                warnings.warn(f"two tools are named {made.name}; the later one is used", stacklevel=2)
+            self.tools_by_name[made.name] = made
         self._bound = {name: BoundTool(made, messages_key) for name, made in self.tools_by_name.items()}
 
-    def invoke(self, input: Any, config: Mapping[str, Any] | None = None) -> Any:
+    def invoke(self, input: Any, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
         return finish(self._run(BLOCKING, input, config))
 
-    async def ainvoke(self, input: Any, config: Mapping[str, Any] | None = None) -> Any:
+    async def ainvoke(self, input: Any, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
         return await self._run(async_executor(), input, config)
 
     async def _run(self, executor: Executor, input: Any, config: Mapping[str, Any] | None) -> Any:
@@ -130,6 +148,8 @@ class ToolNode:
             if context:
                 loop = context.loop
                 state = read(loop.plan, loop.run.codec, loop.plan.state, loop.scope.values, loop.steps_left)
+        elif isinstance(input, dict) and input.get("__type") == "tool_call_with_context":
+            calls, state = [input["tool_call"]], input["state"]
         else:
             calls, state = self._calls_in(input), input
         config = {**(config_of(context) if context else {}), **(config or {})}
@@ -164,13 +184,14 @@ class ToolNode:
         return [output for _, output in results]
 
     def _calls_in(self, input: Any) -> list[Any]:
-        for message in reversed(_messages(input, self._key, f"ToolNode {self.name}")):
+        for message in reversed(_messages(input, self._messages_key, f"ToolNode {self.name}")):
             if isinstance(message, AIMessage):
                 return message.tool_calls
         raise InvalidArgument(f"ToolNode {self.name} found no AIMessage, whose tool calls it would run")
 
     def _request(self, call: Any, state: Any, config: dict[str, Any], run: Runtime[Any]) -> ToolCallRequest:
         tools = list(self.tools_by_name.values())
+        config = config | {"metadata": {**(config.get("metadata") or {}), "lc_tool_call_id": call["id"]}}
         runtime = ToolRuntime(
             state, run.context, config, run.stream_writer, call["id"], run.store, tools, run.execution_info
         )
@@ -178,7 +199,7 @@ class ToolNode:
 
     def _combined(self, outputs: list[Any], *, as_list: bool) -> Any:
         def update(messages: list[Any]) -> Any:
-            return messages if as_list else {self._key: messages}
+            return messages if as_list else {self._messages_key: messages}
 
         parts = [part for output in outputs for part in (output if isinstance(output, list) else [output])]
         if not any(isinstance(part, Command) for part in parts):
@@ -192,11 +213,21 @@ class ToolNode:
         if self._wrap or self._awrap:
             is_sync, is_async = self._wrap is not None, self._awrap is not None
 
+        async def run(executor: Executor) -> tuple[str, Output]:
+            with collected() as side_writes:
+                output = await self._wrapped(executor, request)
+            if side_writes.writes:
+                output = [
+                    Command(update=side_writes.writes),
+                    *(output if isinstance(output, list) else [output]),
+                ]
+            return digest, output
+
         def call(_: object) -> tuple[str, Output]:
-            return digest, finish(self._wrapped(BLOCKING, request))
+            return finish(run(BLOCKING))
 
         async def acall(_: object) -> tuple[str, Output]:
-            return digest, await self._wrapped(async_executor(), request)
+            return await run(async_executor())
 
         # The model may ask for any name, and only a known one is fit for the log.
         name = bound.tool.name.replace("|", "_") if bound else "unknown_tool"
@@ -218,11 +249,9 @@ class ToolNode:
             return _error_reply(call, f"Error: there is no tool {call['name']}. The tools are: {known}")
         bound = self._bound.get(request.tool.name)
         if bound is None or bound.tool is not request.tool:
-            bound = BoundTool(request.tool, self._key)
-        arguments = bound.injection.arguments(
-            call["args"], dataclasses.replace(request.runtime, state=request.state)
-        )
-        return await self._telling(request, bound.call(executor, call, arguments, request.runtime.config))
+            bound = BoundTool(request.tool, self._messages_key)
+        injected = bound.injection.injected(dataclasses.replace(request.runtime, state=request.state))
+        return await self._telling(request, bound.call(executor, call, injected, request.runtime.config))
 
     async def _telling(self, request: ToolCallRequest, work: Awaitable[Output]) -> Output:
         """A pause or a doubt unwinds as a BaseException, so it never gets here; nor may the end of a run."""

@@ -78,8 +78,23 @@ def test_taken_nodes_and_a_router_that_declares_no_targets():
     assert 'N3("any node");' in chart and "__start__ -.-> N3;" in chart and "class b taken;" in chart
 
 
-def test_a_notebook_is_given_mermaid_and_pictures_are_refused():
+def test_a_notebook_is_given_mermaid():
     drawing = nested(foldline).get_graph()
     assert drawing._repr_mimebundle_(include=None)["text/vnd.mermaid"] == drawing.draw_mermaid()
-    with pytest.raises(foldline.InvalidArgument, match="draw_mermaid"):
-        drawing.draw_mermaid_png()
+
+
+def test_a_picture_is_drawn_without_a_network(tmp_path, monkeypatch):
+    monkeypatch.delattr("socket.socket")
+    graph = nested(foldline)
+    closed = graph.get_graph().draw_mermaid_png(output_file_path=tmp_path / "graph.png")
+    assert closed.startswith(b"\x89PNG") and (tmp_path / "graph.png").read_bytes() == closed
+    opened = graph.get_graph(xray=True).draw_mermaid_png()
+    assert int.from_bytes(opened[20:24]) > int.from_bytes(closed[20:24]) > 100  # their heights
+
+
+def test_ascii_art_is_langgraphs(agree):
+    def program(lib):
+        builder = lib.StateGraph(State).add_sequence([("first", idle), ("second", idle)])
+        return builder.add_edge(lib.START, "first").compile().get_graph().draw_ascii()
+
+    assert "| second |" in agree(program)

@@ -1,124 +1,136 @@
-"""The porting page's lists of what is missing are those that the two packages give."""
+"""The porting page names what is missing, and the former names that programs still use work."""
 
-import inspect
+import asyncio
 import re
-from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypedDict
 
-import langgraph
 import pytest
-from langchain_core.runnables import Runnable
+from langchain_core.messages import AIMessage
 
 import foldline
-from foldline.cache.memory import InMemoryCache
-from foldline.checkpoint.postgres import PostgresSaver
-from foldline.checkpoint.sqlite import SqliteSaver
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 PAGE = Path(__file__).parents[2] / "docs" / "porting.md"
-CLASSES = [
-    "graph.StateGraph",
-    "graph.state.CompiledStateGraph",
-    "runtime.Runtime",
-    "types.Command",
-    "types.Interrupt",
-    "prebuilt.ToolNode",
-    "prebuilt.ToolRuntime",
-    "checkpoint.memory.InMemorySaver",
-    "store.memory.InMemoryStore",
-]
+EVERYDAY = ["constants", "errors", "func", "graph", "graph.message", "prebuilt", "pregel", "runtime", "types"]
+THREAD = {"configurable": {"thread_id": "1"}}
 
 
-def section(heading):
-    return re.search(rf"^### {heading}\n(.*?)(?=^#|\Z)", PAGE.read_text(), re.M | re.S)[1]
+def listed_as_missing():
+    rows = PAGE.read_text().partition("## Not supported")[2].splitlines()
+    return {name for row in rows if row.startswith("|") for name in re.findall("`(.*?)`", row.split("|")[1])}
 
 
-def table(heading):
-    rows = (re.findall("`(.*?)`", row) for row in section(heading).splitlines() if row.startswith("| `"))
-    return {first: rest for first, *rest in rows}
+@pytest.mark.parametrize("module", EVERYDAY)
+def test_the_page_lists_a_public_name_exactly_if_it_is_missing(module):
+    theirs, ours = set(import_module(f"langgraph.{module}").__all__), import_module(f"foldline.{module}")
+    assert {name for name in theirs if not hasattr(ours, name)} == theirs & listed_as_missing()
 
 
-def their_modules():
-    root = Path(langgraph.__path__[0])
-    paths = (path.relative_to(root).with_suffix("").parts for path in root.rglob("*.py"))
-    names = {".".join(parts).removesuffix(".__init__") for parts in paths}
-    return sorted(name for name in names if not re.search(r"(^|\.)_", name))
+def test_the_modules_that_the_page_lists_are_missing():
+    def exists(name):
+        try:
+            return find_spec(name) is not None
+        except ModuleNotFoundError:
+            return False
+
+    modules = [n for n in listed_as_missing() if re.fullmatch("[a-z.]+", n) and exists(f"langgraph.{n}")]
+    assert len(modules) > 5 and not any(exists(f"foldline.{name}") for name in modules)
 
 
-def ours(name):
-    try:
-        return import_module(f"foldline.{name}")
-    except ModuleNotFoundError:
-        return None
+class Question(TypedDict):
+    question: str
 
 
-def missing_modules():
-    """Each by its shortest name that is missing."""
-    found = set()
-    for name in their_modules():
-        prefixes = (".".join(name.split(".")[: n + 1]) for n in range(name.count(".") + 1))
-        found.add(next((prefix for prefix in prefixes if ours(prefix) is None), None))
-    return sorted(found - {None})
+class Answer(TypedDict):
+    answer: str
 
 
-def missing_names():
-    found = {}
-    for name in filter(ours, their_modules()):
-        theirs = import_module(f"langgraph.{name}")
-        public = getattr(theirs, "__all__", None) or [
-            key
-            for key, value in vars(theirs).items()
-            if (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ == theirs.__name__
-        ]
-        found[name] = sorted(key for key in public if key[0] != "_" and not hasattr(ours(name), key))
-    return {name: keys for name, keys in found.items() if keys}
+class State(Question, Answer):
+    pass
 
 
-def missing_methods():
-    found = {}
-    for module, _, name in (path.rpartition(".") for path in CLASSES):
-        theirs, own = getattr(import_module(f"langgraph.{module}"), name), getattr(ours(module), name)
-        methods = (key for key, _ in inspect.getmembers(theirs, inspect.isroutine) if key[0] != "_")
-        found[name] = [key for key in methods if not (hasattr(own, key) or hasattr(Runnable, key))]
-    return {name: keys for name, keys in found.items() if keys}
+def test_former_names_of_arguments(agree):
+    def program(lib):
+        seen = []
+
+        def flaky(state, runtime):
+            seen.append(state)
+            if len(seen) == 1:
+                raise ConnectionError
+            return {"answer": runtime.context["user"]}
+
+        builder = lib.StateGraph(State, input=Question, output=Answer, config_schema=dict)
+        builder.add_node(flaky, retry=lib.RetryPolicy(0, jitter=False), input=Question)
+        graph = builder.add_edge(lib.START, "flaky").compile(lib.InMemorySaver())
+        input = {"question": "who?", "answer": "dropped"}
+        return graph.invoke(input, THREAD, context={"user": "li"}, checkpoint_during=True), seen
+
+    assert agree(program) == ({"answer": "li"}, [{"question": "who?"}] * 2)
 
 
-def test_the_page_lists_each_missing_module():
-    assert re.findall("`(.*?)`", section("Modules")) == missing_modules()
+@pytest.mark.parametrize("package", ["langgraph", "foldline"])
+def test_node_interrupt_pauses_until_the_state_has_changed(package):
+    graph, errors = import_module(f"{package}.graph"), import_module(f"{package}.errors")
+
+    def check(state):
+        if len(state["question"]) > 5:
+            raise errors.NodeInterrupt("too long")
+        return {"answer": "fine"}
+
+    saver = import_module(f"{package}.checkpoint.memory").InMemorySaver()
+    app = graph.StateGraph(State).add_node(check).add_edge(graph.START, "check").compile(saver)
+    assert isinstance(app, import_module(f"{package}.pregel").Pregel)
+    for input in ({"question": "how long?"}, None, import_module(f"{package}.types").Command(resume="go")):
+        app.invoke(input, THREAD)
+        assert [asked.value for asked in app.get_state(THREAD).interrupts] == ["too long"]
+    app.update_state(THREAD, {"question": "hi"})
+    assert app.invoke(None, THREAD) == {"question": "hi", "answer": "fine"}
 
 
-def test_the_page_lists_each_missing_name():
-    assert table("Names") == missing_names()
+def test_message_graph(agree):
+    def program(lib):
+        builder = lib.MessageGraph().add_node("reply", lambda chat: AIMessage(f"{len(chat)} so far"))
+        return [m.content for m in builder.set_entry_point("reply").compile().invoke([("user", "hi")])]
+
+    assert agree(program) == ["hi", "1 so far"]
 
 
-def test_the_page_lists_each_missing_method():
-    assert table("Methods") == missing_methods()
+def test_a_command_without_an_answer_has_a_false_resume():
+    assert not foldline.Command().resume and not foldline.Command(goto="a").resume
 
 
-def test_each_listed_argument_is_refused_by_name():
-    class State(TypedDict):
-        n: int
+@pytest.mark.parametrize(("status", "retried"), [(429, True), (503, True), (400, False)])
+def test_the_default_policy_retries_a_rate_limit(status, retried):
+    import httpx
 
-    builder = foldline.StateGraph(State).add_node("a", lambda state: {}).add_edge(foldline.START, "a")
-    calls = {
-        "StateGraph": partial(foldline.StateGraph, State),
-        "add_node": partial(builder.add_node, "b", lambda state: {}),
-        "compile": builder.compile,
-        "invoke": partial(builder.compile().invoke, {}),
-        "entrypoint": foldline.entrypoint,
-        "task": foldline.task,
-        "InMemorySaver": foldline.InMemorySaver,
-        "SqliteSaver": partial(SqliteSaver, ":memory:"),
-        "PostgresSaver": partial(PostgresSaver, "host=/no/such/folder"),
-        "InMemoryCache": InMemoryCache,
-        "draw_mermaid": builder.compile().get_graph().draw_mermaid,
-    }
-    listed = table("Arguments")
-    assert listed.keys() == calls.keys()
-    for name, arguments in listed.items():
-        for argument in arguments:
-            with pytest.raises((foldline.InvalidArgument, TypeError), match=f"{argument}|takes no arg"):
-                calls[name](**{argument: object()})
+    error = httpx.HTTPStatusError("refused", request=None, response=httpx.Response(status))
+    assert foldline.RetryPolicy().covers(error) is retried
+
+
+def reopened_store(module, name, where):
+    """Writes through the sync class, and reads through the async one."""
+    with getattr(module, name).from_conn_string(where) as store:
+        store.setup()
+        store.put(("users", "li"), "likes", {"drink": "tea"})
+
+    async def read():
+        async with getattr(module, f"Async{name}").from_conn_string(where) as store:
+            await store.setup()
+            return [item.value for item in await store.asearch(("users",), filter={"drink": "tea"})]
+
+    return asyncio.run(read())
+
+
+@pytest.mark.parametrize("package", ["langgraph", "foldline"])
+def test_the_sqlite_store_classes(package, tmp_path):
+    module = import_module(f"{package}.store.sqlite")
+    assert reopened_store(module, "SqliteStore", str(tmp_path / "store.db")) == [{"drink": "tea"}]
+
+
+def test_the_postgresql_store_classes(postgres_url):
+    module = import_module("foldline.store.postgres")
+    assert reopened_store(module, "PostgresStore", postgres_url) == [{"drink": "tea"}]

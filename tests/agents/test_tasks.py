@@ -359,8 +359,8 @@ def test_misuse_is_refused(memory):
         task(os.getpid)()
     with pytest.raises(foldline.UnstorableValue, match="the result of task lock"):
         entrypoint(memory)(lambda _: task(threading.Lock, name="lock")().result()).invoke(1, THREAD)
-    with pytest.raises(foldline.InvalidArgument, match="no option retry"):
-        task(retry=QUICK)
+    with pytest.raises(foldline.InvalidArgument, match="no option retries"):
+        task(retries=QUICK)
     with pytest.raises(foldline.InvalidArgument, match="RetryPolicy"):
         task(print, retry_policy=3)
     with pytest.raises(foldline.InvalidArgument, match="get_stream_writer"):

@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool, InjectedToolCallId, tool
 
 import foldline
 from foldline import START, Command, MessagesState, StateGraph, effect, interrupt
-from foldline.prebuilt import InjectedState, ToolNode, create_react_agent
+from foldline.prebuilt import InjectedState, ToolNode
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -317,8 +317,8 @@ def test_a_sent_call_sees_the_graphs_state():
 
 
 def test_misuse_is_refused():
-    for options in ({"tools": [add, add]}, {"tools": ["add"]}, {"tools": [], "handle_tool_errors": int}):
+    for options in ({"tools": ["add"]}, {"tools": [], "handle_tool_errors": int}):
         with pytest.raises(foldline.InvalidArgument):
             ToolNode(**options)
-    with pytest.raises(foldline.InvalidArgument, match="ToolNode and tools_condition"):
-        create_react_agent("model", [add])
+    with pytest.warns(UserWarning, match="two tools are named add"):
+        ToolNode([add, add])

@@ -44,9 +44,9 @@ MISTAKES = {
     "a schema is": lambda: StateGraph({"n": int}),
     "must take two values": lambda: schema(Annotated[list, operator.neg]),
     "only one has keys": lambda: StateGraph(dict, input_schema=State).compile(),
-    "of StateGraph: config_schema": lambda: StateGraph(State, config_schema=dict),
-    "of add_node: retry": lambda: builder(retry=RetryPolicy()),
-    "of compile: transformers": lambda: builder().compile(transformers=[]),
+    "of StateGraph: schema": lambda: StateGraph(State, schema=dict),
+    "of add_node: retries": lambda: builder(retries=RetryPolicy()),
+    "of compile: saver": lambda: builder().compile(saver=None),
     "needs a function": lambda: StateGraph(State).add_node("a"),
     "must be a function": lambda: builder({"n": 1}).compile(),
     "compile it first": lambda: builder(builder()).compile(),
@@ -77,9 +77,7 @@ MISTAKES = {
     "'tags' in a config": lambda: logged().invoke({}, thread() | {"tags": "x"}),
     "max_concurrency must be": lambda: logged().invoke({}, thread() | {"max_concurrency": 0}),
     "unsupported argument: thread_id": lambda: logged().invoke({}, thread(), thread_id="t"),
-    "unsupported argument: checkpoint_during": lambda: next(
-        logged().stream({}, thread(), checkpoint_during=1)
-    ),
+    "unsupported argument: mode": lambda: next(logged().stream({}, thread(), mode="values")),
     "must be a RunControl": lambda: logged().invoke({}, thread(), control=True),
     "version is": lambda: logged().invoke({}, thread(), version="v3"),
     "stream_mode cannot be 'tools'": lambda: next(logged().stream({}, thread(), stream_mode="tools")),
