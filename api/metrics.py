@@ -1,6 +1,6 @@
 """Metrics in Prometheus's format."""
 
-from foldline.adapters.telemetry.prometheus import LogCollector, Tally
+from foldline.adapters.telemetry.prometheus import LogCollector, PrometheusMetrics
 from foldline.log import Log
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -17,6 +17,6 @@ def collector(log: Log) -> LogCollector:
 
 
 def instrument(log: Log) -> None:
-    """From now on, counts and times what this process does with the log. Again, it changes nothing."""
-    if not any(isinstance(probe, Tally) for probe in log.event_store.probes):
-        log.event_store.probes += (Tally(),)
+    """From now on, counts and times what this process does with the log. It is idempotent."""
+    if not any(isinstance(probe, PrometheusMetrics) for probe in log.event_store.probes):
+        log.event_store.probes += (PrometheusMetrics(),)

@@ -29,7 +29,7 @@ def instrument(
         from opentelemetry import metrics, trace
     except ImportError as error:
         raise MissingExtra("otel", "foldline.otel") from error
-    from foldline.adapters.telemetry.meters import Metering, watch
+    from foldline.adapters.telemetry.otel_metrics import OtelMetrics, watch
     from foldline.adapters.telemetry.spans import Tracing
 
     if not isinstance(log, Log):
@@ -37,9 +37,9 @@ def instrument(
     event_store, meters = log.event_store, meter_provider or metrics.get_meter_provider()
     tracer = trace.get_tracer("foldline", tracer_provider=tracer_provider)
     event_store.probes = (
-        *(probe for probe in event_store.probes if not isinstance(probe, Tracing | Metering)),
+        *(probe for probe in event_store.probes if not isinstance(probe, Tracing | OtelMetrics)),
         Tracing(tracer, record_exceptions=record_exceptions),
-        Metering(meters, name),
+        OtelMetrics(meters, name),
     )
     if gauges:
         watch(meters, name, event_store)

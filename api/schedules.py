@@ -151,7 +151,7 @@ def _recurrence(cron: str | None, every: Duration | None, at: datetime | None, t
 
 
 def _logged(config: Config | None) -> Stored:
-    """What `start` would keep of the config, and the thread that it names."""
+    """The part of the config that `start` would log, with its thread id if it has one."""
     config = configs.merged({}, config) or {}
     address = config.get("configurable") or {}
     if fixed := {"request_id", "checkpoint_id"} & address.keys():

@@ -1,4 +1,4 @@
-"""Each way in, on SQLite, with a usual input and with one ten times its size."""
+"""Python, the command line and HTTP, on SQLite, with a usual input and with one ten times its size."""
 
 import asyncio
 import itertools

@@ -1,1 +1,1 @@
-"""Traces and metrics. Each is a probe on a log, which pays nothing until one is attached."""
+"""Traces and metrics. Each is a probe on the event store, and costs nothing until it is attached."""

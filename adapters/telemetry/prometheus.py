@@ -1,21 +1,29 @@
-"""The measures in Prometheus's text format."""
+"""The metrics, in Prometheus's text format."""
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from foldline.adapters.telemetry.measures import BUCKETS, COUNTERS, DURATION, GAUGES, Measure, Measuring
+from foldline.adapters.telemetry.instruments import (
+    BUCKETS,
+    COUNTERS,
+    DURATION,
+    GAUGES,
+    Metric,
+    MetricsProbe,
+)
 from foldline.kernel.log import EventStore
 
 
-def _name(measure: Measure) -> str:
-    return f"foldline_{measure.name.replace('.', '_')}"
+def _name(metric: Metric) -> str:
+    return f"foldline_{metric.name.replace('.', '_')}"
 
 
-class Tally(Measuring):
-    """The probe that keeps this process's numbers."""
+class PrometheusMetrics(MetricsProbe):
+    """Keeps this process's counters and histogram in a registry of its own."""
 
     def __init__(self) -> None:
         super().__init__(self._add)
@@ -32,27 +40,27 @@ class Tally(Measuring):
             registry=registry,
         )
 
-    def _add(self, measure: Measure, amount: float, labels: tuple[str, ...]) -> None:
-        if measure is DURATION:
+    def _add(self, metric: Metric, amount: float, labels: tuple[str, ...]) -> None:
+        if metric is DURATION:
             self._durations.labels(*labels).observe(amount)
         else:
-            self._counters[measure].labels(*labels).inc(amount)
+            self._counters[metric].labels(*labels).inc(amount)
 
 
 class LogCollector(Collector):
     def __init__(self, event_store: EventStore) -> None:
         self._event_store = event_store
 
-    def collect(self) -> Iterator[Metric]:
-        for measure, unit, read in GAUGES:
+    def collect(self) -> Iterator[prometheus_client.Metric]:
+        for metric, unit, read in GAUGES:
             family = GaugeMetricFamily(
-                _name(measure), measure.description, labels=measure.labels, unit=unit and "seconds"
+                _name(metric), metric.description, labels=metric.labels, unit=unit and "seconds"
             )
             for status, value in read(self._event_store).items():
                 family.add_metric([status], value)
             yield family
         for probe in self._event_store.probes:
-            if isinstance(probe, Tally):
+            if isinstance(probe, PrometheusMetrics):
                 yield from probe.registry.collect()
 
     def text(self) -> str:

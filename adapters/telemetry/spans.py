@@ -10,7 +10,7 @@ from opentelemetry import context as ambient
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from foldline.adapters.telemetry.measures import known_as
+from foldline.adapters.telemetry.instruments import display_name
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.driver import EFFECT_KEY, Context, Halt, Run
 from foldline.kernel.errors import Abort, GraphDrained
@@ -19,7 +19,7 @@ from foldline.kernel.model import events as e
 
 _W3C = TraceContextTextMapPropagator()
 _TOPIC = "trace"
-"""A thread's note of the last call that ran its nodes: the run's number, and the call's `traceparent`."""
+"""The note that stores the run number and `traceparent` of the last invocation that ran a node."""
 
 _WITHIN = ambient.create_key("foldline-call")
 
@@ -71,7 +71,7 @@ class Tracing:
         if ambient.get_value(_WITHIN) is not call:
             parent = trace.set_span_in_context(call.span, ambient.set_value(_WITHIN, call))
         span = self._tracer.start_span(
-            f"{kind} {known_as(kind, name, context)}", parent, attributes=attributes
+            f"{kind} {display_name(kind, name, context)}", parent, attributes=attributes
         )
         token = ambient.attach(trace.set_span_in_context(span, parent))
         error = None
@@ -83,7 +83,7 @@ class Tracing:
         finally:
             ambient.detach(token)
             halted = key is None and (context.halted or isinstance(error, Halt))
-            if halted:  # whatever the node made of it
+            if halted:  # even if the node caught the error
                 error = context.visit.fatal or (None if context.visit.waits else Halt())
             self._end(span, error, paused=halted and error is None)
 

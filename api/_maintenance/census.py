@@ -1,4 +1,4 @@
-"""Finding every thread of a log, and keeping notes on them in bounded memory."""
+"""Scanning every thread of a log, with a scratch database to keep memory bounded."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def notepad(*tables: str) -> Iterator[Notes]:
                 notes.execute(f"CREATE TABLE {table}")
             yield notes
         except sqlite3.OperationalError as error:
-            raise LogError(f"cannot keep notes in the temporary folder ({error}); set TMPDIR") from None
+            raise LogError(f"cannot write to the temporary folder ({error}); set TMPDIR") from None
 
 
 def heads(event_store: EventStore) -> Iterator[Head]:
@@ -34,7 +34,7 @@ def heads(event_store: EventStore) -> Iterator[Head]:
 
 
 def commits_so_far(event_store: EventStore, after: int = 0) -> Iterator[Commit]:
-    """It ends, however quickly others write."""
+    """The commits up to the feed's present end, so that a scan finishes under constant writes."""
     end = event_store.with_retry(event_store.backend.feed_end)
     return (commit for _, commit in takewhile(lambda row: row[0] <= end, feed.commits(event_store, after)))
 

@@ -1,10 +1,10 @@
-"""One thread's commits, checked link by link and folded, whether they come from a log or a file."""
+"""Verifies one thread's hash chain while folding its commits, from a log or from an export."""
 
 from foldline._maintenance.reports import Problem
 from foldline.kernel.log import Append, BrokenChain, Commit, Envelope, head_of
 from foldline.kernel.model import Batch, Erased, Thread, key_label, whole_index
 
-_WORTH_A_SNAPSHOT = 4096  # bytes of commits
+_SNAPSHOT_THRESHOLD = 4096  # bytes of commits
 
 IMPORTING = "importing"
 """The status of a thread whose later commits are still to be imported."""
@@ -17,15 +17,15 @@ class Chain:
         self.thread = Thread(thread_id)
         self.sealed = sealed
         self.hash_when_sealed: bytes | None = None
-        self.first = 0  # past 1 if the thread was erased
+        self.first = 0  # the position of its first commit; above 1 if the thread was erased
         self.commits = 0
         self.size = 0
         self.at = 0
-        self.problem: Problem | None = None  # the first; nothing after it can be judged
+        self.problem: Problem | None = None  # the first found; later commits cannot be verified
         self._envelope = envelope
 
     def add(self, commit: Commit, line: int | None = None) -> Batch | None:
-        """The commit's content, unless it or one before it is wrong."""
+        """Gives the decoded commit, or None if it or an earlier one is invalid."""
         self.commits += 1
         self.size += len(commit.body)
         if self.problem:
@@ -48,7 +48,7 @@ class Chain:
 
     def snapshot(self, envelope: Envelope) -> bytes | None:
         """None if the thread is too short to need one."""
-        return envelope.snapshot(self.thread) if self.size > _WORTH_A_SNAPSHOT else None
+        return envelope.snapshot(self.thread) if self.size > _SNAPSHOT_THRESHOLD else None
 
     def refuse(self, message: str, position: int, line: int | None = None) -> Batch | None:
         self.problem = self.problem or Problem("commit", message, self.thread.id, position, line)
@@ -60,12 +60,12 @@ class Chain:
 
 
 def given_up(thread: Thread) -> list[str]:
-    """Claims that the thread once had, and must not hold any more."""
+    """Business keys that the thread claimed and has since released."""
     used = {key_label(effect.key) for effect in thread.effects.values() if effect.business}
     return sorted(used.difference(whole_index(thread)[1])) if used else []
 
 
 def with_indexes(thread: Thread, expected: int, body: bytes | None, snapshot: bytes | None) -> Append:
-    """An append that leaves every index as the thread's fold says, whatever they held before."""
+    """An append that rewrites all of the thread's index entries from its folded state."""
     labels, claims = whole_index(thread)
     return Append(expected, head_of(thread), body, True, labels, claims, given_up(thread), snapshot)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from itertools import chain
 
+from foldline._maintenance.erasing_damaged import erase_damaged
 from foldline._maintenance.reports import Erasure
-from foldline._maintenance.salvaging import erase_damaged
 from foldline.kernel.decide import no_thread, runs
 from foldline.kernel.errors import LogDamaged, NotFound, ThreadBlocked
 from foldline.kernel.log import EventStore, edit

@@ -1,8 +1,8 @@
 """The lines of an export: a header, the records, each thread's commits in a row, and an end.
 
-A line has exact bytes for machines and, unless they are encrypted, their content for people. A
-reader renders the bytes again and compares, so the rendering is part of the format. It leaves out
-fields that have their default, and so survives the addition of one.
+A line holds the stored bytes and, unless they are encrypted, a readable rendering of them. The
+importer renders the bytes again and compares the two, so the rendering is part of the format. It
+omits fields that have their default, so that adding a field leaves old exports valid.
 """
 
 import functools
@@ -98,7 +98,7 @@ def _defaults(kind: type[e.Event]) -> list[tuple[str, Any]]:
 
 
 class Tally:
-    """What the end line says of those before it. It shows that none was lost; only a seal proves more."""
+    """Running totals for the end line. They detect lost lines; only a seal detects tampering."""
 
     def __init__(self, header: Header) -> None:
         self.threads = self.commits = self.records = 0

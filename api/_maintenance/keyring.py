@@ -48,7 +48,7 @@ def envelope_for(keys: Keys | None) -> Envelope:
 
 
 class Keyring:
-    """The first key encrypts; all decrypt. Text may hold several with commas between, as a variable does."""
+    """The first key encrypts; all decrypt. One string may list several, separated by commas."""
 
     def __init__(self, keys: Keys) -> None:
         listed = (

@@ -1,4 +1,4 @@
-"""Moves finished threads to an archive: all of it is on disk before the first one is erased."""
+"""Moves finished threads to an archive: the whole archive is on disk before the first one is erased."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""What work on a whole log reports, as it goes and when it ends."""
+"""Progress callbacks and result types of the maintenance operations."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -61,7 +61,7 @@ class Findings:
 class Verification(Findings):
     threads: int = 0
     commits: int = 0
-    erased: list[str] = field(default_factory=list)  # since the seal, so it no longer vouches for them
+    erased: list[str] = field(default_factory=list)  # since the seal, which cannot verify them now
 
 
 @dataclass(slots=True)
@@ -98,7 +98,7 @@ class Erasure:
 @dataclass(slots=True)
 class Pruned:
     archived: int = 0
-    erased: int = 0  # fewer, if threads moved meanwhile
+    erased: int = 0  # fewer than archived, if threads changed meanwhile
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +110,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Stats:
-    parts: dict[str, int]  # bytes, as the database tells them
+    parts: dict[str, int]  # bytes, as the database reports them
     total: Usage
     graphs: dict[str, Usage]  # each of these three has the largest first
     statuses: dict[str, Usage]

@@ -1,11 +1,11 @@
-"""Puts a thread's commits in another envelope, which gives them other hashes."""
+"""Re-encrypts or decrypts commits for an export or import, which changes their hashes."""
 
 from foldline.kernel.log import Commit, Envelope, chained, is_sealed, origin
 from foldline.kernel.model import Batch, Erased
 
 
 def rewrapped(body: bytes, source: Envelope, target: Envelope) -> bytes:
-    """The same bytes wherever they will do, so that hashes and seals still hold."""
+    """The body under the target's key. One that fits already is kept, so its hash stays valid."""
     return body if not is_sealed(body) or target.fits(body) else target.seal(source.unseal(body))
 
 

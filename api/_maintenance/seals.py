@@ -1,8 +1,8 @@
 """A seal is the digest of a list of every thread's position and hash at one time.
 
-The list stays in the log, since appends and erasures make it impossible to work out again. It is
-cut into pages, each stored under its own digest, at places that depend on the content alone. So
-seals share the pages of threads that have not moved.
+The list is stored in the log, since later appends and erasures make it impossible to recompute. It
+is split into content-addressed pages at content-defined boundaries, so successive seals share the
+pages of threads that have not changed.
 """
 
 import re
@@ -42,7 +42,7 @@ def seal(event_store: EventStore, progress: Progress | None) -> str:
         yield from census.heads(event_store)
         yield from census.commits_so_far(
             event_store, start
-        )  # for threads that moved out of the listing's way
+        )  # threads whose status changed during the listing
 
     return stored([stored(page) for page in _cut(counted(latest(), progress, "Sealing"))]).hex()
 
@@ -73,7 +73,7 @@ def parsed(seal: object) -> bytes:
 
 
 class Sealed:
-    """What a seal says of each thread. Until one is loaded it says nothing."""
+    """Each thread's position and hash in a seal. It is empty until a seal is loaded."""
 
     def __init__(self, notes: census.Notes, report: Verification) -> None:
         self._notes, self._report = notes, report

@@ -10,7 +10,7 @@ from typing import Any
 from foldline.adapters.webhook import Undelivered, Webhook
 from foldline.alerts.channels import Channel
 from foldline.alerts.receipts import Receipts
-from foldline.alerts.watch import Watch
+from foldline.alerts.scanner import Scanner
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import InvalidArgument, LogDamaged
 from foldline.kernel.log import Head, head_of
@@ -71,48 +71,48 @@ class Alerts:
             name = self._channel.name
         self._event_store, self._send, self._hold = log.event_store, send, micros(max(60, 4 * span))
         self._receipts = Receipts(log.event_store, name)
-        self._watches = [Watch(log.event_store, self._receipts, rule, graph, ages[rule]) for rule in ages]
+        self._scanners = [Scanner(log.event_store, self._receipts, rule, graph, ages[rule]) for rule in ages]
         self._lock = threading.Lock()
-        self._refusals = self._retry_at = 0
+        self._failures = self._retry_at = 0
 
     def check(self) -> list[Alert]:
         """One pass; gives the alerts that it sent. If the sink fails, the rest is left for later."""
         with self._lock:
             covered, sent = self._receipts.reader(), list[Alert]()
-            for watch in self._watches:
-                watch.look(covered)
-            queues = [(watch, watch.fresh) for watch in self._watches]
+            for scanner in self._scanners:
+                scanner.scan(covered)
+            queues = [(scanner, scanner.pending) for scanner in self._scanners]
             if self._event_store.clock.now() >= self._retry_at:
-                queues += [(watch, watch.again) for watch in self._watches]
-            turns = [
-                (watch, queue, head)
-                for watch, queue in queues
+                queues += [(scanner, scanner.retries) for scanner in self._scanners]
+            batch = [
+                (scanner, queue, head)
+                for scanner, queue in queues
                 for head in islice(queue.values(), _THREADS_PER_PASS)
             ]
-            refusals = self._refusals
-            for watch, queue, head in turns:
-                finished = self._attend(watch, head, sent)
+            failures = self._failures
+            for scanner, queue, head in batch:
+                finished = self._send_incidents(scanner, head, sent)
                 del queue[head.thread_id]
-                if not finished:  # to the back, so that an alert which the sink will never take blocks none
-                    watch.again[head.thread_id] = head
-                if self._refusals > refusals:
+                if not finished:  # requeued last, so that an undeliverable alert blocks no other
+                    scanner.retries[head.thread_id] = head
+                if self._failures > failures:
                     break
-                refusals = self._refusals
+                failures = self._failures
             return sent
 
-    def _attend(self, watch: Watch, head: Head, sent: list[Alert]) -> bool:
+    def _send_incidents(self, scanner: Scanner, head: Head, sent: list[Alert]) -> bool:
         """Whether all the thread's incidents have been sent by now, by any sender."""
         try:
             thread = self._event_store.load(head.thread_id).thread
         except LogDamaged as error:
-            alerts = [] if watch.rule == "compensation_failed" else [unreadable(head, error)]
+            alerts = [] if scanner.rule == "compensation_failed" else [unreadable(head, error)]
             position = head.position
         else:
             current = head_of(thread)
             if (current.status, current.since) != (head.status, head.since):
-                return True  # it has moved on; if it is back, the index shows it anew
-            alerts, position = list(RULES[watch.rule].incidents(thread)), thread.position
-        topic = watch.topic(head.thread_id)
+                return True  # its status has changed; a later scan finds any new incident
+            alerts, position = list(RULES[scanner.rule].incidents(thread)), thread.position
+        topic = scanner.topic(head.thread_id)
         for alert in alerts:
             if self._receipts.hold(topic, position, alert.id, self._hold):
                 delivered = self._deliver(alert)
@@ -131,10 +131,10 @@ class Alerts:
             why = error if isinstance(error, Undelivered) else f"its function raised {type(error).__name__}"
             logger.warning("an alert about thread %s will be sent later: %s", alert.thread_id, why)
             logger.debug("the cause", exc_info=error)
-            pause = min(2 ** min(self._refusals, 10) - 1, _LONGEST_PAUSE)
-            self._refusals, self._retry_at = self._refusals + 1, self._event_store.clock.now() + micros(pause)
+            pause = min(2 ** min(self._failures, 10) - 1, _LONGEST_PAUSE)
+            self._failures, self._retry_at = self._failures + 1, self._event_store.clock.now() + micros(pause)
             return False
-        self._refusals = 0
+        self._failures = 0
         return True
 
 

@@ -1,4 +1,4 @@
-"""What a callback is called in the receipts. Senders of one name share the work, in any process."""
+"""Default names of alert callbacks. Senders of one name, in any process, send each alert once in all."""
 
 import weakref
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from foldline.kernel.log import EventStore
 
 
 def name_of(send: Callable[..., object]) -> str:
-    """A lambda goes by what it mentions, which, unlike its line, outlasts edits around it."""
+    """A lambda is named by the names and strings in its code, which are stabler than its line number."""
     if isinstance(send, partial):
         return name_of(send.func)
     name = f"{getattr(send, '__module__', '')}.{getattr(send, '__qualname__', type(send).__qualname__)}"
@@ -33,14 +33,14 @@ class Channel:
 
     def __post_init__(self) -> None:
         self.name = name_of(self.send)
-        if any(map(self._would_rob, list(_IN_USE))):
+        if any(map(self._collides_with, list(_IN_USE))):
             raise InvalidArgument(
                 "another Alerts on this log has a different callback of the same name, and each alert "
                 "would reach only one of them. Give each its own name=, or the same to share the work"
             )
         _IN_USE.add(self)
 
-    def _would_rob(self, other: "Channel") -> bool:
+    def _collides_with(self, other: "Channel") -> bool:
         return (
             (other.event_store, other.name) == (self.event_store, self.name)
             and not self.rules.isdisjoint(other.rules)

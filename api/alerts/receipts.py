@@ -16,7 +16,7 @@ Receipt = tuple[int, dict[str, int]]
 
 
 class Receipts:
-    """They are spread over 256 system threads, so that one is quick to read, and so are all."""
+    """Receipts are sharded over 256 system threads, so that neither one nor all take long to load."""
 
     def __init__(self, event_store: EventStore, channel: str) -> None:
         self._event_store, self._channel = event_store, channel

@@ -17,15 +17,15 @@ _COMMANDS = {
     "Look": {
         "list": "reading:list_",
         "show": "showing:show",
-        "audit": "trails:audit",
-        "tail": "trails:tail",
+        "audit": "events:audit",
+        "tail": "events:tail",
         "draw": "reading:draw",
         "serve": "serving:serve",
         "demo": "serving:demo",
     },
     "Change": {name: f"changing:{name}" for name in ("start", "answer", "resolve", "retry", "cancel")},
     "Run": {name: f"working:{name}" for name in ("worker", "check", "replay", "schedules")},
-    "Keep up": {
+    "Maintain": {
         name.rstrip("_"): f"maintenance:{name}"
         for name in ("verify", "seal", "export", "import_", "erase", "prune", "rebuild", "stats", "keygen")
     },
@@ -47,7 +47,7 @@ def _command_first(arguments: list[str]) -> list[str]:
 
 
 def _run(arguments: list[str], *, own_process: bool) -> object:
-    # What is imported lasts as long as the process. Searching it for garbage would slow start and exit.
+    # Imported modules live until exit, so garbage collection over them would only slow the command.
     if own_process:
         gc.disable()
     group = _group(arguments[0])
@@ -58,7 +58,7 @@ def _run(arguments: list[str], *, own_process: bool) -> object:
 
 
 def _group(wanted: str) -> Any:
-    """With only the wanted command, if there is one of that name."""
+    """The command group. If `wanted` names a command, only that one is imported and added."""
     app = typer.Typer(
         callback=_foldline,
         rich_markup_mode="markdown",

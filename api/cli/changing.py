@@ -68,7 +68,7 @@ def answer(
     json: AsJson = False,
 ) -> None:
     """Answer a thread's open question."""
-    if not text and re.match("--?[A-Za-z]", value):  # the parser lets options by, for the sake of -5
+    if not text and re.match("--?[A-Za-z]", value):  # unknown options are let through, to allow -5
         raise InvalidArgument(f"there is no option {value}; if that is the answer, add --text")
     with open_log(url) as log:
         asked = _question(log, thread_id, interrupt)
@@ -78,7 +78,7 @@ def answer(
 
 
 def _question(log: Log, thread_id: str, address: str) -> Interrupted:
-    """An open question, else the last of that id or name: the log then tells a repeat from a conflict."""
+    """The open question of this id or name, else the last closed one, so a repeat is recognised."""
     thread = existing_thread(log, thread_id)
     waiting = [question.asked for question in thread.questions.values()]
     found = [asked for asked in waiting if address in (asked.id, asked.name)]

@@ -19,7 +19,7 @@ from foldline.log import Log
 
 
 def load_graphs(target: str) -> list[CompiledStateGraph]:
-    """The graph at `module:graph` or `path/file.py:graph`; without `:graph`, the module's own choice."""
+    """The graph at `module:graph` or `path/file.py:graph`; without `:graph`, all of the module's."""
     place, _, name = target.rpartition(":") if ":" in target else (target, "", "")
     module = _imported(place, target)
     found = {key: value for key, value in vars(module).items() if isinstance(value, CompiledStateGraph)}
@@ -53,7 +53,7 @@ def the_only(graphs: Sequence[CompiledStateGraph], target: str) -> CompiledState
 
 @contextmanager
 def graphs_on_log(
-    targets: Sequence[str], url: str | None, *, create: bool = False, patient: bool = False
+    targets: Sequence[str], url: str | None, *, create: bool = False, long_running: bool = False
 ) -> Iterator[list[CompiledStateGraph]]:
     """The graphs, each with a log: the one at `url` if that is given, else the one it was compiled with.
 
@@ -75,7 +75,7 @@ def graphs_on_log(
                     f"graph {graph.name} has no log that outlasts this command: name one with --log URL, "
                     "or compile it with checkpointer=connect(url)"
                 )
-            named = named or stack.enter_context(open_log(url, create=create, patient=patient))
+            named = named or stack.enter_context(open_log(url, create=create, long_running=long_running))
             graphs[index] = graph.copy({"checkpointer": named})
         yield graphs
 

@@ -111,7 +111,7 @@ def import_(
 
     key, logs_key = os.environ.get("FOLDLINE_IMPORT_KEY"), os.environ.get("FOLDLINE_KEY")
     require_importable(file, envelope_for(logs_key if key is None else key), encrypts=logs_key is not None)
-    with open_log(url, create=True, patient=True) as log, progress_bar() as progress:
+    with open_log(url, create=True, long_running=True) as log, progress_bar() as progress:
         done = log.import_(file, key=key, skip_conflicts=skip_conflicts, progress=progress)
     if done.rehashed:
         note("the encryption changed, and with it the hashes: make a new seal")
@@ -166,7 +166,7 @@ def prune(
     json: AsJson = False,
 ) -> None:
     """Archive old threads that are done or cancelled, then erase them."""
-    with open_log(url, patient=True) as log, progress_bar() as progress:
+    with open_log(url, long_running=True) as log, progress_bar() as progress:
         done = log.prune(older_than, archive, graph=graph, actor=actor, progress=progress)
     if json:
         print_json(done)
@@ -190,7 +190,7 @@ def rebuild(
     json: AsJson = False,
 ) -> None:
     """Make heads, labels, claims and snapshots again from the commits. Workers may keep running."""
-    with open_log(url, patient=True) as log, progress_bar() as progress:
+    with open_log(url, long_running=True) as log, progress_bar() as progress:
         done = log.rebuild(force=force, progress=progress)
     left = f"; {quantity(done.problem_count, 'problem')} left" if done.problem_count else ""
     _conclude(done, json, f"checked {quantity(done.threads, 'thread')}, and repaired {done.repaired:,}{left}")

@@ -7,16 +7,16 @@ from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import Thread, checked_thread_id
 from foldline.log import Log, connect
 
-_PATIENCE = 3.0  # seconds for which a person at a prompt waits for a database that is away
+_TIMEOUT = 3.0  # seconds for which an interactive command retries an unreachable database
 
 
-def open_log(url: str | None, *, create: bool = False, patient: bool = False) -> Log:
-    """The log of `--log`, with the key in FOLDLINE_KEY. `patient` is for commands that keep running."""
+def open_log(url: str | None, *, create: bool = False, long_running: bool = False) -> Log:
+    """The log of `--log`, with the key in FOLDLINE_KEY. `long_running` keeps the usual retry time."""
     if not url:
         raise InvalidArgument("name the log with --log URL or FOLDLINE_LOG, such as sqlite:///orders.db")
     log = connect(url, create=create, key=os.environ.get("FOLDLINE_KEY"))
-    if not patient:
-        log.event_store.retry_seconds = _PATIENCE
+    if not long_running:
+        log.event_store.retry_seconds = _TIMEOUT
     return log
 
 

@@ -28,7 +28,7 @@ _ROWS_AT_ONCE = 500
 
 
 class Code(IntEnum):
-    """With which a command exits."""
+    """A command's exit code."""
 
     OK = 0
     REFUSED = 1  # or a check found a fault
@@ -59,7 +59,7 @@ def printable(text: str) -> str:
 
 
 def write(text: str) -> None:
-    """Puts text on stdout as it is. A reader who has gone ends the command quietly."""
+    """Puts text on stdout as it is. A closed pipe ends the command quietly."""
     try:
         sys.stdout.write(text)
         sys.stdout.flush()
@@ -68,7 +68,7 @@ def write(text: str) -> None:
 
 
 def write_utf8(lines: Iterable[str]) -> None:
-    """For a file format, whose encoding and line ends are not the terminal's to choose."""
+    """For a file format, whose encoding and line endings must not depend on the terminal."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
     for line in lines:
@@ -147,11 +147,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, indent: s
 
 def as_json(value: object, *, indent: int | None = None) -> str:
     """Dataclasses and Structs become objects, times ISO 8601, bytes hex and spans seconds."""
-    text = json.dumps(value, default=_json_form, ensure_ascii=not _speaks_utf8(), indent=indent)
+    text = json.dumps(value, default=_json_form, ensure_ascii=not _stdout_is_utf8(), indent=indent)
     return _UNSAFE.sub(lambda found: "\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
 
 
-def _speaks_utf8() -> bool:
+def _stdout_is_utf8() -> bool:
     return (sys.stdout.encoding or "").lower() == "utf-8"
 
 

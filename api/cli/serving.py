@@ -36,11 +36,11 @@ def serve(
     from foldline import web
 
     with ExitStack() as stack:
-        graphs = stack.enter_context(graphs_on_log(targets or (), url, patient=True))
+        graphs = stack.enter_context(graphs_on_log(targets or (), url, long_running=True))
         logs = [graph.checkpointer for graph in graphs if isinstance(graph.checkpointer, Log)]
         if len({log.url for log in logs}) > 1:
             raise InvalidArgument("these graphs have different logs: serve each by itself")
-        log = logs[0] if logs else stack.enter_context(open_log(url, patient=True))
+        log = logs[0] if logs else stack.enter_context(open_log(url, long_running=True))
         # Each may have its own connection.
         graphs = [graph.copy({"checkpointer": log}) for graph in dict.fromkeys(graphs)]
         web.serve(log, graphs=graphs, host=host, port=port, read_only=read_only, hosts=hosts or ())
@@ -57,10 +57,10 @@ def demo(
         typer.Option("--keep", metavar="FOLDER", help="Leave the log in this folder, to try commands on."),
     ] = None,
 ) -> None:
-    """Watch an order survive SIGKILL and be charged once, and another be refunded."""
+    """Scanner an order survive SIGKILL and be charged once, and another be refunded."""
     from foldline.demo import LOG_FILE
     from foldline.demo.provider import Provider
-    from foldline.demo.story import tell
+    from foldline.demo.walkthrough import run_demo
 
     if dashboard:  # a missing extra is told at once
         from foldline.web import serve
@@ -73,13 +73,13 @@ def demo(
         ).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         provider = stack.enter_context(Provider())
-        tell(folder, provider, kept=keep is not None)
+        run_demo(folder, provider, kept=keep is not None)
         if dashboard:
-            from foldline.demo.shop import lively_shop
+            from foldline.demo.shop import sample_shop
 
             logging.getLogger("foldline").setLevel(logging.ERROR)  # the staged failures are for the dashboard
             say()
             say("Filling the log with a day of orders...")
-            graph = stack.enter_context(lively_shop(folder, busy=True, provider=provider))
+            graph = stack.enter_context(sample_shop(folder, busy=True, provider=provider))
             assert isinstance(graph.checkpointer, Log)
             serve(graph.checkpointer, graphs=[graph], port=port, open_browser=browser)

@@ -72,7 +72,7 @@ def worker(
 
     if alert_waiting is not None and not alert_webhook:
         raise InvalidArgument("--alert-waiting needs --alert-webhook")
-    with graphs_on_log(targets, url, create=True, patient=True) as graphs:
+    with graphs_on_log(targets, url, create=True, long_running=True) as graphs:
         logs = list({graph.checkpointer for graph in graphs if isinstance(graph.checkpointer, Log)})
         alerts = None
         if metrics_port is not None:
@@ -98,14 +98,14 @@ def _serve_metrics(logs: Sequence[Log], port: int) -> None:
     from prometheus_client import CollectorRegistry, start_http_server
 
     from foldline import metrics
-    from foldline.adapters.telemetry.prometheus import Tally
+    from foldline.adapters.telemetry.prometheus import PrometheusMetrics
 
     if len({log.url for log in logs}) > 1:
         raise InvalidArgument("--metrics-port serves one log: run a worker for each log")
     metrics.instrument(logs[0])
-    tally = next(probe for probe in logs[0].event_store.probes if isinstance(probe, Tally))
+    counters = next(probe for probe in logs[0].event_store.probes if isinstance(probe, PrometheusMetrics))
     for log in logs[1:]:  # other connections to it
-        log.event_store.probes += (tally,)
+        log.event_store.probes += (counters,)
     registry = CollectorRegistry()
     registry.register(metrics.collector(logs[0]))
     start_http_server(port, addr="127.0.0.1", registry=registry)

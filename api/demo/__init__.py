@@ -1,4 +1,4 @@
-"""`foldline demo`. The flow to copy is orders.py; the rest stages it."""
+"""`foldline demo`. The flow to copy is orders.py; the rest runs it and injects failures."""
 
 from pathlib import Path
 

@@ -26,7 +26,7 @@ class Provider(ThreadingTCPServer):
         self.charges: list[dict[str, Any]] = []
         self.refunds: list[dict[str, Any]] = []
         self._lock = threading.Lock()
-        # Trouble to stage, by key.
+        # Failures to inject, by key.
         self.declines: set[str] = set()  # the first charge is declined
         self.outages: set[str] = set()  # the first charge, and each query until the next, end in a 502
         self.bounces: set[str] = set()  # the receipt is never deliverable
@@ -96,4 +96,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(json.dumps(body).encode())
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Requests are not printed: the demo tells its own story."""
+        """Requests are not printed: they would clutter the demo's output."""

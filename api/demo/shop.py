@@ -48,7 +48,7 @@ _VERDICTS = (
 
 
 class _Past(Clock):
-    """Stands where it is put, and moves a little at each look, so that steps take some time."""
+    """A clock set to a past time. It advances a little at each reading, so steps have durations."""
 
     def __init__(self, chance: random.Random) -> None:
         self.at, self._chance = 0, chance
@@ -62,7 +62,7 @@ class _Past(Clock):
 
 
 @contextlib.contextmanager
-def lively_shop(
+def sample_shop(
     folder: Path, *, busy: bool = False, provider: Provider | None = None
 ) -> Iterator[CompiledStateGraph]:
     """The orders graph on a filled log in `folder`. If `busy`, a worker runs and new orders keep coming."""
@@ -86,7 +86,7 @@ def lively_shop(
 
 
 def _orders(provider: Provider, chance: random.Random) -> Iterator[Order]:
-    """Orders without end. Trouble at the provider is arranged for a few, at a steady rate."""
+    """Endless orders. A fixed share of them is set up to fail at the provider."""
     for number in itertools.count(1):
         id = f"req-{2000 + number}"
         item, price = chance.choice(_LARGE if number % 4 == 0 else _SMALL)

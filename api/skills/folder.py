@@ -10,7 +10,7 @@ from foldline.kernel.errors import InvalidArgument, LimitExceeded, NotFound
 
 def read_text(folder: Path, file: str, max_bytes: int) -> str:
     """`folder` is a real path, with no link in it. `file` may come from a model."""
-    asked = PureWindowsPath(file)  # which takes either kind of slash, and knows every kind of root
+    asked = PureWindowsPath(file)  # parses both kinds of slash, and drive letters
     try:
         path = Path(os.path.realpath(folder.joinpath(*asked.parts)))
         if asked.anchor or not path.is_relative_to(folder):

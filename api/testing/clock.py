@@ -1,4 +1,4 @@
-"""Time that passes only when it is told to, and chance that follows from a seed."""
+"""A clock that advances only on request, with seeded randomness."""
 
 import random
 import threading
@@ -10,7 +10,7 @@ from foldline.kernel.errors import InvalidArgument
 
 
 class VirtualClock(Clock):
-    """Whoever sleeps on it wakes at once, at a later time."""
+    """Sleeping on it advances it, and returns at once."""
 
     def __init__(self, start: datetime = datetime(2030, 1, 1, tzinfo=UTC), *, seed: int = 0) -> None:
         if not isinstance(start, datetime) or start.utcoffset() is None:

@@ -1,4 +1,4 @@
-"""What can go wrong, and where."""
+"""The faults that a sandbox can inject, and the points at which it can."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

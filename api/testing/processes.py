@@ -1,4 +1,4 @@
-"""Virtual processes that share one log in memory, and meet faults."""
+"""Virtual processes that share one log in memory, with injected faults."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,11 +15,11 @@ from foldline.testing.faults import Fault, Point
 
 
 class Killed(BaseException):
-    """Unwinds a process that has met a crash or a Ctrl-C."""
+    """Unwinds a process after an injected crash or Ctrl-C."""
 
 
 class Database(MemoryBackend):
-    """What outlives the processes: the log, leases on the virtual clock, and the faults to come."""
+    """The state that survives a crash: the log, leases on the virtual clock, and pending faults."""
 
     armed = True  # whether points are counted
 
@@ -48,7 +48,7 @@ class Database(MemoryBackend):
 
 
 class Process:
-    """To its logbook it is both the backend and a probe, so every commit and every call passes here."""
+    """A simulated process. As its event store's backend and probe, it sees every commit and call."""
 
     blocking = False
     dead = False
@@ -83,7 +83,7 @@ class Process:
             self.busy.remove(name)
 
     def committed(self, thread: Thread, batch: Batch) -> None:
-        """Commits are met in `append`."""
+        """Faults at commits are injected in `append`."""
 
     def meet(self, when: Literal["before", "after"], what: Literal["commit", "call"], name: str) -> None:
         if self.dead:

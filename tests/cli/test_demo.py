@@ -11,7 +11,7 @@ from command import foldline, running
 from foldline import NOT_DONE, connect
 from foldline.demo.client import payments
 from foldline.demo.provider import Provider
-from foldline.demo.shop import lively_shop
+from foldline.demo.shop import sample_shop
 
 
 def left_nothing(process, folder):
@@ -65,7 +65,7 @@ def test_the_demo_serves_the_dashboard_until_ctrl_c(tmp_path):
 
 
 def test_the_shop_has_every_kind_of_order_and_carries_on_what_is_cleared(tmp_path):
-    with lively_shop(tmp_path, busy=True) as graph:
+    with sample_shop(tmp_path, busy=True) as graph:
         log = graph.checkpointer
         # A thread in doubt is running for a moment whenever the worker asks the provider again.
         deadline = time.monotonic() + 30

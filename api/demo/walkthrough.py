@@ -1,4 +1,4 @@
-"""The narration of `foldline demo`. Every fact that it prints is read from the log or the provider."""
+"""The two scenarios of `foldline demo`. Every fact that it prints is read from the log or the provider."""
 
 import contextlib
 import json
@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from foldline.cli.events import print_events
 from foldline.cli.output import Styled, say
-from foldline.cli.trails import print_trail
 from foldline.demo import log_url, orders
 from foldline.demo.client import Undeliverable, payments
 from foldline.demo.provider import Provider
@@ -19,10 +19,10 @@ from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import FoldlineError
 from foldline.log import Log, connect
 
-_PATIENCE = 60  # seconds for one of the demo's processes
+_TIMEOUT = 60  # seconds for one of the demo's processes
 
 
-def tell(folder: Path, provider: Provider, *, kept: bool) -> None:
+def run_demo(folder: Path, provider: Provider, *, kept: bool) -> None:
     with connect(log_url(folder)) as log:
         graph = orders.builder.compile(checkpointer=log, name="orders")
         _crash(graph, log, provider)
@@ -85,7 +85,7 @@ def _refund(graph: CompiledStateGraph, log: Log, provider: Provider) -> None:
 def _evidence(log: Log, id: str) -> None:
     say()
     say(Styled(f"   $ foldline audit {id}", "dim"))
-    print_trail(log.audit(id), headed=True, indent="   ")
+    print_events(log.audit(id), headed=True, indent="   ")
     say()
     for what in ("charges", "refunds"):
         if (count := len(payments.list(what, f"{id}:pay"))) or what == "charges":
@@ -101,7 +101,7 @@ def _process(
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process
-            _, errors = process.communicate(json.dumps(answer), timeout=_PATIENCE)
+            _, errors = process.communicate(json.dumps(answer), timeout=_TIMEOUT)
         finally:
             process.kill()
     if process.returncode != expected:

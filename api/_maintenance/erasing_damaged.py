@@ -11,12 +11,12 @@ from foldline.kernel.model import events as e
 def erase_damaged(
     event_store: EventStore, thread_id: str, actor: str | None, comment: str | None
 ) -> list[str]:
-    """The tombstone follows the head, and names what is still legible. Gives those claims.
+    """Appends a tombstone that lists the claims in the commits that can be read, and gives those.
 
-    A claim whose commit is illegible stays in the index all the same, and so is not called again.
+    A claim from an unreadable commit stays in the index, so its call is still never repeated.
     """
     while head := event_store.head(thread_id):
-        claims, requests = _legible(event_store, thread_id)
+        claims, requests = _readable_ids(event_store, thread_id)
         append = _tombstone(event_store, head, e.Erased(head.hash, claims, False, actor, comment, requests))
         event_store.take(thread_id)  # this process must not keep an earlier fold
         if event_store.with_retry(event_store.writer.append, append) is None:
@@ -24,7 +24,7 @@ def erase_damaged(
     raise LogDamaged(f"thread {thread_id} has lost its head, so no tombstone can follow it. Restore the log")
 
 
-def _legible(event_store: EventStore, thread_id: str) -> tuple[list[str], list[str]]:
+def _readable_ids(event_store: EventStore, thread_id: str) -> tuple[list[str], list[str]]:
     keys, requests = set[str](), set[str]()
     for commit in event_store.commits(thread_id):
         with suppress(LogDamaged):

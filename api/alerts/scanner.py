@@ -1,4 +1,4 @@
-"""Finding the threads that one rule has yet to look at, by the index."""
+"""Scans the status index for the threads that one alert rule has not checked yet."""
 
 from collections.abc import Callable
 
@@ -7,16 +7,16 @@ from foldline.kernel.log import EventStore, Head, place
 from foldline.projections.incidents import RULES
 
 _OVERLAP = 15_000_000
-"""Each look goes back this far before the last: commits land late, and clocks differ."""
+"""Microseconds by which a scan overlaps the last one, to allow for slow commits and clock skew."""
 
-_SWEEP = 300_000_000
-"""This often it goes back to the beginning, for what landed later still."""
+_FULL_SCAN = 300_000_000
+"""Microseconds between full scans, which find commits that were delayed beyond the overlap."""
 
-_DOUBT_SWEEP = 30_000_000
-"""A doubt is listed by its own time, but only once its slowest sibling has ended; and it is urgent."""
+_DOUBT_FULL_SCAN = 30_000_000
+"""Shorter for doubts: one is indexed under the time it arose, but only after its whole step ends."""
 
 
-class Watch:
+class Scanner:
     def __init__(
         self, event_store: EventStore, receipts: Receipts, rule: str, graph: str | None, age: int
     ) -> None:
@@ -28,19 +28,19 @@ class Watch:
             graph,
             age,
         )
-        self.fresh: dict[str, Head] = {}
-        self.again: dict[str, Head] = {}  # the sink refused them, or another sender has them
-        self._recent: dict[str, int] = {}  # the positions of threads that the next look will see again
-        self._looked = self._swept = 0
+        self.pending: dict[str, Head] = {}
+        self.retries: dict[str, Head] = {}  # delivery failed, or another sender holds them
+        self._recent: dict[str, int] = {}  # the positions of threads that the next scan will see again
+        self._scanned_at = self._full_scan_at = 0
 
     def topic(self, thread_id: str) -> str:
         return self._receipts.topic(self.rule, self._age, thread_id)
 
-    def look(self, covered: Callable[[str], int]) -> None:
+    def scan(self, covered: Callable[[str], int]) -> None:
         now = self._event_store.clock.now()
-        period = _DOUBT_SWEEP if self.rule == "in_doubt" else _SWEEP
-        sweeps = not self._looked or not 0 <= now - self._swept < period
-        after = None if sweeps else place(self._looked - self._age - _OVERLAP, "0")
+        period = _DOUBT_FULL_SCAN if self.rule == "in_doubt" else _FULL_SCAN
+        is_full = not self._scanned_at or not 0 <= now - self._full_scan_at < period
+        after = None if is_full else place(self._scanned_at - self._age - _OVERLAP, "0")
         before = now - self._age if self._age else None
         recent = {}
         status = RULES[self.rule].status
@@ -51,7 +51,7 @@ class Watch:
             if head.since >= now - self._age - _OVERLAP:
                 recent[id] = head.position
             if self._recent.get(id) != head.position and covered(self.topic(id)) < head.position:
-                (self.again if self.again.get(id) == head else self.fresh)[id] = head
-        self._recent, self._looked = recent, now
-        if sweeps:
-            self._swept = now
+                (self.retries if self.retries.get(id) == head else self.pending)[id] = head
+        self._recent, self._scanned_at = recent, now
+        if is_full:
+            self._full_scan_at = now

@@ -1,4 +1,4 @@
-"""What is measured, whichever system keeps the numbers. No label holds an id, so series stay few."""
+"""The metrics, shared by OpenTelemetry and Prometheus. No label holds an id, to keep cardinality low."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,25 +10,25 @@ from foldline.kernel.model import STATUSES, SYSTEM, Thread, name_of, node_of
 from foldline.kernel.model import events as e
 
 
-class Measure(NamedTuple):
+class Metric(NamedTuple):
     name: str
     description: str
     labels: tuple[str, ...]
 
 
-RUNS = Measure("runs", "Runs that started, completed, failed or were cancelled", ("graph", "event"))
-STEPS = Measure("steps", "Steps that ended", ("graph",))
-NODE_FAILURES = Measure("node.failures", "Failed attempts of nodes", ("graph", "node"))
-EFFECTS = Measure("effects", "What was logged of effects", ("graph", "effect", "event"))
-DOUBTS = Measure("doubts", "Calls that came into doubt or dispute", ("graph", "effect"))
-INTERRUPTS = Measure("interrupts", "Pauses that opened, were answered or expired", ("graph", "event"))
+RUNS = Metric("runs", "Runs that started, completed, failed or were cancelled", ("graph", "event"))
+STEPS = Metric("steps", "Steps that ended", ("graph",))
+NODE_FAILURES = Metric("node.failures", "Failed attempts of nodes", ("graph", "node"))
+EFFECTS = Metric("effects", "What was logged of effects", ("graph", "effect", "event"))
+DOUBTS = Metric("doubts", "Calls that came into doubt or dispute", ("graph", "effect"))
+INTERRUPTS = Metric("interrupts", "Pauses that opened, were answered or expired", ("graph", "event"))
 COUNTERS = (RUNS, STEPS, NODE_FAILURES, EFFECTS, DOUBTS, INTERRUPTS)
 
-DURATION = Measure("duration", "Time in a graph, node, edge, effect or reconcile", ("graph", "kind", "name"))
+DURATION = Metric("duration", "Time in a graph, node, edge, effect or reconcile", ("graph", "kind", "name"))
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
-THREADS = Measure("threads", "Threads in the whole log", ("status",))
-OLDEST = Measure("oldest_thread.age", "For how long the oldest thread has had its status", ("status",))
+THREADS = Metric("threads", "Threads in the whole log", ("status",))
+OLDEST = Metric("oldest_thread.age", "For how long the oldest thread has had its status", ("status",))
 
 _RUN_EVENTS = {e.RunStarted: "started", e.RunCompleted: "completed", e.RunCancelled: "cancelled"}
 _INTERRUPT_EVENTS = {e.Interrupted: "opened", e.Resumed: "answered", e.InterruptExpired: "expired"}
@@ -40,16 +40,16 @@ _EFFECT_EVENTS = {
     e.EffectReused: "reused",
 }
 
-Record = Callable[[Measure, float, tuple[str, ...]], None]
-"""Adds to a counter, or observes a duration. The strings are the values of the measure's labels."""
+Record = Callable[[Metric, float, tuple[str, ...]], None]
+"""Adds to a counter, or observes a duration. The strings are the values of the metric's labels."""
 
 
-def known_as(kind: str, name: str, subject: Any) -> str:
+def display_name(kind: str, name: str, subject: Any) -> str:
     """A node goes by its name in the graph, which need not be that of its function."""
     return str(subject.task.node) if kind == "node" else name
 
 
-class Measuring:
+class MetricsProbe:
     """Counts what this process commits, and times what it runs."""
 
     def __init__(self, record: Record) -> None:
@@ -61,7 +61,9 @@ class Measuring:
         try:
             yield
         finally:
-            self._record(DURATION, time.perf_counter() - began, (graph, kind, known_as(kind, name, subject)))
+            self._record(
+                DURATION, time.perf_counter() - began, (graph, kind, display_name(kind, name, subject))
+            )
 
     def committed(self, thread: Thread, batch: e.Batch) -> None:
         if not thread.id.startswith(SYSTEM):
@@ -70,7 +72,7 @@ class Measuring:
                     self._record(counted[0], 1, (thread.graph, *counted[1:]))
 
 
-def _counted(thread: Thread, event: Any) -> tuple[Measure, *tuple[str, ...]] | None:
+def _counted(thread: Thread, event: Any) -> tuple[Metric, *tuple[str, ...]] | None:
     kind: Any = type(event)
     if kind is e.StepEnded:
         return (STEPS,)
@@ -90,13 +92,13 @@ def _counted(thread: Thread, event: Any) -> tuple[Measure, *tuple[str, ...]] | N
 
 
 def thread_counts(event_store: EventStore) -> dict[str, float]:
-    """This and `oldest_ages` ask once: a scrape must not wait for a database that is down."""
+    """This and `oldest_ages` do not retry: a scrape must not wait for a database that is down."""
     counts = event_store.backend.counts()
     return {status: count_of(status, counts) for status in STATUSES}
 
 
 def oldest_ages(event_store: EventStore) -> dict[str, float]:
-    """Seconds, for the statuses that a thread has yet to leave; 0 where there is no such thread."""
+    """Seconds, for each unfinished status; 0 where there is no such thread."""
     now, ages = event_store.clock.now(), dict[str, float]()
     for status in STATUSES:
         if status not in ("done", "cancelled", "erased"):

@@ -64,10 +64,10 @@ def audit(
     elif json:
         print_json_array(map(_record, events))
     else:
-        print_trail(events, headed=sys.stdout.isatty())
+        print_events(events, headed=sys.stdout.isatty())
 
 
-def print_trail(events: Sequence[AuditEvent], *, headed: bool, indent: str = "") -> None:
+def print_events(events: Sequence[AuditEvent], *, headed: bool, indent: str = "") -> None:
     headers: Sequence[str] = _HEADERS
     rows: Iterable[Sequence[object]] = map(_row, events)
     if len({event.thread_id for event in events}) > 1:
@@ -92,7 +92,7 @@ def tail(
     """Print events as they are logged, until Ctrl-C. With --json, one object per line."""
     if from_start and after is not None:
         raise InvalidArgument("give either --from-start or --after")
-    with open_log(url, patient=follow) as log:
+    with open_log(url, long_running=follow) as log:
         if after is None and follow and not from_start:
             after = log.feed_end()
             note("Waiting for events. Ctrl-C stops.")
@@ -132,7 +132,7 @@ def _type(event: AuditEvent) -> Styled:
 
 
 def _detail(entry: AuditEvent) -> str:
-    """What a reader would ask next about this event, and its comment."""
+    """The event's most informative fields, and its comment."""
     match event := entry.event:
         case e.Interrupted():
             gist = event.name or event.id
