@@ -194,12 +194,12 @@ class Session:
         batch = Batch(now, events, thread.request)
         if not events:
             return batch, None
-        body, expected = self.event_store.envelope.encode(batch), thread.position
+        body, expected, previous = self.event_store.envelope.encode(batch), thread.position, thread.hash
         close_commit(thread, expected + 1, chained(thread.hash or origin(thread.id), body), now)
         if thread.owner == self._owner:
             self.may_hold = True
         reindex = not thread.owner or before != (thread.status, thread.owner, thread.graph)
-        append = Append(expected, head_of(thread), body, reindex)
+        append = Append(expected, head_of(thread), body, reindex, expected_hash=previous or None)
         if not INDEXED.isdisjoint(map(type, events)):
             labels, claims, releases = index_changes(thread, events)
             erase = type(events[0]) is Erased
