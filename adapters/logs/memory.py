@@ -5,8 +5,9 @@ import time
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, takewhile
+from itertools import islice
 
+from foldline.adapters.logs.records import key_range
 from foldline.adapters.logs.urls import no_log
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.log import Append, Backend, Commit, Head, Lease, Refusal, Tail
@@ -81,6 +82,8 @@ class MemoryBackend(Backend):
         before = self._heads.get(thread_id)
         if append.expected != (0 if before is None else before.position):
             return Refusal.MOVED
+        if before and before.position == append.expected and append.expected_hash not in (before.hash, None):
+            return Refusal.MOVED  # another history of the same length
         if append.claims or append.releases:
             claims = self._claims
             if any(claims.get(claim, thread_id) != thread_id for claim in append.claims):
@@ -104,6 +107,8 @@ class MemoryBackend(Backend):
             self._labels[thread_id].add(label)
         if append.snapshot is not None:
             self._snapshots[thread_id] = (head.position, append.snapshot)
+        if append.records:
+            self._write_records(append.records)
         return None
 
     def _erase(self, thread_id: str) -> None:
@@ -213,24 +218,35 @@ class MemoryBackend(Backend):
 
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         with self._lock:
-            for key, value in records.items():
-                if value is not None:
-                    if key not in self._records:
-                        insort(self._record_keys, key)
-                    self._records[key] = value
-                elif self._records.pop(key, None) is not None:
-                    del self._record_keys[bisect_left(self._record_keys, key)]
+            self._write_records(records)
+
+    def _write_records(self, records: Mapping[bytes, bytes | None]) -> None:
+        for key, value in records.items():
+            if value is not None:
+                if key not in self._records:
+                    insort(self._record_keys, key)
+                self._records[key] = value
+            elif self._records.pop(key, None) is not None:
+                del self._record_keys[bisect_left(self._record_keys, key)]
 
     def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]:
         with self._lock:
             return {key: self._records[key] for key in keys if key in self._records}
 
-    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
+    def scan_records(
+        self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
+    ) -> Sequence[tuple[bytes, bytes]]:
         with self._lock:
-            keys = self._record_keys
-            start = max(bisect_left(keys, prefix), bisect_right(keys, after))
-            found = takewhile(lambda key: key.startswith(prefix), keys[start : start + limit])
-            return [(key, self._records[key]) for key in found]
+            keys = (self._record_keys[index] for index in self._key_indexes(prefix, after, before)[:limit])
+            return [(key, self._records[key]) for key in keys]
+
+    def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
+        with self._lock:
+            return len(self._key_indexes(prefix, after, before))
+
+    def _key_indexes(self, prefix: bytes, after: bytes, before: bytes | None) -> range:
+        low, high = key_range(prefix, after, before)
+        return range(bisect_left(self._record_keys, low), bisect_left(self._record_keys, high))
 
     def sizes(self) -> Mapping[str, int]:
         with self._lock:

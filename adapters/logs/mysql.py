@@ -229,5 +229,5 @@ class MySqlBackend(PooledBackend[_Link]):
 
 def _is_usual(append: Append) -> bool:
     """Whether it only adds a commit to a thread that exists."""
-    more = append.labels or append.claims or append.releases or append.erase or append.snapshot is not None
-    return append.expected > 0 and append.body is not None and not more
+    more = append.labels or append.claims or append.releases or append.erase or append.records
+    return append.expected > 0 and append.body is not None and append.snapshot is None and not more

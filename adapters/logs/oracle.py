@@ -40,6 +40,7 @@ DIALECT = Dialect(
     begin=(),
     commit="COMMIT WRITE WAIT IMMEDIATE",  # whatever COMMIT_WAIT and COMMIT_LOGGING say
     limit="FETCH FIRST ? ROWS ONLY",
+    same_hash="hash = NVL(?, hash)",  # COALESCE would refuse a NULL that is bound as text
     compares_rows=False,
     insert_new=_merge,
     upsert=_upsert,

@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from hashlib import sha256
 from itertools import chain
@@ -35,9 +35,9 @@ _DEFAULTS = {
 }
 _SETUP_LOCK = int.from_bytes(b"foldline")
 _OUTCOMES = (None, Refusal.MOVED, Refusal.CLAIMED)
-_ARGUMENTS = 15  # of foldline_append
+_ARGUMENTS = 18  # of foldline_append
 _LARGEST_PREPARED = 32
-_FORMATS = [Format.BINARY if n in (3, 4, 13) else Format.TEXT for n in range(_ARGUMENTS)]
+_FORMATS = [Format.BINARY if n in (3, 4, 13, 15) else Format.TEXT for n in range(_ARGUMENTS)]
 
 # libpq gives no SQLSTATE for a refused login.
 _REFUSED = re.compile(r"authentication failed|does not exist|pg_hba|no password|no such|permission|invalid ")
@@ -137,18 +137,26 @@ def _arguments(append: Append) -> list[bytes | None]:
         _array(append.releases) if append.releases else None,
         append.snapshot,
         b"t" if append.erase else None,
+        append.expected_hash,
+        _bytes_array(append.records) if append.records else None,
+        _bytes_array(append.records.values()) if append.records else None,
     ]
 
 
 def _is_bare(append: Append) -> bool:
     """Whether it is a commit and the move of the head, with nothing else to store or announce."""
-    more = append.labels or append.claims or append.releases or append.snapshot is not None or append.erase
-    return not more and append.body is not None and append.head.wake_at is None
+    more = append.labels or append.claims or append.releases or append.records or append.erase
+    return not more and append.body is not None and append.snapshot is None and append.head.wake_at is None
 
 
 def _array(names: Sequence[str]) -> bytes:
     escaped = (name.replace("\\", "\\\\").replace('"', '\\"') for name in names)
     return b'{"%s"}' % '","'.join(escaped).encode()
+
+
+def _bytes_array(values: Iterable[bytes | None]) -> bytes:
+    items = ("NULL" if value is None else rf'"\\x{value.hex()}"' for value in values)
+    return b"{%s}" % ",".join(items).encode()
 
 
 def _tag(schema: str) -> str:

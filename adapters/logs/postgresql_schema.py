@@ -98,7 +98,8 @@ CREATE TABLE {s}.foldline_records (record_key bytea PRIMARY KEY, body bytea NOT 
 CREATE OR REPLACE FUNCTION {s}.foldline_append(
     _thread text, _expected bigint, _position bigint, _hash bytea, _body bytea,
     _status text, _graph text, _since bigint, _owner text, _wake_at bigint,
-    _labels text[], _claims text[], _releases text[], _snapshot bytea, _erase boolean
+    _labels text[], _claims text[], _releases text[], _snapshot bytea, _erase boolean,
+    _expected_hash bytea, _record_keys bytea[], _record_bodies bytea[]
 ) RETURNS int LANGUAGE plpgsql SET enable_seqscan = off AS $foldline$
 DECLARE
     ignored text;
@@ -106,7 +107,8 @@ BEGIN
     IF _claims IS NOT NULL THEN
         BEGIN
             IF {s}.foldline_append(_thread, _expected, _position, _hash, _body, _status, _graph, _since,
-                                   _owner, _wake_at, _labels, NULL, NULL, _snapshot, _erase) = 1 THEN
+                                   _owner, _wake_at, _labels, NULL, NULL, _snapshot, _erase,
+                                   _expected_hash, _record_keys, _record_bodies) = 1 THEN
                 RETURN 1;
             END IF;
             INSERT INTO {s}.foldline_claims SELECT unnest(_claims), _thread ON CONFLICT DO NOTHING;
@@ -122,7 +124,7 @@ BEGIN
     ELSE
         IF _status IS NULL THEN
             UPDATE {s}.foldline_heads SET position = _position, hash = _hash
-            WHERE thread_id = _thread AND position = _expected;
+            WHERE thread_id = _thread AND position = _expected AND hash = COALESCE(_expected_hash, hash);
         ELSIF _expected = 0 THEN
             INSERT INTO {s}.foldline_heads
             VALUES (_thread, _position, _hash, _status, _graph, _since, _owner, _wake_at)
@@ -130,7 +132,7 @@ BEGIN
         ELSE
             UPDATE {s}.foldline_heads SET position = _position, hash = _hash, status = _status,
                 graph = _graph, since = _since, owner = _owner, wake_at = _wake_at
-            WHERE thread_id = _thread AND position = _expected;
+            WHERE thread_id = _thread AND position = _expected AND hash = COALESCE(_expected_hash, hash);
         END IF;
         IF NOT FOUND THEN
             RETURN 1;
@@ -155,6 +157,13 @@ BEGIN
         IF _snapshot IS NOT NULL THEN
             INSERT INTO {s}.foldline_snapshots VALUES (_thread, _position, _snapshot)
             ON CONFLICT (thread_id) DO UPDATE SET position = excluded.position, body = excluded.body;
+        END IF;
+        IF _record_keys IS NOT NULL THEN
+            DELETE FROM {s}.foldline_records WHERE record_key = ANY (ARRAY(
+                SELECT k FROM unnest(_record_keys, _record_bodies) AS r (k, v) WHERE v IS NULL));
+            INSERT INTO {s}.foldline_records
+            SELECT k, v FROM unnest(_record_keys, _record_bodies) AS r (k, v) WHERE v IS NOT NULL ORDER BY k
+            ON CONFLICT (record_key) DO UPDATE SET body = excluded.body;
         END IF;
         IF _wake_at IS NOT NULL THEN
             ignored := pg_notify('{tag}', '');

@@ -9,13 +9,13 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from msgspec.structs import astuple
 
+from foldline.adapters.logs.records import key_range
 from foldline.adapters.logs.statements import Dialect, Statements
 from foldline.adapters.logs.urls import no_log, redact, require_known_format, scrub
 from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log import (
     FORMAT,
     MAX_BODY,
-    MAX_RECORD_KEY,
     Append,
     Backend,
     Commit,
@@ -156,9 +156,10 @@ class SqlBackend(Backend, Generic[S]):
         head = append.head
         if not append.expected:
             return self._sql.add_head, astuple(head)
+        fence = (head.thread_id, append.expected, append.expected_hash)
         if append.reindex:
-            return self._sql.replace_head, (*astuple(head)[1:], head.thread_id, append.expected)
-        return self._sql.advance_head, (head.position, head.hash, head.thread_id, append.expected)
+            return self._sql.replace_head, astuple(head)[1:] + fence
+        return self._sql.advance_head, (head.position, head.hash, *fence)
 
     def _apply(self, session: Session, append: Append) -> Refusal | None:
         sql, head = self._sql, append.head
@@ -183,6 +184,8 @@ class SqlBackend(Backend, Generic[S]):
             session.send(sql.add_label, (label, thread_id))
         if append.snapshot is not None:
             session.send(sql.put_snapshot, (thread_id, head.position, append.snapshot))
+        if append.records:
+            self._write_records(session, append.records)
         return None
 
     def tail(self, thread_id: str) -> Tail:
@@ -271,14 +274,14 @@ class SqlBackend(Backend, Generic[S]):
     # Records
 
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
-        def put(session: Session) -> None:
-            for key in sorted(records):  # one order of locks for all writers
-                if records[key] is None:
-                    session.send(self._sql.drop_record, (key,))
-                else:
-                    session.send(self._sql.put_record, (key, records[key]))
+        self._transact(lambda session: self._write_records(session, records))
 
-        self._transact(put)
+    def _write_records(self, session: Session, records: Mapping[bytes, bytes | None]) -> None:
+        for key in sorted(records):  # one order of locks for all writers
+            if records[key] is None:
+                session.send(self._sql.drop_record, (key,))
+            else:
+                session.send(self._sql.put_record, (key, records[key]))
 
     def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]:
         found: dict[bytes, bytes] = {}
@@ -287,11 +290,15 @@ class SqlBackend(Backend, Generic[S]):
             found.update(self._rows(self._sql.get_records(len(page)), *page))
         return found
 
-    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
-        above_all = prefix.ljust(MAX_RECORD_KEY + 1, b"\xff")
-        return list(self._rows(self._sql.scan_records, max(prefix, after + b"\0"), above_all, limit))
+    def scan_records(
+        self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
+    ) -> Sequence[tuple[bytes, bytes]]:
+        return list(self._rows(self._sql.scan_records, *key_range(prefix, after, before), limit))
 
-    # Upkeep
+    def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
+        return int(self._rows(self._sql.count_records, *key_range(prefix, after, before))[0][0])
+
+    # Maintenance
 
     def sizes(self) -> Mapping[str, int]:
         sizes = dict.fromkeys(("commits", "snapshots", "indexes", "records"), 0)
@@ -304,12 +311,12 @@ class SqlBackend(Backend, Generic[S]):
 def _transactions(batch: Sequence[Append]) -> Iterator[list[Append]]:
     """The batch in parts of bounded size, ordered so that rival batches lock heads in one order.
 
-    Only claims tie one append's outcome to another's, so those appends keep their own order.
+    Only claims and records tie one append to another, so those appends keep their own order.
     """
     part: list[Append] = []
     size = 0
     for append in sorted(
-        batch, key=lambda a: (True, "") if a.claims or a.releases else (False, a.head.thread_id)
+        batch, key=lambda a: (True, "") if a.claims or a.releases or a.records else (False, a.head.thread_id)
     ):
         part.append(append)
         size += len(append.body or b"") + len(append.snapshot or b"")

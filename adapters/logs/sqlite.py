@@ -47,7 +47,7 @@ def _suits_a_script(batch: Sequence[Append]) -> bool:
     """SQLite holds a script's rows in a table of its own, which must not spill into a temporary file."""
     size = 0
     for append in batch:
-        if append.erase:
+        if append.erase or append.records:
             return False
         size += len(append.body or b"") + len(append.snapshot or b"")
     return size < _LARGEST_SCRIPT

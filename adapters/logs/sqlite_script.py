@@ -13,7 +13,7 @@ from typing import Any
 from foldline.adapters.logs.statements import Statements
 
 _UNMATCHED = "a statement matched no row"
-_WIDTH = 9  # parameters of the widest statement
+_WIDTH = 10  # parameters of the widest statement
 _PADDING = (0,) * _WIDTH
 
 

@@ -39,6 +39,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     begin: tuple[str, ...]
     commit: str = "COMMIT"
     limit: str = "LIMIT ?"
+    same_hash: str = "hash = COALESCE(?, hash)"  # true also if the parameter is NULL
     use_index: str = ""  # a hint that names an index, for a planner that needs one
     compares_rows: bool = True  # whether an index serves (a, b) > (?, ?)
     insert_new: Callable[[str, Row, Row], str] = _on_conflict_ignore  # counts 0 rows if the key exists
@@ -66,7 +67,7 @@ class Statements:
         self.format = "SELECT version, log_id FROM foldline_format"
         self.add_format = sql(insert_new("foldline_format", {"id": "1"}, _row("version", "log_id")))
 
-        fence = "WHERE thread_id = ? AND position = ?"
+        fence = f"WHERE thread_id = ? AND position = ? AND {dialect.same_hash}"
         self.add_head = sql(insert_new("foldline_heads", thread, _row(*HEAD[1:])))
         self.advance_head = sql(f"UPDATE foldline_heads SET position = ?, hash = ? {fence}")
         self.replace_head = sql(f"UPDATE foldline_heads SET {' = ?, '.join(HEAD[1:])} = ? {fence}")
@@ -115,7 +116,9 @@ class Statements:
         records = "SELECT record_key, body FROM foldline_records WHERE"
         self.put_record = sql(upsert("foldline_records", _row("record_key"), _row("body")))
         self.drop_record = sql("DELETE FROM foldline_records WHERE record_key = ?")
-        self.scan_records = sql(f"{records} record_key >= ? AND record_key < ? ORDER BY record_key {limit}")
+        in_range = "record_key >= ? AND record_key < ?"
+        self.scan_records = sql(f"{records} {in_range} ORDER BY record_key {limit}")
+        self.count_records = sql(f"SELECT COUNT(*) FROM foldline_records WHERE {in_range}")
         self.get_records: Callable[[int], str] = lambda keys: sql(
             f"{records} record_key IN ({', '.join('?' * keys)})"
         )

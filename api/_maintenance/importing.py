@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from foldline._maintenance import census
 from foldline._maintenance.chains import IMPORTING, Chain, with_indexes
 from foldline._maintenance.exporting import FilePath
@@ -152,16 +154,16 @@ class _Import:
                 snapshot = chain.snapshot(envelope)
                 if snapshot is None and expected:
                     snapshot = NO_SNAPSHOT
-                self._queue(with_indexes(thread, expected, commit.body, snapshot))
+                self._queue(with_indexes(thread, expected, commit.body, snapshot), previous)
                 thread.hash = last
                 return
             head = Head(thread.id, commit.position, commit.hash, IMPORTING, thread.graph, thread.since)
-            self._queue(
-                Append(expected, head, commit.body, not fenced, snapshot=None if fenced else HALF_IMPORTED)
-            )
+            snapshot = None if fenced else HALF_IMPORTED
+            self._queue(Append(expected, head, commit.body, not fenced, snapshot=snapshot), previous)
             expected, previous, fenced = commit.position, commit.hash, True
 
-    def _queue(self, append: Append) -> None:
+    def _queue(self, append: Append, previous: bytes | None) -> None:
+        append = replace(append, expected_hash=previous)
         self._waiting.setdefault(append.head.thread_id, deque()).append(append)
         self._bytes += len(append.body or b"") + len(append.snapshot or b"")
         if len(self._waiting) > _THREADS_AT_ONCE or self._bytes > _BYTES_AT_ONCE:

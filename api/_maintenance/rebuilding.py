@@ -3,12 +3,14 @@
 Each repair is an append without a body, fenced by the head like any other, so writers may go on.
 """
 
+from msgspec.structs import replace
+
 from foldline._maintenance import census
 from foldline._maintenance.chains import with_indexes
 from foldline._maintenance.reports import Problem, Progress, Rebuilt
 from foldline._maintenance.verifying import Examined, Examiner
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.log import Append, EventStore, Refusal
+from foldline.kernel.log import Append, EventStore, Head, Refusal
 from foldline.kernel.model import Thread, whole_index
 
 _TRIES = 20
@@ -48,7 +50,7 @@ def _settled(
     if expected < thread.position and event_store.head(thread.id) != found.head:
         return not found.problems
     try:
-        refusal = _append(event_store, with_indexes(thread, expected, None, snapshot))
+        refusal = _append(event_store, with_indexes(thread, expected, None, snapshot), found.head)
     except LogError as error:
         if found.head or isinstance(error, LogUnavailable):
             raise
@@ -74,9 +76,12 @@ def _take_claims(event_store: EventStore, examiner: Examiner, thread: Thread) ->
                 message = f"used a business key that thread {holder} holds; it may have been called twice"
                 return Problem("index", message, thread.id)
             if other.head.position >= other.chain.thread.position:
-                _append(event_store, Append(other.head.position, other.head, None, releases=[claim]))
+                _append(
+                    event_store, Append(other.head.position, other.head, None, releases=[claim]), other.head
+                )
     return None
 
 
-def _append(event_store: EventStore, append: Append) -> Refusal | None:
-    return event_store.with_retry(event_store.writer.append, append)
+def _append(event_store: EventStore, append: Append, seen: Head | None) -> Refusal | None:
+    fenced = replace(append, expected_hash=seen.hash if seen else None)
+    return event_store.with_retry(event_store.writer.append, fenced)

@@ -12,6 +12,7 @@ import enum
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from msgspec import Struct
 
@@ -58,10 +59,12 @@ class Append(Struct, frozen=True, gc=False):
     releases: Sequence[str] = ()  # claims to give up, if this thread holds them
     snapshot: bytes | None = None  # the fold at `head.position`; it replaces the one before
     erase: bool = False  # first destroy the thread's commits, snapshot and labels; claims stay
+    expected_hash: bytes | None = None  # the hash that the head must have now; None accepts any
+    records: Mapping[bytes, bytes | None] = MappingProxyType({})  # to write as `put_records` does
 
 
 class Refusal(enum.Enum):
-    MOVED = "the head is not where the writer expected"
+    MOVED = "the head has another position or hash than the writer expected"
     CLAIMED = "another thread holds one of the claims"
 
 
@@ -166,7 +169,7 @@ class Backend(ABC):
         """Wait at most this long; less, if the database can tell that a head got a `wake_at`."""
         time.sleep(seconds)
 
-    # Records: plain keys and values beside the log, for the long-term store
+    # Records: plain keys and values beside the log, for the long-term store and for indexes
 
     @abstractmethod
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
@@ -176,10 +179,16 @@ class Backend(ABC):
     def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]: ...
 
     @abstractmethod
-    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
-        """Records whose key begins with `prefix` and is above `after`, in byte order."""
+    def scan_records(
+        self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
+    ) -> Sequence[tuple[bytes, bytes]]:
+        """Records whose key begins with `prefix` and lies strictly between the bounds, in byte order."""
 
-    # Upkeep
+    @abstractmethod
+    def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
+        """How many records such a scan would find. It may take time in proportion to that number."""
+
+    # Maintenance
 
     @abstractmethod
     def sizes(self) -> Mapping[str, int]:

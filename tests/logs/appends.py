@@ -23,7 +23,9 @@ def step(thread_id, position=1, body=None, *, status="running", graph="g", since
         rest.pop("owner", None),
         rest.pop("wake_at", None),
     )
-    return Append(rest.pop("expected", position - 1), head, made.body, **rest)
+    expected = rest.pop("expected", position - 1)
+    rest.setdefault("expected_hash", commit(thread_id, expected).hash if expected else None)
+    return Append(expected, head, made.body, **rest)
 
 
 def store(backend, *appends):

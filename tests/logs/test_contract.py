@@ -94,6 +94,17 @@ def test_a_stale_writer_is_refused_and_changes_nothing(backend):
     assert len(follow(backend)) == 2
 
 
+@pytest.mark.parametrize("shape", [{"reindex": False}, {}, {"labels": ["l"]}, {"claims": ["c"]}])
+def test_a_writer_with_another_history_of_the_same_length_is_refused(backend, shape):
+    store(backend, step("a"), step("t"), step("z"))
+    other = step("t", 2, expected_hash=bytes(32), **shape)
+    assert backend.append([other]) == backend.append([step("t", 3, **shape)]) == [MOVED]
+    batch = [step("a", 2, reindex=False), other, step("z", 2, reindex=False)]
+    assert backend.append(batch) == [None, MOVED, None]
+    assert backend.head("t") == step("t").head and len(follow(backend)) == 5
+    store(backend, step("t", 2, **shape), step("t", 3, expected_hash=None, **shape))
+
+
 def test_without_reindex_the_head_still_moves(backend):
     same = {"status": "ready", "since": 7, "owner": "me", "wake_at": 9}
     store(backend, step("t", 1, **same))
@@ -127,16 +138,16 @@ def test_an_append_without_a_body_only_rewrites_the_indexes(backend):
 
 def test_a_batch_is_decided_append_by_append_in_order(backend):
     store(backend, step("holder", claims=["held"]), step("old"))
-    batch = {
-        step("z", claims=("new",)): None,
-        step("old"): MOVED,
-        step("y", claims=("free", "new"), labels=("l",)): CLAIMED,
-        step("x", claims=("held",)): CLAIMED,
-        step("holder", 2, releases=("held",)): None,
-        step("b", claims=("held", "free")): None,
-        step("a"): None,
-    }
-    assert backend.append(list(batch)) == list(batch.values())
+    batch = [
+        (step("z", claims=["new"]), None),
+        (step("old"), MOVED),
+        (step("y", claims=["free", "new"], labels=["l"]), CLAIMED),
+        (step("x", claims=["held"]), CLAIMED),
+        (step("holder", 2, releases=["held"]), None),
+        (step("b", claims=["held", "free"]), None),
+        (step("a"), None),
+    ]
+    assert backend.append([append for append, _ in batch]) == [outcome for _, outcome in batch]
     assert [backend.claimant(claim) for claim in ("new", "held", "free")] == ["z", "b", "b"]
     assert backend.head("y") is backend.head("x") is None and not backend.labelled("l")
     assert sorted(c.thread_id for _, c in follow(backend)) == ["a", "b", "holder", "holder", "old", "z"]
@@ -315,6 +326,34 @@ def test_records(backend):
             wanted = [(key, records[key]) for key in keys if key.startswith(prefix) and key > after]
             assert list(backend.scan_records(prefix, after, 99)) == wanted
             assert list(backend.scan_records(prefix, after, 2)) == wanted[:2]
+            assert backend.count_records(prefix, after) == len(wanted)
+            for before in (b"", b"a\0", b"b", longest):
+                below = [(key, value) for key, value in wanted if key < before]
+                assert list(backend.scan_records(prefix, after, 99, before)) == below
+                assert backend.count_records(prefix, after, before) == len(below)
+
+
+def test_records_are_written_with_their_commit_or_not_at_all(backend):
+    def records():
+        return dict(backend.scan_records(b"", b"", 99))
+
+    odd = bytes(range(256))
+    store(backend, step("t", claims=["c"], records={b"a": b"1", b"b": b"", odd: odd, b"never": None}))
+    assert records() == {b"a": b"1", b"b": b"", odd: odd}
+    changes = {b"a": None, b"b": b"2", b"c": b"3"}
+    assert backend.append([step("t", records=changes)]) == [MOVED]
+    assert backend.append([step("u", claims=["c"], records=changes)]) == [CLAIMED]
+    assert records() == {b"a": b"1", b"b": b"", odd: odd}
+    store(backend, step("t", 2, reindex=False, records=changes))
+    assert records() == {b"b": b"2", b"c": b"3", odd: odd}
+    batch = [
+        step("z", records={b"b": b"first", b"d": b"4"}),
+        step("y", records={b"b": b"second", b"d": None}),
+        step("t", records={b"b": b"refused"}),
+    ]
+    assert backend.append(batch) == [None, None, MOVED]
+    store(backend, replace(step("t", 2, expected=2, records={odd: None}), body=None))
+    assert records() == {b"b": b"second", b"c": b"3"}
 
 
 def test_sizes_name_the_four_parts(backend):
@@ -376,7 +415,8 @@ def test_reading_never_creates_a_log(log_url):
 def test_what_was_acknowledged_survives_a_kill(durable_url, opened):
     def write_and_die():
         backend = open_backend(durable_url)
-        store(backend, step("t", 1, labels=["l"], claims=["c"], snapshot=b"s"), step("t", 2))
+        store(backend, step("t", 1, labels=["l"], claims=["c"], snapshot=b"s"))
+        store(backend, step("t", 2, records={b"j": b"w"}))
         backend.put_records({b"k": b"v"})
         backend.beat("me", 100)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -385,7 +425,7 @@ def test_what_was_acknowledged_survives_a_kill(durable_url, opened):
     backend = opened(durable_url, create=False)
     assert tail(backend, "t") == (b"s", [commit("t", 2)]) and backend.lease("me")
     assert (list(backend.labelled("l")), backend.claimant("c")) == (["t"], "t")
-    assert dict(backend.get_records([b"k"])) == {b"k": b"v"}
+    assert dict(backend.get_records([b"j", b"k"])) == {b"j": b"w", b"k": b"v"}
     store(backend, step("t", 3))
 
 

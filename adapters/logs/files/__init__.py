@@ -174,8 +174,13 @@ class FilesBackend(Backend):
     def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]:
         return dict(self._records(lambda log: list(log.get_records(keys).items())))
 
-    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
-        return self._records(lambda log: log.scan_records(prefix, after, limit))
+    def scan_records(
+        self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
+    ) -> Sequence[tuple[bytes, bytes]]:
+        return self._records(lambda log: log.scan_records(prefix, after, limit, before))
+
+    def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
+        return self._locked(lambda index: index.log.count_records(prefix, after, before))
 
     def _records(self, find: Callable[[Backend], Sequence[tuple[bytes, bytes]]]) -> list[tuple[bytes, bytes]]:
         return self._locked(

@@ -79,22 +79,24 @@ class Index:
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         frame = self._journal.begin()
-        entries, outcomes = [], []
+        entries, outcomes, records = [], [], []
         for append in batch:
             payloads = len(frame.payloads)
             entry = _entry(append, frame)
-            outcomes.append(refusal := self._apply(entry, append.head, append.labels))
+            outcomes.append(refusal := self._apply(entry, append.head, append.labels, append.expected_hash))
             if refusal:
                 frame.keep(payloads)
             else:
                 entries.append(entry)
+                records += _references(append.records, frame)
         if entries:
-            self._commit(frame, _Account(entries))
+            self._put_records(records)
+            self._commit(frame, _Account(entries, records))
         return outcomes
 
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         frame = self._journal.begin()
-        references = [(key, None if value is None else frame.add(value)) for key, value in records.items()]
+        references = _references(records, frame)
         self._put_records(references)
         self._commit(frame, _Account(records=references))
 
@@ -106,7 +108,9 @@ class Index:
         self._journal.commit(frame, msgpack.encode(account))
         self._wipe()
 
-    def _apply(self, entry: _Entry, head: Head, labels: Sequence[str]) -> Refusal | None:
+    def _apply(
+        self, entry: _Entry, head: Head, labels: Sequence[str], expected_hash: bytes | None = None
+    ) -> Refusal | None:
         thread_id = head.thread_id
         erased = self.log.read(thread_id, 0, entry.expected) if entry.erase else ()
         body, snapshot = entry.body, entry.snapshot
@@ -120,6 +124,7 @@ class Index:
             entry.releases,
             snapshot,
             entry.erase,
+            expected_hash,
         )
         if refusal := self.log.append([append])[0]:
             return refusal
@@ -135,16 +140,20 @@ class Index:
         return None
 
     def _put_records(self, references: Sequence[tuple[bytes, bytes | None]]) -> None:
-        records = dict(references)
-        self._doomed += self.log.get_records(list(records)).values()
-        self.log.put_records(records)
-        self.sizes["records"] += sum(size_of(value) for value in records.values() if value)
+        for key, reference in references:  # one by one, since a batch may write a key twice
+            self._doomed += self.log.get_records([key]).values()
+            self.log.put_records({key: reference})
+            self.sizes["records"] += size_of(reference) if reference else 0
 
     def _wipe(self) -> None:
         """Only after the frame that dooms them is on disk. If we die here, the next reader finishes."""
         if self._doomed:
             self._journal.wipe(self._doomed)
             self._doomed.clear()
+
+
+def _references(records: Mapping[bytes, bytes | None], frame: Frame) -> list[tuple[bytes, bytes | None]]:
+    return [(key, None if value is None else frame.add(value)) for key, value in records.items()]
 
 
 def _entry(append: Append, frame: Frame) -> _Entry:

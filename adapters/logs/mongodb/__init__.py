@@ -4,12 +4,13 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from pymongo import DeleteOne, IndexModel, ReplaceOne, WriteConcern
+from pymongo import IndexModel, WriteConcern
 from pymongo.read_concern import ReadConcern
 
 from foldline.adapters.logs.mongodb.appends import LAST_COMMIT, Writer
 from foldline.adapters.logs.mongodb.chunks import Chunks
 from foldline.adapters.logs.mongodb.cursors import last_cursor, number_commits
+from foldline.adapters.logs.mongodb.records import id_range, prepare_records, write_records
 from foldline.adapters.logs.mongodb.server import Document, Server, Session
 from foldline.adapters.logs.urls import no_log, require_known_format
 from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
@@ -206,30 +207,26 @@ class MongoBackend(Backend):
             found = self._leases.find_one({"_id": owner}, times)
         return Lease(found["expires_at"] * 1000, found["now"] * 1000) if found else None
 
-    # MongoDB orders binary values by length first, so a record's key is stored in hexadecimal.
-
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
-        def put(session: Session) -> None:
-            chunked = {"_id": {"$in": [key.hex() for key in records]}, "value.id": {"$exists": True}}
-            replaced = self._database.foldline_records.find(chunked, session=session)
-            self._chunks.discard([record["value"] for record in replaced], session)
-            self._database.foldline_records.bulk_write(writes, session=session)
-
-        with self._server.translated():
-            writes: list[DeleteOne | ReplaceOne[Document]] = [
-                DeleteOne({"_id": key.hex()})
-                if value is None
-                else ReplaceOne({"_id": key.hex()}, {"value": self._chunks.store(value)}, upsert=True)
-                for key, value in records.items()
-            ]
-            if writes:
-                self._server.transact(put)
+        if records:
+            with self._server.translated():
+                stored = prepare_records(self._chunks, records)
+                self._server.transact(
+                    lambda session: write_records(self._server, self._chunks, stored, session)
+                )
 
     def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]:
         return dict(self._records({"$in": [key.hex() for key in keys]}, len(keys)))
 
-    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
-        return self._records({"$gte": prefix.hex(), "$lt": f"{prefix.hex()}g", "$gt": after.hex()}, limit)
+    def scan_records(
+        self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
+    ) -> Sequence[tuple[bytes, bytes]]:
+        return self._records(id_range(prefix, after, before), limit)
+
+    def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
+        query = {"_id": id_range(prefix, after, before)}
+        with self._server.translated():
+            return self._database.foldline_records.count_documents(query)
 
     def _records(self, keys: Document, limit: int) -> list[tuple[bytes, bytes]]:
         if limit <= 0:

@@ -2,8 +2,8 @@
 
 The fence is the unique index on a commit's thread and position. An erasure empties commits but
 leaves them in place, so a thread's positions run unbroken up to its head for good. A head's position and
-hash are those of the last commit. Once a position is known to exist, inserting the next one is a
-compare-and-swap on the head.
+hash are those of the last commit. So a command that checks the commit at the expected position, and
+then inserts the next one, is a compare-and-swap on the head.
 """
 
 import secrets
@@ -15,6 +15,7 @@ from bson import ObjectId, Timestamp
 from pymongo import DeleteMany, DeleteOne, InsertOne, ReplaceOne, UpdateMany, UpdateOne
 
 from foldline.adapters.logs.mongodb.chunks import CHUNK, Chunks, Stored
+from foldline.adapters.logs.mongodb.records import prepare_records, write_records
 from foldline.adapters.logs.mongodb.server import Document, Server, Session
 from foldline.kernel.errors import LogError
 from foldline.kernel.log import Append, Refusal
@@ -29,7 +30,6 @@ LAST_COMMIT: Document = {
     }
 }
 
-_REMEMBERED_THREADS = 50_000
 _COUNTERS = 1024  # for each status, so that transactions seldom meet on one
 
 
@@ -38,7 +38,6 @@ class Writer:
         self._server = server
         self._database = server.database
         self._chunks = chunks
-        self._reached: dict[str, int] = {}
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         for append in batch:
@@ -46,27 +45,17 @@ class Writer:
                 raise LogError(f"an append to thread {append.head.thread_id} skips or repeats a position")
         if not batch:
             return []
-        plain = all(map(self._is_plain, batch)) and sum(len(append.body or b"") for append in batch) <= CHUNK
-        outcomes = self._insert(batch) if plain else self._transact(batch)
-        if len(self._reached) > _REMEMBERED_THREADS:
-            self._reached = {}
-        for append, refusal in zip(batch, outcomes, strict=True):
-            if refusal is None:
-                self._reached[append.head.thread_id] = append.head.position
-        return outcomes
-
-    def _is_plain(self, append: Append) -> bool:
-        return (
-            append.body is not None
-            and append.snapshot is None
-            and not (append.reindex or append.erase or append.labels or append.claims or append.releases)
-            and self._reached.get(append.head.thread_id) == append.expected
-        )
+        plain = all(map(_is_plain, batch)) and sum(len(append.body or b"") for append in batch) <= CHUNK
+        return self._insert(batch) if plain else self._transact(batch)
 
     def _insert(self, batch: Sequence[Append]) -> list[Refusal | None]:
-        commits = [_commit(append, append.body) for append in batch]
-        taken = self._server.write({"insert": "foldline_commits", "documents": commits, "ordered": False})
-        return [Refusal.MOVED if index in taken else None for index in range(len(batch))]
+        """One command, unless an append is refused: that stops it, and the rest are sent again."""
+        outcomes: list[Refusal | None] = []
+        while rest := batch[len(outcomes) :]:
+            updates = [update for append in rest for update in _checked_insert(append)]
+            failed = self._server.write({"update": "foldline_commits", "updates": updates, "ordered": True})
+            outcomes += [None] * (min(failed) // 2) + [Refusal.MOVED] if failed else [None] * len(rest)
+        return outcomes
 
     def _transact(self, batch: Sequence[Append]) -> list[Refusal | None]:
         def store(value: bytes | None, append: Append) -> Stored | None:
@@ -74,17 +63,21 @@ class Writer:
             return None if value is None else self._chunks.store(value, head.thread_id, head.position)
 
         values = [(store(append.body, append), store(append.snapshot, append)) for append in batch]
+        records = [prepare_records(self._chunks, append.records) for append in batch]
 
         def work(session: Session) -> list[Refusal | None]:
             transaction = _Transaction(self._server, self._chunks, session, batch)
             outcomes = [transaction.add(append, *pair) for append, pair in zip(batch, values, strict=True)]
             transaction.write()
+            for prepared, refusal in zip(records, outcomes, strict=True):
+                if prepared and not refusal:
+                    write_records(self._server, self._chunks, prepared, session)
             return outcomes
 
         outcomes = self._server.transact(work)
-        self._chunks.discard(
-            v for pair, refusal in zip(values, outcomes, strict=True) if refusal for v in pair
-        )
+        for pair, prepared, refusal in zip(values, records, outcomes, strict=True):
+            if refusal:
+                self._chunks.discard([*pair, *prepared.values()])
         return outcomes
 
 
@@ -110,6 +103,8 @@ class _Transaction:
         thread_id = head.thread_id
         old = self._heads.get(thread_id)
         if (old["last"][0]["position"] if old else 0) != append.expected:
+            return Refusal.MOVED
+        if old and append.expected_hash not in (old["last"][0]["hash"], None):
             return Refusal.MOVED
         if any(self._holders.get(claim, thread_id) != thread_id for claim in append.claims):
             return Refusal.CLAIMED
@@ -169,6 +164,27 @@ class _Transaction:
                 )
         for collection, operations in self._writes.items():
             self._database[collection].bulk_write(operations, session=self._session)
+
+
+def _is_plain(append: Append) -> bool:
+    """Whether it only adds a commit to a thread that exists."""
+    more = (
+        append.reindex or append.erase or append.labels or append.claims or append.releases or append.records
+    )
+    return append.expected > 0 and append.body is not None and append.snapshot is None and not more
+
+
+def _checked_insert(append: Append) -> tuple[Document, Document]:
+    """Two upserts. The first changes nothing, or fails if the expected commit is absent, because an
+    array is no valid id. The second matches nothing, so it inserts, or fails if the position is taken.
+    """
+    expected = {"thread": append.head.thread_id, "position": append.expected}
+    if append.expected_hash is not None:
+        expected["hash"] = append.expected_hash
+    return (
+        {"q": expected, "u": {"$setOnInsert": {"_id": []}}, "upsert": True},
+        {"q": {"cursor": 0}, "u": _commit(append, append.body), "upsert": True},
+    )
 
 
 def _follows(append: Append) -> bool:

@@ -30,7 +30,7 @@ _DEFAULT_OPTIONS: Document = {
     "sockettimeoutms": 60_000,
 }
 _MONGODB_5 = 13  # the wire version that brought snapshot reads outside transactions
-_DUPLICATE_KEY = 11000
+_REFUSED = (11000, 53)  # a duplicate key, an invalid id
 _UNAUTHORIZED = 13
 # Timeouts, conflicts, interruptions, shutdowns, elections, and snapshots that have aged out.
 _PASSING = {24, 50, 64, 89, 91, 112, 134, 189, 239, 246, 251, 262, 10107, 11600, 11601, 11602, 13435, 13436}
@@ -105,16 +105,18 @@ class Server:
             raise LogError(f"{self.name} refused a command: {scrub(cause, self._url)}") from None
 
     def write(self, command: Document) -> set[int]:
-        """Run a write durably, outside a transaction; give the statements that met a duplicate key."""
+        """Run a write durably, outside a transaction; give the statements whose key was taken or invalid."""
         try:
-            reply = self.database.command(command, writeConcern=_DURABLE, maxTimeMS=int(STALL * 1500))
+            # The client keeps the time, since an upsert that waits for a transaction ignores maxTimeMS.
+            with pymongo.timeout(STALL * 1.5):
+                reply = self.database.command(command, writeConcern=_DURABLE)
             faults = reply.get("writeErrors", ())
             for fault in faults:
-                if fault["code"] != _DUPLICATE_KEY:
+                if fault["code"] not in _REFUSED:
                     raise errors.OperationFailure(fault["errmsg"], fault["code"], fault)
             if fault := reply.get("writeConcernError"):
                 raise errors.WriteConcernError(fault["errmsg"], fault["code"], fault)
-        except errors.OperationFailure as error:
+        except (errors.OperationFailure, errors.NetworkTimeout) as error:
             if error.timeout:
                 self._abort_stalled()
             raise

@@ -7,11 +7,12 @@ hexadecimal digits, and then the thread's id.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from foldline.adapters.logs.records import key_range
 from foldline.adapters.logs.redis import scripts
 from foldline.adapters.logs.redis.server import Argument, Server
 from foldline.adapters.logs.urls import no_log, require_known_format
 from foldline.kernel.errors import LogDamaged, LogError
-from foldline.kernel.log import FORMAT, MAX_RECORD_KEY, Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
 
 _OUTCOMES = (None, Refusal.MOVED, Refusal.CLAIMED)
 _ROUND_TRIP_BYTES = 16 * 2**20
@@ -127,9 +128,7 @@ class RedisBackend(Backend):
             self._last_wake = entries[-1][0]
 
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
-        written = [part for key, value in records.items() if value is not None for part in (key, value)]
-        deleted = [key for key, value in records.items() if value is None]
-        request: list[Argument] = [len(written), *written, len(deleted), *deleted]
+        request = _record_lists(records)
         self._server.check_size(request)
         self._server.run(scripts.PUT_RECORDS, *request)
 
@@ -137,10 +136,16 @@ class RedisBackend(Backend):
         values = self._server.call("HMGET", f"{self._prefix}records", *keys) if keys else []
         return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
-    def scan_records(self, prefix: bytes, after: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
-        low = b"[" + prefix if after < prefix else b"(" + after
-        high = b"[" + prefix.ljust(MAX_RECORD_KEY, b"\xff")
-        return [(key, value) for key, value in self._server.run(scripts.SCAN_RECORDS, low, high, limit)]
+    def scan_records(
+        self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
+    ) -> Sequence[tuple[bytes, bytes]]:
+        low, high = key_range(prefix, after, before)
+        found = self._server.run(scripts.SCAN_RECORDS, b"[" + low, b"(" + high, limit)
+        return [(key, value) for key, value in found]
+
+    def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
+        low, high = key_range(prefix, after, before)
+        return int(self._server.call("ZLEXCOUNT", f"{self._prefix}record_keys", b"[" + low, b"(" + high))
 
     def sizes(self) -> Mapping[str, int]:
         shared = ["feed", "claims", *(f"status:{status}" for status in self.counts())]
@@ -188,7 +193,17 @@ def _arguments(append: Append) -> list[Argument]:
         flags += "n"
         for names in (append.labels, append.claims, append.releases):
             parts += len(names), *names
-    return [head.thread_id, append.expected, head.position, head.hash, flags, *parts]
+    if append.records:
+        flags += "r"
+        parts += _record_lists(append.records)
+    fence = (append.expected, append.expected_hash or b"")
+    return [head.thread_id, *fence, head.position, head.hash, flags, *parts]
+
+
+def _record_lists(records: Mapping[bytes, bytes | None]) -> list[Argument]:
+    written = [part for key, value in records.items() if value is not None for part in (key, value)]
+    deleted = [key for key, value in records.items() if value is None]
+    return [len(written), *written, len(deleted), *deleted]
 
 
 def _sortable(micros: int) -> str:

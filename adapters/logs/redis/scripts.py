@@ -19,6 +19,20 @@ local function drop_snapshot(id)
   grow('snapshots', -redis.call('HSTRLEN', p .. 'head:' .. id, 'snapshot'))
   redis.call('HDEL', p .. 'head:' .. id, 'snapshot', 'snapshot_at')
 end
+local function write_records(written, deleted)
+  for _, key in ipairs(deleted) do
+    local size = redis.call('HSTRLEN', p .. 'records', key)
+    redis.call('HDEL', p .. 'records', key)
+    redis.call('ZREM', p .. 'record_keys', key)
+    grow('records', -size)
+  end
+  for i = 1, #written, 2 do
+    local key, value = written[i], written[i + 1]
+    redis.call('ZADD', p .. 'record_keys', 0, key)
+    grow('records', #value - redis.call('HSTRLEN', p .. 'records', key))
+    redis.call('HSET', p .. 'records', key, value)
+  end
+end
 local function head(id)
   return {id, unpack(redis.call('HMGET', p .. 'head:' .. id,
     'position', 'hash', 'status', 'graph', 'since', 'owner', 'wake_at'))}
@@ -73,15 +87,20 @@ local function reindex(id, status, graph, since, owner, wake_at)
 end
 
 local function append()
-  local id, expected, position, hash, flags = take(), take(), take(), take(), take()
+  local id, expected, expected_hash = take(), take(), take()
+  local position, hash, flags = take(), take(), take()
   local commit = flags:find('c') and take()
   local snapshot = flags:find('s') and take()
   local row = flags:find('i') and take_list()
   local labels, claims, releases = {}, {}, {}
   if flags:find('n') then labels, claims, releases = take_list(), take_list(), take_list() end
+  local written, deleted
+  if flags:find('r') then written, deleted = take_list(), take_list() end
 
   local key = p .. 'head:' .. id
-  if (redis.call('HGET', key, 'position') or '0') ~= expected then return 1 end
+  local old = redis.call('HMGET', key, 'position', 'hash')
+  if tonumber(old[1] or 0) ~= tonumber(expected) then return 1 end
+  if old[2] and expected_hash ~= '' and old[2] ~= expected_hash then return 1 end
   for _, claim in ipairs(claims) do
     if (redis.call('HGET', p .. 'claims', claim) or id) ~= id then return 2 end
   end
@@ -107,6 +126,7 @@ local function append()
   for _, claim in ipairs(releases) do
     if redis.call('HGET', p .. 'claims', claim) == id then redis.call('HDEL', p .. 'claims', claim) end
   end
+  if written then write_records(written, deleted) end
   return 0
 end
 
@@ -166,23 +186,7 @@ redis.call('SET', key, string.format('%d', time[1] * 1e6 + time[2] + micros),
 
 LEASE = _COMMON + "return {redis.call('GET', p .. 'lease:' .. take()), unpack(redis.call('TIME'))}"
 
-PUT_RECORDS = (
-    _COMMON
-    + """
-local written, deleted = take_list(), take_list()
-for i = 1, #written, 2 do
-  local key, value = written[i], written[i + 1]
-  redis.call('ZADD', p .. 'record_keys', 0, key)
-  grow('records', #value - redis.call('HSTRLEN', p .. 'records', key))
-  redis.call('HSET', p .. 'records', key, value)
-end
-for _, key in ipairs(deleted) do
-  grow('records', -redis.call('HSTRLEN', p .. 'records', key))
-  redis.call('HDEL', p .. 'records', key)
-  redis.call('ZREM', p .. 'record_keys', key)
-end
-"""
-)
+PUT_RECORDS = _COMMON + "write_records(take_list(), take_list())"
 
 SCAN_RECORDS = (
     _COMMON
