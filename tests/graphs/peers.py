@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import re
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -25,15 +25,30 @@ def library(package):
     return SimpleNamespace(**{name: value for m in reversed(modules) for name, value in vars(m).items()})
 
 
-def on_both(program):
+def on_both(program=None, *, raises=()):
     """Makes a test of a generator, which is given a library and must yield the same on each."""
+    if program is None:
+        return partial(on_both, raises=raises)
 
     def test():
-        ours, theirs = ([*map(plain, program(library(name)))] for name in ("foldline", "langgraph"))
-        assert ours
-        assert ours == theirs
+        assert_agreement(program, raises)
 
     return test
+
+
+def assert_agreement(program, raises=()):
+    """A broken program fails alike on both libraries, so `raises` lists every error that it is to yield."""
+    ours, theirs = ([*map(plain, program(library(name)))] for name in ("foldline", "langgraph"))
+    assert ours
+    assert ours == theirs
+    assert errors_in(ours) == list(raises)
+
+
+def errors_in(value):
+    """The kinds of the exceptions in what `plain` gave, in order."""
+    if isinstance(value, dict):
+        return [value["error"]] if list(value) == ["error"] else errors_in(list(value.values()))
+    return [kind for item in value for kind in errors_in(item)] if isinstance(value, list | tuple) else []
 
 
 def outcome(call, *args, **options):

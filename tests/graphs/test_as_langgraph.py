@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import pytest
 from flows import thread
 from graphs.nodes import note
-from graphs.peers import ALL_MODES, by_step, drained, library, on_both, outcome, plain
+from graphs.peers import ALL_MODES, assert_agreement, by_step, drained, on_both, outcome
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
@@ -51,7 +51,7 @@ class Record:
     seen: Annotated[list, operator.add] = field(default_factory=list)
 
 
-@on_both
+@on_both(raises=["ValueError"])
 def test_models_as_state(lib):
     for schema in (Model, Record):
         nodes = (
@@ -128,7 +128,16 @@ def test_overwrites_and_several_commands(lib):
         yield drained(graph.stream({}, stream_mode=["updates", "tasks"]))
 
 
-@on_both
+@on_both(
+    raises=[
+        *["InvalidUpdateError"] * 5,
+        "EmptyInputError",
+        "InvalidUpdateError",
+        *["ValueError"] * 3,
+        "TypeError",
+        *["ValueError"] * 9,
+    ]
+)
 def test_bad_results_and_bad_graphs(lib):
     for result in ("text", 3, [], [lib.Send("a", 1)], [{"n": 1}, lib.Command(update={"n": 2})]):
         yield outcome(line(lib, ("a", lambda state, result=result: result)).compile().invoke, {})
@@ -150,7 +159,7 @@ def test_bad_results_and_bad_graphs(lib):
 # Control
 
 
-@on_both
+@on_both(raises=["GraphRecursionError"] * 6)
 def test_the_recursion_limit_and_the_steps_left(lib):
     class Counted(State, total=False):
         left: lib.RemainingSteps
@@ -168,7 +177,7 @@ def test_the_recursion_limit_and_the_steps_left(lib):
         yield drained(graph.stream(None, config))
 
 
-@on_both
+@on_both(raises=["KeyError"] * 2)
 def test_routes(lib):
     def route(state) -> Literal["a", "b"]:
         return "a" if state["n"] else "b"
@@ -197,7 +206,7 @@ def test_a_command_as_input(lib):
 # Nodes
 
 
-@on_both
+@on_both(raises=["ConnectionError"] * 2)
 def test_retries_handlers_and_defaults(lib):
     def flaky(state, runtime):
         if runtime.execution_info.node_attempt < state["n"]:
@@ -222,7 +231,7 @@ def test_retries_handlers_and_defaults(lib):
             yield list(graph.get_state_history(thread(str(n))))
 
 
-@on_both
+@on_both(raises=["KeyError"])
 def test_a_failure_and_its_continuation(lib):
     errors = [None, KeyError("once")]
 
@@ -237,7 +246,7 @@ def test_a_failure_and_its_continuation(lib):
     yield drained(graph.stream(None, thread(), stream_mode=ALL_MODES))
 
 
-@on_both
+@on_both(raises=["NodeTimeoutError"] * 2)
 def test_timeouts_and_a_node_that_cancels_itself(lib):
     async def slow(state):
         await asyncio.sleep(30)
@@ -308,7 +317,7 @@ def test_copies(lib):
     yield list(graph.nodes), list(graph.builder.nodes), builder.edges, logged.get_name()
 
 
-@on_both
+@on_both(raises=["GraphDrained"])
 def test_a_drain(lib):
     control = lib.RunControl()
     graph = line(lib, "a", ("b", lambda state: control.request_drain("deploy")), "c").compile(
@@ -487,26 +496,21 @@ def test_history_replay_and_fork(lib):
     )
 
 
-@pytest.mark.parametrize(
-    "supersteps",
-    [
-        [[({"n": 5}, None)]],
-        [[(None, None)]],
-        [[({"seen": ["edit"]}, "b")]],
-        [[({"seen": ["edit"]}, "c")]],
-        [[({"n": 0}, "__start__")]],
-        [[(None, "__end__")]],
-        [[(None, "__copy__")]],
-        [[([({"n": 7}, "b")], "__copy__")]],
-        [[({"seen": [1]}, "a"), ({"seen": [2]}, "b")], [({"n": 3}, "c")]],
-        [[({"n": 1}, "a"), ({"n": 2}, "b")]],
-        [[({"n": 1}, "a"), ({"n": 2}, None)]],
-        [[({}, "nobody")]],
-        [[]],
-        [],
-    ],
-    ids=repr,
-)
+GOOD_EDITS = [
+    [[({"n": 5}, None)]],
+    [[(None, None)]],
+    [[({"seen": ["edit"]}, "b")]],
+    [[({"seen": ["edit"]}, "c")]],
+    [[({"n": 0}, "__start__")]],
+    [[(None, "__end__")]],
+    [[({"seen": [1]}, "a"), ({"seen": [2]}, "b")], [({"n": 3}, "c")]],
+]
+COPIES = [[[(None, "__copy__")]], [[([({"n": 7}, "b")], "__copy__")]]]  # they need a checkpoint
+BAD_EDITS = [[[({"n": 1}, "a"), ({"n": 2}, "b")]], [[({"n": 1}, "a"), ({"n": 2}, None)]], [[({}, "nobody")]]]
+EMPTY_EDITS = [[[]], []]
+
+
+@pytest.mark.parametrize("supersteps", GOOD_EDITS + COPIES + BAD_EDITS + EMPTY_EDITS, ids=repr)
 @pytest.mark.parametrize("started", [True, False])
 def test_edits(supersteps, started):
     def program(lib):
@@ -520,7 +524,8 @@ def test_edits(supersteps, started):
         if not isinstance(made, Exception):
             yield history(graph), graph.invoke(None, thread()) if graph.get_state(thread()).next else None
 
-    assert [*map(plain, program(library("foldline")))] == [*map(plain, program(library("langgraph")))]
+    invalid = supersteps in BAD_EDITS or (supersteps in COPIES and not started)
+    assert_agreement(program, ["InvalidUpdateError"] * invalid + ["ValueError"] * (supersteps in EMPTY_EDITS))
 
 
 @on_both

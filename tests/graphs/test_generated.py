@@ -4,7 +4,7 @@ import operator
 from typing import Annotated, TypedDict
 
 from flows import thread
-from graphs.peers import ALL_MODES, by_step, drained, library, outcome, plain
+from graphs.peers import ALL_MODES, by_step, drained, errors_in, library, outcome, plain
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -122,6 +122,20 @@ def session(lib, program, asynchronous, limit, stops, modes):
     )
 
 
+def nodes_of(program):
+    for node in program["nodes"].values():
+        yield node
+        yield from nodes_of(node["graph"]) if node["graph"] else ()
+
+
+def expected_errors(program, limit=25):
+    """Those that the program's own text can cause. Any other is no agreement, though both raise it."""
+    nodes = list(nodes_of(program))
+    overwrites = any(node["kind"] == "set" for node in nodes)
+    loops = any(node["router"] == "back" and node["kind"] == "append" for node in nodes)
+    return {*["InvalidUpdateError"] * overwrites, *["GraphRecursionError"] * (limit < 25 or loops)}
+
+
 def comparable(seen):
     """LangGraph reports two writes to one key as soon as their step pauses; Foldline, when it ends."""
     return seen[-1:] if seen[-1] == {"error": "InvalidUpdateError"} else seen
@@ -133,40 +147,63 @@ STOPS = st.sampled_from(
 MODES = st.sampled_from([None, {"stream_mode": ALL_MODES, "subgraphs": True}])
 
 
-@settings(max_examples=100)
-@given(programs(), st.booleans(), st.sampled_from([25, 25, 25, 2, 3, 4]), STOPS, MODES)
-def test_a_program_runs_as_on_langgraph(program, asynchronous, limit, stops, modes):
-    limit = 25 if stops else limit  # at the limit, LangGraph passes over a breakpoint
-    ours, theirs = (
-        list(session(library(name), program, asynchronous, limit, stops, modes))
-        for name in ("foldline", "langgraph")
-    )
-    assert comparable(ours) == comparable(theirs)
+def test_programs_run_as_on_langgraph():
+    failed = []
+
+    @settings(max_examples=100)
+    @given(programs(), st.booleans(), st.sampled_from([25, 25, 25, 2, 3, 4]), STOPS, MODES)
+    def compare(program, asynchronous, limit, stops, modes):
+        limit = 25 if stops else limit  # at the limit, LangGraph passes over a breakpoint
+        ours, theirs = (
+            list(session(library(name), program, asynchronous, limit, stops, modes))
+            for name in ("foldline", "langgraph")
+        )
+        assert comparable(ours) == comparable(theirs)
+        assert set(errors_in(ours)) <= expected_errors(program, limit)
+        failed.append(bool(errors_in(ours)))
+
+    compare()
+    assert sum(failed) < len(failed) / 2
+
+
+def answered(lib, graph, input, config):
+    """The questions that are asked on the way to the end, and the output."""
+    asked = []
+    while questions := (output := graph.invoke(input, config)).get("__interrupt__"):
+        asked.append(sorted(question.value for question in questions))
+        input = lib.Command(resume={question.id: question.value * 2 for question in questions})
+        config = config | thread()
+    return asked, output
 
 
 def travels(lib, program, back, as_node):
     """Replays from an earlier checkpoint, or edits there."""
     graph = build(lib, program, False).compile(lib.InMemorySaver())
     config = thread() | {"recursion_limit": 25}
-    if (
-        isinstance(first := outcome(graph.invoke, {"trail": ["in"]}, config), Exception)
-        or "__interrupt__" in first
-    ):
-        return None
+    if isinstance(first := outcome(answered, lib, graph, {"trail": ["in"]}, config), Exception):
+        return plain(first)
     past = list(graph.get_state_history(config))[1:-1]
     point = past[back % len(past)]
     start = point.config
     # After an edit, LangGraph at once runs a deferred node that was next, even if the edit replaces it.
     if as_node and not any(program["nodes"][name]["defer"] for name in point.next):
         start = graph.update_state(start, {"trail": ["edit"]}, as_node)
-    result = outcome(graph.invoke, None, {**config, **start})
+    result = outcome(answered, lib, graph, None, {**config, **start})
     if isinstance(result, Exception):
         return plain(result)
     return plain([result, [(s.values, s.next, s.metadata) for s in graph.get_state_history(config)]])
 
 
-@settings(max_examples=60)
-@given(programs(), st.integers(0, 5), st.sampled_from([None, "a", "b"]))
-def test_a_program_travels_in_time_as_on_langgraph(program, back, as_node):
-    ours, theirs = (travels(library(name), program, back, as_node) for name in ("foldline", "langgraph"))
-    assert ours == theirs
+def test_programs_travel_in_time_as_on_langgraph():
+    failed = []
+
+    @settings(max_examples=60)
+    @given(programs(), st.integers(0, 5), st.sampled_from([None, "a", "b"]))
+    def compare(program, back, as_node):
+        ours, theirs = (travels(library(name), program, back, as_node) for name in ("foldline", "langgraph"))
+        assert ours == theirs
+        assert set(errors_in(ours)) <= expected_errors(program)
+        failed.append(bool(errors_in(ours)))
+
+    compare()
+    assert sum(failed) < len(failed) / 2
