@@ -92,6 +92,18 @@ def build(lib, program, asynchronous):
     return builder
 
 
+def with_open_questions(value):
+    """LangGraph lists questions as their tasks happen to end, and still shows them on a finished task."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(with_open_questions, value))
+    if not isinstance(value, dict):
+        return value
+    value = {key: with_open_questions(item) for key, item in value.items()}
+    for key in value.keys() & {"interrupts", "__interrupt__"}:
+        value[key] = type(value[key])(() if value.get("result") else sorted(value[key], key=repr))
+    return value
+
+
 def session(lib, program, asynchronous, limit, stops, modes):
     """Runs to the end, answering all questions. Of a failed call, only the error is free of timing."""
     graph = build(lib, program, asynchronous).compile(lib.InMemorySaver(), **stops)
@@ -99,16 +111,14 @@ def session(lib, program, asynchronous, limit, stops, modes):
     for _ in range(6):
         if modes:
             chunks = drained((graph.astream if asynchronous else graph.stream)(input, config, **modes))
-            result, shown = chunks[-1], by_step(chunks)
+            result, shown = chunks[-1], by_step(with_open_questions(plain(chunks)))
         else:
             result = shown = outcome(graph.ainvoke if asynchronous else graph.invoke, input, config)
         if isinstance(result, Exception):
             yield plain(result)
             return
-        if not modes and "__interrupt__" in shown:
-            shown["__interrupt__"].sort(key=lambda question: question.value)
         state = graph.get_state(config)
-        yield plain([shown, state])
+        yield with_open_questions(plain([shown, state]))
         if not state.next:
             break
         input = (
