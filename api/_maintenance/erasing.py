@@ -1,4 +1,4 @@
-"""Erasing by thread and by request."""
+"""Erasing by thread and by request. Unless forced, a run that is unfinished and has made calls is kept."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -13,13 +13,15 @@ from foldline.kernel.model import events as e
 
 Who = tuple[str | None, str | None]
 
+_FORCE = "To erase it anyway, pass force=True or --force"
 
-def erase_thread(event_store: EventStore, thread_id: str, who: Who, force: bool = False) -> Erasure:
+
+def erase_thread(event_store: EventStore, thread_id: str, who: Who, force: bool) -> Erasure:
     def require(thread: Thread) -> None:
         if not thread.position:
             raise no_thread(thread.id)
 
-    return _erase(event_store, [thread_id], who, require)
+    return _erase(event_store, [thread_id], who, require, force)
 
 
 def erase_request(
@@ -28,7 +30,7 @@ def erase_request(
     candidates: list[str],
     who: Who,
     with_others: bool,
-    force: bool = False,
+    force: bool,
 ) -> Erasure:
     """A thread's later state is made from its earlier requests, so only whole threads can be erased."""
 
@@ -50,20 +52,51 @@ def erase_request(
                     f"request {request_id} may share thread {thread_id} with others, and {error}. "
                     "To erase it whole, pass with_others=True or --with-others"
                 ) from None
+            if not force:
+                _require_finished_head(event_store, thread_id)
             found.append(thread_id)
             continue
         erased = thread.erased and (request_id == thread_id or request_label(request_id) in thread.forgotten)
         if erased or request_id in _requests(thread):
             require(thread)
+            if not force:  # checked for all threads before the first is erased
+                _require_no_open_calls(thread)
             found.append(thread_id)
     if not found:
         raise NotFound(f"the log has no request {request_id}")
-    return _erase(event_store, found, who, require)
+    return _erase(event_store, found, who, require, force)
 
 
-def delete_thread(event_store: EventStore, thread_id: str, force: bool = False) -> None:
+def delete_thread(event_store: EventStore, thread_id: str, force: bool) -> None:
     """Erases the thread, if there is one, and frees its id."""
-    edit(event_store, thread_id, lambda thread, now: runs.erase(thread, True, None, None))
+
+    def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        if not force:
+            _require_no_open_calls(thread)
+        yield from runs.erase(thread, True, None, None)
+
+    edit(event_store, thread_id, decide)
+
+
+def _require_no_open_calls(thread: Thread) -> None:
+    """Erasing would destroy the only record from which the run could be finished or compensated."""
+    for effect in thread.effects.values():
+        made = effect.state == "completed" and effect.run == thread.run and effect.undoes is None
+        if effect.unknown or (made and not thread.ended):
+            verb = "may have made" if effect.unknown else "has made"
+            raise ThreadBlocked(
+                f"thread {thread.id} is {thread.status}, and {verb} the call {effect.name} "
+                f"(key {effect.key}). Let it finish, or cancel it, before you erase it. {_FORCE}"
+            )
+
+
+def _require_finished_head(event_store: EventStore, thread_id: str) -> None:
+    """A damaged thread cannot be folded, so only the index tells whether it has finished."""
+    head = event_store.head(thread_id)
+    if head is not None and head.status not in ("done", "cancelled", "erased"):
+        raise ThreadBlocked(
+            f"thread {thread_id} is damaged and unfinished, and may have made calls. {_FORCE}"
+        )
 
 
 def _requests(thread: Thread) -> set[str]:
@@ -71,12 +104,14 @@ def _requests(thread: Thread) -> set[str]:
 
 
 def _erase(
-    event_store: EventStore, thread_ids: list[str], who: Who, require: Callable[[Thread], None]
+    event_store: EventStore, thread_ids: list[str], who: Who, require: Callable[[Thread], None], force: bool
 ) -> Erasure:
     claims: set[str] = set()
 
     def decide(thread: Thread, now: int) -> Iterator[e.Event]:
         require(thread)
+        if not force:
+            _require_no_open_calls(thread)
         claims.update(whole_index(thread)[1])
         yield from runs.erase(thread, False, *who)
 
@@ -84,6 +119,8 @@ def _erase(
         try:
             edit(event_store, thread_id, decide)
         except LogDamaged:
+            if not force:
+                _require_finished_head(event_store, thread_id)
             claims.update(erase_damaged(event_store, thread_id, *who))
     holders = (event_store.with_retry(event_store.backend.labelled, reuse_label(claim)) for claim in claims)
     return Erasure(thread_ids, sorted(set(chain.from_iterable(holders))))

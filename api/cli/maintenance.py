@@ -130,6 +130,9 @@ def erase(
     with_others: Annotated[
         bool, typer.Option("--with-others", help="Also threads that the request shares with other requests.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also a thread whose unfinished run has made calls.")
+    ] = False,
     url: LogUrl = None,
     actor: Actor = None,
     comment: Comment = None,
@@ -140,9 +143,9 @@ def erase(
         raise InvalidArgument("name either a thread, or a request with --request")
     with open_log(url) as log:
         if thread_id is not None:
-            done = log.erase(thread_id, actor, comment)
+            done = log.erase(thread_id, actor, comment, force=force)
         else:
-            done = log.erase_request(request or "", actor, comment, with_others=with_others)
+            done = log.erase_request(request or "", actor, comment, with_others=with_others, force=force)
     if json:
         print_json(done)
         return

@@ -107,7 +107,7 @@ def test_a_thread_that_is_erased_during_a_call_does_not_come_back(shared, provid
     graph = slow_order(shared, provider)
     owner = fork(graph.invoke, {}, thread())
     until(lambda: provider.done("charge"))
-    shared.erase("t", actor="li")
+    shared.erase("t", actor="li", force=True)
     provider.do("go")
     assert isinstance(owner.outcome(), foldline.ThreadErased)
     assert (shared.thread("t").status, shared.thread("t").values) == ("erased", {})

@@ -1,10 +1,22 @@
 import gc
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from flows import thread
+from flows import chain, thread
 
-from foldline import EffectConflict, InvalidArgument, NotFound, ThreadBlocked, ThreadErased, verify_export
+from foldline import (
+    EffectConflict,
+    EffectInDoubt,
+    InvalidArgument,
+    NotFound,
+    ThreadBlocked,
+    ThreadErased,
+    Worker,
+    effect,
+    interrupt,
+    verify_export,
+)
 from foldline.kernel.model.thread import Thread
 
 DAY = 86400
@@ -158,3 +170,62 @@ def test_a_damaged_thread_is_erased_by_request_only_with_whatever_else_it_holds(
     with pytest.raises(ThreadBlocked, match="with_others"):
         log.erase_request("req-t")
     assert log.erase_request("req-t", with_others=True).threads == ["t"]
+
+
+def unfinished_order(log, status):
+    @effect(compensate=lambda receipt: None)
+    def charge():
+        if status == "in_doubt":
+            raise ConnectionError("no reply")
+
+    def pay(state):
+        charge()
+
+    def ship(state):
+        if status == "failed":
+            raise ConnectionError("the warehouse is closed")
+        interrupt("shipped?")
+
+    graph = chain(log, pay, ship)
+    with suppress(ConnectionError, EffectInDoubt):
+        graph.invoke({"request_id": "r"}, thread())
+    if status == "compensating":
+        log.cancel("t")
+    assert log.thread("t").status == status
+    return graph
+
+
+@pytest.mark.parametrize("status", ["waiting", "failed", "in_doubt", "compensating"])
+@pytest.mark.parametrize(("how", "id"), [("erase", "t"), ("erase_request", "r"), ("delete_thread", "t")])
+def test_a_paid_unfinished_order_is_erased_only_by_force(shop, status, how, id):
+    unfinished_order(shop.log, status)
+    with pytest.raises(ThreadBlocked, match=f"is {status}.*charge.*force=True"):
+        getattr(shop.log, how)(id)
+    assert (shop.log.prune(0, "never.jsonl").erased, shop.log.thread("t").status) == (0, status)
+    getattr(shop.log, how)(id, force=True)
+    assert shop.log.thread("t").status == "erased"
+
+
+def test_a_request_is_kept_whole_until_its_paid_order_is_refunded(shop):
+    shop.order("finished", request="r")
+    graph = unfinished_order(shop.log, "compensating")
+    with pytest.raises(ThreadBlocked):
+        shop.log.erase_request("r")
+    assert shop.log.counts()["erased"] == 0
+    Worker(graph).run_due()
+    assert shop.log.erase_request("r").threads == ["finished", "t"]
+
+
+def test_the_calls_of_a_finished_run_do_not_keep_a_later_one_from_being_erased(shop):
+    shop.order("t")
+    shop.ask("t", request="second")
+    assert shop.log.erase("t").threads == ["t"]
+
+
+def test_a_damaged_unfinished_thread_is_erased_only_by_force(shop, open_shop, sql):
+    unfinished_order(shop.log, "waiting")
+    sql("UPDATE foldline_commits SET body = x'00c1' WHERE thread_id = 't' AND position = 2")
+    log = open_shop(shop.log.url).log
+    with pytest.raises(ThreadBlocked, match="damaged and unfinished"):
+        log.erase("t")
+    assert log.erase("t", force=True).threads == ["t"]

@@ -58,3 +58,8 @@ def test_erase_prune_and_stats(run, shop):
     assert json.loads(run("stats --json"))["statuses"]["erased"]["threads"] == 3
     assert run("prune --older-than 1d --archive old.jsonl") == "no finished thread is that old"
     assert run("prune --older-than 0 --archive old.jsonl") == "archived 2 threads in old.jsonl, and erased 2"
+
+
+def test_a_thread_in_doubt_is_erased_only_by_force(run):
+    assert "--force" in run("erase doubt", code=1) and "--force" in run("erase --request req-doubt", code=1)
+    assert run("erase doubt --force") == "erased thread doubt"

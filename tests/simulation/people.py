@@ -250,7 +250,7 @@ class People:
 
     def _erase(self, machine, thread_id):
         if thread_id in self.witness.threads:
-            machine.log.erase(thread_id)
+            machine.log.erase(thread_id, force=True)
 
     def fork(self):
         """Sometimes a finished thread goes on again from one of its last run's checkpoints."""

@@ -114,7 +114,7 @@ def test_the_cancel_of_a_killed_workers_thread_is_not_lost(depot_at, fresh_url):
 def test_a_thread_that_is_erased_under_its_writer_does_not_come_back(log, how):
     @effect
     def call():
-        erasure = threading.Thread(target=getattr(log, how), args=("t",))
+        erasure = threading.Thread(target=getattr(log, how), args=("t",), kwargs={"force": True})
         erasure.start()
         erasure.join()
         return "secret"
