@@ -250,3 +250,9 @@ def test_start_names_a_mistake(log, folder, arguments, told):
     (folder / "broken.py").write_text("\n1 / 0")
     assert told in foldline("start", *arguments, cwd=folder, code=2).stderr
     assert list(log.threads()) == []
+
+
+@pytest.mark.parametrize("first_line", ["```json", "// for the order"])
+def test_an_error_in_json_quotes_its_place(first_line):
+    printed = in_process("start", "app:graph", f'{first_line}\n{{"n": 1}}', code=2)
+    assert f"at {first_line!r}" in printed
