@@ -41,6 +41,10 @@ class UnstorableValue(FoldlineError, TypeError):
     """A value that would not come back from the log as itself."""
 
 
+class UnavailableValue(FoldlineError):
+    """A value that this process cannot give to a node: its class is missing, or it was never logged."""
+
+
 class LimitExceeded(FoldlineError, ValueError):
     """An id or a value is past a stated limit."""
 
