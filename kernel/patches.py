@@ -12,7 +12,7 @@ from msgspec.msgpack import Ext
 from foldline.kernel.errors import LogDamaged
 from foldline.kernel.values import Stored, same
 from foldline.kernel.values.comparing import shared_start
-from foldline.kernel.values.form import encode, pack, unpack
+from foldline.kernel.values.form import Code, encode, pack, unpack
 
 
 class Missing(enum.Enum):
@@ -122,7 +122,8 @@ def diff(old: Stored, new: Stored, _nesting: int = 0) -> Patch:
         return Set(new)
     if same(old, new):
         return _UNCHANGED
-    if cls is Ext and old.code == new.code and _nesting < _MAX_NESTING:
+    # A patch inside a secret would hold a part of it without its mark.
+    if cls is Ext and old.code == new.code != Code.SECRET and _nesting < _MAX_NESTING:
         inner = diff(unpack(old), unpack(new), _nesting + 1)
         if len(encode(inner)) < len(new.data) // 2:
             return Inside(inner)

@@ -1,13 +1,26 @@
 """Values as the log holds them: `freeze` makes the stored form, and `thaw` a fresh value from it."""
 
-from foldline.kernel.values.classes import register
+from foldline.kernel.values.classes import declare, layout_of, register, register_type
 from foldline.kernel.values.comparing import digest, same
 from foldline.kernel.values.copy_cache import CopyCache
-from foldline.kernel.values.failures import freeze_error, thaw_error
-from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, Stored
+from foldline.kernel.values.enums import Upgrade, upgrade_for
+from foldline.kernel.values.failures import describe_error, freeze_error, thaw_error
+from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, Stored, holds_secret
 from foldline.kernel.values.freezing import freeze
+from foldline.kernel.values.hints import (
+    Unknown,
+    alternatives,
+    annotations_of,
+    hints_of,
+    resolved,
+    signature_of,
+    unwrapped,
+)
+from foldline.kernel.values.losses import losses
+from foldline.kernel.values.placeholders import Withheld, withheld
+from foldline.kernel.values.redacting import redact
 from foldline.kernel.values.rendering import plain
-from foldline.kernel.values.thawing import thaw
+from foldline.kernel.values.thawing import thaw, thaw_strictly
 from foldline.kernel.values.unloaded import Unloaded
 
 __all__ = [
@@ -16,13 +29,32 @@ __all__ = [
     "MAX_SIZE",
     "CopyCache",
     "Stored",
+    "Unknown",
     "Unloaded",
+    "Upgrade",
+    "Withheld",
+    "alternatives",
+    "annotations_of",
+    "declare",
+    "describe_error",
     "digest",
     "freeze",
     "freeze_error",
+    "hints_of",
+    "holds_secret",
+    "layout_of",
+    "losses",
     "plain",
+    "redact",
     "register",
+    "register_type",
+    "resolved",
     "same",
+    "signature_of",
     "thaw",
     "thaw_error",
+    "thaw_strictly",
+    "unwrapped",
+    "upgrade_for",
+    "withheld",
 ]

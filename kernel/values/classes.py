@@ -1,18 +1,37 @@
-"""Which class a stored name stands for. Only data classes that are already loaded can be found."""
+"""Which class a stored name stands for. Only storable classes that are already loaded can be found."""
 
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from operator import itemgetter
-from types import ModuleType
-from typing import Any
+from typing import Any, Final, TypeVar
 
 from msgspec import Struct
 
-from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.values.form import TYPE, bare_name
-from foldline.kernel.values.layouts import Layout, Model, Parts, Unfit, layout_for
+from foldline.kernel.errors import InvalidArgument, UnavailableValue
+from foldline.kernel.values.form import ATOMS, TYPE, bare_name
+from foldline.kernel.values.layouts import (
+    CONVERTED,
+    Converted,
+    Layout,
+    Model,
+    Parts,
+    Unfit,
+    layout_for,
+    split_parts,
+)
+from foldline.kernel.values.names import classes_named, is_installed, loaded_class, namespace_of, parametrized
+from foldline.kernel.values.standard import BY_TYPE
 from foldline.kernel.values.unloaded import Unloaded
+
+T = TypeVar("T")
+
+TOLERANT: Final = ContextVar("tolerant", default=False)
+"""Whether an instance that cannot be built opens as `Unloaded`, or raises."""
+
+LAYOUT_MAKERS: Final[list[Callable[[type], Layout | None]]] = [layout_for]
+"""`failures` adds the one for exceptions, which itself freezes and thaws values."""
 
 
 class _Binding(Struct, frozen=True):
@@ -31,6 +50,9 @@ _bindings: dict[str, _Binding] = {}
 _layouts: dict[type, Layout] = {}  # of the classes in `_bindings`, so that replaced ones can be freed
 _namesakes: dict[str, dict[frozenset[str], Layout]] = {}  # classes made at run time may share a name
 _registered: dict[str, dict[str, Layout]] = {}  # by bare name, then by full name
+_declared: dict[str, dict[str, type]] = {}  # the same, for the classes that graphs' schemas name
+_converted: dict[type, Layout] = {}  # by `register_type`
+_converted_names: dict[str, Layout] = {}
 
 
 def register(types: Iterable[type]) -> None:
@@ -44,17 +66,53 @@ def register(types: Iterable[type]) -> None:
         _registered.setdefault(bare_name(layout.name), {})[layout.name] = layout
 
 
+def register_type(
+    cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T], *, name: str | None = None
+) -> None:
+    """Makes instances of exactly this class storable, as the storable value that `encode` returns.
+
+    `decode` gets that value back, and returns an equal instance. Call this in every process that runs
+    the graph. The log holds `name`, which is by default the class's module and name.
+    """
+    if not isinstance(cls, type) or not callable(encode) or not callable(decode):
+        raise InvalidArgument("register_type takes a class, and its functions encode and decode")
+    if cls in ATOMS or cls in BY_TYPE or cls is list:
+        raise InvalidArgument(f"{cls.__name__} is storable already, and its stored form is fixed")
+    if name is not None and not (isinstance(name, str) and name and name.isprintable()):
+        raise InvalidArgument(f"the name of a registered type is text on one line, not {name!r:.80}")
+    layout = Converted(cls, encode, decode)
+    own_name, layout.name = layout.name, name or layout.name
+    with _lock:
+        holder = _converted_names.get(layout.name, layout).cls
+        if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise InvalidArgument(f"the name {layout.name!r} is in use, for {holder.__qualname__}")
+        _converted[cls] = _converted_names[layout.name] = _converted_names[own_name] = layout
+
+
+def declare(cls: type) -> bool:
+    """Notes a class that a schema names, in case it has moved. Gives whether it is a data class."""
+    layout = layout_of(cls) if "<locals>" in cls.__qualname__ else _layouts.get(cls) or layout_for(cls)
+    if layout is not None:
+        origin = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+        _declared.setdefault(bare_name(layout.name), {})[layout.name.partition("[")[0]] = origin
+    return layout is not None
+
+
 def layout_of(cls: type) -> Layout | None:
-    """The layout of a data class, which its name stands for from now on."""
-    layout = _layouts.get(cls)
-    if layout is None and (layout := layout_for(cls)) is not None:
+    """The layout of a storable class, which its name stands for from now on."""
+    layout = _converted.get(cls) or _layouts.get(cls)
+    if layout is None and (layout := _new_layout(cls)) is not None:
         _bind(layout)
     return layout
 
 
+def _new_layout(cls: type) -> Layout | None:
+    return next(filter(None, (make(cls) for make in LAYOUT_MAKERS)), None)
+
+
 def _bind(layout: Layout) -> None:
     module, _, path = layout.name.partition(":")
-    namespace, variable = _namespace(sys.modules.get(module)), path.partition(".")[0]
+    namespace, variable = namespace_of(sys.modules.get(module)), path.partition("[")[0].partition(".")[0]
     with _lock:
         if replaced := _bindings.get(layout.name):
             _layouts.pop(replaced.layout.cls, None)
@@ -69,38 +127,53 @@ def _bind(layout: Layout) -> None:
             _namesakes.pop(layout.name, None)
 
 
-def _namespace(owner: object) -> Any:
-    """The names in a module or class, read so that no `__getattr__` and no lazy loader runs."""
-    if issubclass(type(owner), ModuleType):
-        return ModuleType.__getattribute__(owner, "__dict__")
-    return type.__getattribute__(owner, "__dict__") if issubclass(type(owner), type) else {}
-
-
-def _loaded(name: str) -> type | None:
-    module, _, path = name.partition(":")
-    origin, generic, _ = path.partition("[")
-    found: Any = sys.modules.get(module)
-    for variable in origin.split("."):
-        found = _namespace(found).get(variable)
-    if not issubclass(type(found), type):
-        return None
-    if generic:  # pydantic makes `Box[int]` a subclass of `Box`
-        return next((cls for cls in type.__subclasses__(found) if cls.__qualname__ == path), None)
-    return found  # type: ignore[no-any-return]
-
-
 def find_layout(name: str) -> Layout | None:
     binding = _bindings.get(name)
     if binding is not None and binding.namespace.get(binding.variable) is binding.bound:
         return binding.layout
-    cls = _loaded(name)
-    if cls is not None and (layout := _layouts.get(cls) or layout_for(cls)):
-        _bind(layout)
-        return layout
+    if (cls := loaded_class(name)) is not None:
+        cls = parametrized(cls, name)
+        if layout := _layouts.get(cls) or _new_layout(cls):
+            _bind(layout)
+            return layout
     if binding is not None:
         return binding.layout
     moved = list(_registered.get(bare_name(name), {}).values())
     return moved[0] if len(moved) == 1 else None
+
+
+def layout_for_parts(name: str, fields: Parts) -> Layout | None:
+    """As `find_layout`, and the stored fields decide where the name alone does not."""
+    if CONVERTED in fields and name in _converted_names:
+        return _converted_names[name]
+    layout = find_layout(name)
+    if layout is None:
+        fitting = [each for each in _successors(name) if _fits(each, fields)]
+        return fitting[0] if len(fitting) == 1 else None
+    return (
+        layout
+        if fields.keys() == layout.field_set
+        else _namesakes.get(name, {}).get(frozenset(fields), layout)
+    )
+
+
+def _successors(name: str) -> list[Layout]:
+    """The classes that one which is not in its module may have become."""
+    module, bare = name.partition(":")[0], bare_name(name)
+    found: Iterable[type] = list(_declared.get(bare, {}).values())
+    if module.startswith("foldline."):
+        found = classes_named(bare, "foldline.")
+    elif found and module not in sys.modules and is_installed(module):
+        return []  # it may well be there, and only a namesake of the schema's class
+    return list(filter(None, (layout_of(parametrized(cls, name)) for cls in found)))
+
+
+def _fits(layout: Layout, fields: Parts) -> bool:
+    try:
+        layout.build(layout.adapt(fields), {})
+    except Unfit:
+        return False
+    return not layout.dropped(fields)
 
 
 def build_instances(each: list[Parts]) -> list[Any]:
@@ -109,26 +182,29 @@ def build_instances(each: list[Parts]) -> list[Any]:
     models: dict[str, Model] = {}
     for name, keys in set(zip(names, map(tuple, each), strict=True)):
         layout = find_layout(name)
-        if not (isinstance(layout, Model) and layout.usual and keys == (TYPE, *layout.usual)):
+        if (
+            not (isinstance(layout, Model) and layout.usual and keys == (TYPE, *layout.usual))
+            or layout.upgrades
+        ):
             return [*map(build_instance, each)]
         models[name] = layout
     return Model.build_usual([*map(models.__getitem__, names)], each)
 
 
 def build_instance(parts: Parts) -> Any:
-    name = parts.pop(TYPE)
-    layout = find_layout(name)
+    name, why = parts.pop(TYPE), ""
     try:
+        layout = None if CONVERTED in parts else find_layout(name)
         if layout is not None and (value := layout.build_unchanged(parts)) is not None:
             return value
-    except Unfit:
-        layout = None
-    rest = {key: parts.pop(key) for key in list(parts) if key.startswith("$")}
-    if layout is not None:
-        if parts.keys() != layout.field_set:
-            layout = _namesakes.get(name, {}).get(frozenset(parts), layout)
-        try:
-            return layout.build(layout.adapt(parts), rest)
-        except Unfit:
-            pass
-    return Unloaded(name, parts, rest)
+        fields, rest = split_parts(parts)
+        if (layout := layout_for_parts(name, fields)) is not None:
+            return layout.build(layout.adapt(fields), rest)
+    except Unfit as unfit:
+        why = str(unfit)
+    if not why and CONVERTED in parts:
+        why = "this program has not loaded that class. Import it, or call register_type() for it"
+    unloaded = Unloaded(name, *split_parts(parts), why)
+    if TOLERANT.get():
+        return unloaded
+    raise UnavailableValue(unloaded.reason)

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from foldline.kernel.values.form import TYPE, Code, Stored, bare_name, damaged, encode, unpack
-from foldline.kernel.values.layouts import FIELDS_SET
+from foldline.kernel.values.layouts import AS_WRITTEN, FIELDS_SET
 from foldline.kernel.values.standard import pairs
 
 _MAYBE_NAN: Final = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
@@ -71,6 +71,7 @@ def _canonical(stored: Stored) -> Stored:
     if code == Code.INSTANCE:
         payload[TYPE] = bare_name(payload[TYPE])
         payload.pop(FIELDS_SET, None)  # a default that is spelled out makes an equal model
+        payload.pop(AS_WRITTEN, None)
         if _has_invented_id(payload):
             payload["id"] = None
     elif code in (Code.SET, Code.FROZENSET):

@@ -5,6 +5,7 @@ another such tree, encoded. Nothing changes a stored tree, so folds share them f
 """
 
 import enum
+from contextvars import ContextVar
 from typing import Any, Final, TypeAlias
 
 import msgspec
@@ -22,6 +23,13 @@ MAX_DEPTH: Final = 200
 
 TYPE: Final = "$type"
 """The key of an instance's class name. Keys that begin with `$` are never fields."""
+
+
+SECRET_MARK: Final = b"\xc1\xfffoldline secret\xfe\xc1"
+"""Precedes each stored secret. It is not UTF-8, so no text can contain it."""
+
+ENCLOSING_ERRORS: Final = ContextVar[tuple[int, ...]]("enclosing_errors", default=())
+"""The ids of the exceptions whose details are being frozen."""
 
 
 class Code(enum.IntEnum):
@@ -53,6 +61,9 @@ class Code(enum.IntEnum):
     ADDRESS = 24
     PATTERN = 25
     UNSET = 26
+    SECRET = 27
+    WITHHELD = 28
+    LOCK = 29
 
 
 encode: Final = msgspec.msgpack.Encoder().encode
@@ -77,6 +88,11 @@ def unpack(ext: Ext) -> Stored:
 
 def pack(code: int, payload: Stored) -> Ext:
     return Ext(int(code), encode(payload))
+
+
+def holds_secret(encoded: bytes) -> bool:
+    """Whether there is a `SecretStr` or its like anywhere in this MessagePack."""
+    return SECRET_MARK in encoded
 
 
 def readable(text: str) -> str:

@@ -1,5 +1,6 @@
 """From a value to its stored form."""
 
+from datetime import tzinfo
 from itertools import chain
 from operator import length_hint
 from typing import Any, Final
@@ -10,7 +11,7 @@ from foldline.kernel.errors import FoldlineError, LimitExceeded, UnstorableValue
 from foldline.kernel.values.classes import layout_of
 from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, Code, Refused, Stored, encode
 from foldline.kernel.values.layouts import Layout
-from foldline.kernel.values.standard import BY_TYPE
+from foldline.kernel.values.standard import BY_CODE, BY_TYPE
 from foldline.kernel.values.unloaded import Unloaded
 
 _MIN_INT: Final = -(2**63)
@@ -178,7 +179,7 @@ class _Walk:
         start = self.size
         if layout := self.layouts and self.layouts.get(cls):
             code, parts = _INSTANCE, layout.split(value)
-        elif kind := BY_TYPE.get(cls):
+        elif kind := BY_TYPE.get(cls) or (isinstance(value, tzinfo) and BY_CODE[Code.ZONE]):
             code, parts = int(kind.code), kind.split(value)
         elif isinstance(value, str) and f"{cls.__module__}.{cls.__name__}" == _MESSAGE_TEXT:
             return self._freeze_other(str.__str__(value), depth)
@@ -230,7 +231,7 @@ class _Walk:
             return LimitExceeded(f"a value is nested more than {MAX_DEPTH} deep, at {path[:80]}...")
         return UnstorableValue(
             f"cannot store {error}, at {path}: it would not come back as itself. Use plain data, an enum, "
-            "a dataclass, a named tuple, a Struct or a pydantic model"
+            "a dataclass, a named tuple, a Struct or a pydantic model, or call register_type() for its class"
         )
 
 

@@ -20,7 +20,11 @@ from typing import Any, Final
 
 import msgspec
 
+from foldline.kernel.values.enums import Upgrade, upgrade_for
 from foldline.kernel.values.form import TYPE, Refused
+from foldline.kernel.values.hints import hints_of
+from foldline.kernel.values.libraries import converter_for
+from foldline.kernel.values.placeholders import without_locks
 
 Parts = dict[str, Any]
 
@@ -31,12 +35,21 @@ ATTRIBUTES: Final = "$attrs"
 FIELDS_SET: Final = "$set"
 EXTRAS: Final = "$extra"
 PRIVATE: Final = "$private"
+CONVERTED: Final = "$value"
+AS_WRITTEN: Final = "$raw"
+"""Marks an instance that held a plain value where its class already named an enum. It keeps that value."""
 
 _run: Final = deque[object](maxlen=0).extend
 
 
 class Unfit(Exception):
-    """The class has changed so much that the parts make no instance of it."""
+    """The class has changed so much that the parts make no instance of it. The message says how."""
+
+
+def split_parts(parts: Parts) -> tuple[Parts, Parts]:
+    """The fields, and the `$` parts other than the class's name."""
+    fields = {key: part for key, part in parts.items() if key == CONVERTED or not key.startswith("$")}
+    return fields, {key: part for key, part in parts.items() if key not in fields and key != TYPE}
 
 
 def slots_of(cls: type) -> list[str]:
@@ -49,23 +62,52 @@ def slots_of(cls: type) -> list[str]:
 
 
 class Layout(ABC):
+    excluded: frozenset[str] = frozenset()  # fields that are not stored
+
     def __init__(self, cls: Any, fields: Iterable[str]) -> None:
         self.cls = cls
         self.name = f"{cls.__module__}:{cls.__qualname__}"
         self.fields = tuple(fields)
         self.field_set = frozenset(self.fields)
+        self._has_private = any(name.startswith("_") for name in self.fields)
+        if declared := getattr(cls, "__pydantic_fields__", None):
+            self.excluded = frozenset(name for name, field in declared.items() if field.exclude is True)
         self._slots = [name for name in slots_of(cls) if name not in self.field_set]
         caches = {n for owner in cls.__mro__ for n, v in vars(owner).items() if type(v) is cached_property}
         self._not_attributes = self.field_set | caches | {"__orig_class__"}
+
+    @cached_property
+    def upgrades(self) -> dict[str, Upgrade]:
+        """For the fields whose annotations name enums."""
+        if getattr(self.cls, "model_config", {}).get("use_enum_values"):
+            return {}
+        try:
+            hints = hints_of(self.cls)
+            return {name: up for name in self.fields if (up := upgrade_for(hints.get(name)))}
+        except Exception:  # an annotation may be any expression
+            return {}
 
     def split(self, value: Any) -> Parts:
         parts = {TYPE: self.name}
         for name in self.fields:
             try:
-                parts[name] = getattr(value, name)
+                if name not in self.excluded:
+                    parts[name] = getattr(value, name)
             except AttributeError:
                 raise Refused(f"a {self.cls.__name__} whose field {name} is not set") from None
-        return self._with_attributes(parts, value)
+        return self._marked(
+            self._with_attributes(without_locks(parts) if self._has_private else parts, value)
+        )
+
+    def _marked(self, parts: Parts) -> Parts:
+        if self.upgrades and self._upgraded(parts):
+            parts[AS_WRITTEN] = True
+        return parts
+
+    def _upgraded(self, fields: Parts) -> Parts:
+        """Those fields that hold plain values in the place of an enum's members, with the members."""
+        new = {name: up(fields[name], None) for name, up in self.upgrades.items() if name in fields}
+        return {name: value for name, value in new.items() if value is not fields[name]}
 
     def _with_attributes(self, parts: Parts, value: Any) -> Parts:
         held = {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in self._not_attributes}
@@ -73,12 +115,12 @@ class Layout(ABC):
             with suppress(AttributeError):
                 held[name] = object.__getattribute__(value, name)
         if held:
-            parts[ATTRIBUTES] = held
+            parts[ATTRIBUTES] = without_locks(held)
         return parts
 
     def build(self, fields: Parts, rest: Parts) -> Any:
         """An instance from exactly this class's fields, and the `$` parts."""
-        value = self.create(fields)
+        value = self.create(fields if AS_WRITTEN in rest else fields | self._upgraded(fields))
         for name, held in rest.get(ATTRIBUTES, {}).items():
             if name in self._slots:
                 object.__setattr__(value, name, held)
@@ -88,16 +130,41 @@ class Layout(ABC):
 
     def build_unchanged(self, parts: Parts) -> Any:
         """The usual case made quick: an instance if the parts are just the fields, else None."""
-        return self.create(parts) if parts.keys() == self.field_set else None
+        is_usual = parts.keys() == self.field_set and not (self.upgrades and self._upgraded(parts))
+        return self.create(parts) if is_usual else None
 
     def adapt(self, stored: Parts) -> Parts:
         """Today's fields from those of an earlier version of the class."""
+        if CONVERTED in stored and CONVERTED not in self.field_set:
+            raise Unfit("it was stored through register_type(), which this program has not called for it")
         fields: Parts = {}
         for name in self.fields:
-            fields[name] = stored[name] if name in stored else self._default(name, fields)
+            source = self._source(name, stored)
+            fields[name] = self._default(name, fields) if source is None else stored[source]
             if fields[name] is REQUIRED:
-                raise Unfit
+                del fields[name]
+                if name not in self.excluded:
+                    raise Unfit(f"its class has a new field, {name!r}, with no default")
         return fields
+
+    def dropped(self, stored: Parts) -> list[str]:
+        """The stored fields that `adapt` has no place for."""
+        kept = {self._source(name, stored) for name in self.fields}
+        return [name for name in stored if name not in kept]
+
+    def _source(self, name: str, stored: Parts) -> str | None:
+        if name in stored:
+            return name
+        return next((old for old in self.aliases(name) if old in stored and old not in self.field_set), None)
+
+    def aliases(self, name: str) -> list[str]:
+        """The other names under which the class accepts a field."""
+        field = getattr(self.cls, "__pydantic_fields__", {}).get(name)
+        if field is None:
+            return []
+        alias = field.validation_alias
+        paths = [getattr(c, "path", [c]) for c in (*getattr(alias, "choices", [alias]), field.alias)]
+        return [*dict.fromkeys(p[0] for p in paths if len(p) == 1 and p[0] not in (None, name))]
 
     @abstractmethod
     def create(self, fields: Parts) -> Any: ...
@@ -112,6 +179,14 @@ def _default_of(field: Any, absent: object) -> Any:
     return REQUIRED if field.default is absent else field.default
 
 
+def _pydantic_default(field: Any, earlier: Parts) -> Any:
+    if field.is_required():
+        return REQUIRED
+    if getattr(field, "default_factory_takes_validated_data", False):
+        return field.default_factory(earlier)
+    return field.get_default(call_default_factory=True)
+
+
 class _Dataclass(Layout):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls, (field.name for field in dataclasses.fields(cls)))
@@ -123,6 +198,8 @@ class _Dataclass(Layout):
         return value
 
     def _default(self, name: str, earlier: Parts) -> Any:
+        if hasattr(self.cls, "__pydantic_fields__"):
+            return _pydantic_default(self.cls.__pydantic_fields__[name], earlier)
         return _default_of(self.cls.__dataclass_fields__[name], dataclasses.MISSING)
 
 
@@ -150,6 +227,10 @@ class _Struct(Layout):
         if self._construct is not self.cls:
             vars(object)["__class__"].__set__(value, self.cls)
         return value
+
+    def aliases(self, name: str) -> list[str]:
+        encoded = self.cls.__struct_encode_fields__[self.fields.index(name)]
+        return [] if encoded == name else [encoded]
 
     def _default(self, name: str, earlier: Parts) -> Any:
         # `msgspec.structs.fields` would evaluate annotations, which fails for local classes.
@@ -193,7 +274,7 @@ class _Enum(Layout):
         for member in self.cls:
             if value is not None and member._value_ == value:
                 return member
-        raise Unfit
+        raise Unfit(f"the enum no longer has the member {name}")
 
 
 class Model(Layout):
@@ -205,21 +286,24 @@ class Model(Layout):
         self._setters: tuple[Callable[[Any, Any], None], ...] = tuple(vars(root)[s].__set__ for s in slots)
         self._open = cls.model_config.get("extra") == "allow"
         self._private = cls.__private_attributes__
-        self.usual = () if self._private else (*self.fields, FIELDS_SET)  # the keys of its parts
+        # The keys of its parts, if they can be taken as they are.
+        self.usual = () if self._private or self.excluded else (*self.fields, FIELDS_SET)
 
     def split(self, value: Any) -> Parts:
         held = value.__dict__
-        usual = tuple(held) == self.fields and not self._slots
+        usual = tuple(held) == self.fields and not (self._slots or self.excluded or self.upgrades)
         parts = {TYPE: self.name, **held} if usual else super().split(value)
-        parts[FIELDS_SET] = sorted(value.__pydantic_fields_set__)
+        given = value.__pydantic_fields_set__
+        parts[FIELDS_SET] = sorted(given - self.excluded if self.excluded else given)
         if value.__pydantic_extra__:
             parts[EXTRAS] = value.__pydantic_extra__
         if value.__pydantic_private__:
-            parts[PRIVATE] = value.__pydantic_private__
+            parts[PRIVATE] = without_locks(value.__pydantic_private__)
         return parts
 
     def build_unchanged(self, parts: Parts) -> Any:
-        return self.create(parts) if parts and tuple(parts) == self.usual else None
+        is_usual = parts and tuple(parts) == self.usual and not (self.upgrades and self._upgraded(parts))
+        return self.create(parts) if is_usual else None
 
     @staticmethod
     def build_usual(layouts: list["Model"], each: list[Parts]) -> list[Any]:
@@ -248,7 +332,8 @@ class Model(Layout):
         extras = {k: v for k, v in rest.get(EXTRAS, {}).items() if k not in self.field_set}
         if extras:
             set_extras(value, extras)
-        set_fields_set(value, {n for n in rest.get(FIELDS_SET, fields) if n in fields or n in extras})
+        given = dict.fromkeys(rest.get(FIELDS_SET, fields))
+        set_fields_set(value, {n for n in fields if self._source(n, given)} | (given.keys() & extras))
         if self._private:
             set_private(value, self._private_values(rest.get(PRIVATE, {})))
         return value
@@ -266,12 +351,7 @@ class Model(Layout):
         return values
 
     def _default(self, name: str, earlier: Parts) -> Any:
-        field = self.cls.model_fields[name]
-        if field.is_required():
-            return REQUIRED
-        if getattr(field, "default_factory_takes_validated_data", False):
-            return field.default_factory(earlier)
-        return field.get_default(call_default_factory=True)
+        return _pydantic_default(self.cls.model_fields[name], earlier)
 
 
 class _Url(Layout):
@@ -287,15 +367,58 @@ class _Url(Layout):
         return self.cls(fields["url"])
 
 
+class _Scalar(Layout):
+    """A subclass of `str`, `int`, `float` or `bytes`, with any attributes that it adds."""
+
+    def __init__(self, cls: Any, base: Any) -> None:
+        super().__init__(cls, ("value",))
+        self._base = base
+
+    def split(self, value: Any) -> Parts:
+        (bare,) = self._base.__getnewargs__(value)
+        return self._with_attributes({TYPE: self.name, "value": bare}, value)
+
+    def create(self, fields: Parts) -> Any:
+        return self._base.__new__(self.cls, fields["value"])
+
+
+class Converted(Layout):
+    """A class that is stored as the data that a function makes of it."""
+
+    def __init__(self, cls: Any, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> None:
+        super().__init__(cls, (CONVERTED,))
+        self._encode, self._decode = encode, decode
+        self.upgrades = {}
+
+    def split(self, value: Any) -> Parts:
+        try:
+            return {TYPE: self.name, CONVERTED: self._encode(value)}
+        except (Refused, RecursionError):
+            raise
+        except Exception as error:
+            raise Refused(f"a {self.cls.__name__} whose encoding raised {error!r:.200}") from error
+
+    def create(self, fields: Parts) -> Any:
+        try:
+            return self._decode(fields[CONVERTED])
+        except Exception as error:
+            raise Unfit(f"its decoding raised {error!r:.200}") from error
+
+
 def layout_for(cls: type) -> Layout | None:
-    """The layout of a data class, or None for any other class."""
+    """The layout of a data class or a known library's class, or None for any other class."""
     layout: Layout
     model = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
+    native = _native_bases(cls)
+    if converter := converter_for(cls):
+        return Converted(cls, *converter)
     if issubclass(cls, enum.Enum):
         layout = _Enum(cls)
+    elif len(native) == 1 and native[0] in (str, int, float, bytes) and native[0] is not cls:
+        layout = _Scalar(cls, native[0])
     elif issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_field_defaults"):
         layout = _NamedTuple(cls)
-    elif not _is_pure(cls):
+    elif native:
         return None
     elif issubclass(cls, msgspec.Struct):
         layout = _Struct(cls)
@@ -310,7 +433,6 @@ def layout_for(cls: type) -> Layout | None:
     return None if any(name.startswith("$") for name in layout.fields) else layout
 
 
-def _is_pure(cls: type) -> bool:
-    """Whether no ancestor, such as dict or Exception, keeps data where the fields do not show it."""
-    constructors = (vars(owner).get("__new__") for owner in cls.__mro__[:-1])
-    return not any(type(new) is type(object.__new__) for new in constructors)
+def _native_bases(cls: type) -> list[type]:
+    """The ancestors, such as dict or Exception, that keep data where no field shows it."""
+    return [owner for owner in cls.__mro__[:-1] if type(vars(owner).get("__new__")) is type(object.__new__)]

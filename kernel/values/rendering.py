@@ -8,12 +8,14 @@ from typing import Any, Final
 from msgspec.msgpack import Ext
 
 from foldline.kernel.values.form import TYPE, Code, Stored, bare_name, damaged, readable, unpack
-from foldline.kernel.values.layouts import EXTRAS
+from foldline.kernel.values.layouts import CONVERTED, EXTRAS
+from foldline.kernel.values.placeholders import MASK
 from foldline.kernel.values.standard import pairs
 from foldline.kernel.values.thawing import thaw
 
 _EXACT_IN_JAVASCRIPT: Final = 2**53
 _MAX_DECIMAL_BITS: Final = 14_000  # Python refuses to write longer ints in base ten
+_TOO_LONG_FOR_TEXT: Final = 10**4300
 
 
 def plain(stored: Stored) -> Any:
@@ -42,6 +44,8 @@ def _extension(ext: Ext) -> Any:
     match Code(ext.code):
         case Code.INSTANCE:
             fields = {k: v for k, v in payload.items() if not k.startswith("$")}
+            if CONVERTED in payload:
+                fields["value"] = payload[CONVERTED]
             return plain({TYPE: bare_name(payload[TYPE]), **fields, **_extras(payload)})
         case Code.TUPLE | Code.SET | Code.FROZENSET | Code.BYTEARRAY | Code.UNSET:
             return plain(payload)
@@ -55,8 +59,18 @@ def _extension(ext: Ext) -> Any:
             return plain(thaw(ext))
         case Code.DATETIME | Code.TIME | Code.PATH | Code.PATTERN:
             return plain(payload[0])
+        case Code.SECRET:
+            return MASK
+        case Code.WITHHELD | Code.LOCK:
+            return f"<{payload}>"
+        case Code.FRACTION | Code.RANGE if any(map(_is_too_long, numbers := thaw(payload))):
+            return list(map(plain, numbers))
         case _:
             return readable(str(thaw(ext)))
+
+
+def _is_too_long(number: int) -> bool:
+    return abs(number) >= _TOO_LONG_FOR_TEXT
 
 
 def _extras(payload: dict[str, Stored]) -> dict[str, Stored]:

@@ -5,7 +5,7 @@ import pathlib
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from itertools import chain
@@ -15,7 +15,9 @@ from zoneinfo import ZoneInfo
 
 from msgspec import UNSET, Struct
 
-from foldline.kernel.values.form import Code, Refused
+from foldline.kernel.values.form import SECRET_MARK, Code, Refused
+from foldline.kernel.values.placeholders import LOCKS, NewLock, Secret, Withheld, refuse
+from foldline.kernel.values.zones import build_zone, split_clock, split_zone
 
 
 class Kind(Struct, frozen=True):
@@ -60,34 +62,12 @@ def _split_default_dict(value: defaultdict[Any, Any]) -> list[Any]:
     return [*_flat(value), factory and factory.__name__]
 
 
-def _split_zone(zone: tzinfo) -> list[Any]:
-    if type(zone) is ZoneInfo and zone.key is not None:
-        return [zone.key]
-    # Parsers bring fixed offsets of their own classes. Those come back as an equal `timezone`.
-    offset = None if isinstance(zone, ZoneInfo) else zone.utcoffset(None)
-    if offset is None:
-        raise Refused(f"a time zone of type {type(zone).__name__} that is neither ZoneInfo(key) nor fixed")
-    name = zone.tzname(None) if type(zone) is timezone else None
-    return [None if name == timezone(offset).tzname(None) else name, offset // timedelta.resolution]
-
-
-def _build_zone(parts: list[Any]) -> tzinfo:
-    if len(parts) == 1:
-        return ZoneInfo(parts[0])
-    name, offset = parts[0], timedelta(microseconds=parts[1])
-    return timezone(offset) if name is None else timezone(offset, name)
-
-
-def _split_clock(value: datetime | time) -> list[Any]:
-    return [value.isoformat(), value.fold, *(() if value.tzinfo is None else _split_zone(value.tzinfo))]
-
-
 def _clock(code: Code, cls: type[datetime] | type[time]) -> Kind:
     def build(parts: list[Any]) -> datetime | time:
         text, fold, *zone = parts
-        return cls.fromisoformat(text).replace(fold=fold, tzinfo=_build_zone(zone) if zone else None)
+        return cls.fromisoformat(text).replace(fold=fold, tzinfo=build_zone(zone) if zone else None)
 
-    return Kind(code, (cls,), list, _split_clock, build)
+    return Kind(code, (cls,), list, split_clock, build)
 
 
 def _named(code: Code, table: Mapping[str, type]) -> Kind:
@@ -147,7 +127,7 @@ _KINDS: Final = (
         lambda v: [v.days, v.seconds, v.microseconds],
         lambda p: timedelta(*p),
     ),
-    Kind(Code.ZONE, (timezone, ZoneInfo), list, _split_zone, _build_zone),
+    Kind(Code.ZONE, (timezone, ZoneInfo), list, split_zone, build_zone),
     _named(Code.PATH, _PATHS),
     _named(Code.ADDRESS, _ADDRESSES),
     Kind(
@@ -158,6 +138,9 @@ _KINDS: Final = (
         lambda p: re.compile(p[0], p[1] & ~re.DEBUG.value),
     ),
     Kind(Code.UNSET, (type(UNSET),), type(None), lambda _: None, lambda _: UNSET),
+    Kind(Code.SECRET, (Secret,), list, lambda v: [SECRET_MARK, v.value], lambda p: Secret(p[1])),
+    Kind(Code.WITHHELD, (Withheld,), str, refuse, Withheld),
+    Kind(Code.LOCK, (NewLock,), str, lambda v: v.name, lambda p: LOCKS[p]()),
 )
 
 BY_TYPE: Final = {cls: kind for kind in _KINDS for cls in kind.types}

@@ -8,8 +8,8 @@ from typing import Any, Final
 import msgspec
 from msgspec.msgpack import Ext
 
-from foldline.kernel.errors import LogDamaged
-from foldline.kernel.values.classes import build_instance, build_instances
+from foldline.kernel.errors import LogDamaged, UnavailableValue
+from foldline.kernel.values.classes import TOLERANT, build_instance, build_instances
 from foldline.kernel.values.form import ATOMS, Code, Stored, damaged, encode
 from foldline.kernel.values.standard import BY_CODE
 
@@ -23,7 +23,19 @@ _code, _data = attrgetter("code"), attrgetter("data")
 
 
 def thaw(stored: Stored) -> Any:
-    """The value that was frozen. It shares nothing mutable with the stored form."""
+    """The value that was frozen, for a reader: an instance whose class is missing opens as `Unloaded`."""
+    try:
+        return thaw_strictly(stored)
+    except UnavailableValue:
+        token = TOLERANT.set(True)
+        try:
+            return thaw_strictly(stored)
+        finally:
+            TOLERANT.reset(token)
+
+
+def thaw_strictly(stored: Stored) -> Any:
+    """The value for user code to act on, or UnavailableValue. It shares nothing mutable with `stored`."""
     cls = type(stored)
     if cls in ATOMS:
         return stored
@@ -42,7 +54,7 @@ def thaw(stored: Stored) -> Any:
     value = stored.copy()
     for key, item in enumerate(stored) if cls is list else stored.items():
         if type(item) not in ATOMS:
-            value[key] = thaw(item)
+            value[key] = thaw_strictly(item)
     return value
 
 
@@ -59,7 +71,7 @@ def _build(code: int, data: Any) -> Any:
         if type(payload) is not kind.shape:
             raise TypeError(f"extension {code} holds a {type(payload).__name__}")
         return kind.build(payload)
-    except LogDamaged:
+    except (LogDamaged, UnavailableValue):
         raise
     except Exception as error:
         raise damaged(error) from error
@@ -68,7 +80,7 @@ def _build(code: int, data: Any) -> Any:
 def _build_all(instances: list[Ext]) -> list[Any]:
     try:
         return build_instances([*map(_decode, map(_data, instances))])
-    except LogDamaged:
+    except (LogDamaged, UnavailableValue):
         raise
     except Exception as error:
         raise damaged(error) from error

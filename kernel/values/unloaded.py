@@ -8,10 +8,17 @@ from foldline.kernel.values.form import TYPE
 class Unloaded:
     """The name and fields of a stored instance. Writing it back stores the instance unchanged."""
 
-    __slots__ = ("_rest", "fields", "name")
+    __slots__ = ("_rest", "fields", "name", "reason")
 
-    def __init__(self, name: str, fields: dict[str, Any], rest: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, name: str, fields: dict[str, Any], rest: dict[str, Any] | None = None, why: str = ""
+    ) -> None:
         self.name, self.fields, self._rest = name, fields, rest or {}
+        self.reason = f"a stored {name} cannot be opened: " + (
+            why
+            or "this program has not loaded that class. Import it, or if it has moved, pass it in "
+            "connect(types=...)"
+        )
 
     def parts(self) -> dict[str, Any]:
         return {TYPE: self.name, **self.fields, **self._rest}
@@ -30,8 +37,4 @@ class Unloaded:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_") or attribute in self.__slots__:
             raise AttributeError(attribute)
-        raise AttributeError(
-            f"cannot read .{attribute} of a stored {self.name}: this program has not loaded that class, or "
-            "the class no longer fits (a new field has no default, or an enum lost the member). Import it, "
-            "pass it in connect(types=...), or read .fields"
-        )
+        raise AttributeError(f"cannot read .{attribute}, only .fields: {self.reason}")

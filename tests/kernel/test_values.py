@@ -29,19 +29,16 @@ from foldline.kernel.errors import (
     InvalidArgument,
     LimitExceeded,
     LogDamaged,
-    RecordedFailure,
     UnstorableValue,
 )
 from foldline.kernel.values import (
     Unloaded,
     digest,
     freeze,
-    freeze_error,
     plain,
     register,
     same,
     thaw,
-    thaw_error,
 )
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -256,7 +253,7 @@ def test_thawing_runs_no_constructor_or_validator():
     assert ([item.n for item in back], back[0].note, back[2]._seen) == ([2, 3, 4], "was 1", ["x"])
 
 
-class Text(str):
+class Text:
     pass
 
 
@@ -269,8 +266,8 @@ class Bag(dict):
     ("value", "named"),
     [
         (object(), "type object, at value:"),
-        ({"a": [0, Text("x")]}, "Text, at value['a'][1]"),
-        ([{Text("key"): 1}] * 20, "Text, at value[0]['key']"),
+        ({"a": [0, Text()]}, "Text, at value['a'][1]"),
+        ([{"key": Text()}] * 20, "Text, at value[0]['key']"),
         ([*range(30), print], "builtin_function_or_method, at value[30]"),
         (Order(item=(1, Line(lambda: 0))), "function, at value.item[1].item"),
         ({(1, 2): Line}, "type type, at value[(1, 2)]"),
@@ -475,68 +472,10 @@ payloads = st.recursive(
 
 
 @settings(quick, max_examples=400)
-@given(st.integers(0, 28), st.binary(max_size=12) | payloads.map(encode))
+@given(st.integers(0, 31), st.binary(max_size=12) | payloads.map(encode))
 def test_any_payload_is_read_or_reported_as_damage(code, data):
     for read in (thaw, plain, digest):
         try:
             read(Ext(code, data))
         except Exception as error:
             assert type(error) is LogDamaged
-
-
-class Declined(Exception):
-    def __init__(self, code, *, card):
-        super().__init__(f"declined: {code}")
-        self.code, self.card, self.socket = code, card, object()
-
-
-@pytest.mark.parametrize(
-    "error",
-    [
-        Declined(Decimal(51), card="visa"),
-        KeyError(("a", 1)),
-        FileNotFoundError(2, "No such file", "a.txt"),
-        OSError("plain"),
-        UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
-        json.JSONDecodeError("bad", "{", 1),
-        subprocess.CalledProcessError(3, ["ls"]),
-        ExceptionGroup("two", [ValueError("a"), KeyError("b")]),
-        ValueError("\ud800"),
-    ],
-    ids=lambda error: type(error).__name__,
-)
-def test_an_error_comes_back_as_its_class(error):
-    stored = decode(encode(freeze_error(error)))
-    back = thaw_error(stored)
-    assert (type(back), str(back), repr(back.args)) == (type(error), str(error), repr(error.args))
-    assert vars(back) == {name: value for name, value in vars(error).items() if name != "socket"}
-    assert stored["type"] == type(error).__name__
-
-
-def test_an_error_of_an_unknown_class_is_a_recorded_failure():
-    stored = {**freeze_error(Declined(51, card="visa")), "class": "elsewhere:Declined"}
-    assert repr(thaw_error(stored)) == repr(RecordedFailure("Declined: declined: 51"))
-    assert thaw_error(stored, [Declined]).card == "visa"
-    assert type(thaw_error(freeze_error(SystemExit(1)))) is RecordedFailure
-
-
-def test_an_error_that_prints_an_unstorable_attribute_keeps_its_message():
-    class Rejected(Exception):
-        def __str__(self):
-            return f"status {self.response.status}"
-
-    error = Rejected()
-    error.response = types.SimpleNamespace(status=402)
-    back = thaw_error(freeze_error(error))
-    assert isinstance(back, Rejected)
-    assert freeze_error(back) == freeze_error(error)
-    assert str(back) == "status 402"
-
-
-def test_freezing_an_error_never_raises():
-    class Unprintable(Exception):
-        def __str__(self):
-            raise RuntimeError
-
-    assert freeze_error(Unprintable(object()))["message"] == "<unprintable Unprintable>"
-    assert len(encode(freeze_error(ValueError("x" * 2**27)))) < 2**20

@@ -1,0 +1,84 @@
+"""What stands in a value's place: a secret under its mask, a new lock, or a value that was not logged."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from typing import Any, Final, NoReturn
+
+from foldline.kernel.errors import UnavailableValue
+from foldline.kernel.values.form import Code, Stored, pack, readable
+
+MASK: Final = "**********"
+
+
+class Secret:
+    """The content of a `SecretStr` or its like. It is stored under a mark that a log can look for."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return MASK
+
+
+LOCKS: Final[dict[str, Callable[[], Any]]] = {
+    "Lock": threading.Lock,
+    "RLock": threading.RLock,
+    "asyncio.Lock": asyncio.Lock,
+}
+_LOCK_NAMES: Final = {type(make()): name for name, make in LOCKS.items()}
+
+
+class NewLock:
+    """A lock in a private attribute. Each copy of the instance gets a new one."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+def without_locks(attributes: dict[str, Any]) -> dict[str, Any]:
+    if _LOCK_NAMES.keys().isdisjoint(map(type, attributes.values())):
+        return attributes
+    return {
+        name: NewLock(_LOCK_NAMES[type(held)]) if name[:1] == "_" and type(held) in _LOCK_NAMES else held
+        for name, held in attributes.items()
+    }
+
+
+class Withheld:
+    """A config entry or a context that was kept out of the log. Any use of it raises, with the reason."""
+
+    __slots__ = ("_reason",)
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def __repr__(self) -> str:
+        return f"<{self._reason}>"
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        if attribute.startswith("_"):  # libraries look for their protocols on any object
+            raise AttributeError(attribute)
+        refuse(self)
+
+
+def withheld(reason: str) -> Stored:
+    """The stored form of a `Withheld`. `freeze` refuses one, so that no node passes it on unnoticed."""
+    return pack(Code.WITHHELD, readable(reason))
+
+
+def refuse(value: Withheld, *_: object, **__: object) -> NoReturn:
+    raise UnavailableValue(value._reason)
+
+
+_ARITHMETIC: Final = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+for _name in (
+    *("bool", "str", "format", "bytes", "int", "float", "index", "round", "neg", "abs", "fspath"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "hash", "len", "iter", "contains", "getitem", "call"),
+    *(side + operation for operation in _ARITHMETIC for side in ("", "r")),
+):
+    setattr(Withheld, f"__{_name}__", refuse)
