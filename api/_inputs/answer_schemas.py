@@ -4,19 +4,25 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Hashable
-from typing import Any
+from contextlib import suppress
+from typing import Any, get_args
 
 import msgspec
 
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.values import Stored, Unloaded, thaw
+from foldline.kernel.values import Stored, Unloaded, alternatives, hints_of, thaw, unwrapped
 
 
 def _adapter(schema: Any) -> Any:
-    """Pydantic's classes are left to pydantic; msgspec knows all others."""
-    if hasattr(schema, "__pydantic_core_schema__"):
-        return sys.modules["pydantic"].TypeAdapter(schema)
-    return None
+    """A type with a part of pydantic's in it is left to pydantic; msgspec knows all others."""
+    return sys.modules["pydantic"].TypeAdapter(schema) if _needs_pydantic(schema) else None
+
+
+def _needs_pydantic(hint: Any) -> bool:
+    inner, notes = unwrapped(hint)
+    packages = {type(note).__module__.partition(".")[0] for note in notes}
+    is_own = hasattr(inner, "__pydantic_core_schema__") or hasattr(inner, "__get_pydantic_core_schema__")
+    return is_own or "pydantic" in packages or any(map(_needs_pydantic, get_args(inner)))
 
 
 def json_schema(schema: Any) -> dict[str, Any]:
@@ -24,8 +30,8 @@ def json_schema(schema: Any) -> dict[str, Any]:
         raise InvalidArgument(
             f"response_schema is a type or a JSON Schema, not {schema!r}; is choices= meant?"
         )
-    if not isinstance(schema, dict):
-        return _schema_of_type(schema)
+    if not isinstance(schema, dict):  # the metadata of an `Annotated` may be unhashable
+        return (_schema_of_type if get_args(schema) else _schema_of_class)(schema)
     from jsonschema import SchemaError, validators
 
     try:
@@ -35,17 +41,32 @@ def json_schema(schema: Any) -> dict[str, Any]:
     return schema
 
 
-@functools.lru_cache(maxsize=256)
 def _schema_of_type(schema: Any) -> dict[str, Any]:
-    if adapter := _adapter(schema):
-        return dict(adapter.json_schema())
     try:
-        described = msgspec.json.schema(schema)
+        if adapter := _adapter(schema):
+            return dict(adapter.json_schema())
+        members, definitions = msgspec.json.schema_components(_members(schema))
     except TypeError as error:
         raise InvalidArgument(f"response_schema cannot be {schema!r}: {error}") from None
+    described: dict[str, Any] = members[0] if len(members) == 1 else {"anyOf": list(members)}
+    if definitions:
+        described["$defs"] = definitions
     if "$ref" in described:  # a form is easier to draw from the fields themselves
-        described |= described["$defs"][described.pop("$ref").rpartition("/")[2]]
+        described |= definitions[described.pop("$ref").rpartition("/")[2]]
     return described
+
+
+_schema_of_class = functools.lru_cache(maxsize=256)(_schema_of_type)
+
+
+def _members(schema: Any) -> list[Any]:
+    """The type itself if msgspec takes it whole, as it does not a union of two dataclasses."""
+    try:
+        msgspec.inspect.type_info(schema)
+    except TypeError:
+        if len(alternatives(schema)) > 1:
+            return list(get_args(unwrapped(schema)[0]))
+    return [schema]
 
 
 def converted(schema: Any, answer: Any) -> Any:
@@ -54,7 +75,19 @@ def converted(schema: Any, answer: Any) -> Any:
         return answer
     if adapter := _adapter(schema):
         return adapter.validate_python(answer)
-    return msgspec.convert(answer, schema, from_attributes=dataclasses.is_dataclass(answer))
+    members = sorted(_members(schema), key=lambda member: _distance(member, answer))
+    for member in members[:-1]:
+        with suppress(ValueError):
+            return converted(member, answer)
+    return msgspec.convert(answer, members[-1], from_attributes=dataclasses.is_dataclass(answer))
+
+
+def _distance(member: Any, answer: Any) -> int:
+    """Of a union's members, the answer's own class is tried first, and then those that drop least of it."""
+    kind = unwrapped(member)[0]
+    if type(answer) is kind:
+        return -1
+    return len(answer.keys() - hints_of(kind)) if isinstance(answer, dict) and isinstance(kind, type) else 0
 
 
 def _as_json(value: Any) -> Any:

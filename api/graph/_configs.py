@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from foldline.graph import _langchain as langchain
+from foldline.graph._logged_config import loggable
 from foldline.kernel.driver import Settings
 from foldline.kernel.errors import InvalidArgument, NotFound
 from foldline.kernel.model import checked_id, checked_thread_id
-from foldline.kernel.values import Stored, freeze, thaw
+from foldline.kernel.values import Stored, Withheld, thaw
 
 Config = Mapping[str, Any]
 
-_ADDRESS = frozenset({"thread_id", "request_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map"})
 _KEYS = frozenset(
     {
         "configurable",
@@ -25,10 +25,6 @@ _KEYS = frozenset(
         "run_id",
     }
 )
-_SECRET = re.compile(
-    r"^__|(^|[_.-])(api|access|private|secret)?[_.-]?key$|token$|secret|passw|authorization|credential", re.I
-)
-_SCALARS = (str, int, float, bool)
 
 
 def _checked(config: Any) -> Config:
@@ -61,7 +57,8 @@ def merged(base: Config, config: Config | None) -> Config:
     for key in base.keys() & config.keys():
         old, new = base[key], config[key]
         if key in ("configurable", "metadata"):
-            both[key] = {**old, **new}
+            # A worker's own entry stands in for one that was not logged.
+            both[key] = {**old, **{k: v for k, v in new.items() if type(v) is not Withheld or k not in old}}
         elif key in ("tags", "callbacks"):
             if isinstance(old, list | tuple) and isinstance(new, list | tuple):
                 both[key] = [*old, *(item for item in new if item not in old)]
@@ -104,22 +101,11 @@ def settings_of(config: Config, *, logged: bool) -> Settings:
         if not re.fullmatch("[0-9]{1,18}", str(checkpoint)):
             raise NotFound(f"thread {settings.thread_id} has no checkpoint {checkpoint!r}")
         settings.checkpoint = int(checkpoint)
-    kept = {name: _loggable(config.get(name) or {}) for name in ("configurable", "metadata")}
-    kept |= {name: config.get(name) for name in ("recursion_limit", "max_concurrency")}  # type: ignore[misc]
-    settings.logged = {name: value for name, value in kept.items() if value}
+    settings.logged = loggable(config)
     return settings
 
 
-def _loggable(entries: Config) -> dict[str, Stored]:
-    """Plain values, so that a worker and history have them; but none whose name suggests a secret."""
-    return {
-        name: freeze(value)
-        for name, value in entries.items()
-        if type(value) in _SCALARS and type(name) is str and name not in _ADDRESS and not _SECRET.search(name)
-    }
-
-
 def restored(thread_id: str, logged: dict[str, Stored]) -> dict[str, Any]:
-    """The config with which a run was started, as far as it was logged."""
+    """The config with which a run was started, with a `Withheld` for each entry that was not logged."""
     config: dict[str, Any] = thaw({name: value for name, value in logged.items() if name != "context"})
     return config | {"configurable": {**config.get("configurable", {}), "thread_id": thread_id}}

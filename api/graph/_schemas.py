@@ -10,14 +10,15 @@ import typing
 from collections.abc import Callable
 from contextlib import suppress
 from types import GenericAlias
-from typing import Annotated, Any, ClassVar, NotRequired, Required, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import msgspec
 
 from foldline._inputs import answer_schemas as answers
+from foldline.graph._annotations import keys_of
 from foldline.kernel.errors import InvalidGraph
 from foldline.kernel.plan import WHOLE, Key, View
-from foldline.kernel.values.classes import layout_of
+from foldline.kernel.values import annotations_of, declare, hints_of, signature_of, unwrapped
 from foldline.managed import Managed
 
 _CONCRETE: dict[Any, type] = {
@@ -28,6 +29,7 @@ _CONCRETE: dict[Any, type] = {
     collections.abc.Mapping: dict,
     collections.abc.MutableMapping: dict,
 }
+_MOST_HINTS = 2000  # a recursive alias may unfold for ever
 _HOOKS = {
     "__new__",
     "__init__",
@@ -58,16 +60,18 @@ def is_schema(kind: Any) -> bool:
     """A TypedDict, a model, or any other class that names keys by annotations."""
     if not isinstance(kind, type) or isinstance(kind, GenericAlias):
         return False
-    return hasattr(kind, "__total__") or is_model(kind) or any(map(inspect.get_annotations, kind.__mro__))
+    return hasattr(kind, "__total__") or is_model(kind) or any(map(annotations_of, kind.__mro__))
 
 
 def schema_of(kind: Any) -> Schema:
     """A type without keys, such as `dict` or `Annotated[list, reducer]`, makes a state that is one value."""
-    origin = get_origin(kind)
-    if origin is not Annotated and is_schema(origin or kind):
-        return _keyed(origin or kind)
-    if origin is None and not isinstance(kind, type):
+    inner, notes = unwrapped(kind)
+    origin = get_origin(inner)
+    if not notes and is_schema(origin or inner):
+        return _keyed(origin or inner)
+    if not notes and origin is None and not isinstance(inner, type):
         raise InvalidGraph(f"a schema is a TypedDict, a dataclass, a model or another type, not {kind!r:.80}")
+    _declare([kind])
     return Schema({WHOLE: _key("the state", kind)}, View((WHOLE,), lambda values: values.get(WHOLE)))
 
 
@@ -75,10 +79,10 @@ def schema_of(kind: Any) -> Schema:
 def _keyed(kind: type) -> Schema:
     keys: dict[str, Key] = {}
     managed = []
-    seen: set[type] = set()
-    for name, hint in _hints(kind).items():
-        _introduce(hint, seen)
-        notes = getattr(_bare(hint), "__metadata__", ())
+    hints = keys_of(kind)
+    _declare([kind, *hints.values()])
+    for name, hint in hints.items():
+        notes = unwrapped(hint)[1]
         if found := next((note for note in notes if isinstance(note, Managed)), None):
             managed.append((name, found.compute))
         else:
@@ -87,32 +91,27 @@ def _keyed(kind: type) -> Schema:
     return Schema(keys, View(tuple(keys), build, None, tuple(managed), inert))
 
 
-def _introduce(hint: Any, seen: set[type]) -> None:
-    """No module holds a class that was defined in a function, so stored values find it by its schema."""
-    parts: collections.abc.Iterable[Any] = get_args(hint)
-    if isinstance(kind := get_origin(hint) or hint, type) and kind not in seen:
-        seen.add(kind)
-        if "<locals>" in kind.__qualname__:
-            layout_of(kind)
-            with suppress(InvalidGraph, TypeError):
-                parts = [*parts, *_hints(kind).values()]
-    for part in parts:
-        _introduce(part, seen)
+def _declare(hints: list[Any]) -> None:
+    """Stored values find their classes by the schema if those have moved, or were defined in a function."""
+    todo = list(hints)
+    seen: dict[int, Any] = {}
+    while todo and len(seen) < _MOST_HINTS:
+        given = todo.pop()
+        if id(given) in seen:
+            continue
+        seen[id(given)] = given
+        hint = unwrapped(given)[0]
+        todo += get_args(hint)
+        if isinstance(kind := get_origin(hint) or hint, type):
+            todo += _parts_of(kind)
 
 
-def _hints(kind: Any) -> dict[str, Any]:
-    if (fields := getattr(kind, "__pydantic_fields__", None)) is not None:
-        return {
-            n: Annotated[f.annotation, *f.metadata] if f.metadata else f.annotation for n, f in fields.items()
-        }
-    try:
-        hints = typing.get_type_hints(kind, include_extras=True)
-    except NameError as error:
-        raise InvalidGraph(
-            f"the annotations of {kind.__name__} cannot be read: {error}. Annotations in quotes, or under "
-            "`from __future__ import annotations`, can name only what their module defines or imports"
-        ) from None
-    return {name: hint for name, hint in hints.items() if ClassVar not in (hint, get_origin(hint))}
+@functools.lru_cache(maxsize=512)
+def _parts_of(kind: type) -> list[Any]:
+    with suppress(Exception):  # an annotation may be any expression
+        if declare(kind) or hasattr(kind, "__total__"):
+            return list(hints_of(kind).values())
+    return []
 
 
 def _builder(kind: Any) -> Callable[[dict[str, Any]], Any]:
@@ -129,7 +128,7 @@ def _is_inert(kind: Any) -> bool:
         if c.__module__.partition(".")[0] not in ("msgspec", "pydantic", "typing")
     ]
     members = [(name, member) for owner in owners for name, member in vars(owner).items()]
-    reached = _HOOKS | _hints(kind).keys()
+    reached = _HOOKS | keys_of(kind).keys()
     if any(name in reached and _is_users_code(member) for name, member in members):
         return False
     return not _calls_back(getattr(kind, "__pydantic_core_schema__", {}))
@@ -152,21 +151,12 @@ def _calls_back(schema: Any) -> bool:
     return bool(hooked or calls) or any(map(_calls_back, schema.values()))
 
 
-def _bare(hint: Any) -> Any:
-    while get_origin(hint) in (Required, NotRequired):
-        hint = get_args(hint)[0]
-    return hint
-
-
 def _key(name: str, hint: Any) -> Key:
-    hint = _bare(hint)
-    if get_origin(hint) is not Annotated:
-        return Key()
-    inner, *notes = get_args(hint)
+    inner, notes = unwrapped(hint)
     for note in notes:
         if hasattr(note, "as_key"):  # one of foldline.channels
             channel = note() if isinstance(note, type) else note
-            return typing.cast(Key, channel.as_key(_initial(_bare(inner))))
+            return typing.cast(Key, channel.as_key(_initial(inner)))
         if (note if isinstance(note, type) else type(note)).__module__.startswith("langgraph."):
             raise InvalidGraph(
                 f"{name!r} uses a channel or managed value of LangGraph; use a reducer, or foldline.managed"
@@ -175,12 +165,12 @@ def _key(name: str, hint: Any) -> Key:
     if reducer is None:
         return Key()
     try:
-        inspect.signature(reducer).bind(None, None)
+        signature_of(reducer).bind(None, None)
     except TypeError:
         raise InvalidGraph(f"the reducer of {name!r} must take two values, the old and the new") from None
     except ValueError:  # a builtin, such as max, has no signature
         pass
-    return Key(reducer, _initial(_bare(inner)), getattr(reducer, "prepare_write", None))
+    return Key(reducer, _initial(inner), getattr(reducer, "prepare_write", None))
 
 
 def _initial(hint: Any) -> Callable[[], Any] | None:
