@@ -52,8 +52,8 @@ _ELSEWHERE: dict[str, tuple[str, ...]] = {
 }
 """Modules that Foldline has no counterpart of: where their names come from, and those names."""
 
-_ADDED = {"prebuilt": (_INTERNALS, "ToolCallTransformer")}
-"""The same, for names that a mirrored module lacks."""
+_ADDED = {"prebuilt": (_INTERNALS, "ToolCallTransformer"), "store.memory": (_INTERNALS, "InMemoryStore")}
+"""The same, for names that a mirrored module lacks or has otherwise."""
 
 
 def _is_mirrored(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Private parts of LangGraph that the tested libraries import."""
+"""What the tested libraries import from LangGraph, and Foldline has no use for under its own name."""
 
 from functools import reduce
 from typing import Any, Generic, Literal, TypedDict, TypeVar
@@ -9,6 +9,7 @@ from foldline.config import get_store as get_store
 from foldline.constants import CONF as CONF
 from foldline.graph._configs import Config, merged
 from foldline.kernel.errors import InvalidArgument, OutsideRun
+from foldline.store import memory
 
 T = TypeVar("T")
 
@@ -33,6 +34,12 @@ def ensure_config(*configs: Config | None) -> dict[str, Any]:
         current = {}
     start: Config = {"tags": [], "metadata": {}, CONF: {}}
     return dict(reduce(merged, (current, *configs), start))
+
+
+class InMemoryStore(memory.InMemoryStore):
+    """Libraries such as langmem count on a query to leave out no item."""
+
+    _query_only_ranks = True
 
 
 class _Unsupported:

@@ -12,6 +12,7 @@ from foldline.store.log import LogStore
 
 class _OverSaver(LogStore):
     _saver: ClassVar[type[Log]]
+    _query_only_ranks = True
 
     def __init__(self, conn: Any, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> None:
         """The connection only names the database, as it does for a saver."""

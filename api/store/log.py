@@ -68,6 +68,7 @@ class LogStore(BaseStore):
     """On an encrypted log, each item's value and vectors are encrypted too."""
 
     supports_ttl = True
+    _query_only_ranks = False  # as in LangGraph: items that share no word with a query follow the others
 
     def __init__(
         self, event_store: EventStore, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None
@@ -174,6 +175,10 @@ class LogStore(BaseStore):
         if self._embedder:
             query = floats(batch.query_vectors[search.query])
             scored = ((max((similarity(query, v) for v in b.vectors), default=None), at) for at, b in bodies)
+        elif self._query_only_ranks:
+            texts = dict(self._searchable(bodies))
+            scores = {version: score for score, version in score_words(search.query, texts.items())}
+            scored = ((scores.get(version), version) for version in texts)
         else:
             scored = score_words(search.query, self._searchable(bodies))
         best = heapq.nsmallest(search.stop, scored, key=_rank)[search.start :]
