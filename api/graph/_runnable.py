@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from foldline.graph import _configs as configs
 from foldline.graph._configs import Config
@@ -33,6 +33,15 @@ def register_if_loaded() -> None:
 class LikeRunnable:
     name: str
     config: Config
+    builder: Any
+
+    @property
+    def InputType(self) -> Any:
+        return self.builder.input_schema
+
+    @property
+    def OutputType(self) -> Any:
+        return self.builder.output_schema
 
     def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
         return (name or self.name) + (suffix or "")
@@ -49,6 +58,9 @@ class LikeRunnable:
             self, input, config, version=version, **options
         )
         return events
+
+    def stream_events(self, *args: Any, **options: Any) -> NoReturn:
+        raise InvalidArgument('stream_events(version="v3") is not supported; use astream_events or stream')
 
     def __or__(self, other: Any) -> Any:
         return _runnable().__or__(self, other)

@@ -1,5 +1,6 @@
 """The chunks that wait for one reader, and the form in which it gets them."""
 
+import re
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -38,7 +39,10 @@ def _modes(given: Any, what: str) -> frozenset[str]:
 
 
 def namespace(path: str) -> tuple[str, ...]:
-    return tuple(part.lstrip("#") for part in path.split("|")) if path else ()
+    """One part for each graph around. A node's second call of a subgraph adds its number, as in LangGraph."""
+    if not path:
+        return ()
+    return tuple(part.lstrip("#") for part in re.sub(r"\|(?=#[^#])", "", path).split("|"))
 
 
 class Stream:

@@ -59,7 +59,8 @@ def as_tool(given: Any) -> BaseTool:
         for name, parameter in signature.parameters.items()
         if name not in given.keywords
     ]
-    function.__signature__, function.__name__ = signature.replace(parameters=free), name_of(given)
+    function.__signature__ = signature.replace(parameters=free)
+    function.__name__ = function.__qualname__ = name_of(given)
     function.__doc__, function.__annotations__ = given.func.__doc__, {p.name: p.annotation for p in free}
     return cast(BaseTool, tool(function))
 
