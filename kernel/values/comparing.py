@@ -68,6 +68,8 @@ def _canonical(stored: Stored) -> Stored:
     if cls is not Ext:
         return stored if stored == stored else nan
     code, payload = stored.code, _canonical(unpack(stored))
+    if code == Code.AS_WRITTEN:
+        return payload[0]
     if code == Code.INSTANCE:
         payload[TYPE] = bare_name(payload[TYPE])
         payload.pop(FIELDS_SET, None)  # a default that is spelled out makes an equal model

@@ -64,6 +64,7 @@ class Code(enum.IntEnum):
     SECRET = 27
     WITHHELD = 28
     LOCK = 29
+    AS_WRITTEN = 30
 
 
 encode: Final = msgspec.msgpack.Encoder().encode

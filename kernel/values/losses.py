@@ -52,6 +52,6 @@ def _of_instance(stored: Ext, payload: dict[str, Stored], place: str) -> Iterato
 
 def _misfits(stored: Stored, place: str, upgrade: Upgrade | None) -> list[tuple[str, str]]:
     found: list[tuple[str, str]] = []
-    if upgrade is not None:
+    if upgrade is not None and getattr(stored, "code", None) != Code.AS_WRITTEN:
         upgrade(thaw(stored), lambda v, kind: found.append((place, f"{v!r:.60} is no {kind.__name__}")))
     return found

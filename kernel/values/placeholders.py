@@ -1,4 +1,4 @@
-"""What stands in a value's place: a secret under its mask, a new lock, or a value that was not logged."""
+"""Wrappers that mark a value in the log, and what stands for a value that is not in it."""
 
 import asyncio
 import threading
@@ -47,6 +47,15 @@ def without_locks(attributes: dict[str, Any]) -> dict[str, Any]:
         name: NewLock(_LOCK_NAMES[type(held)]) if name[:1] == "_" and type(held) in _LOCK_NAMES else held
         for name, held in attributes.items()
     }
+
+
+class AsWritten:
+    """A plain value that was written to a key whose annotation already named an enum. It stays plain."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 class Withheld:

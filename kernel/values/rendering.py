@@ -57,7 +57,7 @@ def _extension(ext: Ext) -> Any:
             return _mapping(plain(payload[:-1]))
         case Code.INT:
             return plain(thaw(ext))
-        case Code.DATETIME | Code.TIME | Code.PATH | Code.PATTERN:
+        case Code.DATETIME | Code.TIME | Code.PATH | Code.PATTERN | Code.AS_WRITTEN:
             return plain(payload[0])
         case Code.SECRET:
             return MASK

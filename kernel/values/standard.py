@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 from msgspec import UNSET, Struct
 
 from foldline.kernel.values.form import SECRET_MARK, Code, Refused
-from foldline.kernel.values.placeholders import LOCKS, NewLock, Secret, Withheld, refuse
+from foldline.kernel.values.placeholders import LOCKS, AsWritten, NewLock, Secret, Withheld, refuse
 from foldline.kernel.values.zones import build_zone, split_clock, split_zone
 
 
@@ -141,6 +141,7 @@ _KINDS: Final = (
     Kind(Code.SECRET, (Secret,), list, lambda v: [SECRET_MARK, v.value], lambda p: Secret(p[1])),
     Kind(Code.WITHHELD, (Withheld,), str, refuse, Withheld),
     Kind(Code.LOCK, (NewLock,), str, lambda v: v.name, lambda p: LOCKS[p]()),
+    Kind(Code.AS_WRITTEN, (AsWritten,), list, lambda v: [v.value], lambda p: p[0]),
 )
 
 BY_TYPE: Final = {cls: kind for kind in _KINDS for cls in kind.types}
