@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 
 from foldline.kernel.errors import InvalidArgument
@@ -40,7 +41,16 @@ def compile_filter(fields: Mapping[str, Any]) -> Test:
     if not isinstance(fields, Mapping):
         raise InvalidArgument(f"a filter is a dict of fields, not {fields!r:.80}")
     tests = [(name, _compile(wanted)) for name, wanted in fields.items()]
-    return lambda value: isinstance(value, Mapping) and all(test(value.get(name)) for name, test in tests)
+
+    def matches(value: Any) -> bool:
+        if type(value) is not dict and not isinstance(value, Mapping):
+            return False
+        for name, test in tests:  # noqa: SIM110 - twice as fast as all(), and it runs for every item
+            if not test(value.get(name)):
+                return False
+        return True
+
+    return matches
 
 
 def _compile(wanted: Any) -> Test:
@@ -52,11 +62,11 @@ def _compile(wanted: Any) -> Test:
             and all(map(operator.call, tests, value))
         )
     if not isinstance(wanted, Mapping):
-        return lambda value: bool(value == wanted)
+        return partial(operator.eq, wanted)
     if not any(str(name).startswith("$") for name in wanted):
         return compile_filter(wanted)
     tests = [_operation(name, operand) for name, operand in wanted.items()]
-    return lambda value: all(test(value) for test in tests)
+    return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
 
 
 def _operation(name: str, operand: Any) -> Test:

@@ -17,7 +17,7 @@ import re
 import struct
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Final, NamedTuple
 
@@ -31,6 +31,8 @@ _READ: Final = b"r"
 _VERSION: Final = struct.Struct(">Q4sQQ")
 _TIME: Final = 8
 MAX_NAME: Final = MAX_RECORD_KEY - len(_ORDER) - _TIME - _VERSION.size
+
+Page = Sequence[tuple[bytes, bytes]]
 
 _FIRST_PAGE: Final = 16
 _LARGEST_PAGE: Final = 256
@@ -144,12 +146,14 @@ class Records:
     def get(self, name: bytes) -> Entry | None:
         return self._versions(name).current
 
-    def write(self, writes: Mapping[bytes, Write | None]) -> None:
-        """Put or delete the named items, all or none."""
+    def write(self, writes: Mapping[bytes, Write | None]) -> list[Version]:
+        """Puts or deletes the named items, all or none. Gives the versions that they had."""
+        replaced: list[Version] = []
         changes: dict[bytes, bytes | None] = {}
         for name, write in writes.items():
             seen, current = self._versions(name)
             changes |= _deletions(seen)
+            replaced += seen
             if write is not None:
                 updated = max(self._stamp(), seen[-1].updated + 1 if seen else 0)
                 created = current.version.created if current else updated
@@ -158,6 +162,7 @@ class Records:
         self._put(changes)
         # Of two writers that did not see each other, the later one sees both now.
         self._put(_deletions(v for name in writes if writes[name] for v in self._versions(name).garbage()))
+        return replaced
 
     def refresh(self, versions: Iterable[Version]) -> None:
         """Start the lifetime of these versions again."""
@@ -167,11 +172,14 @@ class Records:
         """The live items in and below a namespace, in the order that is cheapest to read."""
         return filter(None, (item.current for item in self._items(_ITEMS + _labels(namespace))))
 
-    def by_age(self, namespace: Namespace) -> Iterator[Entry]:
-        """The live items in and below a namespace: by namespace, and in each the oldest first."""
+    def by_age(self, namespace: Namespace, narrow: Callable[[Page], Page] = list) -> Iterator[Entry]:
+        """The live items in and below a namespace: by namespace, and in each the oldest first.
+
+        `narrow` may drop order keys from each page, before their bodies are loaded.
+        """
         given = set()
         for page in self._pages(_ORDER + _labels(namespace)):
-            for entry in self.load([_version_at(key) for key, _ in page]):
+            for entry in self.load([_version_at(key) for key, _ in narrow(page)]):
                 if entry is not None and entry.version.name not in given:
                     given.add(entry.version.name)
                     yield entry
@@ -224,7 +232,7 @@ class Records:
         records = (record for page in self._pages(prefix, after) for record in page)
         return (_Versions.among(group) for _, group in groupby(records, lambda r: r[0].split(b"\0", 2)[:2]))
 
-    def _pages(self, prefix: bytes, after: bytes = b"") -> Iterator[Sequence[tuple[bytes, bytes]]]:
+    def _pages(self, prefix: bytes, after: bytes = b"") -> Iterator[Page]:
         size = _FIRST_PAGE
         if len(prefix) > MAX_RECORD_KEY:
             return

@@ -15,7 +15,7 @@ from foldline.kernel.errors import InvalidArgument, LogDamaged
 from foldline.kernel.log import EventStore
 from foldline.kernel.values import Stored, plain, thaw
 from foldline.store._fields import WHOLE, check_fields, select, texts_in
-from foldline.store._records import Entry, Records, Version, Write, now
+from foldline.store._records import Entry, Page, Records, Version, Write, now
 from foldline.store._requests import Delete, Get, Listing, Put, Request, Search, microseconds, parse
 from foldline.store._vectors import Embedder, Vector, floats, similarity, text_to_embed
 from foldline.store._words import score_words
@@ -32,6 +32,7 @@ from foldline.store.base import (
 )
 
 _SWEEP_MINUTES: Final = 5
+_MAX_DECODED: Final = 50_000
 
 
 class _Body(msgspec.Struct, frozen=True, array_like=True):
@@ -91,6 +92,7 @@ class LogStore(BaseStore):
         self._sweeping = threading.Lock()
         self._sweep_at, self._sweep_after = 0, b""
         self._expects_expiry = bool(ttl)
+        self._decoded: dict[bytes, Any] = {}  # by order key
 
     def configured(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> "LogStore":
         """A store over the same items, with these settings."""
@@ -140,7 +142,8 @@ class LogStore(BaseStore):
         writes = {
             name: self._write(r, batch) if isinstance(r, Put) else None for name, r in batch.writes.items()
         }
-        self._records.write(writes)
+        for replaced in self._records.write(writes):
+            self._decoded.pop(replaced.order_key, None)
         return results
 
     def _write(self, put: Put, batch: _Batch) -> Write:
@@ -163,12 +166,28 @@ class LogStore(BaseStore):
         created, updated = moment(version.created), moment(version.updated)
         return version.namespace, version.key, thaw(self._body(entry).value), created, updated
 
+    def _value(self, entry: Entry) -> Any:
+        """For filters only, which change nothing. A version never changes, so a store in memory keeps it."""
+        value = thaw(self._body(entry).value)
+        if not self._event_store.backend.blocking:
+            if len(self._decoded) >= _MAX_DECODED:
+                self._decoded.clear()
+            self._decoded[entry.version.order_key] = value
+        return value
+
     def _search(self, search: Search, batch: _Batch) -> list[tuple[Entry, float | None]]:
+        test, known = search.test, self._decoded
+
         def passes(entry: Entry) -> bool:
-            return search.test is None or search.test(thaw(self._body(entry).value))
+            return test is None or test(self._value(entry))
+
+        def not_known_to_fail(page: Page) -> Page:
+            if test is None or not known:
+                return page
+            return [record for record in page if (value := known.get(record[0])) is None or test(value)]
 
         if search.query is None:
-            entries = filter(passes, self._records.by_age(search.namespace))
+            entries = filter(passes, self._records.by_age(search.namespace, not_known_to_fail))
             return [(entry, None) for entry in islice(entries, search.start, search.stop)]
         bodies = ((e.version, self._body(e)) for e in filter(passes, self._records.by_name(search.namespace)))
         scored: Iterable[tuple[float | None, Version]]

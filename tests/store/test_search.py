@@ -161,3 +161,14 @@ def test_plain_ascii_is_cut_into_the_same_words_as_other_text(text, query):
         return [item.score for item in store.search(NS, query=f"{query} {text}.")]
 
     assert scores("") == scores("。")
+
+
+def test_a_repeated_filter_sees_what_another_store_has_changed_and_not_what_a_reader_has():
+    store = filled({"a": {"tags": ["old"]}, "b": {"tags": ["new"]}})
+    store.search(NS, filter={"tags": ["new"]})[0].value["tags"].clear()
+    assert found(store, filter={"tags": ["new"]}) == ["b"]
+    other = store.configured()
+    other.put(NS, "a", {"tags": ["new"]})
+    assert found(store, filter={"tags": ["new"]}) == ["a", "b"]
+    other.delete(NS, "b")
+    assert found(store, filter={"tags": ["new"]}) == ["a"]
