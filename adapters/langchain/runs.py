@@ -10,18 +10,30 @@ from langchain_core.callbacks import (
     CallbackManager,
     CallbackManagerForChainRun,
 )
+from langchain_core.globals import get_debug
 from langchain_core.runnables.config import (
     get_async_callback_manager_for_config,
     get_callback_manager_for_config,
 )
+from langchain_core.tracers.context import _configure_hooks, _tracing_v2_is_enabled
 
 from foldline.adapters.langchain.callbacks import Listener
 
 _NO_RUN = uuid4()
 
 
+def _may_add_handlers() -> bool:
+    """A quicker test than `configure`, for the usual call. Instrumentation patches the constructor."""
+    for variable, _, _, environment_name in _configure_hooks:
+        if environment_name or variable.get() is not None:
+            return True
+    return bool(CallbackManager([]).handlers or get_debug() or _tracing_v2_is_enabled())
+
+
 def is_observed(callbacks: Any) -> bool:
     """Whether a handler would hear of a run: one of these, or one that the environment or a library adds."""
+    if not callbacks and not _may_add_handlers():
+        return False
     return any(type(handler) is not Listener for handler in CallbackManager.configure(callbacks).handlers)
 
 

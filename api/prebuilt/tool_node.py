@@ -15,7 +15,7 @@ from foldline.config import config_of
 from foldline.graph._actions import hint_of
 from foldline.graph._side_writes import collected
 from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
-from foldline.kernel.control import Command
+from foldline.kernel.control import Command, GraphBubbleUp
 from foldline.kernel.driver import CURRENT, EFFECT_KEY, Context, Routine, digest_if_storable, futures, submit
 from foldline.kernel.errors import Abort, EffectConflict, InvalidArgument, OutsideRun
 from foldline.kernel.plan import Action, View, read
@@ -64,7 +64,11 @@ ToolCallWithContext = TypedDict("ToolCallWithContext", {"tool_call": Any, "__typ
 """The input for one call on a state of its own. `__type` is "tool_call_with_context"."""
 
 
-def _misfit_only(error: ToolInvocationError) -> str:
+class _Aborting(GraphBubbleUp):
+    """Carries an `Abort` through wrappers that would retry it, or tell the model of it."""
+
+
+def _bad_arguments_only(error: ToolInvocationError) -> str:
     return error.message
 
 
@@ -117,7 +121,7 @@ class ToolNode(Runnable[Any, Any]):
         *,
         name: str = "tools",
         tags: list[str] | None = None,
-        handle_tool_errors: Handling = _misfit_only,
+        handle_tool_errors: Handling = _bad_arguments_only,
         messages_key: str = "messages",
         wrap_tool_call: Callable[..., Output] | None = None,
         awrap_tool_call: Callable[..., Awaitable[Output]] | None = None,
@@ -234,13 +238,22 @@ class ToolNode(Runnable[Any, Any]):
         return Action(name, call if is_sync else None, acall if is_async else None, View(()))
 
     async def _wrapped(self, executor: Executor, request: ToolCallRequest) -> Output:
-        execute = partial(self._execute, executor)
         if not (self._wrap or self._awrap):
-            return await execute(request)
+            return await self._execute(executor, request)
+
+        async def execute(request: ToolCallRequest) -> Output:
+            try:
+                return await self._execute(executor, request)
+            except Abort as abort:
+                raise _Aborting(abort) from None
+
         wrap = self._wrap and partial(self._wrap, request, lambda request: finish(execute(request)))
-        return await self._telling(
-            request, executor.call(wrap, self._awrap and partial(self._awrap, request, execute))
-        )
+        awrap = self._awrap and partial(self._awrap, request, execute)
+        try:
+            return await self._telling(request, executor.call(wrap, awrap))
+        except _Aborting as aborting:
+            abort = aborting.args[0]
+        raise abort
 
     async def _execute(self, executor: Executor, request: ToolCallRequest) -> Output:
         call = request.tool_call

@@ -322,3 +322,18 @@ def test_misuse_is_refused():
             ToolNode(**options)
     with pytest.warns(UserWarning, match="two tools are named add"):
         ToolNode([add, add])
+
+
+def test_a_wrapper_that_catches_errors_does_not_hide_an_abort():
+    def give_up():
+        """Ends the run."""
+        raise foldline.Abort("fraud")
+
+    def forgiving(request, execute):
+        try:
+            return execute(request)
+        except Exception:
+            return ToolMessage("try again", tool_call_id=request.tool_call["id"])
+
+    with pytest.raises(foldline.Abort, match="fraud"):
+        ToolNode([give_up], wrap_tool_call=forgiving).invoke([calling(("give_up", {}))])
