@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from foldline._inputs.answer_schemas import schema_error
+from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.log_identity import admit
@@ -13,12 +13,13 @@ from foldline.kernel.concurrency import async_executor
 from foldline.kernel.control import NOT_DONE, Duration, micros, micros_at, seconds
 from foldline.kernel.decide import interrupts, runs
 from foldline.kernel.driver import editing
-from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.errors import InvalidArgument, StateConflict
 from foldline.kernel.log import EventStore, count_of, edit, place, public
 from foldline.kernel.model import STATUSES, Thread, checked_id, checked_thread_id, request_label
 from foldline.kernel.model import events as e
 from foldline.kernel.values import freeze, plain, register, thaw
 from foldline.projections.audit import AuditEvent
+from foldline.projections.etag import etag
 from foldline.projections.threads import ThreadDetails, ThreadSummary, details, summary
 
 if TYPE_CHECKING:
@@ -62,6 +63,11 @@ def connect(
         event_store.close()
         raise
     return Log(event_store, url.strip())
+
+
+def _require_match(thread: Thread, if_match: str | None) -> None:
+    if if_match is not None and thread.scopes and if_match != etag(thread):
+        raise StateConflict(f"thread {thread.id} has changed since it was read, and is now {thread.status}")
 
 
 class Log:
@@ -200,14 +206,44 @@ class Log:
         stored = result if result is NOT_DONE else freeze(result)
         return editing.resolve(self.event_store, key, stored, *signed(actor, comment), attempt)
 
-    def cancel(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:
-        """Stops the thread's latest run, finished or not, and has its effects compensated."""
-        editing.cancel(self.event_store, checked_thread_id(thread_id), *signed(actor, comment))
+    def cancel(
+        self,
+        thread_id: str,
+        actor: str | None = None,
+        comment: str | None = None,
+        *,
+        if_match: str | None = None,
+    ) -> None:
+        """Stops the thread's latest run, finished or not, and has its effects compensated.
 
-    def retry(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:
-        """Makes a failed thread ready again."""
+        With `if_match`, the `etag` of `log.thread()`, it is refused if the thread has changed since.
+        """
         who = signed(actor, comment)
-        edit(self.event_store, checked_thread_id(thread_id), lambda thread, now: runs.retry(thread, *who))
+
+        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+            if thread.undo is None:
+                _require_match(thread, if_match)
+            yield from editing.evict_if_dead(self.event_store, thread)
+            yield from runs.cancel(thread, *who)
+
+        edit(self.event_store, checked_thread_id(thread_id), decide)
+
+    def retry(
+        self,
+        thread_id: str,
+        actor: str | None = None,
+        comment: str | None = None,
+        *,
+        if_match: str | None = None,
+    ) -> None:
+        """Makes a failed thread ready again. `if_match` is as in `cancel`."""
+        who = signed(actor, comment)
+
+        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+            _require_match(thread, if_match)
+            yield from runs.retry(thread, *who)
+
+        edit(self.event_store, checked_thread_id(thread_id), decide)
 
     def erase(
         self, thread_id: str, actor: str | None = None, comment: str | None = None, *, force: bool = False

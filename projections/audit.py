@@ -1,7 +1,8 @@
 """The audit trail: what happened to a request, in order, and who did it."""
 
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
@@ -22,6 +23,7 @@ from foldline.kernel.model import events as e
 from foldline.kernel.patches import Append, Inside, Merge, Overwrite, Set, Slide, Splice
 from foldline.kernel.values import ATOMS, plain
 from foldline.projections.checkpoints import checkpoint_id
+from foldline.projections.failures import error_report
 from foldline.projections.ledger import compensation_of
 
 _BOOKKEEPING = (
@@ -34,6 +36,9 @@ _BOOKKEEPING = (
     e.NodeRouted,
     e.Noted,
 )
+_TASK_NAME = re.compile("/@(.+?)#")
+"""In a task's id, the `@task` functions and tools that it runs inside."""
+
 _IN_COLUMNS = frozenset(
     {"task", "slot", "key", "actor", "comment", "request", "positions", "last_hash", "keys", "requests"}
 )
@@ -55,6 +60,7 @@ class AuditEvent:
     event: e.Event | None = None
     cursor: str | None = None  # in the feed: where to go on after this event
     path: tuple[str, ...] = ()  # the nodes through which its subgraph is reached
+    sent: e.Sent | None = None  # the Send that made its task, if the event ends or pauses that task
 
     @property
     def data(self) -> dict[str, Any]:
@@ -65,6 +71,14 @@ class AuditEvent:
             data["writes"] = dict(data["writes"])
         if isinstance(self.event, e.EffectEvent):
             data["effect"] = name_of(self.event.slot)
+        elif isinstance(self.event, e.CallCompleted | e.ValueRecorded):
+            data["call"] = name_of(self.event.slot)[1:]  # without the sign of its kind
+        if "error" in data:
+            data["error"] |= asdict(error_report(fields["error"]))
+        if tasks := _TASK_NAME.findall(fields.get("task", "").rpartition("|")[2]):
+            data["tasks"] = tasks
+        if self.sent is not None:
+            data["argument"] = plain(self.sent.arg)
         return data
 
 
@@ -95,12 +109,18 @@ def entry(
     """With the thread as this event left it, the entry also has a checkpoint and a compensation state."""
     task: str | None = getattr(event, "task", None)
     path = path_of(task) if task else getattr(event, "path", "")
-    checkpoint, compensation = None, None
+    checkpoint, compensation, sent = None, None, None
     if thread is not None:
         scope = thread.scopes.get(path)
         checkpoint = checkpoint_id(scope.checkpoint) if scope else None
         if isinstance(event, e.EffectEvent):
             compensation = compensation_of(thread, thread.effects[call_id(event.task, event.slot)])
+        elif (
+            scope
+            and task in scope.tasks
+            and isinstance(event, e.NodeCompleted | e.NodeFailed | e.Interrupted)
+        ):
+            sent = scope.tasks[task].sent
     node = node_of(task) if task else None
     return AuditEvent(
         type=type(event).__name__,
@@ -117,11 +137,12 @@ def entry(
         event=event,
         cursor=cursor,
         path=tuple(nodes_along(path)) if path else (),
+        sent=sent,
     )
 
 
 def request_of(batch: e.Batch, event: e.Event, thread: Thread | None) -> str | None:
-    """What becomes of an effect belongs to the request that made it, whichever runs by then."""
+    """An effect's events belong to the request that made the call, even if another one runs by then."""
     if thread is not None and isinstance(event, e.EffectEvent):
         return thread.effects[call_id(event.task, event.slot)].request
     return batch.request
@@ -135,10 +156,17 @@ def concerns(request_id: str, thread_id: str, logged: str | None, event: e.Event
 
 
 def is_bookkeeping(event: e.Event, thread: Thread | None = None) -> bool:
-    """A claim is news only when it takes over from a process that died."""
+    """A claim is shown only when it takes over from a process that died."""
     if type(event) is e.Claimed:
         return thread is None or not thread.crashes
     return isinstance(event, _BOOKKEEPING)
+
+
+def is_decision(event: e.Event) -> bool:
+    """Whether it is an answer, a verdict, a retry, a cancel or an edit."""
+    if isinstance(event, e.EffectCompleted | e.EffectNotDone):
+        return event.by == "person"
+    return isinstance(event, e.Resumed | e.RetryRequested | e.CancelRequested | e.StateUpdated)
 
 
 def trail(

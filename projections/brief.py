@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 
 from foldline.kernel.control import Interrupt
+from foldline.projections.failures import ErrorReport, Failure
 from foldline.projections.ledger import EffectRecord
 
 ROOM = 16_000
 """A value whose JSON has at most this many bytes is left whole."""
 
-_LEAST = 120
-_ITEMS = 60
+_LEAST_ROOM = 320
+_LEAST_PER_ITEM = 40
 
 
 def _size(value: Any) -> int:
@@ -23,12 +24,14 @@ def brief(value: Any, room: int = ROOM) -> Any:
     """Takes a value that is fit for JSON."""
     if isinstance(value, str):
         return value if len(value) <= room else f"{value[:room]}… ({len(value) - room:,} more characters)"
-    if not isinstance(value, list | dict) or _size(value) <= room:
+    if not isinstance(value, list | dict) or (size := _size(value)) <= room:
         return value
-    room = room * 3 // 4  # the rest is for marks and punctuation
-    half = min(_ITEMS, room // _LEAST) // 2
-    if not half:
+    if room < _LEAST_ROOM:
         return f"… ({len(value):,} items)"
+    room = room * 3 // 4  # the rest is for marks and punctuation
+    # Some items that can be read are worth more than many that are each cut to a stub.
+    per_item = max(min(size // len(value), room // 8), _LEAST_PER_ITEM)
+    half = room // per_item // 2 if isinstance(value, list) else room // _LEAST_PER_ITEM // 2
     left_out = len(value) - 2 * half
     mark = f"… ({left_out:,} more items)"
     if isinstance(value, list):
@@ -50,6 +53,15 @@ def brief_effect(effect: EffectRecord) -> EffectRecord:
     return replace(effect, args=args, kwargs=kwargs, result=result, error=error)
 
 
-def brief_interrupt(interrupt: Interrupt[Any]) -> Interrupt[Any]:
+def brief_failure(failure: Failure) -> Failure:
+    return replace(failure, argument=brief(failure.argument), error=brief_error(failure.error))
+
+
+def brief_error(error: ErrorReport) -> ErrorReport:
+    cause, members = error.cause and brief_error(error.cause), list(map(brief_error, error.members))
+    return replace(error, message=brief(error.message, 4000), cause=cause, members=members)
+
+
+def brief_interrupt(interrupt: Interrupt[Any], room: int = ROOM) -> Interrupt[Any]:
     """Its choices and its schema stay whole, since an answer is made from them."""
-    return replace(interrupt, value=brief(interrupt.value))
+    return replace(interrupt, value=brief(interrupt.value, room))

@@ -20,8 +20,6 @@ FOUND_IN: dict[Need, tuple[str, ...]] = {
     "retry": ("failed",),
 }
 
-_MOST = 20
-
 
 class Case(Struct, frozen=True):
     """A thread with its values cut short, and the first of its questions and doubts."""
@@ -36,13 +34,16 @@ class Case(Struct, frozen=True):
     compensating: bool = False
     interrupts: list[Interrupt[Any]] = []
     doubts: list[EffectRecord] = []
-    more: int = 0  # questions and doubts that are not listed
+    more: int = 0  # questions, or for "resolve" doubts, that are not listed
+    position: int = 0
+    etag: str = ""
 
     def needs(self, need: Need) -> bool:
         return bool(self.interrupts) if need == "answer" else self.status in FOUND_IN[need]
 
 
-def case_of(thread: Thread) -> Case:
+def case_of(thread: Thread, need: Need, most: int) -> Case:
+    """With at most `most` questions and as many doubts."""
     seen = details(thread, plain)
     doubts = [effect for effect in seen.effects if effect.status == "in_doubt"]
     tasks = thread.scopes.get(ROOT, Scope()).tasks.values()
@@ -55,7 +56,9 @@ def case_of(thread: Thread) -> Case:
         error=brief(seen.error, 2000),
         failed_nodes=list(dict.fromkeys(task.node for task in tasks if task.error and thread.failure)),
         compensating=thread.undoing,
-        interrupts=list(map(brief_interrupt, seen.interrupts[:_MOST])),
-        doubts=list(map(brief_effect, doubts[:_MOST])),
-        more=len(seen.interrupts[_MOST:]) + len(doubts[_MOST:]),
+        interrupts=list(map(brief_interrupt, seen.interrupts[:most])),
+        doubts=list(map(brief_effect, doubts[:most])),
+        more=len(doubts[most:] if need == "resolve" else seen.interrupts[most:]),
+        position=seen.position,
+        etag=seen.etag,
     )

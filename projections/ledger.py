@@ -47,10 +47,10 @@ def described(error: Stored) -> str | None:
 
 
 def ledger(thread: Thread, render: Callable[[Stored], Any]) -> list[EffectRecord]:
-    return [_record(thread, effect, render) for effect in thread.effects.values()]
+    return [effect_record(thread, effect, render) for effect in thread.effects.values()]
 
 
-def _record(thread: Thread, effect: Effect, render: Callable[[Stored], Any]) -> EffectRecord:
+def effect_record(thread: Thread, effect: Effect, render: Callable[[Stored], Any]) -> EffectRecord:
     args, kwargs = render(effect.args) if effect.args else ([], {})
     status = (
         "in_doubt" if effect.dispute else "failed" if effect.state in ("void", "retrying") else effect.state

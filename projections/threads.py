@@ -9,6 +9,8 @@ from foldline.kernel.control import Interrupt, moment
 from foldline.kernel.log import Head, head_of, public
 from foldline.kernel.model import FINISHED, ROOT, Question, Scope, Thread, node_of, wake_at
 from foldline.kernel.values import Stored
+from foldline.projections.etag import etag
+from foldline.projections.failures import Failure, failures
 from foldline.projections.ledger import EffectRecord, described, ledger
 
 Render = Callable[[Stored], Any]
@@ -32,6 +34,9 @@ class ThreadDetails(ThreadSummary):
     interrupts: list[Interrupt[Any]]  # those that take an answer: questions and breakpoints
     effects: list[EffectRecord]
     error: str | None  # why it failed, or was cancelled
+    failures: list[Failure]
+    position: int  # of its last commit
+    etag: str  # give it to `cancel` or `retry` as `if_match`
 
 
 def _when(micros: int | None) -> datetime | None:
@@ -76,4 +81,7 @@ def details(thread: Thread, render: Render) -> ThreadDetails:
         interrupts=[interrupt_of(question, render) for question in questions],
         effects=ledger(thread, render),
         error=described(thread.failure) or (thread.undo.reason if thread.undo else None),
+        failures=failures(thread, render),
+        position=thread.position,
+        etag=etag(thread),
     )

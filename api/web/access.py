@@ -8,6 +8,7 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ from starlette.responses import Response
 
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import checked_id
+from foldline.web.sessions import Sessions, sign
 
 Role = Literal["reader", "operator"]
 
@@ -53,10 +55,6 @@ class Caller:
         return self.name or ("token" if claimed is None else claimed)
 
 
-def _derived(token: str, purpose: str) -> str:
-    return hmac.new(token.encode(errors="replace"), purpose.encode(), "sha256").hexdigest()
-
-
 def _name_in(host: str) -> str | None:
     match = _HOST.fullmatch(host.lower())
     return match and (match[1] or match[2])
@@ -73,6 +71,8 @@ def _is_address(name: str) -> bool:
 class Access:
     def __init__(
         self,
+        sessions: Sessions,
+        off_loop: Callable[[Callable[[], Role | None]], Awaitable[Role | None]],
         token: str | None,
         read_token: str | None,
         login: Login | None,
@@ -91,23 +91,28 @@ class Access:
             raise InvalidArgument("read_token must differ from token, or readers could make changes")
         self.token, self._login, self._read_only = token, login, read_only
         roles: dict[str | None, Role] = {token: "operator", read_token: "reader"}
-        self._sessions = {_derived(key, "session"): role for key, role in roles.items() if key}
+        self._roles = {key: role for key, role in roles.items() if key}
+        self._sessions, self._off_loop = sessions, off_loop
         # Browsers share cookies between the ports of a host, so each server names its own.
-        self._cookie = "foldline_" + _derived(token or read_token or "", "name")[:8]
+        self._cookie = "foldline_" + sign(token or read_token or "", "name")[:8]
         self._hosts = {"localhost"}
         for host in [hosts] if isinstance(hosts, str) else hosts:
             if (name := _name_in(host)) is None:
                 raise InvalidArgument(f"hosts takes names such as 'ops.example.com', not {host!r}")
             self._hosts.add(name)
 
+    @property
+    def takes_tokens(self) -> bool:
+        return bool(self._roles)
+
     def issue(self) -> str:
         """An operator's token that ends with this process."""
         token = secrets.token_urlsafe(32)
-        self._sessions[_derived(token, "session")] = "operator"
+        self._roles[token] = "operator"
         return token
 
     def check_host(self, request: Request) -> None:
-        """A stranger can point a name of theirs at this server, but cannot do that with an address."""
+        """Stops DNS rebinding, which needs a host name: an IP address is always accepted."""
         name = _name_in(request.headers.get("host", ""))
         own = (request.scope.get("server") or [None])[0]
         if name is None or not (name in self._hosts or name == own or _is_address(name)):
@@ -132,9 +137,11 @@ class Access:
     async def _recognise(self, request: Request) -> Caller | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            if role := self._role_of(_derived(token.strip(), "session")):
+            if role := self._role_of(token.strip()):
                 return Caller(role, "token")
-        elif role := self._role_of(request.cookies.get(self._cookie, "")):
+        elif (cookie := request.cookies.get(self._cookie)) and (
+            role := await self._off_loop(partial(self._role_of_cookie, cookie))
+        ):
             return Caller(role, "cookie")
         if self._login is None:
             return None
@@ -144,9 +151,12 @@ class Access:
             raise TypeError(f"login must return a foldline.web.User or None, not {type(user).__name__}")
         return Caller(user.role, "login", user.name) if user else None
 
-    def _role_of(self, session: str) -> Role | None:
-        given = session.encode(errors="replace")
-        return next((r for s, r in self._sessions.items() if hmac.compare_digest(s.encode(), given)), None)
+    def _role_of(self, token: str) -> Role | None:
+        given = token.encode(errors="replace")
+        return next((r for t, r in self._roles.items() if hmac.compare_digest(t.encode(), given)), None)
+
+    def _role_of_cookie(self, cookie: str) -> Role | None:
+        return next((r for t, r in self._roles.items() if self._sessions.is_valid(cookie, t)), None)
 
     def check_change(self, request: Request, caller: Caller) -> None:
         headers = request.headers
@@ -162,16 +172,20 @@ class Access:
         if caller.by != "token" and kind != "application/json":
             raise HTTPException(403, "a change without a Bearer token needs 'Content-Type: application/json'")
 
-    def remember(self, token: str, request: Request, response: Response) -> bool:
+    def log_in(self, token: str, request: Request, response: Response) -> bool:
         """Trades a right token for a cookie, which scripts cannot read."""
-        session = _derived(token.strip(), "session")
-        if self._role_of(session) is None:
+        if self._role_of(token) is None:
             return False
-        secure = request.scope["scheme"] == "https"
-        response.set_cookie(self._cookie, session, path=prefix_of(request), secure=secure, httponly=True)
+        cookie, secure = self._sessions.create(token), request.scope["scheme"] == "https"
+        response.set_cookie(self._cookie, cookie, path=prefix_of(request), secure=secure, httponly=True)
         return True
 
-    def forget(self, request: Request, response: Response) -> None:
+    def revoke_cookie(self, request: Request) -> None:
+        """From now on no copy of the request's cookie is accepted."""
+        if (cookie := request.cookies.get(self._cookie)) and self._role_of_cookie(cookie):
+            self._sessions.revoke(cookie)
+
+    def delete_cookie(self, request: Request, response: Response) -> None:
         response.delete_cookie(self._cookie, prefix_of(request))
 
 

@@ -1,7 +1,7 @@
-"""The newest part of the feed, boiled down for the plots.
+"""A cache of the feed's newest part, reduced to what the statistics need.
 
-It is read backwards, a stretch at a time and for a bounded while per request, and kept: so the plots
-come at once on a log of any size, and reach further back with each request.
+Each request reads backwards for a bounded time, one segment after another. So the plots come at once
+on a log of any size, and reach further back with each request.
 """
 
 import threading
@@ -24,7 +24,7 @@ _STRIDE = 250
 _LOOKS_BACK = (8, 56, 448)  # commits of a thread to search for the question that an answer closes
 
 
-class _Stretch(NamedTuple):
+class _Segment(NamedTuple):
     after: int  # it holds the commits past this cursor
     began: int | None  # the time of the first of them
     facts: list[Fact]
@@ -34,7 +34,7 @@ class Activity:
     def __init__(self, event_store: EventStore) -> None:
         self._event_store = event_store
         self._lock = threading.Lock()
-        self._kept: deque[_Stretch] = deque()  # newest first, without a gap
+        self._kept: deque[_Segment] = deque()  # newest first, without a gap
         self._end = 0
 
     def report(self, seconds: int, graph: str | None) -> Statistics:
@@ -50,7 +50,7 @@ class Activity:
 
     def _catch_up(self, deadline: float) -> None:
         end = cursor = self._event_store.with_retry(self._event_store.backend.feed_end)
-        fresh: list[_Stretch] = []
+        fresh: list[_Segment] = []
         while self._kept and cursor > self._end:
             fresh.append(self._read(max(cursor - _STRIDE, self._end), cursor))
             cursor = fresh[-1].after
@@ -73,7 +73,7 @@ class Activity:
             size += len(kept[-1].facts) + 1
         return 0
 
-    def _read(self, after: int, until: int) -> _Stretch:
+    def _read(self, after: int, until: int) -> _Segment:
         event_store = self._event_store
         graphs: dict[str, str] = {}
         asked: dict[tuple[str, str], int | None] = {}
@@ -86,7 +86,7 @@ class Activity:
                 graphs[thread_id] = intern(head.graph if head else "")
             return graphs[thread_id]
 
-        def note(commit: Commit) -> e.Batch:
+        def decode(commit: Commit) -> e.Batch:
             batch = event_store.envelope.decode(commit)
             for event in batch.events:
                 if type(event) is e.GraphUsed:
@@ -105,13 +105,14 @@ class Activity:
                     for earlier in event_store.with_retry(
                         event_store.backend.read, commit.thread_id, position, count
                     ):
-                        note(earlier)
+                        decode(earlier)
             return asked.get((commit.thread_id, id))
 
         for cursor, commit in event_store.with_retry(event_store.backend.feed, after, until - after):
             if cursor <= until:
                 with suppress(LogDamaged):  # `verify` and the thread's own page report it
-                    batch = note(commit)
+                    batch = decode(commit)
                     began = began or batch.at
-                    found += facts(batch, partial(graph, commit.thread_id), partial(question, commit))
-        return _Stretch(after, began, found)
+                    id = commit.thread_id
+                    found += facts(id, batch, partial(graph, id), partial(question, commit))
+        return _Segment(after, began, found)

@@ -21,7 +21,7 @@ from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
 from foldline.web import changing, reading, stream  # noqa: F401  (they define the operations)
-from foldline.web.access import Access, Login
+from foldline.web.access import Login
 from foldline.web.operations import OPERATIONS, Operation
 from foldline.web.problems import json_response, problem_response
 from foldline.web.service import Call, Service
@@ -49,7 +49,10 @@ def create_app(
     """
     if type(max_body) is not int or max_body < 1:
         raise InvalidArgument(f"max_body is a number of bytes, not {max_body!r}")
-    return App(Service(log, graphs, Access(token, read_token, login, read_only, hosts)), max_body)
+    service = Service(
+        log, graphs, token=token, read_token=read_token, login=login, read_only=read_only, hosts=hosts
+    )
+    return App(service, max_body)
 
 
 class App:
@@ -121,16 +124,18 @@ class App:
             query = request.scope["query_string"].decode("latin-1")
             return RedirectResponse(f"./{quote(request.scope['path'].rpartition('/')[2])}/?{query}")
         if (token := request.query_params.get("token")) is not None:
+            # A browser carries the fragment, which names the page, across a redirect that has none.
             response = RedirectResponse("./", 303)
-            known = self._access.remember(token, request, response)
-            return response if known else RedirectResponse("./#/login-failed", 303)
+            known = self._access.log_in(token.strip(), request, response)
+            return response if known else RedirectResponse("./?login=failed", 303)
+        page = self._page.replace("{login}", "token" if self._access.takes_tokens else "application")
         try:
             await self._access.identify(request)
         except HTTPException as refusal:
-            if refusal.status_code != 401 or self.token is None:
+            if refusal.status_code != 401:
                 raise
-            return HTMLResponse(self._page, 401, refusal.headers)  # it shows a form for the token
-        return HTMLResponse(self._page)
+            return HTMLResponse(page, 401, refusal.headers)  # it says how to log in
+        return HTMLResponse(page)
 
     async def _body(self, request: Request) -> bytes:
         refusal = HTTPException(413, f"a body has at most {self._max_body:,} bytes; max_body= sets the limit")

@@ -5,17 +5,18 @@ from dataclasses import replace
 from itertools import groupby, islice, repeat
 
 from foldline.projections.audit import AuditEvent
-from foldline.web.histories import Histories
+from foldline.web.histories import Histories, Run
 
 
 def page_of(
     histories: Histories, request_id: str, thread_ids: list[str], offset: int, limit: int
-) -> tuple[list[AuditEvent], int]:
-    """That stretch of `log.audit(request_id)`, and the length of the whole."""
-    trails, total = [], 0
+) -> tuple[list[AuditEvent], int, list[Run]]:
+    """That part of `log.audit(request_id)`, the length of the whole, and the request's runs."""
+    trails, total, runs = [], 0, []
     for thread_id in thread_ids:
         with histories.of(thread_id) as history:
-            places = history.places_of(request_id)
+            places = history.events_of(request_id)
+            runs.append(history.run_of(request_id))
         total += len(places.numbers)
         trails.append(zip(places.times[:], repeat(thread_id), places.numbers[:]))
     wanted = list(islice(heapq.merge(*trails, key=lambda place: place[0]), offset, offset + limit))
@@ -27,4 +28,4 @@ def page_of(
             found.update(zip(segment, history.trail(segment[0][1], len(segment)), strict=False))
     page = (found[place[1:]] for place in wanted if place[1:] in found)  # it may be erased meanwhile
     # A tombstone stands for many requests, and is shown under the one that was asked for.
-    return [e if e.request_id == request_id else replace(e, request_id=request_id) for e in page], total
+    return [e if e.request_id == request_id else replace(e, request_id=request_id) for e in page], total, runs

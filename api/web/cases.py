@@ -12,7 +12,7 @@ from foldline.projections.inbox import FOUND_IN, Case, Need, case_of
 from foldline.web.paging import bookmark, place_of
 
 _SECONDS = 0.3
-"""A stuck thread may hold a question too, and only opening it can tell."""
+"""The time limit of a page. Failed and doubtful threads must be loaded to see if they also ask a question."""
 
 
 class Inbox(Struct):
@@ -25,13 +25,13 @@ class Cases:
         self._event_store = event_store
         self._case = lru_cache(2000)(self._load)  # a head changes with every commit
 
-    def _load(self, head: Head) -> Case:
+    def _load(self, head: Head, need: Need, most: int) -> Case:
         try:
-            return case_of(self._event_store.load(head.thread_id).thread)
+            return case_of(self._event_store.load(head.thread_id).thread, need, most)
         except LogDamaged as error:  # one such thread must not hide the others
             return Case(head.thread_id, head.status, head.graph, moment(head.since), error=str(error))
 
-    def page(self, need: Need, graph: str | None, after: str | None, limit: int) -> Inbox:
+    def page(self, need: Need, graph: str | None, after: str | None, limit: int, per_thread: int) -> Inbox:
         deadline, last = time.monotonic() + _SECONDS, None
         if after:
             last = place(*place_of(after))
@@ -41,6 +41,6 @@ class Cases:
             if read and (len(cases) == limit or time.monotonic() > deadline):
                 return Inbox(cases, bookmark(read.since, read.thread_id))
             read = head
-            if (case := self._case(head)).needs(need):
+            if (case := self._case(head, need, per_thread)).needs(need):
                 cases.append(case)
         return Inbox(cases, None)

@@ -1,18 +1,22 @@
 """The operations that change a thread. They append, and a worker carries on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import UNSET, Struct
 from starlette.responses import Response
 
 from foldline._inputs.choices import shown_as
+from foldline._inputs.schema_errors import field_errors
 from foldline._inputs.submissions import config_for
 from foldline.kernel.control import NOT_DONE
-from foldline.kernel.errors import InvalidArgument, NotFound
+from foldline.kernel.errors import InvalidAnswer, InvalidArgument, LogError, NotFound
 from foldline.kernel.log import public
 from foldline.kernel.model import checked_thread_id
-from foldline.kernel.values import thaw
+from foldline.kernel.values import Stored, freeze, thaw
 from foldline.web.operations import operation
+from foldline.web.problems import FieldsRefused, problem_response
 from foldline.web.service import Call
 
 
@@ -49,9 +53,24 @@ class Verdict(Signed, kw_only=True):
     attempt: int | None = None
 
 
+class Conditional(Signed, kw_only=True):
+    """`if_match` is the thread's `etag` as the sender saw it. If it has another by now, this is refused."""
+
+    if_match: str | None = None
+
+
 class Changed(Struct):
     thread_id: str
     status: str
+
+
+@contextmanager
+def _naming_fields(schema: Stored, value: Any) -> Iterator[None]:
+    """Adds the wrong fields to a refusal, so that a form can mark them."""
+    try:
+        yield
+    except (InvalidAnswer, InvalidArgument) as error:
+        raise FieldsRefused(error, field_errors(schema, freeze(value)) if schema else []) from error
 
 
 def _changed(call: Call, thread_id: str) -> Changed:
@@ -84,7 +103,8 @@ def answer_interrupt(call: Call, thread_id: str, body: Answer) -> Changed:
     known = (question.asked.choices or []) if question else [earlier.value] if earlier else []
     meant = shown_as(body.value, known)
     value = thaw(meant[0]) if len(meant) == 1 else body.value
-    call.log.answer(thread_id, body.interrupt_id, value, *body.by(call))
+    with _naming_fields(question and question.asked.schema, value):
+        call.log.answer(thread_id, body.interrupt_id, value, *body.by(call))
     return _changed(call, thread_id)
 
 
@@ -101,22 +121,26 @@ def resolve_effect(call: Call, thread_id: str, body: Verdict) -> Changed:
 
 
 @operation("POST", "/api/threads/{thread_id}/retry")
-def retry_thread(call: Call, thread_id: str, body: Signed) -> Changed:
+def retry_thread(call: Call, thread_id: str, body: Conditional) -> Changed:
     """Makes a failed thread ready again."""
-    call.log.retry(thread_id, *body.by(call))
+    call.log.retry(thread_id, *body.by(call), if_match=body.if_match)
     return _changed(call, thread_id)
 
 
 @operation("POST", "/api/threads/{thread_id}/cancel")
-def cancel_thread(call: Call, thread_id: str, body: Signed) -> Changed:
+def cancel_thread(call: Call, thread_id: str, body: Conditional) -> Changed:
     """Stops the thread's latest run, finished or not, and has its effects compensated."""
-    call.log.cancel(thread_id, *body.by(call))
+    call.log.cancel(thread_id, *body.by(call), if_match=body.if_match)
     return _changed(call, thread_id)
 
 
 @operation("DELETE", "/api/session", media_type="text/plain")
 def log_out(call: Call) -> Response:
-    """Removes the cookie that the login link set."""
-    response = Response("logged out", media_type="text/plain")
-    call.service.access.forget(call.request, response)
+    """Revokes and removes the cookie that the login link set."""
+    access, response = call.service.access, Response("logged out", media_type="text/plain")
+    try:
+        access.revoke_cookie(call.request)
+    except LogError as error:  # this browser forgets the cookie all the same
+        response = problem_response(error)
+    access.delete_cookie(call.request, response)
     return response

@@ -1,4 +1,4 @@
-"""Any checkpoint or stretch of events of a thread, without folding a long thread anew each time."""
+"""An index of a thread's history, so that any checkpoint or page of events is read without a full fold."""
 
 import threading
 from array import array
@@ -16,13 +16,13 @@ from msgspec import Struct
 from foldline.kernel.control import moment
 from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import NotFound
-from foldline.kernel.log import EventStore, Moment, folding
-from foldline.kernel.model import FINISHED, ROOT, Thread, checked_thread_id, request_label
+from foldline.kernel.log import EventStore, Moment, folding, head_of, public
+from foldline.kernel.model import FINISHED, ROOT, Scope, Thread, checked_thread_id, request_label
 from foldline.kernel.model import events as e
-from foldline.kernel.values import Stored, plain
-from foldline.projections.audit import AuditEvent, is_bookkeeping, request_of, trail
+from foldline.kernel.values import plain
+from foldline.projections.audit import AuditEvent, is_bookkeeping, is_decision, request_of, trail
 from foldline.projections.checkpoints import checkpoint_id
-from foldline.projections.journey import Change, Drawing, Journey, changes
+from foldline.projections.paths import Change, Drawing, PathTaken, changes
 
 _THREADS = 8
 _MARK_EVERY = 64 * 2**10  # bytes of commits, or more where a snapshot is larger
@@ -39,19 +39,29 @@ class Checkpoint(Struct):
     ran: list[str]
     next: list[str]
     values: dict[str, Any]
-    changes: list[Change]
+    changes: list[Change]  # by the step that led here
+    pending: list[Change]  # by the tasks of the open step that have finished; `values` includes them
     graph: Drawing
 
 
 class _Mark(NamedTuple):
-    """The fold between two commits, and how much came before."""
+    """A snapshot between two commits, with the number of steps and events before it."""
 
     snapshot: bytes | None
     steps: int
     events: int
 
 
-class Places:
+class Run(Struct):
+    """How far a request got in one thread."""
+
+    thread_id: str
+    status: str  # a thread's status, or "replaced" if other input came before the run had ended
+    graph: str
+    since: datetime
+
+
+class RequestEvents:
     """Where a request's events are among those of a thread, and when they were."""
 
     def __init__(self) -> None:
@@ -66,12 +76,15 @@ class History:
     def __init__(self, event_store: EventStore, thread_id: str) -> None:
         self._event_store, self._id = event_store, thread_id
         self.lock = threading.Lock()
-        self._forget(Thread(thread_id))
+        self._reset(Thread(thread_id))
 
-    def _forget(self, thread: Thread) -> None:
-        self._thread, self._journey, self._marks = thread, Journey(), [_Mark(None, 0, 0)]
+    def _reset(self, thread: Thread) -> None:
+        self._thread, self._path, self._marks = thread, PathTaken(), [_Mark(None, 0, 0)]
         self._unmarked = self.events = 0
-        self._places = defaultdict[str, Places](Places)
+        self._requests = defaultdict[str, RequestEvents](RequestEvents)
+        self._request = ""  # of the latest run
+        self._outcomes: dict[str, tuple[str, int]] = {}  # by request: how its run ended, and when
+        self._decisions: list[tuple[int, int]] = []  # the position and the number of what people did
         self._erased: set[str] = set()  # the labels of the requests that the tombstone stands for
 
     def catch_up(self) -> None:
@@ -80,26 +93,51 @@ class History:
             for commit in event_store.commits(self._id, thread.position):
                 for _, batch, event in folding(event_store, thread, [commit]):
                     if type(event) is e.Erased:
-                        self._forget(thread)
+                        self._reset(thread)
                         self._erased = set(event.requests)
-                    self._journey.see(thread, event)
+                    self._path.see(thread, event)
+                    self._note_outcome(batch.at)
+                    if is_decision(event):
+                        self._decisions.append((commit.position, self.events))
                     if not is_bookkeeping(event, thread):
-                        self._places[request_of(batch, event, thread) or self._id].add(self.events, batch.at)
+                        self._requests[request_of(batch, event, thread) or self._id].add(
+                            self.events, batch.at
+                        )
                         self.events += 1
                 self._unmarked += len(commit.body)
                 if self._unmarked > max(_MARK_EVERY, len(self._marks[-1].snapshot or b"") // 4):
                     self._unmarked = 0
                     if snapshot := event_store.envelope.snapshot(thread):
-                        self._marks.append(_Mark(snapshot, len(self._journey.steps), self.events))
+                        self._marks.append(_Mark(snapshot, len(self._path.steps), self.events))
         except BaseException:  # the thread may be folded halfway through a commit
-            self._forget(Thread(self._id))
+            self._reset(Thread(self._id))
             raise
         if not thread.position:
             raise no_thread(self._id)
 
-    def places_of(self, request_id: str) -> Places:
+    def _note_outcome(self, at: int) -> None:
+        request, ended = self._thread.request or self._id, self._thread.ended
+        if request != self._request and self._outcomes.get(self._request, ("",))[0] == "unfinished":
+            self._outcomes[self._request] = "replaced", at
+        if self._outcomes.get(request, ("",))[0] != (status := ended or "unfinished"):
+            self._outcomes[request] = status, at
+        self._request = request
+
+    def run_of(self, request_id: str) -> Run:
+        if request_id == self._request or request_id not in self._outcomes:
+            head = head_of(self._thread)
+            status, since = public(head.status), head.since
+        else:
+            status, since = self._outcomes[request_id]
+        return Run(self._id, status, self._thread.graph, moment(since))
+
+    def decisions(self, after: int, limit: int) -> list[AuditEvent]:
+        numbers = (number for position, number in self._decisions if position > after)
+        return [event for number in islice(numbers, limit) for event in self.trail(number, 1)]
+
+    def events_of(self, request_id: str) -> RequestEvents:
         erased = request_label(request_id) in self._erased  # then the tombstone is the only event
-        return self._places.get(self._id if erased else request_id) or Places()
+        return self._requests.get(self._id if erased else request_id) or RequestEvents()
 
     def _restored(self, mark: _Mark) -> Thread:
         return (mark.snapshot and self._event_store.envelope.restore(self._id, mark.snapshot)) or Thread(
@@ -113,48 +151,54 @@ class History:
         mark = self._marks[bisect_right(self._marks, offset, key=lambda mark: mark.events) - 1]
         start, stop = offset - mark.events, min(offset + limit, self.events) - mark.events
         moments = self._moments(self._restored(mark))
-        news = (
+        shown = (
             (thread, batch, event) for thread, batch, event in moments if not is_bookkeeping(event, thread)
         )
-        return list(trail(islice(news, start, stop))) if start < stop else []
+        return list(trail(islice(shown, start, stop))) if start < stop else []
 
     def checkpoint(self, number: int | None) -> Checkpoint:
-        journey, root = self._journey, self._thread.scopes.get(ROOT)
+        path, root = self._path, self._thread.scopes.get(ROOT)
         if root is None:
             raise NotFound(f"thread {self._id} was erased, and has no checkpoint")
-        standing = journey.numbers[root.checkpoint]
-        number = standing if number is None else number
-        if number >= len(journey.steps):
-            raise NotFound(f"the checkpoints of thread {self._id} end at number {len(journey.steps) - 1}")
-        thread, before = self._arrival(number)
-        if number == standing:
+        current = path.numbers[root.checkpoint]
+        number = current if number is None else number
+        if number >= len(path.steps):
+            raise NotFound(f"the checkpoints of thread {self._id} end at number {len(path.steps) - 1}")
+        thread, arrived_by = self._arrival(number)
+        if number == current:
             thread = self._thread
         scope = thread.scopes[ROOT]
         return Checkpoint(
             number=number,
-            count=len(journey.steps),
+            count=len(path.steps),
             id=checkpoint_id(scope.checkpoint),
-            current=number == standing,
+            current=number == current,
             at=moment(scope.at or thread.since),
             source=scope.source,
             request_id=thread.request,
-            ran=list(dict.fromkeys(node for node, _ in journey.steps[number].moves)),
+            ran=list(
+                dict.fromkeys(move.node for move in path.steps[number].moves if move.state != "skipped")
+            ),
             next=list(dict.fromkeys(t.node for t in scope.tasks.values() if t.state not in FINISHED)),
             values=plain(scope.current),
-            changes=changes(before, scope.current),
-            graph=journey.drawing(thread, self._event_store.shape(thread.shape), present=number == standing),
+            changes=arrived_by,
+            pending=changes(scope.values, scope.current, scope.tasks.values()),
+            graph=path.drawing(thread, self._event_store.shape(thread.shape), present=number == current),
         )
 
-    def _arrival(self, number: int) -> tuple[Thread, dict[str, Stored]]:
-        """The thread as it reached a checkpoint, and its values just before."""
-        wanted = self._journey.steps[number].checkpoint
+    def _arrival(self, number: int) -> tuple[Thread, list[Change]]:
+        """The thread as it reached a checkpoint, and what changed on reaching it."""
+        wanted = self._path.steps[number].checkpoint
         thread = self._restored(self._marks[bisect_right(self._marks, number, key=lambda m: m.steps) - 1])
-        before = thread.scopes[ROOT].values if thread.scopes else {}
-        for _ in self._moments(thread):
+        start = thread.scopes.get(ROOT, Scope())
+        values, tasks = start.values, start.tasks
+        for _, _, event in self._moments(thread):
             if scope := thread.scopes.get(ROOT):
                 if scope.checkpoint == wanted:
-                    return thread, before
-                before = scope.values
+                    return thread, changes(
+                        values, scope.values, tasks.values() if type(event) is e.StepEnded else ()
+                    )
+                values, tasks = scope.values, scope.tasks
         raise NotFound(f"thread {self._id} was erased, and has no checkpoint")
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, json
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from foldline._inputs.schema_errors import FieldError
 from foldline.kernel import errors
 from foldline.kernel.values.form import readable
 
@@ -28,12 +29,23 @@ _STATUSES: dict[type, int] = {
 }
 
 
-class Problem(Struct):
+class Problem(Struct, omit_defaults=True):
     error: str
     message: str
+    fields: list[FieldError] = []  # of an answer or a result that does not fit its schema
+
+
+class FieldsRefused(Exception):
+    """A refusal, with what is wrong in each field of the value that was sent."""
+
+    def __init__(self, error: errors.FoldlineError, fields: list[FieldError]) -> None:
+        self.error, self.fields = error, fields
 
 
 def explained(error: Exception) -> tuple[int, Problem]:
+    if isinstance(error, FieldsRefused):
+        status, problem = explained(error.error)
+        return status, Problem(problem.error, problem.message, error.fields)
     if isinstance(error, HTTPException):
         name = HTTPStatus(error.status_code).name.title().replace("_", "")
         return error.status_code, Problem(name, readable(str(error.detail)))

@@ -10,28 +10,32 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from foldline.kernel.control import micros_at, moment
+from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import NotFound
-from foldline.kernel.model import Status, checked_id, checked_thread_id
+from foldline.kernel.model import STATUSES, Status, checked_id, checked_thread_id
 from foldline.projections.audit import AuditEvent
-from foldline.projections.brief import brief, brief_effect, brief_interrupt
+from foldline.projections.brief import ROOM, brief, brief_effect, brief_failure, brief_interrupt
 from foldline.projections.inbox import Need
 from foldline.projections.spreadsheet import audit_csv
 from foldline.projections.statistics import Statistics
 from foldline.projections.threads import ThreadDetails, ThreadSummary
+from foldline.projections.undo import Undo, undo_of
 from foldline.web.access import Role, prefix_of
 from foldline.web.audits import page_of
 from foldline.web.cases import Inbox
-from foldline.web.histories import Checkpoint
+from foldline.web.examples import Example, example_result
+from foldline.web.histories import Checkpoint, Run
 from foldline.web.operations import describe, operation
 from foldline.web.paging import bookmark, place_of
+from foldline.web.search import Matches, search
 from foldline.web.service import Call
 
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 Offset = Annotated[int, Meta(ge=0, lt=2**53)]
 After = Annotated[str | None, Meta(description="The `next` of the page before.")]
 Brief = Annotated[bool, Meta(description="Cut large values short, with a mark at each cut.")]
-
-_BRIEF_ITEMS = 200
+Most = Annotated[int, Meta(ge=1, lt=2**31)]
+Room = Annotated[int, Meta(ge=1000, lt=2**40, description="With `brief`, the bytes per value.")]
 
 
 class Session(Struct):
@@ -70,6 +74,7 @@ class Events(Struct):
 
 class Audit(Events):
     threads: list[str]
+    runs: list[Run]  # how far the request got in each of them
 
 
 _event_fields = attrgetter(*Event.__struct_fields__)
@@ -93,9 +98,23 @@ def get_session(call: Call) -> Session:
 
 
 @operation("GET", "/api/counts")
-def count_threads(call: Call) -> dict[str, int]:
-    """How many threads have each status."""
-    return call.log.counts()
+def count_threads(call: Call, graph: str | None = None, most: Most | None = None) -> dict[str, int]:
+    """How many threads have each status.
+
+    The threads of one `graph` are counted by reading their list; `most` ends each count at that number.
+    """
+    if graph is None:
+        return call.log.counts()
+    return {status: sum(1 for _ in islice(call.log.threads(status, graph), most)) for status in STATUSES}
+
+
+@operation("GET", "/api/search")
+def search_ids(call: Call, text: str, after: After = None, limit: Limit = 100) -> Matches:
+    """The request and the thread with this id, and the threads whose ids begin with it.
+
+    In a large log a page may be short or empty and still have a `next`.
+    """
+    return search(call, text, after, limit)
 
 
 @operation("GET", "/api/threads")
@@ -120,36 +139,62 @@ def list_threads(
 
 
 @operation("GET", "/api/threads/{thread_id}")
-def get_thread(call: Call, thread_id: str, brief: Brief = False) -> ThreadDetails:
-    """A thread's status, values, open interrupts and effects.
+def get_thread(
+    call: Call, thread_id: str, brief: Brief = False, most: Most = 200, room: Room = ROOM
+) -> ThreadDetails:
+    """A thread's status, values, open interrupts, effects and failures.
 
-    With `brief`, only the first 200 interrupts, and the last 200 effects with those in doubt.
+    With `brief`, each list has at most `most` items: the first interrupts and failures, the last effects,
+    and as many older effects that are in doubt.
     """
     thread = call.log.thread(thread_id, json=True)
-    return _brief_thread(thread) if brief else thread
+    return _brief_thread(thread, most, room) if brief else thread
 
 
-def _brief_thread(thread: ThreadDetails) -> ThreadDetails:
-    older, newest = thread.effects[:-_BRIEF_ITEMS], thread.effects[-_BRIEF_ITEMS:]
-    doubts = [effect for effect in older if effect.status == "in_doubt"][:_BRIEF_ITEMS]
+def _brief_thread(thread: ThreadDetails, most: int, room: int) -> ThreadDetails:
+    older, newest = thread.effects[:-most], thread.effects[-most:]
+    doubts = [effect for effect in older if effect.status == "in_doubt"]
     return replace(
         thread,
-        values=_brief_values(thread.values),
-        interrupts=list(map(brief_interrupt, thread.interrupts[:_BRIEF_ITEMS])),
-        effects=list(map(brief_effect, doubts + newest)),
+        values=_brief_values(thread.values, ROOM),
+        interrupts=[brief_interrupt(interrupt, room) for interrupt in thread.interrupts[:most]],
+        effects=list(map(brief_effect, doubts[:most] + newest)),
         error=brief(thread.error),
+        failures=list(map(brief_failure, thread.failures[:most])),
     )
 
 
-def _brief_values(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: brief(value) for key, value in values.items()}
+def _brief_values(values: dict[str, Any], room: int) -> dict[str, Any]:
+    return {key: brief(value, room) for key, value in values.items()}
+
+
+@operation("GET", "/api/threads/{thread_id}/decisions")
+def list_decisions(call: Call, thread_id: str, after: Offset = 0, limit: Limit = 20) -> list[Event]:
+    """The answers, verdicts, retries, cancels and edits past the thread's `position` given as `after`."""
+    with call.service.histories.of(thread_id) as history:
+        return [event_of(entry, True) for entry in history.decisions(after, limit)]
+
+
+@operation("GET", "/api/threads/{thread_id}/undo")
+def preview_cancel(call: Call, thread_id: str) -> Undo:
+    """What a cancel would undo, and what would stay, with the `etag` to send along with it."""
+    thread = call.log.event_store.load(checked_thread_id(thread_id)).thread
+    if not thread.position:
+        raise no_thread(thread_id)
+    return undo_of(thread)
+
+
+@operation("GET", "/api/threads/{thread_id}/example")
+def get_example(call: Call, thread_id: str, effect: str) -> Example:
+    """What calls of this name returned before, in this thread or in its graph's latest finished ones."""
+    return example_result(call.log.event_store, checked_thread_id(thread_id), effect)
 
 
 @operation("GET", "/api/threads/{thread_id}/events")
 def list_events(
     call: Call, thread_id: str, offset: Offset | None = None, limit: Limit = 100, brief: Brief = False
 ) -> Events:
-    """A stretch of a thread's events, oldest first. Without `offset`, the last ones."""
+    """A page of a thread's events, oldest first. Without `offset`, the last ones."""
     with call.service.histories.of(thread_id) as history:
         total = history.events
         offset = max(total - limit, 0) if offset is None else offset
@@ -159,20 +204,20 @@ def list_events(
 
 @operation("GET", "/api/threads/{thread_id}/checkpoint")
 def get_checkpoint(
-    call: Call, thread_id: str, number: Offset | None = None, brief: Brief = False
+    call: Call, thread_id: str, number: Offset | None = None, brief: Brief = False, room: Room = ROOM
 ) -> Checkpoint:
-    """The state at a checkpoint, what its step changed, and the graph with the way taken to there.
+    """The state at a checkpoint, what its step changed, and the graph with the path taken to there.
 
     Checkpoints are numbered from 0. Without `number`, the one at which the thread stands.
     """
     with call.service.histories.of(thread_id) as history:
         checkpoint = history.checkpoint(number)
-    return _brief_checkpoint(checkpoint) if brief else checkpoint
+    return _brief_checkpoint(checkpoint, room) if brief else checkpoint
 
 
-def _brief_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
-    checkpoint.values = _brief_values(checkpoint.values)
-    for change in checkpoint.changes:
+def _brief_checkpoint(checkpoint: Checkpoint, room: int) -> Checkpoint:
+    checkpoint.values = _brief_values(checkpoint.values, room)
+    for change in (*checkpoint.changes, *checkpoint.pending):
         change.before, change.after = brief(change.before), brief(change.after)
     return checkpoint
 
@@ -183,10 +228,10 @@ def get_audit(
 ) -> Audit:
     """A request's events from all of its threads, in order."""
     threads = _threads_of(call, request_id)
-    entries, total = page_of(
+    entries, total, runs = page_of(
         call.service.histories, checked_id(request_id, "request id"), threads, offset, limit
     )
-    return Audit([event_of(entry, brief) for entry in entries], offset, total, threads)
+    return Audit([event_of(entry, brief) for entry in entries], offset, total, threads, runs)
 
 
 @operation("GET", "/api/audit/{request_id}/csv", media_type="text/csv")
@@ -205,13 +250,19 @@ def _threads_of(call: Call, request_id: str) -> list[str]:
 
 @operation("GET", "/api/inbox")
 def get_inbox(
-    call: Call, need: Need = "answer", graph: str | None = None, after: After = None, limit: Limit = 25
+    call: Call,
+    need: Need = "answer",
+    graph: str | None = None,
+    after: After = None,
+    limit: Limit = 25,
+    per_thread: Most = 20,
 ) -> Inbox:
     """Threads that need a person to answer, resolve or retry, longest first. Large values are cut short.
 
+    A thread has its first `per_thread` questions and doubts, and `more` counts the rest.
     Where many threads are stuck, a page may be short or empty and still have a `next`.
     """
-    return call.service.cases.page(need, _graph(graph), after, limit)
+    return call.service.cases.page(need, _graph(graph), after, limit, per_thread)
 
 
 @operation("GET", "/api/statistics")

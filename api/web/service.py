@@ -1,8 +1,8 @@
-"""What the operations work with."""
+"""The state that a server shares between its requests, and the context of one request."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import anyio.to_thread
@@ -15,15 +15,17 @@ from foldline.web.access import Access, Caller
 from foldline.web.activity import Activity
 from foldline.web.cases import Cases
 from foldline.web.histories import Histories
+from foldline.web.sessions import Sessions
 
 T = TypeVar("T")
 
 
 class Service:
-    def __init__(self, log: Log, graphs: Iterable[CompiledStateGraph], access: Access) -> None:
+    def __init__(self, log: Log, graphs: Iterable[CompiledStateGraph], **access: Any) -> None:
         if not isinstance(log, Log):
             raise InvalidArgument(f"the web app takes a log from connect(url), not {type(log).__name__}")
-        self.log, self.access = log, access
+        self.log = log
+        self.access = Access(Sessions(log.event_store), self.off_loop, **access)
         self.graphs: dict[str, CompiledStateGraph] = {}
         for graph in [graphs] if isinstance(graphs, CompiledStateGraph) else graphs:
             if getattr(graph, "checkpointer", None) is not log:

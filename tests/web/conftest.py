@@ -1,11 +1,17 @@
+import shutil
 import socket
 import threading
 from contextlib import ExitStack
 from decimal import Decimal
+from urllib.parse import urlencode
 
 import pytest
 import uvicorn
 from flows import State, thread
+from playwright.sync_api import sync_playwright
+from servers.process import unavailable
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 import foldline
 from foldline import END, START, EffectInDoubt, StateGraph, effect, interrupt
@@ -107,3 +113,37 @@ def api(shop):
 
     app = create_app(shop.log, graphs=[shop.graph], token="key")
     return TestClient(app, headers={"Authorization": "Bearer key"})
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        unavailable("chromium is not on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser, log, running):
+    """Opens a page. The test fails if a script throws, the CSP objects, or another server is asked."""
+    complaints = []
+
+    def open_page(where="", query=None, *, link="?token=key", around=lambda app: app, **options):
+        app = create_app(log, **(options or {"token": "key"}))
+        address = running(Starlette(routes=[Mount("/ops/flows", around(app))])) + "/ops/flows/"
+        page = context.new_page()
+        page.on("pageerror", complaints.append)
+        page.on(
+            "console",
+            lambda note: (
+                note.type == "error" and "Failed to load" not in note.text and complaints.append(note.text)
+            ),
+        )
+        page.on("request", lambda request: request.url.startswith(address) or complaints.append(request.url))
+        page.goto(f"{address}{link}#/{where}?{urlencode(query or {})}")
+        return page
+
+    with browser.new_context(has_touch=True) as context:
+        yield open_page
+    assert complaints == []

@@ -1,72 +1,17 @@
 """The dashboard in Chromium, mounted under a prefix."""
 
 import re
-import shutil
 from dataclasses import dataclass
 from typing import Literal
-from urllib.parse import urlencode
 
-import pytest
 from flows import chain, thread
-from playwright.sync_api import expect, sync_playwright
-from servers.process import unavailable
-from starlette.applications import Starlette
-from starlette.routing import Mount
+from pages import confirm, panel, signatures
+from playwright.sync_api import expect
 
 from foldline import interrupt
-from foldline.web import User, create_app
+from foldline.web import User
 
 MARKUP = '<img src=x onerror="document.title=1"></script>你好 & <b>再见</b>'
-expect.set_options(timeout=15_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        unavailable("chromium is not on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as launched:
-        yield launched
-
-
-@pytest.fixture
-def visit(browser, log, running):
-    """Opens a page. The test fails if a script throws, the CSP objects, or another server is asked."""
-    complaints = []
-
-    def open_page(where="", query=None, *, link="?token=key", **options):
-        app = create_app(log, **(options or {"token": "key"}))
-        address = running(Starlette(routes=[Mount("/ops/flows", app)])) + "/ops/flows/"
-        page = context.new_page()
-        page.on("pageerror", complaints.append)
-        page.on(
-            "console",
-            lambda note: (
-                note.type == "error" and "Failed to load" not in note.text and complaints.append(note.text)
-            ),
-        )
-        page.on("request", lambda request: request.url.startswith(address) or complaints.append(request.url))
-        page.goto(f"{address}{link}#/{where}?{urlencode(query or {})}")
-        return page
-
-    with browser.new_context() as context:
-        yield open_page
-    assert complaints == []
-
-
-def panel(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def confirm(page, button, name="李雷"):
-    if name:
-        page.get_by_label("Your name").fill(name)
-    page.get_by_role("dialog").get_by_role("button", name=button).click()
-    expect(page.get_by_role("dialog")).to_have_count(0)
-
-
-def signatures(log, id):
-    return [(event.type, event.actor, event.comment) for event in log.audit(id) if event.actor]
 
 
 def test_login_then_clearing_the_first_page(visit, shop):
@@ -114,8 +59,8 @@ def test_an_approval_by_keyboard_alone_survives_live_updates(visit, shop):
     for key in ("j", "j", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
-    page.keyboard.press("ArrowRight")
-    page.keyboard.press("Tab")
+    for key in ("Tab", "ArrowRight", "Tab"):
+        page.keyboard.press(key)
     page.keyboard.type("太贵 1/j")
     shop.log.answer("first", first, "approved")
     expect(page.locator("article")).to_have_count(1)
@@ -136,7 +81,7 @@ def test_losing_a_race_keeps_the_comment_and_names_the_winner(visit, shop):
     shop.log.answer("t", id, "approved", actor="bob")
     expect(page.locator("article")).to_have_count(0)
     page.get_by_role("button", name="Send answer").click()
-    expect(page.get_by_role("alert")).to_contain_text("already answered by bob")
+    expect(page.get_by_role("alert")).to_contain_text("bob answered “approved”")
     expect(page.get_by_label("Comment")).to_have_value("my reasons")
     expect(page.get_by_label("Your name")).to_have_value("ann")
 
@@ -226,7 +171,7 @@ def test_every_page_fits_a_phone_in_dark_and_a_reader_gets_no_buttons(visit, sho
         ("threads?status=failed", "orders"),
         (f"thread?id={long}", "Run started"),
         (f"request?id={long}", "Run started"),
-        ("request?id=none", "No request or thread has this id"),
+        ("request?id=none", "No request has this id"),
         ("plots", "1 runs completed"),
     ]:
         page.evaluate("where => location.hash = `#/${where}`", where)

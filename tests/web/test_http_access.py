@@ -180,3 +180,22 @@ def test_the_missing_extra_is_named():
         "foldline[web]"
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     )
+
+
+def test_logging_out_ends_that_login_on_every_server_and_no_other(log, monkeypatch):
+    def status(cookies):
+        client = mounted(log, token="key")  # another process, or this one after a restart
+        client.cookies = cookies
+        return client.get("/ops/api/threads").status_code
+
+    leaving, staying = mounted(log, token="key"), mounted(log, token="key")
+    for client in (leaving, staying):
+        client.get("/ops/?token=key")
+    old = dict(leaving.cookies)
+    assert status(old) == 200
+    leaving.request("DELETE", "/ops/api/session", json={})
+    assert (status(old), status(dict(staying.cookies))) == (401, 200)
+    assert log.verify().ok
+    later = log.event_store.clock.now() + 31 * 86400 * 10**6
+    monkeypatch.setattr(log.event_store.clock, "now", lambda: later)
+    assert status(dict(staying.cookies)) == 401

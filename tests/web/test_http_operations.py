@@ -1,4 +1,6 @@
 import threading
+from dataclasses import dataclass
+from datetime import date, datetime
 from decimal import Decimal
 from urllib.parse import quote
 
@@ -215,7 +217,10 @@ def test_the_description_is_valid_and_fits_the_replies(api, shop):
             .get("application/json")
         ):
             for id in "tu":
-                reply = api.get(path.format(thread_id=id, request_id=id))
+                needed = (
+                    p["name"] for p in methods["get"]["parameters"] if p["required"] and p["in"] == "query"
+                )
+                reply = api.get(path.format(thread_id=id, request_id=id), params=dict.fromkeys(needed, id))
                 assert reply.status_code == 200, path
                 jsonschema.validate(
                     reply.json(), described["schema"] | {"components": description["components"]}
@@ -244,3 +249,64 @@ def test_a_slow_log_does_not_hold_up_the_event_loop(log, running, monkeypatch):
     finally:
         release.set()
         slow.join()
+
+
+def test_a_retry_or_cancel_is_refused_if_the_thread_is_not_as_its_sender_saw_it(api, shop):
+    seen = {"if_match": shop.order("t", value="fail").etag}
+    assert api.post("/api/threads/t/retry", json=seen).status_code == 200
+    with pytest.raises(RuntimeError):
+        shop.carry_on("t")
+    for verb in ("retry", "cancel"):
+        refused = api.post(f"/api/threads/t/{verb}", json=seen)
+        assert (refused.status_code, refused.json()["error"]) == (409, "StateConflict")
+    undo = api.get("/api/threads/t/undo").json()
+    assert [effect["name"] for effect in undo["undone"]["newest"]] == ["charge"]
+    for _ in range(2):
+        assert api.post("/api/threads/t/cancel", json={"if_match": undo["etag"]}).status_code == 200
+    assert [event["type"] for event in api.get("/api/threads/t/decisions").json()] == [
+        "RetryRequested",
+        "CancelRequested",
+    ]
+
+
+def test_a_run_under_way_can_be_cancelled_by_an_etag_from_an_earlier_step(log):
+    etags = []
+
+    def look(state):
+        etags.append(log.thread("t").etag)
+
+    def stop(state):
+        log.cancel("t", if_match=etags[0])
+
+    with pytest.raises(foldline.RunCancelled):
+        chain(log, look, stop).invoke({"n": 1}, thread())
+
+
+@dataclass
+class Delivery:
+    day: date
+    price: Decimal
+    parcels: list[int]
+    at: datetime | None = None
+
+
+@pytest.mark.parametrize(
+    ("change", "path", "message"),
+    [
+        ({"day": "15/01/2027"}, ["day"], "must be a date"),
+        ({"day": "2027-02-30"}, ["day"], "must be a date"),
+        ({"price": "12,50"}, ["price"], "must be a number"),
+        ({"parcels": [1, "2"]}, ["parcels", 1], "must be a whole number"),
+        ({"at": 5}, ["at"], "must be text or null"),
+    ],
+)
+def test_an_answer_that_does_not_fit_names_its_field(api, log, change, path, message):
+    def ask(state):
+        foldline.interrupt("?", response_schema=Delivery)
+
+    id = chain(log, ask).invoke({"n": 1}, thread())["__interrupt__"][0].id
+    value = {"day": "2027-01-15", "price": "12.50", "parcels": []} | change
+    reply = api.post("/api/threads/t/answer", json={"interrupt_id": id, "value": value})
+    (field,) = reply.json()["fields"]
+    assert (reply.status_code, field["path"], log.thread("t").status) == (422, path, "waiting")
+    assert field["message"].startswith(message)

@@ -1,5 +1,7 @@
 """The inbox, checkpoints with the way taken, and statistics."""
 
+import csv
+import io
 import json
 
 import pytest
@@ -7,7 +9,18 @@ from flows import State, chain, side_by_side, thread
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldline import END, START, Command, EffectInDoubt, Send, StateGraph, effect, interrupt, sleep
+from foldline import (
+    END,
+    START,
+    Command,
+    EffectInDoubt,
+    RetryPolicy,
+    Send,
+    StateGraph,
+    effect,
+    interrupt,
+    sleep,
+)
 from foldline.projections.brief import ROOM, brief
 
 
@@ -87,7 +100,7 @@ def test_pages_of_an_audit_agree_with_the_log_and_read_only_what_they_show(api, 
     assert len(commits) < 100
 
 
-def test_the_way_taken_and_each_steps_change(api, shop):
+def test_the_path_taken_and_each_steps_change(api, shop):
     id = shop.order("t", 500).interrupts[0].id
     waiting = api.get("/api/threads/t/checkpoint").json()
     assert taken(waiting) == {(START, "check"): 1, ("check", "approve"): 1}
@@ -95,9 +108,11 @@ def test_the_way_taken_and_each_steps_change(api, shop):
     shop.graph.invoke(Command(resume={id: "approved"}), thread())
     done = api.get("/api/threads/t/checkpoint").json()
     assert set(taken(done)) - set(taken(waiting)) == {("approve", "pay"), ("pay", "ship"), ("ship", END)}
-    assert done["changes"] == [{"key": "n", "kind": "changed", "before": 500, "after": 0}]
+    assert done["changes"] == [{"key": "n", "kind": "changed", "before": 500, "after": 0, "by": ["ship"]}]
     earlier = api.get("/api/threads/t/checkpoint?number=3").json()
-    assert earlier["changes"] == [{"key": "seen", "kind": "appended", "before": None, "after": ["approved"]}]
+    assert earlier["changes"] == [
+        {"key": "seen", "kind": "appended", "before": None, "after": ["approved"], "by": ["approve"]}
+    ]
     assert (earlier["ran"], earlier["current"], standing(earlier)) == (["approve"], False, {"pay": "next"})
 
     shop.order("t", value="doubt")
@@ -207,3 +222,108 @@ def test_statistics_say_when_they_cover_only_a_part_and_then_reach_further(api, 
     assert 0 < sum(part["series"]["finished"]) < 10
     monkeypatch.setattr("foldline.web.activity._SECONDS", 60)
     assert sum(api.get("/api/statistics").json()["series"]["finished"]) == 10
+
+
+def test_a_handled_failure_and_an_unfilled_join_take_no_edge(api, log):
+    def pay(state):
+        raise RuntimeError("declined")
+
+    builder = StateGraph(State).add_node(pay, error_handler=lambda state: Command(goto="apologise"))
+    for name in ("pack", "receipt", "ship", "apologise"):
+        builder.add_node(name, lambda state: None)
+    builder.add_edge(START, "pay").add_edge(START, "pack").add_edge("pay", "receipt")
+    builder.add_edge(["pay", "pack"], "ship").compile(checkpointer=log).invoke({"n": 1}, thread())
+    end = api.get("/api/threads/t/checkpoint").json()
+    assert set(taken(end)) == {(START, "pay"), (START, "pack"), ("pay", "apologise"), ("apologise", END)}
+    assert standing(end) == {"pay": "handled"}
+
+
+def test_only_the_winner_of_an_any_of_join_takes_its_edge(api, log):
+    builder = StateGraph(State).add_node("slow", lambda state: interrupt("?"))
+    builder.add_node("fast", lambda state: None).add_node("after", lambda state: None)
+    builder.add_edge(START, "slow").add_edge(START, "fast").add_edge(["slow", "fast"], "after", any=True)
+    builder.compile(checkpointer=log).invoke({"n": 1}, thread())
+    end = api.get("/api/threads/t/checkpoint").json()
+    assert set(taken(end)) == {(START, "slow"), (START, "fast"), ("fast", "after"), ("after", END)}
+    assert standing(end) == {"slow": "skipped"}
+
+
+def test_a_write_in_a_half_finished_step_is_credited_to_its_node(api, log):
+    def ask(state):
+        return {"value": interrupt("?")}
+
+    def count(state):
+        return {"n": 2}
+
+    def written(part):
+        return [(c["key"], c["after"], c["by"]) for c in api.get("/api/threads/t/checkpoint").json()[part]]
+
+    graph = side_by_side(log, ask, count)
+    graph.invoke({"n": 1}, thread())
+    assert (written("changes"), written("pending")) == ([("n", 1, [START])], [("n", 2, ["count"])])
+    graph.invoke(Command(resume="yes"), thread())
+    assert (written("changes"), written("pending")) == ([("n", 2, ["count"]), ("value", "yes", ["ask"])], [])
+
+
+def test_a_failure_in_a_subgraph_names_the_inner_node_and_the_send_around_it(log):
+    def label(state):
+        return state["value"]["zip"] and None
+
+    builder = StateGraph(State).add_node("ship", chain(None, label))
+    builder.add_conditional_edges(START, lambda s: [Send("ship", {"value": v}) for v in ({"zip": 1}, {})])
+    with pytest.raises(KeyError):
+        builder.compile(checkpointer=log).invoke({"n": 1}, thread())
+    (failure,) = log.thread("t").failures
+    assert (failure.path, failure.node, failure.argument) == (("ship",), "label", {"value": {}})
+    assert failure.error.type == "KeyError"
+
+
+def test_statistics_count_a_failed_thread_once_and_its_attempts_apart(api, log):
+    def flaky(state):
+        raise ConnectionError
+
+    graph = chain(log, flaky, retry_policy=RetryPolicy(max_attempts=3, initial_interval=0.001, jitter=False))
+    for id, input in [("a", {"n": 1}), ("a", None), ("b", {"n": 1})]:
+        with pytest.raises(ConnectionError):
+            graph.invoke(input, thread(id))
+    day = api.get("/api/statistics").json()
+    assert sum(day["series"]["failed"]) == log.counts()["failed"] == 2
+    assert [(node["failed"], node["failed_attempts"]) for node in day["nodes"]] == [(2, 9)]
+
+
+def test_search_takes_an_id_as_it_is_before_it_trims_it_and_reads_in_pages(api, shop, monkeypatch):
+    def found(text, **more):
+        return api.get("/api/search", params={"text": text, **more}).json()
+
+    for id in ("a", "a ", "ab", "b", "a%"):
+        shop.order(id)
+    assert [found(text)["text"] for text in ("a ", "\ta\r\n", '"b"', "\u200bab")] == ["a ", "a", "b", "ab"]
+    assert found("a%")["threads"] == []
+    monkeypatch.setattr("foldline.web.search._SCAN_SECONDS", 0)
+    ids, page = [], {"next": ""}
+    while page["next"] is not None:
+        page = found("a", after=page["next"])
+        ids += [each["thread_id"] for each in page["threads"]]
+    assert ids == ["a%", "ab", "a "]
+
+
+def test_a_run_that_other_input_replaced_is_not_given_the_later_runs_status(api, shop):
+    shop.order("t", 500, request_id="first")
+    shop.order("t", request_id="second")
+    statuses = [api.get(f"/api/audit/{id}").json()["runs"][0]["status"] for id in ("first", "second")]
+    assert statuses == ["replaced", "done"]
+
+
+def test_the_csv_has_the_subgraphs_path_and_its_json_parses_to_the_data(api, log):
+    texts = ["a;=1+1", 'b; "-2', "c\n@d", "\u202ee;\\;＝"]
+
+    def write(state):
+        return {"value": texts}
+
+    builder = StateGraph(State).add_node("outer", chain(None, write)).add_edge(START, "outer")
+    builder.compile(checkpointer=log).invoke({"n": 1}, thread())
+    text = api.get("/api/audit/t/csv").text
+    (row,) = (row for row in csv.DictReader(io.StringIO(text)) if row["node"] == "write")
+    assert (row["path"], json.loads(row["data"])["writes"]) == ("outer", {"value": texts})
+    cells = [cell for row in csv.reader(io.StringIO(text), delimiter=";") for cell in row]
+    assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@＝"))]

@@ -1,22 +1,78 @@
-// The changes that a person can make, and the dialog that confirms each. The dialog belongs to no
-// list, so that a live update cannot take away what is being typed.
-import { answerFields, checkedJson, object } from "./answers.js";
-import { send } from "./api.js";
-import { Desk, html, Value } from "./parts.js";
-import { useContext, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
+// The changes that a person can make. Each is described for the dialog:
+//   thread, verb    where it is sent
+//   title, confirm, done, danger
+//   reviewable      whether preparing it again, after a refusal, shows the thread as it is then
+//   prepare()       gives, or promises, the dialog's content:
+//     view          what is shown and entered
+//     read(form)    the body, as pairs of a name and JSON text; absent if there is nothing to send
+//     position      of the thread as it was shown, from which the decisions of others are looked up
+//     subject, labels   the names of the value and of its fields, for errors
+//   concerns(event) whether someone else's decision explains a refusal
+import { get } from "./api.js";
+import { Failures } from "./errors.js";
+import { asText, counted, cut, number, words } from "./format.js";
+import { choiceForm, jsonForm, schemaForm, textForm } from "./forms.js";
+import { html, Session } from "./parts.js";
+import { Question } from "./questions.js";
+import { argumentsOf, isTree, Value } from "./values.js";
+import { useContext, useState } from "./vendor/hooks.js";
 
-export const argumentsOf = ({ args, kwargs }) => (Object.keys(kwargs).length ? { ...args, ...kwargs } : args);
+// A button that readers do not get.
+export function Act({ action, kind, children }) {
+  const { session, act } = useContext(Session);
+  return session.role === "operator" && html`<button class=${kind} onClick=${() => act(action())}>${children}</button>`;
+}
 
-export function answer(thread, interrupt, chosen) {
-  const { view, read } = answerFields(interrupt, chosen);
+export const answer = (thread, interrupt, chosen) => ({
+  thread, verb: "answer", title: `Answer ${interrupt.name ?? interrupt.node}`, confirm: "Send answer", done: "Answer sent",
+  concerns: (event) => event.type !== "Resumed" || event.data.id === interrupt.id,
+  prepare() {
+    const { choices, response_schema: schema } = interrupt;
+    const { view, read, labels } = choices ? choiceForm(choices, chosen)
+      : schema ? (schemaForm(schema, "Answer") ?? jsonForm(schema, "Answer")) : textForm("Answer");
+    return {
+      position: thread.position, subject: "The answer", labels,
+      view: html`${interrupt.value != null && html`<div class="inset"><${Question} interrupt=${interrupt} /></div>`}${view}`,
+      read: (form) => [["interrupt_id", JSON.stringify(interrupt.id)], ["value", read(form)]],
+    };
+  },
+});
+
+// A value's types without its data, so that nobody copies the result of another call.
+function shapeOf(value, depth = 2) {
+  if (Array.isArray(value)) return "[…]";
+  if (!isTree(value)) return value === null ? "null" : { string: "text", number: "number", boolean: "true or false" }[typeof value];
+  const fields = Object.entries(value).filter(([key]) => key !== "$type");
+  return depth ? `{${fields.map(([key, item]) => `${JSON.stringify(key)}: ${shapeOf(item, depth - 1)}`).join(", ")}}` : "{…}";
+}
+
+// Says how a result differs from an earlier one. Unlike a schema, that is only a hint.
+function difference(result, earlier) {
+  if (shapeOf(result, 0) !== shapeOf(earlier, 0)) return `is ${shapeOf(result, 0)}, but earlier calls returned ${shapeOf(earlier)}`;
+  const missing = shapeOf(earlier, 0) === "{…}" ? Object.keys(earlier).filter((key) => key !== "$type" && !Object.hasOwn(result, key)) : [];
+  return missing.length ? `lacks ${missing.join(", ")}, which earlier calls returned` : null;
+}
+
+// The form for an effect's result: from its declared type, or else JSON that is compared with an earlier result.
+async function resultForm(thread, effect) {
+  const schema = effect.result_schema;
+  const typed = schema && schemaForm(schema, "Result");
+  if (typed) return typed;
+  const { view, read } = jsonForm(schema, "Result");
+  const example = await get("threads/-/example", { thread_id: thread.thread_id, effect: effect.name });
+  if (!example.found) return { view, read };
   return {
-    thread, verb: "answer", title: `Answer ${interrupt.name ?? interrupt.node}`, confirm: "Send answer", done: "Answer sent",
-    view: html`${interrupt.value != null && html`<div class="inset"><${Value} value=${interrupt.value} /></div>`}${view}`,
-    read: (form) => [["interrupt_id", JSON.stringify(interrupt.id)], ["value", read(form)]],
+    view: html`${view}<small>Earlier calls returned <code>${cut(shapeOf(example.result), 600)}</code></small>
+      <label class="check"><input type="checkbox" name="unusual" />Send it even if it has another shape</label>`,
+    read(form) {
+      const message = !form.has("unusual") && difference(JSON.parse(read(form)), example.result);
+      if (message) throw Object.assign(new Error(message), { fields: [{ path: [], message }] });
+      return read(form);
+    },
   };
 }
 
-function Verdict({ effect }) {
+function Verdict({ effect, children }) {
   const [done, setDone] = useState(false);
   return html`<p>Check with the provider whether this call happened.</p>
     <div class="inset"><${Value} value=${{ key: effect.key, attempt: effect.attempts, arguments: argumentsOf(effect), reason: effect.reason }} open=${3} /></div>
@@ -27,72 +83,70 @@ function Verdict({ effect }) {
       <label><input type="radio" name="done" value="false" />
         <span>It did not happen<small>The call may be made again. If it did happen, it would happen twice.</small></span></label>
     </fieldset>
-    <label hidden=${!done}><span>Result <small>JSON, as the call would have returned it</small></span>
-      <textarea name="result" class="id" rows="2" required=${done} spellcheck=${false}></textarea></label>`;
+    <fieldset class="group" hidden=${!done} disabled=${!done}>${children}</fieldset>`;
 }
 
 export const resolve = (thread, effect) => ({
   thread, verb: "resolve", title: `Resolve ${effect.name}`, confirm: "Resolve", done: "Doubt resolved",
-  view: html`<${Verdict} effect=${effect} />`,
-  read: (form) => [
-    ["key", JSON.stringify(effect.key)], ["attempt", effect.attempts], ["done", form.get("done")],
-    ...(form.get("done") === "true" ? [["result", checkedJson(form.get("result"), "The result")]] : []),
-  ],
+  concerns: (event) => event.key === effect.key,
+  async prepare() {
+    const { view, read, labels } = await resultForm(thread, effect);
+    return {
+      position: thread.position, subject: "The result", labels,
+      view: html`<${Verdict} effect=${effect}>${view}<//>`,
+      read: (form) => [
+        ["key", JSON.stringify(effect.key)], ["attempt", effect.attempts], ["done", form.get("done")],
+        ...(form.get("done") === "true" ? [["result", read(form)]] : []),
+      ],
+    };
+  },
 });
 
+const ifMatch = ({ etag }) => () => [["if_match", JSON.stringify(etag)]];
+
+// Retry and cancel read the thread when their dialog opens, and name that state in what they send.
 export const retry = (thread) => ({
-  thread, verb: "retry", title: "Retry this thread?", confirm: "Retry", done: "Retry requested",
-  view: html`<div class="inset text">${thread.error}</div>
-    <p>A worker runs the failed step again. Effects that completed are not repeated.</p>`,
+  thread, verb: "retry", title: "Retry this thread?", confirm: "Retry", done: "Retry requested", reviewable: true,
+  async prepare() {
+    const now = await get("threads/-", { thread_id: thread.thread_id, brief: true });
+    return {
+      position: now.position,
+      read: now.failures.length ? ifMatch(now) : null,
+      view: now.failures.length
+        ? html`<div class="inset"><${Failures} failures=${now.failures} open=${false} /></div>
+            <p>A worker runs the failed step again. Effects that completed are not repeated.</p>`
+        : html`<p>There is nothing to retry. The thread is now: <b>${words(now.status)}</b>.</p>`,
+    };
+  },
 });
+
+const Calls = ({ title, effects: { count, newest } }) => count > 0 && html`<section aria-label=${title}>
+  <h3>${title} <small>${counted(count, "call")}</small></h3>
+  <ul class="inset calls">
+    ${newest.map((effect) => html`<li><b>${effect.name}</b>(${cut(Object.values(argumentsOf(effect)).map(asText).join(", "), 200)})
+      ${effect.result !== null && html`<small> returned ${cut(asText(effect.result), 200)}</small>`}</li>`)}
+    ${count > newest.length && html`<li class="quiet">and ${number(count - newest.length)} older ones</li>`}
+  </ul>
+</section>`;
+
+const STANDING = {
+  done: "This run has finished.", failed: "This run has failed.", waiting: "This run is waiting.", in_doubt: "This run has a call in doubt.",
+};
 
 export const cancel = (thread) => ({
-  thread, verb: "cancel", title: "Cancel this run?", confirm: "Cancel the run", done: "Cancel requested", danger: true,
-  view: html`<p>${thread.status === "done" ? "This run has finished." : "The run stops."} Those of its effects that
-    have a compensation are undone, newest first. This cannot be taken back.</p>`,
+  thread, verb: "cancel", title: "Cancel this run?", confirm: "Cancel the run", done: "Cancel requested", danger: true, reviewable: true,
+  async prepare() {
+    const now = await get("threads/-/undo", { thread_id: thread.thread_id });
+    if (now.cancelled) return { view: html`<p>This run has been cancelled already.</p>` };
+    return {
+      position: now.position,
+      read: ifMatch(now),
+      view: html`<p><b>${STANDING[now.status] ?? "This run is under way."}</b> ${" "}
+          ${STANDING[now.status] ? !now.undone.count && "It has done nothing that would be undone. " : "Calls that it makes before it stops are undone too. "}
+          A cancel cannot be taken back.</p>
+        <${Calls} title="Will be undone" effects=${now.undone} />
+        <${Calls} title="Undone only if they happened and can be" effects=${now.unknown} />
+        <${Calls} title="Cannot be undone" effects=${now.kept} />`,
+    };
+  },
 });
-
-// A button that readers do not get.
-export function Act({ action, kind, children }) {
-  const { session, act } = useContext(Desk);
-  return session.role === "operator" && html`<button class=${kind} onClick=${() => act(action())}>${children}</button>`;
-}
-
-export function Dialog({ action, onClose }) {
-  const { session } = useContext(Desk);
-  const dialog = useRef();
-  const [{ busy, error }, setState] = useState({});
-  useLayoutEffect(() => dialog.current.showModal(), []);
-
-  async function submit(event) {
-    event.preventDefault();
-    if (busy) return;
-    const form = new FormData(event.target);
-    const [actor, comment] = [form.get("actor")?.trim() ?? null, form.get("comment") || null];
-    setState({ busy: true });
-    try {
-      const signed = [["actor", JSON.stringify(actor)], ["comment", JSON.stringify(comment)]];
-      const body = object([...(action.read?.(form) ?? []), ...signed]);
-      await send("POST", `threads/-/${action.verb}`, { thread_id: action.thread.thread_id }, body);
-      if (actor) localStorage.setItem("foldline.actor", actor);
-      dialog.current?.close(action.done);
-    } catch (error) {
-      setState({ error });
-    }
-  }
-
-  return html`<dialog ref=${dialog} aria-labelledby="dialog-title" onClose=${(event) => onClose(event.target.returnValue)}>
-    <form onSubmit=${submit}>
-      <header><h2 id="dialog-title">${action.title}</h2><span class="id">${action.thread.thread_id}</span></header>
-      ${action.view}
-      <label><span>Comment <small>optional</small></span><textarea name="comment" rows="2" maxlength="10000"></textarea></label>
-      ${!session.name && html`<label><span>Your name <small>for the audit trail</small></span>
-        <input name="actor" required maxlength="255" autocomplete="name" defaultValue=${localStorage.getItem("foldline.actor") ?? ""} /></label>`}
-      ${error && html`<p class="problem" role="alert">${error.message}</p>`}
-      <footer>
-        <button type="button" onClick=${() => dialog.current.close("")}>Back</button>
-        <button class=${action.danger ? "danger" : "primary"} aria-disabled=${busy}>${action.confirm}</button>
-      </footer>
-    </form>
-  </dialog>`;
-}

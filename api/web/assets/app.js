@@ -1,19 +1,23 @@
 // The frame around the pages: login, navigation, search, keys and theme.
 import { render } from "preact";
-import { Dialog } from "./actions.js";
 import { get, send, useSignal } from "./api.js";
 import { Attention, Inbox } from "./cases.js";
-import { Desk, html, Icon, link } from "./parts.js";
+import { Dialog } from "./dialog.js";
+import { html, Icon, link, Session } from "./parts.js";
+import { enterPlace, restoreScroll } from "./place.js";
 import { Plots } from "./plots.js";
+import { Search } from "./search.js";
 import { Thread } from "./thread.js";
-import { Request, Threads } from "./threads.js";
+import { Threads } from "./threads.js";
 import { useEffect, useLayoutEffect, useState } from "./vendor/hooks.js";
 
-const PAGES = new Map(Object.entries({ inbox: Inbox, threads: Threads, thread: Thread, request: Request, plots: Plots }));
+const PAGES = new Map(Object.entries({ inbox: Inbox, threads: Threads, thread: Thread, request: Search, plots: Plots }));
 const MENU = [["", "attention", "Attention"], ["inbox", "inbox", "Inbox"], ["threads", "threads", "Threads"], ["plots", "plots", "Activity"]];
 const root = document.documentElement;
+const container = document.getElementById("app");
 
 function route() {
+  enterPlace();
   const [, page = "", search] = location.hash.match(/^#\/([\w-]*)(.*)/s) ?? [];
   const { id = "", status, graph, order, seconds } = Object.fromEntries(new URLSearchParams(search));
   return { page, parameters: { id, status, graph, order, seconds } };
@@ -25,6 +29,8 @@ function switchTheme() {
 }
 
 function onKey(event) {
+  // A held key must not press one button after another.
+  if (event.repeat && event.key === "Enter" && !event.target.closest("textarea")) return event.preventDefault();
   const typing = event.target.closest("dialog, textarea, select, input:not([type=range])");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
@@ -42,40 +48,54 @@ function onKey(event) {
 function search(event) {
   event.preventDefault();
   const id = new FormData(event.target).get("id");
-  if (id) location.hash = link("request", { id });
+  if (id.trim()) location.hash = link("request", { id });
 }
 
 const Brand = () => html`<a class="brand" href="#/"><img src="assets/icon.svg" alt="" width="24" height="24" />Foldline</a>`;
 
-const Login = ({ failed }) => html`<main class="login"><form class="panel" action="./">
+// The form keeps the fragment, so that a link leads to its page after the login.
+const TokenLogin = () => html`<main class="login"><form class="panel" action=${`./${location.hash}`}>
   <${Brand} />
   <h1>Log in</h1>
   <p>Open the link that <code>foldline serve</code> printed, or enter its token.</p>
   <label><span>Token</span><input name="token" type="password" required autofocus autocomplete="off" /></label>
-  ${failed && html`<p class="problem" role="alert">That token is not the right one. It may have changed when the server restarted.</p>`}
+  ${location.search === "?login=failed" && html`<p class="problem" role="alert">That token is not the right one. It may have changed when the server restarted.</p>`}
   <button class="primary">Log in</button>
 </form></main>`;
 
+const ApplicationLogin = () => html`<main class="login"><div class="panel">
+  <${Brand} />
+  <h1>Log in</h1>
+  <p>Log in to the application in another tab, then continue here.</p>
+  <button class="primary" onClick=${() => location.reload()}>Continue</button>
+</div></main>`;
+
+const CONNECTION_PROBLEMS = {
+  lost: "The server or its database cannot be reached. What you see may be out of date; the page keeps trying.",
+  out: html`You are no longer logged in. <a href="./" target="_blank">Log in again</a> in a new tab, and this page goes on.`,
+};
+
 function Bar({ page, session, connection }) {
-  const logOut = () => send("DELETE", "session").then(() => location.replace("./"));
+  const logOut = () => send("DELETE", "session").then(
+    () => location.reload(),
+    (error) => alert(`The server could not record the logout, so a copy of this login may still work. ${error.message}`),
+  );
   return html`<header class="bar"><div>
     <${Brand} />
     <nav aria-label="Pages">${MENU.map(([name, icon, title], index) => html`<a href=${link(name)} aria-keyshortcuts=${index + 1}
       aria-current=${(name === page || name === `${page}s`) && "page"}><${Icon} name=${icon} />${title}</a>`)}</nav>
     <form role="search" onSubmit=${search}>
       <${Icon} name="search" />
-      <input id="search" name="id" aria-label="Request or thread id" placeholder="Find a request id" autocomplete="off" spellcheck=${false} /><kbd>/</kbd>
+      <input id="search" name="id" aria-label="Request or thread id" placeholder="Request or thread id" autocomplete="off" spellcheck=${false} /><kbd>/</kbd>
     </form>
     <div class="tools">
-      ${connection === "out"
-        ? html`<a href="./" target="_blank" class="badge" data-tone="failed">Log in again</a>`
-        : html`<span class="live" role="status" data-tone=${connection === "live" ? "done" : "failed"}>${connection === "live" ? "Live" : "Offline"}</span>`}
+      <span class="live" role="status" data-tone=${connection === "live" ? "done" : "failed"}>${{ live: "Live", lost: "Offline", out: "Logged out" }[connection]}</span>
       ${session.role === "reader" && html`<span class="tag">Read-only</span>`}
       ${session.name && html`<span class="user">${session.name}</span>`}
       <button class="square plain" aria-label="Switch between light and dark" title="Light or dark" onClick=${switchTheme}><${Icon} name="theme" /></button>
       ${session.by === "cookie" && html`<button class="square plain" aria-label="Log out" title="Log out" onClick=${logOut}><${Icon} name="exit" /></button>`}
     </div>
-  </div></header>`;
+  </div>${connection !== "live" && html`<p class="problem" role="alert">${CONNECTION_PROBLEMS[connection]}</p>`}</header>`;
 }
 
 function App({ session }) {
@@ -92,19 +112,20 @@ function App({ session }) {
     const timer = setTimeout(() => setNotice(""), 4000);
     return () => clearTimeout(timer);
   }, [notice]);
-  const place = `${page} ${parameters.id}`;
+  const subject = `${page} ${parameters.id}`;
   useLayoutEffect(() => {
     document.querySelector("main").focus({ preventScroll: true });
     scrollTo(0, 0);
-  }, [place]);
+  }, [subject]);
+  useLayoutEffect(restoreScroll, [parameters]);
   const closed = (done) => {
-    act(null);
+    act((open) => (open === action ? null : open)); // the next dialog may have opened before this event
     setNotice(done);
   };
-  return html`<${Desk.Provider} value=${{ session, act }}>
+  return html`<${Session.Provider} value=${{ session, act }}>
     <${Bar} page=${page} session=${session} connection=${connection} />
-    <main key=${place} tabindex="-1"><${PAGES.get(page) ?? Attention} ...${parameters} /></main>
-    ${action && html`<${Dialog} action=${action} onClose=${closed} />`}
+    <main key=${subject} tabindex="-1"><${PAGES.get(page) ?? Attention} ...${parameters} /></main>
+    ${action && html`<${Dialog} key=${action} action=${action} onClose=${closed} />`}
     <div class="toast" role="status">${notice && html`<p><${Icon} name="check" />${notice}</p>`}</div>
   <//>`;
 }
@@ -115,8 +136,8 @@ const font = document.fonts.load("500 13px Inter").catch(() => {});
 const view = await get("session").then(
   (session) => html`<${App} session=${session} />`,
   (error) => error.status === 401
-    ? html`<${Login} failed=${route().page === "login-failed"} />`
+    ? html`<${container.dataset.login === "token" ? TokenLogin : ApplicationLogin} />`
     : html`<main><p class="problem" role="alert">${error.message}</p></main>`,
 );
 await font;
-render(view, document.getElementById("app"));
+render(view, container);

@@ -1,16 +1,22 @@
 // What needs a person: the first page, and the inbox.
 import { Act, answer, cancel, resolve, retry } from "./actions.js";
 import { get, pages, useLive } from "./api.js";
-import { asText, number, words } from "./format.js";
-import { Age, Badge, Empty, Heading, html, link, Loaded, More, Panel, ThreadLink, Value } from "./parts.js";
-import { useState } from "./vendor/hooks.js";
+import { asText, counted, cut, number, words } from "./format.js";
+import { Age, Badge, Button, Empty, Heading, html, link, Loaded, More, Panel, ThreadLink } from "./parts.js";
+import { usePlace } from "./place.js";
+import { Question } from "./questions.js";
 
+// Gives the cases, the button for more threads, and a function that gives a thread's button for its other items.
 function useCases(need, first) {
-  const [wanted, want] = useState(first);
-  const live = useLive(() => pages("inbox", { need }, "cases", wanted), [wanted], {
+  const [wanted, want] = usePlace(`${need} threads`, first);
+  const [perThread, setPerThread] = usePlace(`${need} per thread`, 20);
+  const live = useLive(() => pages("inbox", { need, per_thread: perThread }, "cases", wanted), [wanted, perThread], {
     unfinished: ({ items, more }) => more && !items.length,
   });
-  return [live, live.data?.more && html`<${More} onClick=${() => want(wanted + 25)} />`];
+  const rest = ({ thread_id, more }) => more > 0 && html`<${Button} class="more" onClick=${() => setPerThread(perThread + Math.min(more, 200))}>
+    ${counted(more, need === "answer" ? "more question" : "more call")} in ${thread_id}<//>`;
+  // A longer list begins like the shorter one, which is therefore not outdated.
+  return [{ ...live, outdated: false }, live.data?.more && html`<${More} onClick=${() => want(wanted + 25)} />`, rest];
 }
 
 export function Choices({ thread, interrupt }) {
@@ -22,9 +28,22 @@ export function Choices({ thread, interrupt }) {
 export const Deadline = ({ interrupt: { deadline } }) =>
   deadline && (new Date(deadline) > Date.now() ? html`<span>Expires in <${Age} time=${deadline} /></span>` : html`<span>Expired</span>`);
 
+const GIST_FIELDS = 8;
+
+// Only long text is cut, never a number.
 function gist(value) {
-  if (value === null || typeof value !== "object") return value === null ? "Paused until someone answers" : asText(value);
-  return Object.entries(value).slice(0, 8).map(([key, item]) => html`<span class="pair"><i>${key}</i> ${asText(item).slice(0, 200)}</span>`);
+  if (value === null || typeof value !== "object") return value === null ? "Paused until someone answers" : cut(asText(value), 400);
+  const fields = Object.entries(value);
+  return [
+    ...fields.slice(0, GIST_FIELDS).map(([key, item]) => html`<span class="pair"><i>${key}</i> ${summary(item)}</span>`),
+    fields.length > GIST_FIELDS && html`<span class="pair"><i>and ${number(fields.length - GIST_FIELDS)} more</i></span>`,
+  ];
+}
+
+function summary(value) {
+  const text = asText(value);
+  if (typeof value !== "object" || text.length <= 80) return cut(text, 160);
+  return counted(Object.keys(value).length, Array.isArray(value) ? "item" : "field");
 }
 
 const Row = ({ thread, title, detail, children }) => html`<li class="row">
@@ -38,13 +57,13 @@ const NEEDS = {
   resolve: {
     status: "in_doubt", title: "In doubt", none: "No call is in doubt.", hint: "These calls may or may not have happened",
     rows: (thread) => (thread.doubts.length ? thread.doubts : [null]).map((effect) => effect
-      ? html`<${Row} key=${effect.key} thread=${thread} title=${effect.name} detail=${effect.reason}>
+      ? html`<${Row} key=${effect.key} thread=${thread} title=${effect.name} detail=${cut(effect.reason ?? "", 300)}>
           <${Act} action=${() => resolve(thread, effect)}>Resolve…<//><//>`
       : html`<${Row} key=${thread.thread_id} thread=${thread} title="In doubt" detail=${thread.error} />`),
   },
   retry: {
     status: "failed", title: "Failed", none: "No thread has failed.", hint: "Stopped until someone retries or cancels",
-    rows: (thread) => html`<${Row} key=${thread.thread_id} thread=${thread} detail=${thread.error}
+    rows: (thread) => html`<${Row} key=${thread.thread_id} thread=${thread} detail=${cut(thread.error ?? "", 300)}
       title=${thread.compensating ? "Compensation" : thread.failed_nodes.join(", ") || "The run"}>
       <${Act} action=${() => retry(thread)}>Retry…<//>
       ${!thread.compensating && html`<${Act} action=${() => cancel(thread)}>Cancel…<//>`}<//>`,
@@ -52,7 +71,7 @@ const NEEDS = {
   answer: {
     status: "waiting", title: "Waiting longest", none: "No question is open.", hint: html`<a href="#/inbox">Open the inbox</a>`,
     rows: (thread) => thread.interrupts.map((interrupt) => html`<${Row} key=${interrupt.id} thread=${thread}
-      title=${interrupt.name ?? interrupt.node} detail=${gist(interrupt.value)}><${Choices} thread=${thread} interrupt=${interrupt} /><//>`),
+      title=${interrupt.name ?? interrupt.node} detail=${html`${interrupt.previous && html`<span class="tag">Asked again</span> `}${gist(interrupt.value)}`}><${Choices} thread=${thread} interrupt=${interrupt} /><//>`),
   },
 };
 
@@ -60,10 +79,10 @@ const NONE_YET = "Looking for questions among the threads that are stuck…";
 
 function Cases({ need }) {
   const { status, title, none, hint, rows } = NEEDS[need];
-  const [live, more] = useCases(need, 5);
+  const [live, more, rest] = useCases(need, 5);
   return html`<div data-tone=${status} class="toned"><${Panel} title=${title} aside=${html`<small>${hint}</small>`}>
     <${Loaded} from=${live}>${({ items }) => items.length
-      ? html`<ul>${items.flatMap(rows)}</ul>`
+      ? html`<ul>${items.flatMap((thread) => [rows(thread), thread.more > 0 && need !== "retry" && html`<li>${rest(thread)}</li>`].flat())}</ul>`
       : html`<${Empty} icon=${!more && "check"}>${more ? NONE_YET : none}<//>`}<//>
     ${more}
   <//></div>`;
@@ -80,12 +99,12 @@ export function Attention() {
     ${Object.keys(NEEDS).map((need) => html`<${Cases} need=${need} />`)}`;
 }
 
-const Question = ({ thread, interrupt }) => html`<article class="panel question">
+const Card = ({ thread, interrupt }) => html`<article class="panel question">
   <header>
     <div class="who"><${ThreadLink} id=${thread.thread_id} /><small>${thread.graph} · ${interrupt.node}</small></div>
     <${Badge} status="waiting">${interrupt.name ?? "Question"}<//>
   </header>
-  <div class="body">${interrupt.value === null ? gist(null) : html`<${Value} value=${interrupt.value} />`}</div>
+  <div class="body">${interrupt.value === null ? gist(null) : html`<${Question} interrupt=${interrupt} />`}</div>
   <footer>
     <small class="note"><span>Waiting <${Age} time=${interrupt.asked_at} /></span><${Deadline} interrupt=${interrupt} /></small>
     <div class="tools"><${Choices} thread=${thread} interrupt=${interrupt} /></div>
@@ -93,8 +112,11 @@ const Question = ({ thread, interrupt }) => html`<article class="panel question"
 </article>`;
 
 export function Inbox() {
-  const [live, more] = useCases("answer", 24);
-  const questions = (thread) => thread.interrupts.map((one) => html`<${Question} key=${one.id} thread=${thread} interrupt=${one} />`);
+  const [live, more, rest] = useCases("answer", 24);
+  const questions = (thread) => [
+    ...thread.interrupts.map((one) => html`<${Card} key=${one.id} thread=${thread} interrupt=${one} />`),
+    thread.more > 0 && html`<div class="panel rest">${rest(thread)}</div>`,
+  ];
   return html`<${Heading} title="Inbox" note="Open questions, the oldest first." />
     <${Loaded} from=${live}>${({ items }) => items.length
       ? html`<div class="cards">${items.flatMap(questions)}</div>`

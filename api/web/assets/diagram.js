@@ -1,5 +1,5 @@
-// The graph, with the way taken marked.
-import { nodeName, number, words } from "./format.js";
+// The graph, with the path taken marked.
+import { cut, nodeName, number, words } from "./format.js";
 import { Empty, html, iconPath } from "./parts.js";
 import dagre from "./vendor/dagre.js";
 import { useMemo } from "./vendor/hooks.js";
@@ -10,7 +10,7 @@ const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 ruler.font = "500 13px Inter, system-ui, sans-serif";
 
 const isEnd = (name) => name === "__start__" || name === "__end__";
-const short = (text) => ([...text].length > 30 ? `${[...text].slice(0, 29).join("")}…` : text);
+const short = (text) => cut(text, 30);
 const caption = (name) => short(nodeName(name) || "any node");
 
 function layOut(nodes, edges) {
@@ -46,7 +46,7 @@ const Edge = ({ edge, line }) => html`<g class=${`edge ${edge.kind} ${edge.taken
 function Node({ node: { name, visits, standing, subgraph }, box: { x, y, width, height } }) {
   const end = isEnd(name);
   const icon = !end && (standing ?? (visits > 0 && "check"));
-  const told = standing ? words(standing) : visits ? `Visits: ${number(visits)}` : "Not visited";
+  const told = standing === "handled" ? "Failed, and its error handler took over" : standing ? words(standing) : visits ? `Visits: ${number(visits)}` : "Not visited";
   return html`<g class=${`node ${end ? "end" : ""} ${visits ? "visited" : ""}`} data-name=${name} data-tone=${standing}
     transform=${`translate(${x - width / 2} ${y - height / 2})`}>
     <title>${nodeName(name)}${subgraph && " (subgraph)"}: ${told}</title>

@@ -28,4 +28,5 @@ export const instant = formatter({ dateStyle: "medium", timeStyle: "long" });
 
 export const words = (name) => name.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());
 export const nodeName = (name) => (name === "__start__" ? "Start" : name === "__end__" ? "End" : name);
+export const cut = (text, length) => ([...text].length > length ? `${[...text].slice(0, length - 1).join("")}…` : text);
 export const asText = (value) => (typeof value === "string" && value ? value : JSON.stringify(value));

@@ -1,14 +1,14 @@
 // The small parts that pages are made of. Text from the log only ever becomes text nodes.
 import { createContext, h } from "preact";
 import { query } from "./api.js";
-import { age, counted, instant, words } from "./format.js";
+import { age, instant, words } from "./format.js";
 import { useEffect, useState } from "./vendor/hooks.js";
 import htm from "./vendor/htm.js";
 
 export const html = htm.bind(h);
 
 // Holds `session`, and `act(action)`, which opens the dialog of a change.
-export const Desk = createContext();
+export const Session = createContext();
 
 export const link = (page, parameters) => `#/${page}${query(parameters)}`;
 
@@ -29,6 +29,8 @@ const ICONS = {
   waiting: "M9 6v12M15 6v12",
   running: "M8 5l11 7-11 7z",
   next: "M5 12h14M13 6l6 6-6 6",
+  handled: "M12 5v9M12 19h.01",
+  skipped: "M5 12h14",
 };
 export const iconPath = (name) => ICONS[name];
 export const Icon = ({ name }) =>
@@ -63,52 +65,23 @@ export const Panel = ({ title, aside, children }) => html`<section class="panel"
 
 export const Empty = ({ icon, children }) => html`<p class="empty">${icon && html`<${Icon} name=${icon} />`}${children}</p>`;
 
-// Shows `children(data)` once there is data, under any error.
-export const Loaded = ({ from: { data, error }, children }) => html`
-  ${error && html`<p class="problem" role="alert">${error.message}</p>`}
-  ${data ? children(data) : !error && html`<p class="empty loading">Loading…</p>`}`;
+// A lost connection or login is reported once, above the page.
+const Problem = ({ error }) => error && !error.offline && error.status !== 401 && html`<p class="problem" role="alert">${error.message}</p>`;
+
+// Shows `children(data)` once there is data. Data of another filter or checkpoint stays only until
+// the right data comes or fails to, and is dimmed meanwhile.
+export function Loaded({ from: { data, error, outdated }, children }) {
+  return html`<${Problem} error=${error} />
+    ${data && !(outdated && error)
+      ? html`<div class="loaded" aria-busy=${outdated}>${children(data)}</div>`
+      : error ? error.offline && html`<p class="empty">Not loaded yet.</p>` : html`<p class="empty loading">Loading…</p>`}`;
+}
 
 export const Tabs = ({ label, options, chosen, href }) => html`<nav class="tabs" aria-label=${label}>
   ${options.map(([value, text]) => html`<a href=${href(value)} aria-current=${value === chosen && "true"}>${text}</a>`)}
 </nav>`;
 
-export const More = ({ onClick, children }) => html`<button class="more" onClick=${onClick}>${children ?? "Show more"}</button>`;
+// A plain <button> in a form would submit it.
+export const Button = (props) => html`<button type="button" ...${props} />`;
 
-const isTree = (value) => value !== null && typeof value === "object";
-
-// A value from the log. Branches past `open` levels are drawn only when they are opened.
-export function Value({ value, open = 2 }) {
-  if (!isTree(value) || !Object.keys(value).length) {
-    const text = typeof value === "string" && value !== "";
-    return html`<span class=${text ? "text" : "atom"}>${text ? value : JSON.stringify(value)}</span>`;
-  }
-  if (Array.isArray(value) && value.length < 9 && !value.some(isTree) && value.join().length < 80) {
-    return html`<span class="chips">${value.map((item) => html`<${Value} value=${item} />`)}</span>`;
-  }
-  return open > 0 ? html`<${Fields} value=${value} open=${open} />` : html`<${Folded} value=${value} />`;
-}
-
-function Fields({ value, open }) {
-  const [shown, show] = useState(30);
-  const entries = Object.entries(value);
-  const within = entries.length > 12 ? 0 : open - 1;
-  return html`<dl class="fields">
-      ${entries.slice(0, shown).map(([key, item]) => html`<dt>${key}</dt><dd><${Value} value=${item} open=${within} /></dd>`)}
-    </dl>
-    ${entries.length > shown && html`<button class="link" onClick=${() => show(shown * 3)}>Show more</button>`}`;
-}
-
-function* leaves(value) {
-  if (isTree(value)) for (const item of Object.values(value)) yield* leaves(item);
-  else if (value !== null && value !== "") yield String(value).slice(0, 100);
-}
-
-function Folded({ value }) {
-  const [open, setOpen] = useState(false);
-  const [first, second, third] = leaves(value);
-  return html`<details onToggle=${(event) => setOpen(event.target.open)}>
-    <summary>${counted(Object.keys(value).length, Array.isArray(value) ? "item" : "field")}
-      ${!open && html`<span>${[first, second, third].filter(Boolean).join(" · ")}</span>`}</summary>
-    ${open && html`<${Fields} value=${value} open=${2} />`}
-  </details>`;
-}
+export const More = ({ onClick, children }) => html`<${Button} class="more" onClick=${onClick}>${children ?? "Show more"}<//>`;

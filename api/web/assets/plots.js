@@ -13,13 +13,13 @@ function ceiling(most) {
 }
 
 // `layers` are stacked, each a tone, a name and its counts.
-function Plot({ title, layers, since, until }) {
+function Plot({ title, note, layers, since, until }) {
   const [start, span] = [+new Date(since), new Date(until) - new Date(since)];
   const totals = layers[0][2].map((_, bin) => sum(layers.map(([, , counts]) => counts[bin])));
   const top = ceiling(Math.max(...totals));
   const tick = span > 2 * 86400e3 ? day : minute;
   const told = (bin) => [instant(start + (span * bin) / totals.length), ...layers.map(([, name, counts]) => `${number(counts[bin])} ${name}`)];
-  return html`<${Panel} title=${title} aside=${html`<small>per ${duration(span / 1000 / totals.length)}</small>`}>
+  return html`<${Panel} title=${title} aside=${html`<small>per ${duration(span / 1000 / totals.length)}${note && `; ${note}`}</small>`}>
     <div class="totals">${layers.map(([tone, name, counts]) => html`<p data-tone=${tone}><b>${number(sum(counts))}</b> <span>${name}</span></p>`)}</div>
     <div class="plot" role="img" aria-label=${`${title} over time, at most ${Math.max(...totals)} in one bar`}>
       <div class="scale">${[top, top / 2, 0].map((value) => html`<span>${compact(value)}</span>`)}</div>
@@ -38,13 +38,14 @@ const Meter = ({ tone, part, of, children }) => html`<td class="meter"><div>
 
 function Nodes({ nodes }) {
   const most = (measure) => nodes.reduce((top, node) => Math.max(top, measure(node) ?? 0), 0);
-  const [completed, failed, waited] = [most((n) => n.completed), most((n) => n.failed + n.in_doubt), most((n) => n.waits?.p95)];
+  const [completed, failed, waited] = [most((n) => n.completed), most((n) => Math.max(n.failed_attempts, n.in_doubt)), most((n) => n.waits?.p95)];
   return html`<div class="scroll"><table>
-    <thead><tr><th>Node</th><th>Completed</th><th>Failed</th><th>In doubt</th><th>Median wait</th><th>95th percentile</th></tr></thead>
+    <thead><tr><th>Node</th><th>Completed</th><th>Threads failed</th><th>Attempts failed</th><th>Threads in doubt</th><th>Median wait</th><th>95th percentile</th></tr></thead>
     <tbody>${nodes.toSorted((a, b) => b.completed - a.completed).slice(0, 500).map((node) => html`<tr>
       <td class="name"><b>${node.node}</b> <a class="quiet" href=${link("plots", { graph: node.graph })}>${node.graph}</a></td>
       <${Meter} tone="running" part=${node.completed} of=${completed}>${number(node.completed)}<//>
       <${Meter} tone="failed" part=${node.failed} of=${failed}>${number(node.failed)}<//>
+      <${Meter} tone="failed" part=${node.failed_attempts} of=${failed}>${number(node.failed_attempts)}<//>
       <${Meter} tone="in_doubt" part=${node.in_doubt} of=${failed}>${number(node.in_doubt)}<//>
       ${["median", "p95"].map((rank) => html`<${Meter} tone="waiting" part=${node.waits?.[rank]} of=${waited}>${node.waits && duration(node.waits[rank])}<//>`)}
     </tr>`)}</tbody>
@@ -61,7 +62,7 @@ export function Plots({ seconds = "86400", graph }) {
     <//>
     <${Loaded} from=${live}>${({ series, nodes, since, until }) => html`<div class="columns even">
         <${Plot} title="Throughput" since=${since} until=${until} layers=${[["running", "runs completed", series.finished]]} />
-        <${Plot} title="Failures" since=${since} until=${until} layers=${[["failed", "failed", series.failed], ["in_doubt", "in doubt", series.in_doubt]]} />
+        <${Plot} title="Failures" note="each thread once, even if it has recovered" since=${since} until=${until} layers=${[["failed", "threads failed", series.failed], ["in_doubt", "had a call in doubt", series.in_doubt]]} />
       </div>
       <${Panel} title="Per node" aside=${html`<small>A wait lasts from a question to its answer or deadline</small>`}>
         ${nodes.length ? html`<${Nodes} nodes=${nodes} />` : html`<${Empty}>No node ran in this period.<//>`}

@@ -1,12 +1,17 @@
-// One thread: what it needs, its way through the graph, its state at each checkpoint, its effects and events.
-import { Act, argumentsOf, cancel, resolve, retry } from "./actions.js";
+// One thread: what it needs, its path through the graph, its state at each checkpoint, its effects and events.
+import { Act, cancel, resolve, retry } from "./actions.js";
 import { get, query, useLive } from "./api.js";
 import { Choices, Deadline } from "./cases.js";
 import { Diagram } from "./diagram.js";
+import { Failures } from "./errors.js";
 import { clock, counted, instant, nodeName, number } from "./format.js";
-import { Age, Badge, Empty, Heading, html, Icon, link, Loaded, More, Panel, Value } from "./parts.js";
+import { Age, Badge, Empty, Heading, html, Icon, link, Loaded, More, Panel } from "./parts.js";
+import { usePlace } from "./place.js";
+import { Question } from "./questions.js";
 import { PAGE, Timeline } from "./timeline.js";
-import { useState } from "./vendor/hooks.js";
+import { argumentsOf, LoadMore, Value } from "./values.js";
+
+const ROOM = 16_000; // bytes per value that the server sends at first
 
 const Callout = ({ status, title, tools, children }) => html`<section class="callout" data-tone=${status}>
   <${Icon} name=${status} />
@@ -19,18 +24,31 @@ const Needs = ({ thread }) => html`
     title=${`${effect.name} may or may not have happened`} tools=${html`<${Act} kind="primary" action=${() => resolve(thread, effect)}>Resolve…<//>`}>
     <p class="text">${effect.reason}</p><//>`)}
   ${thread.status === "failed" && html`<${Callout} status="failed" title="This thread has failed"
-    tools=${html`<${Act} kind="primary" action=${() => retry(thread)}>Retry…<//>`}><p class="text">${thread.error}</p><//>`}
+    tools=${html`<${Act} kind="primary" action=${() => retry(thread)}>Retry…<//>`}><${Failures} failures=${thread.failures} /><//>`}
   ${thread.interrupts.map((interrupt) => html`<${Callout} key=${interrupt.id} status="waiting"
     title=${`${interrupt.node} waits for ${interrupt.name ?? "an answer"}`} tools=${html`<${Choices} thread=${thread} interrupt=${interrupt} />`}>
-    ${interrupt.value !== null && html`<${Value} value=${interrupt.value} />`}<small><${Deadline} interrupt=${interrupt} /></small><//>`)}`;
+    ${interrupt.value !== null && html`<${Question} interrupt=${interrupt} />`}<small><${Deadline} interrupt=${interrupt} /></small><//>`)}`;
 
-const Change = ({ change: { key, kind, before, after } }) => html`<li>
-  <b>${key}</b>
+const Change = ({ change: { key, kind, before, after, by }, credited }) => html`<li>
+  <div><b>${key}</b>${credited && html`<small>by ${by.join(", ")}</small>`}</div>
   <div>
     ${(kind === "changed" || kind === "removed") && html`<del><${Value} value=${before} /></del>`}
     ${kind !== "removed" && html`<ins>${kind === "appended" && html`<small>appended</small>`}<${Value} value=${after} /></ins>`}
   </div>
 </li>`;
+
+const ChangeList = ({ changes, credited }) => html`<ul class="changes">
+  ${changes.map((change) => html`<${Change} key=${change.key} change=${change} credited=${credited && change.by.length > 0} />`)}
+</ul>`;
+
+const Changes = ({ at }) => html`
+  ${at.pending.length > 0 && html`<${Panel} title="Written so far" aside=${html`<small>The step has not ended</small>`}>
+    <${ChangeList} changes=${at.pending} credited /><//>`}
+  <${Panel} title="Changes" aside=${html`<small title=${instant(at.at)}>${stepOf(at)} · ${clock(at.at)}</small>`}>
+    ${at.changes.length
+      ? html`<${ChangeList} changes=${at.changes} credited=${at.ran.length > 1} />`
+      : html`<${Empty}>This step changed nothing.<//>`}
+  <//>`;
 
 function stepOf({ source, ran }) {
   if (source === "input" || ran[0] === "__start__") return source === "input" ? "A run begins" : "Input applied";
@@ -71,47 +89,52 @@ function Effect({ effect }) {
   </li>`;
 }
 
-function Effects({ effects }) {
-  const [shown, show] = useState(5);
-  return html`<${Panel} title="Effects" aside=${html`<small>${effects.length >= 200 ? "The last 200; the timeline has all" : "Newest first"}</small>`}>
+function Effects({ effects, more }) {
+  const [shown, show] = usePlace("effects", 5);
+  const showMore = () => (shown >= effects.length ? more() : show(shown * 4));
+  return html`<${Panel} title="Effects" aside=${html`<small>Newest first</small>`}>
     <ul class="effects">${effects.toReversed().slice(0, shown).map((effect) => html`<${Effect} effect=${effect} />`)}</ul>
-    ${effects.length > shown && html`<${More} onClick=${() => show(shown * 4)} />`}
+    ${(effects.length > shown || more) && html`<${More} onClick=${showMore} />`}
   <//>`;
 }
 
-function History({ id, effects }) {
-  const [chosen, choose] = useState(null);
-  const [offset, setOffset] = useState(null);
-  const [about, watch] = [{ thread_id: id, brief: true }, { threadId: id }];
-  const step = useLive(() => get("threads/-/checkpoint", { ...about, number: chosen }), [chosen], watch);
-  const events = useLive(() => get("threads/-/events", { ...about, offset, limit: PAGE }), [offset], watch);
-  const at = step.data;
-  const whole = `api/threads/-/checkpoint${query({ thread_id: id, number: at?.number })}`;
+// The events of a thread; the last page follows it.
+export function Events({ id }) {
+  const [offset, setOffset] = usePlace("events", null);
+  const live = useLive(() => get("threads/-/events", { thread_id: id, brief: true, offset, limit: PAGE }), [offset], { threadId: id });
+  return html`<${Panel} title="Timeline">
+    <${Loaded} from=${live}>${(page) => html`<${Timeline} page=${page} go=${(to) => setOffset(to + PAGE >= page.total ? null : to)} />`}<//>
+  <//>`;
+}
+
+function History({ id, children }) {
+  const [chosen, choose] = usePlace("checkpoint", null);
+  const [room, setRoom] = usePlace("room", ROOM);
+  const step = useLive(() => get("threads/-/checkpoint", { thread_id: id, brief: true, number: chosen, room }), [chosen, room], { threadId: id });
+  const download = (at) => html`<small><a href=${`api/threads/-/checkpoint${query({ thread_id: id, number: at.number })}`} download="checkpoint.json">Download JSON</a></small>`;
   return html`<div class="columns thread">
     <div class="stack pinned">
       <${Panel} title="Path" aside=${chosen !== null && html`<button class="link" onClick=${() => choose(null)}>Back to now</button>`}>
-        <${Loaded} from=${step}>${() => html`<${Slider} checkpoint=${at} chosen=${chosen} choose=${choose} /><${Diagram} graph=${at.graph} />`}<//>
+        ${step.data && html`<${Slider} checkpoint=${step.data} chosen=${chosen} choose=${choose} />`}
+        <${Loaded} from=${step}>${(at) => html`<${Diagram} graph=${at.graph} />`}<//>
       <//>
     </div>
     <div class="stack">
-      ${at && html`<${Panel} title="Changes" aside=${html`<small title=${instant(at.at)}>${stepOf(at)} · ${clock(at.at)}</small>`}>
-          ${at.changes.length
-            ? html`<ul class="changes">${at.changes.map((change) => html`<${Change} key=${change.key} change=${change} />`)}</ul>`
-            : html`<${Empty}>This step changed nothing.<//>`}
-        <//>
-        <${Panel} title="State" aside=${html`<small><a href=${whole} download="checkpoint.json">Download JSON</a></small>`}>
-          <div class="body"><${Value} value=${at.values} /></div>
-        <//>`}
-      ${effects.length > 0 && html`<${Effects} effects=${effects} />`}
-      <${Panel} title="Timeline">
-        <${Loaded} from=${events}>${(page) => html`<${Timeline} page=${page} go=${(to) => setOffset(to + PAGE >= page.total ? null : to)} />`}<//>
-      <//>
+      ${step.data && html`<${Loaded} from=${step}>${(at) => html`<${Changes} at=${at} />
+        <${Panel} title="State" aside=${download(at)}>
+          <div class="body"><${LoadMore.Provider} value=${() => setRoom(room * 4)}><${Value} value=${at.values} /><//></div>
+        <//>`}<//>`}
+      ${children}
+      <${Events} id=${id} />
     </div>
   </div>`;
 }
 
 export function Thread({ id }) {
-  const live = useLive(() => get("threads/-", { thread_id: id, brief: true }), [], { threadId: id });
+  const [most, setMost] = usePlace("items", 200);
+  const [room, setRoom] = usePlace("question room", ROOM);
+  const live = useLive(() => get("threads/-", { thread_id: id, brief: true, most, room }), [most, room], { threadId: id });
+  const moreOf = (...lists) => lists.some((list) => list.length >= most) && (() => setMost(most * 4));
   const thread = live.data;
   const undone = thread && ["cancelled", "compensating", "erased"].includes(thread.status);
   const note = thread && html`<${Badge} status=${thread.status} />
@@ -124,7 +147,9 @@ export function Thread({ id }) {
   return html`<${Heading} title=${id} note=${note}>
       ${thread && !undone && html`<${Act} action=${() => cancel(thread)}>Cancel run…<//>`}
     <//>
-    <${Loaded} from=${live}>${() => thread.status === "erased"
+    <${Loaded} from=${{ ...live, outdated: false }}>${() => thread.status === "erased"
       ? html`<div class="panel"><${Empty}>This thread's data was erased.<//></div>`
-      : html`<${Needs} thread=${thread} /><${History} id=${id} effects=${thread.effects} />`}<//>`;
+      : html`<${LoadMore.Provider} value=${() => setRoom(room * 4)}><${Needs} thread=${thread} /><//>
+        ${moreOf(thread.interrupts, thread.failures) && html`<div class="panel"><${More} onClick=${() => setMost(most * 4)} /></div>`}
+        <${History} id=${id}>${thread.effects.length > 0 && html`<${Effects} effects=${thread.effects} more=${moreOf(thread.effects)} />`}<//>`}<//>`;
 }

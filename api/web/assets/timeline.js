@@ -1,50 +1,59 @@
 // Events in order, a hundred at a time.
 import { clock, date, instant, number } from "./format.js";
-import { html, ThreadLink, Value } from "./parts.js";
+import { ErrorReport } from "./errors.js";
+import { Button, html, ThreadLink } from "./parts.js";
+import { Writes } from "./patches.js";
+import { argumentsOf, Value } from "./values.js";
 
 export const PAGE = 100;
 
 const effect = (verb) => ({ data }) => html`<b>${data.effect}</b> ${verb}${data.attempt > 1 && html` <span class="tag">attempt ${data.attempt}</span>`}`;
-const node = (verb) => ({ node, path }) => html`<b>${[...path, node ?? "Input"].join(" / ")}</b> ${verb}`;
-const error = ({ error }) => error && `${error.type}: ${error.message}`;
+const node = (verb) => ({ node, path, data }) => html`<b>${[...path, node ?? "Input", ...(data.tasks ?? [])].join(" / ")}</b> ${verb}`;
 const THEN = { retry: "failed, and is retried", handle: "failed, and its handler takes over" };
 const ASKED = { sleep: "sleeps", key: "waits for a key that another run holds", breakpoint: "stops at a breakpoint" };
 
-// Per type of event: its tone, its line, and the part of its data that is shown beneath.
-const TOLD = {
-  RunStarted: ["running", () => html`<b>Run started</b>`, (data) => data.writes],
+const isEmpty = (value) => value == null || (typeof value === "object" && !Object.keys(value).length);
+const value = (name) => (data) => !isEmpty(data[name]) && html`<${Value} value=${data[name]} open=${1} />`;
+const writes = (name) => (data) => !isEmpty(data[name]) && html`<${Writes} writes=${data[name]} />`;
+const error = (data) => html`<${ErrorReport} error=${data.error} />`;
+const callArguments = ({ args }) => args && value("given")({ given: argumentsOf({ args: args[0], kwargs: args[1] }) });
+
+// Per type of event: its tone, its line, and what is shown beneath.
+const DESCRIPTIONS = {
+  RunStarted: ["running", () => html`<b>Run started</b>`, writes("writes")],
   RunCompleted: ["done", () => html`<b>Run completed</b>`],
   RunFailed: ["failed", () => html`<b>Run failed</b>`, error],
-  RunAborted: ["cancelled", node("aborted the run"), (data) => data.reason],
+  RunAborted: ["cancelled", node("aborted the run"), value("reason")],
   RunCancelled: ["cancelled", () => html`<b>Run cancelled</b>`],
   RetryRequested: ["running", () => html`<b>Retry requested</b>`],
   CancelRequested: ["cancelled", () => html`<b>Cancel requested</b>`],
   Claimed: ["in_doubt", () => "Taken over from a process that ended"],
-  StateUpdated: ["running", () => html`<b>State edited</b>`, (data) => data.patch],
-  NodeCompleted: ["done", node("completed"), (data) => data.writes],
+  Forked: ["running", () => html`<b>Forked</b> from an earlier checkpoint`],
+  Erased: ["cancelled", () => html`<b>Erased</b>`],
+  StateUpdated: ["running", () => html`<b>State edited</b>`, writes("patch")],
+  NodeCompleted: ["done", node("completed"), writes("writes")],
   NodeFailed: ["failed", (event) => node(THEN[event.data.then] ?? "failed")(event), error],
   NodeSkipped: ["ready", node("was skipped")],
-  SubgraphStarted: ["ready", ({ node }) => html`<b>${node}</b> entered its subgraph`, (data) => data.writes],
-  ValueRecorded: ["ready", node("recorded a value"), (data) => data.value],
-  CallCompleted: ["ready", node("finished a call"), (data) => data.result],
-  Interrupted: ["waiting", (event) => node(ASKED[event.data.kind] ?? `asks ${event.data.name ?? "a question"}`)(event), (data) => data.value],
-  Resumed: ["waiting", node("was answered"), (data) => data.value],
+  SubgraphStarted: ["ready", ({ node }) => html`<b>${node}</b> entered its subgraph`, writes("writes")],
+  ValueRecorded: ["ready", (event) => node(html`recorded <b>${event.data.call}</b>`)(event), value("value")],
+  CallCompleted: ["ready", (event) => node(html`ran <b>${event.data.call}</b>`)(event), value("result")],
+  Interrupted: ["waiting", (event) => node(ASKED[event.data.kind] ?? `asks ${event.data.name ?? "a question"}`)(event), value("value")],
+  Resumed: ["waiting", node("was answered"), value("value")],
   InterruptExpired: ["waiting", node("reached its deadline")],
-  EffectIntended: ["ready", (event) => effect(event.data.undoes ? "is called to compensate" : "is called")(event)],
-  EffectCompleted: ["done", (event) => effect(event.data.by === "caller" ? "succeeded" : "was found to have happened")(event), (data) => data.result],
+  EffectIntended: ["ready", (event) => effect(event.data.undoes ? "is called to compensate" : "is called")(event), callArguments],
+  EffectCompleted: ["done", (event) => effect(event.data.by === "caller" ? "succeeded" : "was found to have happened")(event), value("result")],
   EffectFailed: ["failed", effect("failed"), error],
-  EffectInDoubt: ["in_doubt", effect("is in doubt"), (data) => data.reason],
+  EffectInDoubt: ["in_doubt", effect("is in doubt"), value("reason")],
   EffectNotDone: ["in_doubt", (event) => effect(event.data.by === "retry" ? "is safe to call again" : "was found not to have happened")(event)],
-  EffectDisputed: ["in_doubt", effect("is disputed"), (data) => data.reason],
+  EffectDisputed: ["in_doubt", effect("is disputed"), value("reason")],
   DisputeClosed: ["done", effect("is no longer disputed")],
-  EffectReused: ["done", effect("reused an earlier result"), (data) => data.result],
-  EffectShared: ["ready", effect("shared its result"), (data) => data.thread],
+  EffectReused: ["done", effect("reused an earlier result"), value("result")],
+  EffectShared: ["ready", effect("shared its result"), value("thread")],
 };
 
 function Entry({ event, named }) {
-  const [tone, line, part] = TOLD[event.type] ?? ["ready", () => html`<b>${event.type}</b>`, (data) => data];
-  const detail = part?.(event.data);
-  const shown = detail != null && JSON.stringify(detail) !== "{}";
+  const [tone, line, beneath] = DESCRIPTIONS[event.type] ?? ["ready", () => html`<b>${event.type}</b>`, (data) => value("data")({ data })];
+  const detail = beneath?.(event.data);
   return html`<li data-tone=${tone}>
     <time datetime=${event.at} title=${instant(event.at)}>${clock(event.at)}</time>
     <div class="entry">
@@ -53,14 +62,15 @@ function Entry({ event, named }) {
         ${named && html`<${ThreadLink} id=${event.thread_id} />`}<code>${event.type}</code>
       </p>
       ${event.comment && html`<blockquote class="text">${event.comment}</blockquote>`}
-      ${shown && html`<div class="detail"><${Value} value=${detail} open=${1} /></div>`}
+      ${"argument" in event.data && html`<div class="sent"><small>Sent</small><${Value} value=${event.data.argument} open=${0} /></div>`}
+      ${detail && html`<div class="detail">${detail}</div>`}
     </div>
   </li>`;
 }
 
 export function Timeline({ page: { events, offset, total }, go, named }) {
   const end = offset + events.length;
-  const button = (text, to, disabled) => html`<button aria-disabled=${disabled} onClick=${() => disabled || go(to)}>${text}</button>`;
+  const button = (text, to, disabled) => html`<${Button} aria-disabled=${disabled} onClick=${() => disabled || go(to)}>${text}<//>`;
   const newDay = (event, index) => !index || date(event.at) !== date(events[index - 1].at);
   return html`${total > PAGE && html`<nav class="pager" aria-label="Pages of events">
       <small>${number(offset + 1)} to ${number(end)} of ${number(total)}</small>

@@ -1,0 +1,49 @@
+// Why a change was not made, in the words of the person who sent it: no ids, JSON paths or headers.
+import { get } from "./api.js";
+import { age, asText, cut } from "./format.js";
+import { html } from "./parts.js";
+
+const DECISIONS = {
+  Resumed: ({ value }) => `answered “${cut(asText(value), 200)}”`,
+  RetryRequested: () => "retried it",
+  CancelRequested: () => "cancelled it",
+  StateUpdated: () => "edited its state",
+  EffectCompleted: ({ effect, result }) => `resolved ${effect} as done, with ${cut(asText(result), 200)},`,
+  EffectNotDone: ({ effect }) => `resolved ${effect} as not done`,
+};
+
+const Decision = ({ event }) => html`<li>
+  <b>${event.actor ?? "Someone"}</b> ${DECISIONS[event.type]?.(event.data) ?? "changed it"} ${age(event.at)} ago${event.comment ? `: ${event.comment}` : "."}
+</li>`;
+
+const CONFLICTS = {
+  answer: "This question is no longer open.",
+  resolve: "This call has changed since you opened it. Look at the thread again.",
+};
+
+async function conflict(error, action, content) {
+  const about = { thread_id: action.thread.thread_id, after: content.position };
+  const decisions = (await get("threads/-/decisions", about).catch(() => [])).filter(action.concerns ?? Boolean);
+  const expired = error.error === "AlreadyAnswered" && !decisions.length && error.message.includes("deadline");
+  const why = expired ? "Its deadline has passed." : (CONFLICTS[action.verb] ?? "The thread has changed since you opened this.");
+  return html`<p>Not saved. ${why}</p><ul>${decisions.map((event) => html`<${Decision} event=${event} />`)}</ul>`;
+}
+
+function wrongFields({ fields }, { subject, labels }) {
+  const name = ([first, ...rest]) => (first === undefined ? subject : [labels?.get(first) ?? first, ...rest].join(" › "));
+  return fields.map(({ path, message }) => html`<p>${name(path)} ${message}.</p>`);
+}
+
+// An answer that fits its question is refused only when that question is gone.
+export const isConflict = (error) => error.status === 409 || (error.error === "InvalidAnswer" && !error.fields.length);
+
+export async function explain(error, action, content) {
+  if (error.fields?.length) return wrongFields(error, content);
+  if (isConflict(error)) return conflict(error, action, content);
+  if (error.offline) return "The server or its database did not answer, so this may or may not have been saved. Send it again: it is never applied twice.";
+  if (error.status === 401) return html`Not saved. You are no longer logged in. <a href="./" target="_blank">Log in again</a> in a new tab, then send it once more.`;
+  if (error.status === 403) return "Not saved. You are not allowed to make this change.";
+  if (error.status === 404 || error.status === 410) return "Not saved. This thread has been erased.";
+  if (error.status === 413) return "Not saved. What you entered is too large.";
+  return `Not saved: ${error.message}`;
+}
