@@ -29,6 +29,7 @@ from foldline.kernel.errors import *  # noqa: F403
 from foldline.kernel.model import END as END
 from foldline.kernel.model import START as START
 from foldline.kernel.values import Unloaded as Unloaded
+from foldline.kernel.values import register_type as register_type
 from foldline.log import Log as Log
 from foldline.log import connect as connect
 from foldline.pauses import interrupt as interrupt

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypedDict, TypeVar, get_args, get_origin
 
@@ -20,6 +19,7 @@ from foldline.kernel.driver import Context, Run, Subrun
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import START
 from foldline.kernel.plan import Action, View
+from foldline.kernel.values import signature_of
 from foldline.runtime import runtime_of
 
 R = TypeVar("R")
@@ -63,7 +63,7 @@ class Workflow(CompiledStateGraph[Any, Any, Any, Any]):
 
     def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
         function = self.plan.nodes[self.name].source
-        return json_schema_of(hint_of(function, next(iter(inspect.signature(function).parameters))) or Any)
+        return json_schema_of(hint_of(function, next(iter(signature_of(function).parameters))) or Any)
 
     def get_output_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
         hint = hint_of(self.plan.nodes[self.name].source, "return")
@@ -114,7 +114,7 @@ class entrypoint:
     def __call__(self, function: Callable[..., Any]) -> Workflow:
         require_plain_function(function, "@entrypoint")
         name = name_of(function)
-        wants_previous = "previous" in list(inspect.signature(function).parameters)[1:]
+        wants_previous = "previous" in list(signature_of(function).parameters)[1:]
         builder = StateGraph(_State, self.context_schema).add_node(
             name,
             functools.partial(function, previous=None) if wants_previous else function,

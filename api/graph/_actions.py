@@ -15,6 +15,7 @@ from foldline.kernel.control import NodeError
 from foldline.kernel.driver import Context
 from foldline.kernel.errors import InvalidGraph
 from foldline.kernel.plan import Action, View
+from foldline.kernel.values import annotations_of, signature_of
 from foldline.runtime import runtime_of, writer_of
 
 _INJECTED: dict[str, Callable[[Context], Any]] = {
@@ -50,7 +51,7 @@ def is_async(function: Any) -> bool:
 def hint_of(function: Any, name: str, *, include_extras: bool = False) -> Any:
     """One annotation, or None if it cannot be resolved; the others may well be unresolvable."""
     source = inspect.unwrap(_underlying(function))
-    annotation = getattr(source, "__annotations__", {}).get(name)
+    annotation = annotations_of(source).get(name) if callable(source) else None
     holder = type("Holder", (), {"__annotations__": {name: annotation}})
     try:
         return annotation and typing.get_type_hints(holder, source.__globals__, None, include_extras)[name]
@@ -60,7 +61,7 @@ def hint_of(function: Any, name: str, *, include_extras: bool = False) -> Any:
 
 def _parameters(function: Any) -> list[inspect.Parameter]:
     try:
-        return list(inspect.signature(function).parameters.values())
+        return list(signature_of(function).parameters.values())
     except (TypeError, ValueError):  # a builtin, or no function at all
         return [inspect.Parameter("state", inspect.Parameter.POSITIONAL_ONLY)]
 

@@ -10,6 +10,7 @@ from foldline._inputs.signatures import signed
 from foldline.graph import _configs as configs
 from foldline.graph import _langchain as langchain
 from foldline.graph._configs import Config
+from foldline.graph._logged_config import loggable_context
 from foldline.graph._planning import require_node
 from foldline.graph._schemas import is_model
 from foldline.kernel.concurrency import Executor
@@ -122,6 +123,9 @@ class BoundGraph:
         if self.checkpointer is True:
             raise InvalidArgument("checkpointer=True is for subgraphs; give the outermost graph a log")
         settings = self._equip(configs.settings_of(config, logged=event_store is not None), options)
+        if event_store and (context := options.get("context")) is not None:
+            kept = loggable_context(context, encrypted=event_store.envelope.cipher is not None)
+            settings.logged = {**settings.logged, "context": kept}
         if isinstance(input, Command):
             settings.actor, settings.comment = signed(input.actor, input.comment)
         plan = langchain.plan_for(self, settings, config)

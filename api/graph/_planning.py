@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, Literal, get_args, get_origin
 
 from foldline.graph._actions import action_of, hint_of, input_schema_of, is_runnable, name_of
@@ -97,6 +98,10 @@ class _Planner:
                 self._keys[name] = key
             elif key.reducer is not None and _code(key.reducer) != _code(known.reducer):
                 raise InvalidGraph(f"{kind} gives {name!r} another reducer than the state does")
+            if known is not key and (known.aliases or key.aliases or known.upgrade):
+                aliases = (*dict.fromkeys(known.aliases + key.aliases),)
+                upgrade = None if self._keys[name].reducer else known.upgrade
+                self._keys[name] = replace(self._keys[name], aliases=aliases, upgrade=upgrade)
         return schema.view
 
     def _schema_for(self, function: Any, default: Any) -> Any:

@@ -17,7 +17,7 @@ from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, exha
 from foldline.kernel.control import Command
 from foldline.kernel.driver import Run, Subrun
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.plan import View
+from foldline.kernel.plan import Codec, View
 from foldline.typing import ContextT, InputT, OutputT, StateT
 
 Version = Literal["v1", "v2"]
@@ -217,14 +217,14 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         outer = loop.watcher.streams if isinstance(loop.watcher, ChunkWatcher) else ()
         stream.path = loop.path
         loop.watcher = ChunkWatcher(
-            loop, OutputView(self.plan, run.codec, view, options.get("output_keys")), stream, outer
+            loop, OutputView(self.plan, _codec_of(run), view, options.get("output_keys")), stream, outer
         )
         return run, stream
 
     def _output(self, run: Run | Subrun, v2: bool = False, keys: Keys = None) -> Any:
-        output_view = OutputView(self.plan, run.codec, self.plan.output, keys)
+        output_view = OutputView(self.plan, _codec_of(run), self.plan.output, keys)
         values = output_view.values(run.values)
-        interrupts = interrupts_of(in_task_order(run.questions), run.codec) if run.questions else ()
+        interrupts = interrupts_of(in_task_order(run.questions), _codec_of(run)) if run.questions else ()
         if v2:
             return GraphOutput(output_view.typed(values, self.plan.output), interrupts)
         return output_view.with_interrupts(values, list(interrupts)) if interrupts else values
@@ -273,6 +273,11 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         if failures and not keeps_errors:
             raise failures[min(failures)]
         return [failures.get(index, result) for index, result in enumerate(results)]
+
+
+def _codec_of(run: Run | Subrun) -> Codec:
+    """A subgraph's output goes to a node, which must not be given an `Unloaded`."""
+    return run.codec if isinstance(run, Subrun) else run.codec.for_readers()
 
 
 def _is_v2(version: str) -> bool:

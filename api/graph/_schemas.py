@@ -18,7 +18,16 @@ from foldline._inputs import answer_schemas as answers
 from foldline.graph._annotations import keys_of
 from foldline.kernel.errors import InvalidGraph
 from foldline.kernel.plan import WHOLE, Key, View
-from foldline.kernel.values import annotations_of, declare, hints_of, signature_of, unwrapped
+from foldline.kernel.values import (
+    REQUIRED,
+    annotations_of,
+    declare,
+    hints_of,
+    layout_of,
+    signature_of,
+    unwrapped,
+    upgrade_for,
+)
 from foldline.managed import Managed
 
 _CONCRETE: dict[Any, type] = {
@@ -86,7 +95,7 @@ def _keyed(kind: type) -> Schema:
         if found := next((note for note in notes if isinstance(note, Managed)), None):
             managed.append((name, found.compute))
         else:
-            keys[name] = _key(name, hint)
+            keys[name] = _completed(_key(name, hint), name, hint, kind)
     build, inert = (_builder(kind), _is_inert(kind)) if is_model(kind) else (None, False)
     return Schema(keys, View(tuple(keys), build, None, tuple(managed), inert))
 
@@ -171,6 +180,23 @@ def _key(name: str, hint: Any) -> Key:
     except ValueError:  # a builtin, such as max, has no signature
         pass
     return Key(reducer, _initial(inner), getattr(reducer, "prepare_write", None))
+
+
+def _completed(key: Key, name: str, hint: Any, kind: type) -> Key:
+    """With what the schema's class says of the key beside its annotation: aliases and a default."""
+    layout = layout_of(kind) if is_model(kind) else None
+    if key.untracked:
+        return key
+    if layout and name in layout.field_set:
+        key = dataclasses.replace(key, aliases=tuple(layout.aliases(name)))
+        default = functools.partial(layout.default, name, {})
+        with suppress(Exception):  # a factory may need other fields, and a default may have no truth value
+            if key.reducer and default() not in (None, REQUIRED, key.initial and key.initial()):
+                key = dataclasses.replace(key, default=default)
+    if key.reducer is None and not hasattr(kind, "model_validate"):  # pydantic converts by itself
+        with suppress(Exception):  # an annotation may be any expression
+            key = dataclasses.replace(key, upgrade=upgrade_for(hint))
+    return key
 
 
 def _initial(hint: Any) -> Callable[[], Any] | None:

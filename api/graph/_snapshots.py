@@ -6,18 +6,21 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from foldline.config import task_path
+from foldline.graph._logged_config import as_metadata
 from foldline.graph._nesting import graphs_in, plan_at
 from foldline.graph._output_views import OutputView, interrupts_of
 from foldline.kernel.control import Interrupt, moment
 from foldline.kernel.log import EventStore, history
 from foldline.kernel.model import FINISHED, START, Task, Thread, inside, nodes_along, path_of
 from foldline.kernel.plan import EXACT, Key, Plan, View
-from foldline.kernel.values import thaw, thaw_error
+from foldline.kernel.values import thaw_error
 from foldline.projections import checkpoints
 from foldline.projections.checkpoints import Checkpoint, checkpoint_id
 
 _PAGE = 2000
 """Checkpoints that are held at once. History is given newest first, and can be folded only oldest first."""
+
+_CODEC = EXACT.for_readers()
 
 
 class PregelTask(NamedTuple):
@@ -141,10 +144,9 @@ def _callees(thread: Thread) -> dict[str, str]:
 
 
 def _metadata(checkpoint: Checkpoint) -> dict[str, Any]:
-    config = checkpoint.config
     parents = {path: checkpoint_id(number) for path, number in checkpoint.parents.items()}
     own = {"source": checkpoint.source, "step": checkpoint.step, "parents": parents}
-    return {**thaw(config.get("configurable", {})), **thaw(config.get("metadata", {})), **own}
+    return as_metadata(checkpoint.config) | own
 
 
 def _unknown(checkpoint: Checkpoint) -> Plan:
@@ -168,7 +170,7 @@ def snapshot_of(
     As in LangGraph, Sends are listed first, and then nodes as they were added, or in a stream by name.
     """
     plan = known or _unknown(checkpoint)
-    output_view = OutputView(plan, EXACT, plan.whole)
+    output_view = OutputView(plan, _CODEC, plan.whole)
     graphs = cache(lambda name: graphs_in(plan.nodes[name]) if name in plan.nodes else [])
 
     def state_of(task: Task) -> Any:
@@ -186,7 +188,7 @@ def snapshot_of(
             name=plan.nodes[task.node].name if task.node in plan.nodes else task.node,
             path=task_path(task),
             error=None if task.error is None else thaw_error(task.error),
-            interrupts=interrupts_of(checkpoint.questions.get(task.id, ()), EXACT),
+            interrupts=interrupts_of(checkpoint.questions.get(task.id, ()), _CODEC),
             state=state_of(task),
             result=output_view.result(task.writes) if has_result else None,
         )
@@ -206,6 +208,6 @@ def snapshot_of(
         tasks=tasks,
         interrupts=(
             *(interrupt for task in tasks for interrupt in task.interrupts),
-            *interrupts_of(checkpoint.questions.get("", ()), EXACT),
+            *interrupts_of(checkpoint.questions.get("", ()), _CODEC),
         ),
     )

@@ -35,7 +35,7 @@ class ChunkWatcher:
         self, loop: Loop, output_view: OutputView, own: Stream | None, outer: Sequence[Stream] = ()
     ) -> None:
         self._loop, self._output_view, self._own = loop, output_view, own
-        self._all_keys = OutputView(loop.plan, loop.run.codec, loop.plan.whole)
+        self._all_keys = OutputView(loop.plan, loop.run.codec.for_readers(), loop.plan.whole)
         self.streams = [*outer, own] if own else list(outer)
         self._modes = frozenset[str]().union(*(stream.modes for stream in self.streams))
         self._tasks = not self._modes.isdisjoint(("tasks", "debug"))
@@ -50,7 +50,9 @@ class ChunkWatcher:
         outer = [stream for stream in self.streams if stream.subgraphs]
         if not outer:
             return None
-        watcher = ChunkWatcher(loop, OutputView(loop.plan, loop.run.codec, loop.plan.output), None, outer)
+        watcher = ChunkWatcher(
+            loop, OutputView(loop.plan, loop.run.codec.for_readers(), loop.plan.output), None, outer
+        )
         watcher._answered = self._answered
         return watcher
 
@@ -131,7 +133,7 @@ class ChunkWatcher:
             _send(self._values(scope.preview))
         if any(question.asked.kind == "breakpoint" for question in thread.questions.values()):
             gate = [thread.questions[scope.gate]] if scope.gate in thread.questions and scope.gate else []
-            _send(self._interrupted(scope, interrupts_of(gate, run.codec)))
+            _send(self._interrupted(scope, interrupts_of(gate, run.codec.for_readers())))
 
     def _chunks_of(self, thread: Thread, event: e.Event) -> Told:
         loop = self._loop
@@ -219,7 +221,7 @@ class ChunkWatcher:
 
     def _started(self, scope: Scope, task: Task) -> Told:
         loop = self._loop
-        plan, codec, config = loop.plan, loop.run.codec, loop.settings.config
+        plan, codec, config = loop.plan, loop.run.codec.for_readers(), loop.settings.config
         node = plan.nodes[task.node]
         schema = node.action.view if node.action else plan.state
         view = dataclasses.replace(schema, reads=None, build=None)
@@ -265,7 +267,7 @@ class ChunkWatcher:
     def _pause(self, thread: Thread, scope: Scope, task: Task) -> Told:
         self._paused.add(task.id)
         questions = [thread.questions[wait] for wait in task.waits or () if wait in thread.questions]
-        if interrupts := interrupts_of(questions, self._loop.run.codec):
+        if interrupts := interrupts_of(questions, self._loop.run.codec.for_readers()):
             yield from self._interrupted(scope, interrupts)
             yield from self._result(task.id, self._name(task), asked=interrupts)
 

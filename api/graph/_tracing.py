@@ -5,7 +5,6 @@ Any other call runs the plan as it was compiled, and never loads this module.
 """
 
 import dataclasses
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
@@ -20,6 +19,7 @@ from foldline.graph._parts import TracePolicy
 from foldline.kernel.concurrency import finish
 from foldline.kernel.driver import Context, Run, Subrun
 from foldline.kernel.plan import WHOLE, Action, Node, Plan
+from foldline.kernel.values import signature_of
 from foldline.runtime import running
 
 Work = Callable[[], Awaitable[Any]]
@@ -64,7 +64,7 @@ def traced_task(action: Action, function: Callable[..., Any]) -> Action:
     """The action of a `@task`, as a child of the run that calls it."""
 
     async def report(blocks: bool, context: Context, arguments: Any, work: Work) -> Any:
-        named = inspect.signature(function).bind(*arguments[0], **arguments[1]).arguments
+        named = signature_of(function).bind(*arguments[0], **arguments[1]).arguments
         run = await ChainRun.start(blocks, config_of(context), action.name, dict(named))
         result = await _within(run, blocks, context, work)
         run.stream(result)

@@ -1,6 +1,5 @@
 """A Runnable made of a sync function, an async one or both, which can ask for what a node can."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, cast
@@ -13,6 +12,7 @@ from foldline.graph._actions import name_of
 from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.driver import CURRENT
 from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.values import signature_of
 from foldline.runtime import get_runtime
 
 _OF_THE_TASK: dict[str, Callable[[], Any]] = {
@@ -40,7 +40,7 @@ class RunnableCallable(Runnable[Any, Any]):
             raise InvalidArgument("RunnableCallable needs a function, sync or async")
         self.func, self.afunc, self.name = func, afunc, name or name_of(function)
         self.tags, self.trace, self.recurse, self.kwargs = tags, trace, recurse, kwargs
-        self._parameters = dict(list(inspect.signature(function).parameters.items())[1:])
+        self._parameters = dict(list(signature_of(function).parameters.items())[1:])
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def call(input: Any, config: RunnableConfig) -> Any:

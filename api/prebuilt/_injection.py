@@ -1,6 +1,5 @@
 """The arguments of a tool that come from the graph. The model neither sees them nor can set them."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +11,7 @@ from typing_extensions import TypeVar
 
 from foldline.graph._actions import hint_of
 from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.values import signature_of
 from foldline.runtime import ExecutionInfo, StreamWriter
 
 ContextT = TypeVar("ContextT", default=None)
@@ -64,7 +64,7 @@ def _parameters(tool: BaseTool) -> dict[str, Any]:
     bound = function.keywords if isinstance(function, partial) else ()
     return {
         name: hint_of(function, name, include_extras=True) or Any
-        for name, parameter in inspect.signature(function).parameters.items()
+        for name, parameter in signature_of(function).parameters.items()
         if name not in bound and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
 

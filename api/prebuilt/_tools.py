@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -17,6 +16,7 @@ from foldline.graph.message import REMOVE_ALL_MESSAGES
 from foldline.kernel.concurrency import Executor
 from foldline.kernel.control import Command
 from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.values import signature_of
 from foldline.prebuilt._injection import Injection
 
 Output = ToolMessage | Command[Any] | list[ToolMessage | Command[Any]]
@@ -53,7 +53,7 @@ def as_tool(given: Any) -> BaseTool:
     if not isinstance(given, functools.partial):
         return cast(BaseTool, tool(given))
     function: Any = functools.partial(given.func, *given.args, **given.keywords)
-    signature = inspect.signature(given)
+    signature = signature_of(given)
     free = [
         parameter.replace(annotation=hint_of(given, name, include_extras=True) or Any)
         for name, parameter in signature.parameters.items()

@@ -1,7 +1,6 @@
 """The node that runs a model's tool calls side by side, each recorded like a `@task`."""
 
 import dataclasses
-import inspect
 import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
@@ -19,6 +18,7 @@ from foldline.kernel.control import Command, GraphBubbleUp
 from foldline.kernel.driver import CURRENT, EFFECT_KEY, Context, Routine, digest_if_storable, futures, submit
 from foldline.kernel.errors import Abort, EffectConflict, InvalidArgument, OutsideRun
 from foldline.kernel.plan import Action, View, read
+from foldline.kernel.values import signature_of
 from foldline.prebuilt._injection import InjectedState, InjectedStore, ToolRuntime
 from foldline.prebuilt._tools import BoundTool, Output, ToolInvocationError, as_tool
 from foldline.runtime import Runtime, runtime_of
@@ -80,7 +80,7 @@ def _reporter(handling: Handling) -> tuple[tuple[type[BaseException], ...], Call
     if isinstance(handling, type | tuple):
         kinds, words = handling if isinstance(handling, tuple) else (handling,), described
     elif callable(handling):
-        hint = hint_of(handling, next(iter(inspect.signature(handling).parameters), ""))
+        hint = hint_of(handling, next(iter(signature_of(handling).parameters), ""))
         kinds, words = get_args(hint) or (hint or Exception,), handling
     else:
         kinds = (handling,)

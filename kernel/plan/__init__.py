@@ -1,5 +1,6 @@
 """The compiled graph, and how its writes, reducers and joins work."""
 
+from foldline.kernel.plan.evolving import schema_losses
 from foldline.kernel.plan.graph import (
     EXACT,
     WHOLE,
@@ -34,6 +35,7 @@ __all__ = [
     "read",
     "replace",
     "routed",
+    "schema_losses",
     "state_after",
     "triggers",
     "update_of",

@@ -12,7 +12,7 @@ from foldline.kernel.model.ids import START, hashed, nodes_along
 from foldline.kernel.model.thread import FINISHED, Thread
 from foldline.kernel.patches import Patch, Set, diff
 from foldline.kernel.plan.reducers import is_known, reducer_kind
-from foldline.kernel.values import Stored, freeze, thaw
+from foldline.kernel.values import Stored, Upgrade, freeze, thaw, thaw_strictly
 
 WHOLE = "__root__"
 """The one key of a state whose schema has none, such as `dict`."""
@@ -27,8 +27,12 @@ class Codec(msgspec.Struct, frozen=True):
     exact: bool  # whether values are encoded, and so copied
     untracked: dict[str, Any] | None = None  # the values of untracked keys, by the handle that is stored
 
+    def for_readers(self) -> "Codec":
+        """Gives `Unloaded` for an instance whose class is missing, where a node must get an error."""
+        return Codec(self.freeze, thaw, self.diff, True, self.untracked) if self.exact else self
 
-EXACT = Codec(freeze, thaw, diff, True)
+
+EXACT = Codec(freeze, thaw_strictly, diff, True)
 """For reading and editing a stored thread outside of a run."""
 
 
@@ -43,7 +47,7 @@ def _replacement(old: Any, new: Stored) -> Patch:
 def run_codec(*, logged: bool) -> Codec:
     """The codec of one call of a graph. Without a log, the state may hold any object."""
     if logged:
-        return Codec(freeze, thaw, diff, True, {})
+        return Codec(freeze, thaw_strictly, diff, True, {})
     return Codec(_unchanged, _unchanged, _replacement, False, {})
 
 
@@ -54,6 +58,10 @@ class Key:
     prepare: Callable[[Any], Any] | None = None  # applied to a write before it is stored
     ephemeral: bool = False  # cleared by the first step that does not write it
     untracked: bool = False  # its value lasts for one call of the graph, and only a handle is stored
+    # These say how to read a key, and two schemas may differ in them.
+    default: Callable[[], Any] | None = field(default=None, compare=False)  # unless the input gives a value
+    aliases: tuple[str, ...] = field(default=(), compare=False)
+    upgrade: Upgrade | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +144,14 @@ class Plan:
         self.reducers = {name: key.reducer for name, key in self.keys.items() if key.reducer is not None}
         self.reducer_kinds = {name: reducer_kind(reducer) for name, reducer in self.reducers.items()}
         self.has_users_reducers = not all(map(is_known, self.reducers.values()))
-        self.initials = {name: key.initial for name, key in self.keys.items() if key.initial}
+        keys = self.keys.items()
+        self.aliases = {old: name for name, key in keys for old in key.aliases if old not in self.keys}
+        self.evolving = frozenset(name for name, key in keys if key.aliases or key.upgrade)
+        # What a key reads as until it is written. The `initials` among them are logged when a run starts.
+        self.unwritten = {name: make for name, key in keys if (make := key.default or key.initial)}
+        self.initials = {
+            n: key.initial for n, key in keys if key.initial and not (key.default or key.aliases)
+        }
         self.ephemeral = tuple(name for name, key in self.keys.items() if key.ephemeral)
         self.untracked = tuple(name for name, key in self.keys.items() if key.untracked)
 

@@ -9,9 +9,11 @@ from foldline.kernel import patches
 from foldline.kernel.errors import InvalidUpdateError
 from foldline.kernel.model.events import Changes
 from foldline.kernel.model.fold.steps import after_writes
+from foldline.kernel.model.ids import START
 from foldline.kernel.model.thread import Task, Write
 from foldline.kernel.patches import MISSING, Append, Set
 from foldline.kernel.plan import reducers
+from foldline.kernel.plan.evolving import stored_value
 from foldline.kernel.plan.graph import Codec, Node, Plan
 from foldline.kernel.values import Stored, same
 
@@ -46,7 +48,8 @@ def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: It
         elif type(old) is list and reducer is reducers.append and not any(write[2] for write in writes):
             changes[name] = Append([x for _, v, _ in writes for x in (v if isinstance(v, list) else (v,))])
         elif reducer is not reducers.replace or any(write[2] for write in writes):
-            new = _reduce(plan, name, codec, old, writes)
+            base = _first_value(plan, name, codec, values, writes[0][0]) if old is MISSING else old
+            new = _reduce(plan, name, codec, base, writes)
             if not codec.exact:
                 changes[name] = Set(new)
             elif not same(new, writes[-1][1]):
@@ -87,6 +90,13 @@ def with_writes(
     own = (Task(task.id, task.node, writes=reduced),)
     changes = changes_of(plan, codec, seen, own)
     return after_writes(seen, own, {name: changes[name] for name in changes if name in reducing})
+
+
+def _first_value(plan: Plan, name: str, codec: Codec, values: Mapping[str, Stored], writer: Task) -> Stored:
+    """What the first write to a key is reduced with. An input takes the place of the schema's default."""
+    key, former = plan.keys[name], stored_value(plan, values, name)
+    make = key.initial if writer.node == START else key.default or key.initial
+    return codec.freeze(make()) if former is MISSING and make and name not in plan.initials else former
 
 
 def _all_plain(kind: type, writes: Written) -> bool:

@@ -12,9 +12,11 @@ from foldline.kernel.model.fold.steps import resolved
 from foldline.kernel.model.ids import END, START
 from foldline.kernel.model.thread import Task, Write
 from foldline.kernel.patches import MISSING, Patch, Set
+from foldline.kernel.plan.evolving import as_declared
 from foldline.kernel.plan.graph import WHOLE, Codec, Key, Node, Plan, Router, View
 from foldline.kernel.plan.reducing import BadWrite, with_writes
 from foldline.kernel.values import ATOMS, CopyCache, Stored
+from foldline.kernel.values.placeholders import AsWritten
 
 _OVERWRITE = "__overwrite__"
 _SCALARS = frozenset({type(None), bool, int, float})
@@ -30,8 +32,10 @@ def read(
     copies: CopyCache | None = None,
 ) -> Any:
     """A private copy of the state. What the reader provably never looks at is left out."""
-    state = {}
-    for key in view.keys if view.reads is None else view.reads:
+    state, keys = {}, view.keys if view.reads is None else view.reads
+    if plan.evolving:
+        values = as_declared(plan, codec, values, keys)
+    for key in keys:
         if key in values:
             value = values[key]
             if type(value) in ATOMS:
@@ -40,8 +44,8 @@ def read(
                 state[key] = codec.thaw(value)
             else:
                 state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
-        elif key in plan.initials:
-            state[key] = plan.initials[key]()
+        elif key in plan.unwritten:
+            state[key] = plan.unwritten[key]()
     for key in plan.untracked:
         if key in state and (handle := state.pop(key)) in (codec.untracked or ()):
             state[key] = codec.untracked[handle]  # type: ignore[index]
@@ -57,7 +61,7 @@ def pairs_of(plan: Plan, update: Any, who: str) -> Iterable[tuple[str, Any]]:
     if plan.bare == WHOLE:
         return ((WHOLE, update),)
     if isinstance(update, Mapping):
-        return update.items()
+        return [(plan.aliases.get(k) or k, v) for k, v in update.items()] if plan.aliases else update.items()
     kind = type(update)
     _require_ported(update, who)
     fields = next(filter(None, (getattr(kind, name, None) for name in _FIELD_LISTS)), None)
@@ -135,6 +139,8 @@ def writes_of(
 def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
     if key.untracked:
         return Set(_handle_of(codec, value))
+    if key.upgrade and codec.exact and key.reducer is None and key.upgrade(value, None) is not value:
+        value = AsWritten(value)
     kind = type(value)
     if kind in _SCALARS and key.prepare is None:
         return Set(codec.freeze(value))

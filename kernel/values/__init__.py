@@ -16,6 +16,7 @@ from foldline.kernel.values.hints import (
     signature_of,
     unwrapped,
 )
+from foldline.kernel.values.layouts import REQUIRED
 from foldline.kernel.values.losses import losses
 from foldline.kernel.values.placeholders import Withheld, withheld
 from foldline.kernel.values.redacting import redact
@@ -27,6 +28,7 @@ __all__ = [
     "ATOMS",
     "MAX_DEPTH",
     "MAX_SIZE",
+    "REQUIRED",
     "CopyCache",
     "Stored",
     "Unknown",

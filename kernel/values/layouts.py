@@ -140,7 +140,7 @@ class Layout(ABC):
         fields: Parts = {}
         for name in self.fields:
             source = self._source(name, stored)
-            fields[name] = self._default(name, fields) if source is None else stored[source]
+            fields[name] = self.default(name, fields) if source is None else stored[source]
             if fields[name] is REQUIRED:
                 del fields[name]
                 if name not in self.excluded:
@@ -169,7 +169,7 @@ class Layout(ABC):
     @abstractmethod
     def create(self, fields: Parts) -> Any: ...
 
-    def _default(self, name: str, earlier: Parts) -> Any:
+    def default(self, name: str, earlier: Parts) -> Any:
         return REQUIRED
 
 
@@ -197,7 +197,7 @@ class _Dataclass(Layout):
             object.__setattr__(value, name, held)
         return value
 
-    def _default(self, name: str, earlier: Parts) -> Any:
+    def default(self, name: str, earlier: Parts) -> Any:
         if hasattr(self.cls, "__pydantic_fields__"):
             return _pydantic_default(self.cls.__pydantic_fields__[name], earlier)
         return _default_of(self.cls.__dataclass_fields__[name], dataclasses.MISSING)
@@ -232,7 +232,7 @@ class _Struct(Layout):
         encoded = self.cls.__struct_encode_fields__[self.fields.index(name)]
         return [] if encoded == name else [encoded]
 
-    def _default(self, name: str, earlier: Parts) -> Any:
+    def default(self, name: str, earlier: Parts) -> Any:
         # `msgspec.structs.fields` would evaluate annotations, which fails for local classes.
         defaults = dict(zip(reversed(self.fields), reversed(self.cls.__struct_defaults__), strict=False))
         default = defaults.get(name, msgspec.NODEFAULT)
@@ -248,7 +248,7 @@ class _NamedTuple(Layout):
     def create(self, fields: Parts) -> Any:
         return tuple.__new__(self.cls, map(fields.__getitem__, self.fields))
 
-    def _default(self, name: str, earlier: Parts) -> Any:
+    def default(self, name: str, earlier: Parts) -> Any:
         return self.cls._field_defaults.get(name, REQUIRED)
 
 
@@ -350,7 +350,7 @@ class Model(Layout):
                 values[name] = attribute.get_default()
         return values
 
-    def _default(self, name: str, earlier: Parts) -> Any:
+    def default(self, name: str, earlier: Parts) -> Any:
         return _pydantic_default(self.cls.model_fields[name], earlier)
 
 
