@@ -147,6 +147,13 @@ def approval_with_an_edit_and_a_rejection(world):
 
 
 @program
+def approval_of_each_call(world):
+    approval = mw.HumanInTheLoopMiddleware({"pay": True}, interrupt_mode="per_call")
+    answer = each_answered(lambda value: {"type": "reject" if "900" in str(value) else "approve"})
+    return agent(world, [[PAY, call("pay", "more", amount=900)], "done"], approval), [HELLO, answer]
+
+
+@program
 def model_call_limit(world):
     limit = mw.ModelCallLimitMiddleware(run_limit=2, thread_limit=3)
     return agent(world, [LOOK, PAY, "done"], limit), [HELLO, says("again")]
