@@ -54,7 +54,7 @@ class Runtime(Generic[ContextT]):
         return self.drain_reason is not None
 
     def merge(self, other: "Runtime[ContextT]") -> Self:
-        """With whatever the other one has set."""
+        """A copy that takes each field which `other` has set."""
         given = {name: value for name, value in vars(other).items() if value is not getattr(Runtime, name)}
         return replace(self, **given)
 

@@ -63,7 +63,7 @@ UNSET: Final = Unset.UNSET
 
 @dataclass(frozen=True, kw_only=True)
 class TimeoutPolicy:
-    """Caps on one attempt of a node: in all, and without a sign of progress."""
+    """Limits on one attempt of a node: its total time, and its time without progress."""
 
     run_timeout: Duration | None = None
     idle_timeout: Duration | None = None
@@ -95,7 +95,7 @@ class Send:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Command(Generic[T]):
-    """From a node: writes and where to go. As input: also an answer, and who gives it."""
+    """Returned by a node: writes and the next nodes. Given as input: also an answer, and its actor."""
 
     PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
 
@@ -130,7 +130,7 @@ class ParentCommand(GraphBubbleUp):
 
 @dataclass(slots=True)
 class Overwrite:
-    """A write that replaces the value, passing by the key's reducer."""
+    """A write that replaces the value, bypassing the key's reducer."""
 
     value: Any
 
@@ -159,7 +159,7 @@ _MISTAKES = (
 def retry_policies(
     given: "RetryPolicy | Sequence[RetryPolicy] | None", who: str
 ) -> "tuple[RetryPolicy, ...]":
-    """Checked early: a fault in a policy would otherwise show only when it is needed."""
+    """Validates the policies at once: a mistake in one would otherwise show only at the first failure."""
     several = isinstance(given, Sequence) and not isinstance(given, RetryPolicy)
     policies: tuple[Any, ...] = () if given is None else tuple(given) if several else (given,)
     for policy in policies:

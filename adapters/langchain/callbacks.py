@@ -1,4 +1,4 @@
-"""Reaching the LangChain calls inside nodes: with the run's config, and with a listener for tokens."""
+"""Gives LangChain calls inside a node that node's config, and streams their tokens."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ Metadata = dict[str, Any]
 
 
 class Ambient(Mapping[str, Any]):
-    """Stands, while it is entered, for the config of whichever task looks at it.
+    """A proxy in LangChain's config variable, which resolves to the config of the current task.
 
     So a run sets LangChain's context variable once, and a step that calls no model pays nothing.
     """
@@ -48,7 +48,7 @@ class Ambient(Mapping[str, Any]):
 
 
 def joined(first: Any, second: Any) -> BaseCallbackManager:
-    """Two `callbacks` of which at least one is a manager."""
+    """Merges two `callbacks` values, of which at least one is a callback manager."""
     manager, other = (second, first) if isinstance(second, BaseCallbackManager) else (first, second)
     result: BaseCallbackManager = manager.copy()
     for handler in other.inheritable_handlers if isinstance(other, BaseCallbackManager) else other:
@@ -57,7 +57,7 @@ def joined(first: Any, second: Any) -> BaseCallbackManager:
 
 
 class Listener(BaseCallbackHandler):
-    """Tells of each message once: as tokens if a model streams it, or else whole."""
+    """Feeds the stream mode "messages". Each message is sent once: as tokens if streamed, or else whole."""
 
     run_inline = True
 
@@ -69,7 +69,7 @@ class Listener(BaseCallbackHandler):
         self._known: set[str | None] = set()
 
     def given(self, input: Any) -> None:
-        """What a node was given is no news when it returns it."""
+        """Notes the messages in a node's input, so that they are not streamed if it returns them."""
         self._known.update(message.id for message in _messages_in(input) if message.id)
 
     def produced(self, result: Any, metadata: Callable[[], Metadata]) -> None:

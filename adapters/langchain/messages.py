@@ -105,7 +105,7 @@ def in_openai_format(chat: list[Any]) -> list[Any]:
 
 
 class _KnownIds:
-    """The ids of stored messages by their bytes, which keep their hash: a chat is looked up in C."""
+    """A cache from a stored message's bytes to its id, so that a merge need not decode the whole chat."""
 
     MAX_BYTES: Final = 32 * 2**20
 

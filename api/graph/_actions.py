@@ -49,7 +49,7 @@ def is_async(function: Any) -> bool:
 
 
 def hint_of(function: Any, name: str, *, include_extras: bool = False) -> Any:
-    """One annotation, or None if it cannot be resolved; the others may well be unresolvable."""
+    """Resolves one annotation, or gives None. An unresolvable annotation beside it does no harm."""
     source = inspect.unwrap(_underlying(function))
     annotation = annotations_of(source).get(name) if callable(source) else None
     holder = type("Holder", (), {"__annotations__": {name: annotation}})
@@ -74,7 +74,7 @@ def input_schema_of(function: Any) -> type | None:
 
 
 def action_of(function: Any, view: View, what: str, *, whole_view: bool = False) -> Action:
-    """`whole_view`: its input is also used otherwise, and so holds keys that the function does not read."""
+    """Wraps a node or router. With `whole_view` it gets even the keys that it never reads, for a cache."""
     name = name_of(function)
     if any(kind.__module__ == "langgraph.pregel.main" for kind in type(function).__mro__):
         refuse_langgraph(what)

@@ -71,7 +71,7 @@ class Drawing:
         max_retries: object = None,
         retry_delay: object = None,
     ) -> bytes:
-        """The last three choose and retry LangGraph's web service or browser, and neither is used here."""
+        """The diagram as a PNG. The last three arguments steer LangGraph's web service, and are unused."""
         chart = _library("mermaidx", "draw_mermaid_png").render(self.draw_mermaid())
         picture: bytes = chart.png(background=background_color)
         if output_file_path is not None:

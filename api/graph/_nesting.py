@@ -15,7 +15,7 @@ def is_graph(value: Any) -> bool:
 
 
 def graphs_in(node: Node) -> list[Any]:
-    """Those that show their state. A graph that is reached through another function is not found."""
+    """The node's subgraphs, except those with `checkpointer=False` or called through another function."""
     found = [node.source] if node.subgraph else filter(is_graph, _named_by(node.source))
     return [graph for graph in found if getattr(graph, "checkpointer", None) is not False]
 

@@ -16,7 +16,7 @@ Keys = str | Sequence[str] | None
 
 
 class OutputView:
-    """Some keys as a dict, or the bare value of one."""
+    """Selects the keys that a caller is shown: several as a dict, or the value of a single key."""
 
     def __init__(self, plan: Plan, codec: Codec, default: View, chosen: Keys = None) -> None:
         self._plan, self._codec, self._is_chosen = plan, codec, chosen is not None
@@ -70,7 +70,7 @@ class OutputView:
 
 
 def typed(values: dict[str, Any], view: View) -> Any:
-    """It stays a dict while it does not fit the schema, as before the node that fills a required field."""
+    """The values as an instance of the schema; or the dict, while a required field has no value yet."""
     try:
         return values if view.build is None else view.build(values)
     except (TypeError, ValueError):
@@ -78,13 +78,13 @@ def typed(values: dict[str, Any], view: View) -> Any:
 
 
 def interrupts_of(questions: Iterable[Question], codec: Codec) -> tuple[Interrupt[Any], ...]:
-    """A breakpoint is shown only if its predicate gave it something to say."""
+    """Open questions as `Interrupt`s. A breakpoint is included only if its predicate returned a value."""
     shown = (q for q in questions if q.asked.kind != "breakpoint" or q.asked.value is not None)
     return tuple(interrupt_of(question, codec.thaw) for question in shown)
 
 
 def in_task_order(questions: Sequence[Question]) -> Sequence[Question]:
-    """Sends by index and then nodes by name, at each depth, whichever of them asked first."""
+    """Sorts questions by their task: at each depth, Sends by index and then nodes by name."""
     if len(questions) == 1:
         return questions
 

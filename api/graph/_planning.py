@@ -1,4 +1,4 @@
-"""Checking a draft, and making the kernel's plan of it."""
+"""Validates a builder's draft and compiles it to the kernel's plan."""
 
 import difflib
 from collections import Counter
@@ -142,7 +142,7 @@ class _Planner:
                 self._draw(name, target, "goto", label)
 
     def _handler(self, name: str, node: NodeDraft, schema: Any) -> Node | None:
-        """Of the policies, a handler gets only the graph's default retries and timeout."""
+        """The node's error handler, as a node. It gets the graph's default retry policy and timeout."""
         own, defaults = node.policies.error_handler, self._draft.defaults
         if (function := own or defaults.error_handler) is None:
             return None

@@ -18,7 +18,7 @@ _NOISE = frozenset({"PRECALL", "EXTENDED_ARG", "NOP"})
 
 
 def keys_read(function: object, *, as_attributes: bool = False) -> frozenset[str] | None:
-    """None if it cannot be known."""
+    """The keys that the function reads from its first parameter, or None if that cannot be proved."""
     return _keys_read(function.__code__, as_attributes) if type(function) is FunctionType else None
 
 

@@ -150,7 +150,7 @@ def _metadata(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _unknown(checkpoint: Checkpoint) -> Plan:
-    """For a subgraph that cannot be told from the code: it has whichever keys were written."""
+    """A plan for a subgraph that cannot be found in the code. Its keys are those that were written."""
     written = (write[0] for task in checkpoint.tasks.values() for write in task.writes or ())
     keys = dict.fromkeys([*checkpoint.values, *written], Key())
     return Plan("", {}, keys, View(()), View(()), View(()), {})
@@ -165,7 +165,7 @@ def snapshot_of(
     *,
     by_name: bool = False,
 ) -> StateSnapshot:
-    """With `callees`, this is where the thread stands: tasks that have finished are no longer next.
+    """`callees` is given only for the newest checkpoint, whose finished tasks are left out of `next`.
 
     As in LangGraph, Sends are listed first, and then nodes as they were added, or in a stream by name.
     """

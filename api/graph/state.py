@@ -91,7 +91,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
 
     @property
     def edges(self) -> set[tuple[str, str]]:
-        """The plain ones, without joins and routes."""
+        """The plain edges, without joins and conditional edges."""
         return {(e.sources[0], e.target) for e in self._draft.edges if len(e.sources) == 1 and not e.any}
 
     def set_node_defaults(
@@ -102,7 +102,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         error_handler: Work | None = None,
         timeout: Timeout = None,
     ) -> Self:
-        """For each node of this graph, added before or after, that has no such policy of its own."""
+        """Sets policies for every node that lacks its own, whether it is added before or after this call."""
         given = _policies("the defaults", retry_policy, cache_policy, error_handler, timeout)
         self._draft.defaults = given.over(self._draft.defaults)
         return self

@@ -73,7 +73,7 @@ def _bad_arguments_only(error: ToolInvocationError) -> str:
 
 
 def _reporter(handling: Handling) -> tuple[tuple[type[BaseException], ...], Callable[[Exception], str]]:
-    """Which errors are told to the model, and in what words."""
+    """Parses `handle_tool_errors`: the exception classes to report to the model, and how to word them."""
     described = "Error: {!r}".format
     if isinstance(handling, bool | str):
         return (Exception,) if handling else (), described if handling is True else lambda _: str(handling)
@@ -170,7 +170,7 @@ class ToolNode(Runnable[Any, Any]):
         return self._combined(outputs, as_list=isinstance(input, list) and not bare)
 
     async def _recorded(self, context: Context, requests: list[ToolCallRequest]) -> list[Output]:
-        """A call is known by its id, so its arguments can be edited until it has returned."""
+        """Runs the calls as subtasks, identified by id, so that arguments can be edited until one returns."""
         calls = [request.tool_call for request in requests]
         digests = [digest_if_storable(call["args"]) for call in calls]
         started = [
@@ -267,7 +267,7 @@ class ToolNode(Runnable[Any, Any]):
         return await self._telling(request, bound.call(executor, call, injected, request.runtime.config))
 
     async def _telling(self, request: ToolCallRequest, work: Awaitable[Output]) -> Output:
-        """A pause or a doubt unwinds as a BaseException, so it never gets here; nor may the end of a run."""
+        """Turns a handled error into a ToolMessage. Pauses, doubts and `Abort` pass through."""
         try:
             return await work
         except (Abort, OutsideRun):

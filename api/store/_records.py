@@ -1,4 +1,4 @@
-"""How items lie in a backend's records.
+"""The layout of store items in a backend's records.
 
 Records have no compare-and-swap, so nothing here overwrites an item. Each put writes a new
 *version* under a key of its own, and deletes the versions it saw; the highest version is the item.
@@ -139,7 +139,7 @@ class Records:
     """Every call to the backend can be repeated: writing a version twice writes it once."""
 
     def __init__(self, event_store: EventStore) -> None:
-        self._backend, self._patiently = event_store.backend, event_store.with_retry
+        self._backend, self._with_retry = event_store.backend, event_store.with_retry
         self._lock = threading.Lock()
         self._last_stamp = 0
 
@@ -187,11 +187,11 @@ class Records:
     def load(self, versions: Sequence[Version]) -> list[Entry | None]:
         """The entries at these versions, or what has replaced them since they were listed."""
         keys = [v.body_key for v in versions] + [v.body_key + _READ for v in versions if v.lifetime]
-        records = self._patiently(self._backend.get_records, keys) if keys else {}
+        records = self._with_retry(self._backend.get_records, keys) if keys else {}
         return [_live(v, records) if v.body_key in records else self.get(v.name) for v in versions]
 
     def namespaces(self, namespace: Namespace) -> Iterator[Namespace]:
-        """Those in and below a namespace that hold a live item, sorted. It leaps over large ones."""
+        """Namespaces at or below this one that hold a live item, sorted. Large ones are not read whole."""
         prefix, after, last, repeats = _ITEMS + _labels(namespace), b"", None, 0
         while True:
             for item in self._items(prefix, after):
@@ -220,7 +220,7 @@ class Records:
         return expired, resume
 
     def _stamp(self) -> int:
-        """The time, made to rise, so that items put within one tick keep their order."""
+        """A strictly increasing timestamp, so that items put within one clock tick keep their order."""
         with self._lock:
             self._last_stamp = max(now(), self._last_stamp + 1)
             return self._last_stamp
@@ -236,7 +236,7 @@ class Records:
         size = _FIRST_PAGE
         if len(prefix) > MAX_RECORD_KEY:
             return
-        while page := self._patiently(self._backend.scan_records, prefix, after, size):
+        while page := self._with_retry(self._backend.scan_records, prefix, after, size):
             yield page
             if len(page) < size:
                 return
@@ -244,4 +244,4 @@ class Records:
 
     def _put(self, changes: Mapping[bytes, bytes | None]) -> None:
         if changes and not REPLAYING.get():
-            self._patiently(self._backend.put_records, changes)
+            self._with_retry(self._backend.put_records, changes)

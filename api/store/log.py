@@ -124,7 +124,7 @@ class LogStore(BaseStore):
         return total
 
     def _run(self, batch: _Batch) -> list[Result]:
-        self._sweep_a_stretch()
+        self._sweep_one_page()
         results: list[Result] = []
         read: list[Version] = []
         for request in batch.requests:
@@ -216,8 +216,8 @@ class LogStore(BaseStore):
         distinct = (cut for cut, _ in groupby(namespace[: listing.depth] for namespace in found))
         return list(islice(distinct, listing.start, listing.stop))
 
-    def _sweep_a_stretch(self) -> None:
-        """Calls take turns at the sweep, so that none waits long and no thread needs stopping."""
+    def _sweep_one_page(self) -> None:
+        """Deletes one page of expired items. Ordinary calls do this, so no background thread is needed."""
         if self._sweep_interval is None or not self._expects_expiry or now() < self._sweep_at:
             return
         if self._sweeping.acquire(blocking=False):

@@ -62,7 +62,7 @@ def _pass_all(plan: Plan, join: Join, tasks: Collection[Task], held: Held) -> bo
 
 
 def _pass_any(plan: Plan, join: Join, tasks: Collection[Task], held: Held) -> bool:
-    """A source that succeeds wins, since one that comes late does not run. A second turn is a new round."""
+    """Whether an any-of join fires. Late sources are skipped, so any source that succeeds has won."""
     won = bool(_sources(plan, join, tasks, ("done",)))
     if won or join.id in held:
         earlier = () if won else held[join.id]

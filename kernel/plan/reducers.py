@@ -27,27 +27,29 @@ def merge(old: Mapping[Any, T] | None, new: Mapping[Any, T]) -> dict[Any, T]:
     return {**(old or {}), **new}
 
 
-def _gist(reducer: Callable[..., Any]) -> object:
-    """A function that names nothing but its two parameters is known by its bytecode."""
+def _comparable(reducer: Callable[..., Any]) -> object:
+    """A key to compare reducers by: the bytecode, for a function that uses only its two parameters."""
     code = reducer.__code__ if type(reducer) is FunctionType else None
     return code.co_code if code and code.co_argcount == 2 and not code.co_names else reducer
 
 
 _APPENDS = [
     *map(
-        _gist,
+        _comparable,
         (append, operator.add, operator.iadd, operator.concat, lambda a, b: a + b, lambda a, b: [*a, *b]),
     )
 ]
-_MERGES = [*map(_gist, (merge, operator.or_, operator.ior, lambda a, b: a | b, lambda a, b: {**a, **b}))]
+_MERGES = [
+    *map(_comparable, (merge, operator.or_, operator.ior, lambda a, b: a | b, lambda a, b: {**a, **b}))
+]
 
 
 def reducer_kind(reducer: Callable[..., Any]) -> Literal["append", "merge"] | None:
     """What the reducer is known to do with two plain lists, or with two plain dicts."""
-    gist = _gist(reducer)
+    gist = _comparable(reducer)
     return "append" if gist in _APPENDS else "merge" if gist in _MERGES else None
 
 
 def is_known(reducer: Callable[..., Any]) -> bool:
-    """Whether it is sure to compute and do nothing else."""
+    """Whether the reducer is a known pure function, which cannot block or have side effects."""
     return reducer is replace or reducer_kind(reducer) is not None or hasattr(reducer, "stored_reducer")
