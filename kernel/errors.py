@@ -33,6 +33,10 @@ class LogDamaged(LogError):
     """Stored bytes are not what was written."""
 
 
+class NewerFormat(LogError):
+    """A later version of Foldline wrote this, and this version cannot read it. It is not damaged."""
+
+
 class ImportConflict(FoldlineError):
     """An export holds a thread or a business key that the log has with another history."""
 

@@ -1,5 +1,6 @@
 """A log in MySQL or MariaDB."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes
@@ -12,7 +13,7 @@ from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.statements import Dialect, Row, insert
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.log import Append, Backend, Refusal
+from foldline.kernel.log import FORMAT, Append, Backend, Refusal
 
 
 def _insert_new(table: str, key: Row, rest: Row) -> str:
@@ -40,14 +41,19 @@ DIALECT = Dialect(
     " WHERE table_schema = DATABASE() AND LEFT(table_name, 9) = 'foldline_'",
 )
 
+_LAST_HASH = "last_hash VARBINARY(32) NOT NULL"
+# A dump made without the TRIGGER privilege has no triggers, but it has this. It refuses a commit
+# that the trigger below has not taken out of the head.
+_NEEDS_TRIGGER = "CONSTRAINT foldline_needs_trigger CHECK (new_body IS NULL)"
+
 _TABLES = {
     "commits": """seq BIGINT AUTO_INCREMENT PRIMARY KEY, thread_id VARCHAR(255) NOT NULL,
         position BIGINT NOT NULL, hash VARBINARY(32) NOT NULL, body LONGBLOB NOT NULL,
         KEY by_thread (thread_id, position)""",
-    "heads": """thread_id VARCHAR(255) PRIMARY KEY, position BIGINT NOT NULL, hash VARBINARY(32) NOT NULL,
+    "heads": f"""thread_id VARCHAR(255) PRIMARY KEY, position BIGINT NOT NULL, {_LAST_HASH},
         status VARCHAR(64) NOT NULL, graph VARCHAR(255) NOT NULL, since BIGINT NOT NULL, owner VARCHAR(64),
         wake_at BIGINT, new_body LONGBLOB, KEY by_status (status, since, thread_id),
-        KEY by_graph (status, graph, since, thread_id), KEY by_wake (graph, wake_at)""",
+        KEY by_graph (status, graph, since, thread_id), KEY by_wake (graph, wake_at), {_NEEDS_TRIGGER}""",
     "labels": """label VARCHAR(64), thread_id VARCHAR(255), PRIMARY KEY (label, thread_id),
         KEY by_thread (thread_id)""",
     "claims": "claim VARCHAR(64) PRIMARY KEY, thread_id VARCHAR(255) NOT NULL",
@@ -60,13 +66,23 @@ _TRIGGERS = (
     """foldline_commits_are_final BEFORE UPDATE ON foldline_commits FOR EACH ROW
     SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'a Foldline commit cannot be changed'""",
     # This makes the usual append one statement. The column new_body only carries the commit here.
-    f"""foldline_heads_add_commit BEFORE UPDATE ON foldline_heads FOR EACH ROW
+    f"""foldline_heads_store_commit BEFORE UPDATE ON foldline_heads FOR EACH ROW
     IF NEW.new_body IS NOT NULL THEN
         {DIALECT.join_feed[0]};
         INSERT INTO foldline_commits (thread_id, position, hash, body)
-        VALUES (NEW.thread_id, NEW.position, NEW.hash, NEW.new_body);
+        VALUES (NEW.thread_id, NEW.position, NEW.last_hash, NEW.new_body);
         SET NEW.new_body = NULL;
     END IF""",
+)
+_FROM_FORMAT_1 = (
+    # Without its trigger, format 1 left a thread's last commit in the head.
+    """INSERT INTO foldline_commits (thread_id, position, hash, body)
+    SELECT thread_id, position, h.hash, new_body FROM foldline_heads h
+    WHERE new_body IS NOT NULL AND NOT EXISTS (
+        SELECT 1 FROM foldline_commits c WHERE c.thread_id = h.thread_id AND c.position = h.position)""",
+    "UPDATE foldline_heads SET new_body = NULL WHERE new_body IS NOT NULL",
+    f"ALTER TABLE foldline_heads CHANGE hash {_LAST_HASH}, ADD {_NEEDS_TRIGGER}",
+    "DROP TRIGGER IF EXISTS foldline_heads_add_commit",
 )
 
 
@@ -82,6 +98,11 @@ _OPTIONS: dict[str, Callable[[str], object]] = {
     "ssl_verify_identity": _flag,
 }
 _TRIGGER_EXISTS, _NEEDS_SUPER, _CONNECTION_KILLED, _IDLE_TOO_LONG = 1359, 1419, 1927, 4031
+_NO_TRIGGER = (
+    "its triggers are missing, as after restoring a dump made without them, so it cannot store commits."
+    " Connect once as a user with the TRIGGER privilege, which creates them again"
+)
+_CHECK_FAILED = (3819, 4025)  # on MySQL, on MariaDB
 _PASSING = {
     *(CR.CR_CONNECTION_ERROR, CR.CR_CONN_HOST_ERROR, CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST),
     *(ER.CON_COUNT_ERROR, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, _CONNECTION_KILLED, _IDLE_TOO_LONG),
@@ -105,6 +126,10 @@ def open_url(url: str, *, create: bool) -> Backend:
         options = {"ssl_verify_cert": True, "ssl_verify_identity": True} | options
     options |= {"user": unquote(parts.username or ""), "password": unquote_to_bytes(parts.password or "")}
     return MySqlBackend(url, options).open(create=create)
+
+
+class _TriggerMissing(LogError):
+    pass
 
 
 class _Link(Link):
@@ -194,6 +219,8 @@ class MySqlBackend(PooledBackend[_Link]):
             return self._error(Contention, message)
         if code == ER.BAD_DB_ERROR:
             message = f"there is no log, as the database does not exist; create it ({message})"
+        if code in _CHECK_FAILED:
+            return self._error(_TriggerMissing, _NO_TRIGGER)
         if code == _NEEDS_SUPER:
             message = "creating its triggers needs log_bin_trust_function_creators = 1, or a user with SUPER"
         return self._error(LogUnavailable if code in _PASSING else LogError, message)
@@ -219,12 +246,54 @@ class MySqlBackend(PooledBackend[_Link]):
         options = f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC COLLATE = {self._collation}"
         for name, columns in _TABLES.items():
             session.send(f"CREATE TABLE IF NOT EXISTS foldline_{name} ({columns}) {options}")
-        for trigger in _TRIGGERS:
+        _create_triggers(session)
+
+    def _migrate_tables(self, session: Session) -> None:
+        """DDL commits by itself, so each step may have been done by another process or an earlier try."""
+        _create_triggers(session, _TRIGGERS[:1])  # a user who may not do so stops before any change
+        for statement in _FROM_FORMAT_1:
+            _run_unless(ER.BAD_FIELD_ERROR, session, statement)
+        _create_triggers(session)
+
+    def open(self, *, create: bool) -> Backend:
+        super().open(create=create)
+        if create and self.format == FORMAT and self._lacks_trigger():
             try:
-                session.count(f"CREATE TRIGGER {trigger}")
-            except pymysql.Error as error:
-                if error.args[0] != _TRIGGER_EXISTS:
-                    raise
+                self._run("write", _create_triggers)
+            except LogError as error:
+                self.close()
+                raise self._error(LogError, f"{_NO_TRIGGER} ({error})") from None
+        return self
+
+    def _lacks_trigger(self) -> bool:
+        """Tries a commit and rolls it back, since the catalogue hides triggers from most users."""
+
+        def probe(link: _Link) -> None:
+            thread_id = f"\n{os.urandom(8).hex()}"  # no thread has such an id
+            link.send("BEGIN")
+            link.send(self._sql.add_head, (thread_id, 0, b"", "", "", 0, None, None))
+            link.send("UPDATE foldline_heads SET new_body = '' WHERE thread_id = %s", (thread_id,))
+            link.count("ROLLBACK")
+
+        try:
+            self._run("write", probe)
+        except LogError as error:  # with any other, such as that of a user who may only read, it opens
+            return isinstance(error, _TriggerMissing)
+        return False
+
+
+def _create_triggers(session: Session, triggers: Sequence[str] = _TRIGGERS) -> None:
+    for trigger in triggers:
+        _run_unless(_TRIGGER_EXISTS, session, f"CREATE TRIGGER {trigger}")
+
+
+def _run_unless(done: int, session: Session, statement: str) -> None:
+    """The error code `done` means that the statement has run before."""
+    try:
+        session.count(statement)
+    except pymysql.Error as error:
+        if error.args[0] != done:
+            raise
 
 
 def _is_usual(append: Append) -> bool:

@@ -40,7 +40,7 @@ DIALECT = Dialect(
     begin=(),
     commit="COMMIT WRITE WAIT IMMEDIATE",  # whatever COMMIT_WAIT and COMMIT_LOGGING say
     limit="FETCH FIRST ? ROWS ONLY",
-    same_hash="hash = NVL(?, hash)",  # COALESCE would refuse a NULL that is bound as text
+    same_hash="last_hash = NVL(?, last_hash)",  # COALESCE would refuse a NULL that is bound as text
     compares_rows=False,
     insert_new=_merge,
     upsert=_upsert,
@@ -64,7 +64,7 @@ _DEFINITIONS = (
     """TRIGGER foldline_commits_are_final BEFORE UPDATE ON foldline_commits
         BEGIN RAISE_APPLICATION_ERROR(-20001, 'a Foldline commit cannot be changed'); END;""",
     """TABLE foldline_heads (
-        thread_id VARCHAR2(255 CHAR) PRIMARY KEY, position NUMBER(19) NOT NULL, hash RAW(32) NOT NULL,
+        thread_id VARCHAR2(255 CHAR) PRIMARY KEY, position NUMBER(19) NOT NULL, last_hash RAW(32) NOT NULL,
         status VARCHAR2(64) NOT NULL, graph VARCHAR2(255 CHAR) NOT NULL, since NUMBER(19) NOT NULL,
         owner VARCHAR2(64), wake_at NUMBER(19))""",
     "INDEX foldline_heads_by_status ON foldline_heads (status, since, thread_id)",
@@ -82,6 +82,9 @@ _DEFINITIONS = (
         id NUMBER(9) PRIMARY KEY, version NUMBER(9) NOT NULL, log_id VARCHAR2(32) NOT NULL)""",
 )
 
+_HAS_OLD_COLUMN = (
+    "SELECT 1 FROM user_tab_columns WHERE table_name = 'FOLDLINE_HEADS' AND column_name = 'HASH'"
+)
 _EXISTS = {"ORA-00955", "ORA-01408", "ORA-04081"}
 # Two MERGEs can both find a key absent; the second then fails as a duplicate, and may run again.
 _CONTENDED = {"ORA-00001", "ORA-00054", "ORA-00060", "ORA-04020", "ORA-04021", "ORA-08177"}
@@ -171,3 +174,7 @@ class OracleBackend(PooledBackend[_Link]):
             except oracledb.Error as error:
                 if _code(error) not in _EXISTS:
                     raise
+
+    def _migrate_tables(self, session: Session) -> None:
+        if session.rows(_HAS_OLD_COLUMN):  # DDL commits by itself, so an earlier try may have renamed it
+            super()._migrate_tables(session)

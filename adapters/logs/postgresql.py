@@ -18,7 +18,16 @@ from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from foldline.adapters.logs.pooled import Link, PooledBackend
-from foldline.adapters.logs.postgresql_schema import DIALECT, LOG_SCHEMA, STEP_SETTINGS, definitions, step
+from foldline.adapters.logs.postgresql_schema import (
+    DIALECT,
+    DROP_FORMAT_1,
+    FUNCTIONS,
+    LOG_SCHEMA,
+    STEP_SETTINGS,
+    TABLES,
+    filled,
+    step,
+)
 from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import LogError, LogUnavailable
@@ -203,10 +212,16 @@ class PostgresBackend(PooledBackend[_Link]):
     def _create_tables(self, session: Session) -> None:
         session.send(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
         if not session.rows(LOG_SCHEMA):
-            schema = sql.Identifier(self._schema).as_string()
-            cursors = sql.Literal(f"{schema}.foldline_cursors").as_string()
-            tail = re.sub(r"\$\d", "_thread", self._sql.tail)
-            session.send(definitions(schema, cursors, _tag(self._schema), tail))
+            session.send(self._filled(TABLES + FUNCTIONS))
+
+    def _migrate_tables(self, session: Session) -> None:
+        super()._migrate_tables(session)
+        session.send(self._filled(DROP_FORMAT_1 + FUNCTIONS))
+
+    def _filled(self, script: str) -> str:
+        schema = sql.Identifier(self._schema).as_string()
+        cursors = sql.Literal(f"{schema}.foldline_cursors").as_string()
+        return filled(script, schema, cursors, _tag(self._schema), re.sub(r"\$\d", "_thread", self._sql.tail))
 
     def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
         def store(link: _Link) -> list[Refusal | None]:

@@ -33,6 +33,7 @@ DIALECT = Dialect(
     has_log=LOG_SCHEMA,
     begin=(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {_DURABLE}",),
     horizon="SELECT foldline_horizon()",
+    lock_heads=("SET LOCAL lock_timeout = '5s'; LOCK TABLE foldline_heads",),
     sizes=f"""
         SELECT relname::text, pg_total_relation_size(c.oid)
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -47,19 +48,19 @@ def step(move_head: str) -> str:
     """A move of the head and then the commit, whose body is one more parameter. It spares the function."""
     join_feed = _JOIN_FEED.format("'foldline_cursors'")
     return (
-        f"WITH moved AS ({move_head} RETURNING thread_id, position, hash, {join_feed}, {_DURABLE})"
+        f"WITH moved AS ({move_head} RETURNING thread_id, position, last_hash, {join_feed}, {_DURABLE})"
         " INSERT INTO foldline_commits (thread_id, position, hash, body)"
-        f" SELECT thread_id, position, hash, ${move_head.count('$') + 1} FROM moved"
+        f" SELECT thread_id, position, last_hash, ${move_head.count('$') + 1} FROM moved"
     )
 
 
-def definitions(schema: str, cursors: str, tag: str, tail: str) -> str:
+def filled(script: str, schema: str, cursors: str, tag: str, tail: str) -> str:
     """`schema` is quoted, `cursors` a literal, and `tag` a plain name that is unique to the schema."""
     parts = {"join_feed": _JOIN_FEED.format(cursors), "durable": _DURABLE}
-    return _DEFINITIONS.format(s=schema, cursors=cursors, tag=tag, tail=tail, **parts)
+    return script.format(s=schema, cursors=cursors, tag=tag, tail=tail, **parts)
 
 
-_DEFINITIONS = """
+TABLES = """
 CREATE TABLE {s}.foldline_format (id int PRIMARY KEY, version int NOT NULL, log_id text NOT NULL);
 
 CREATE SEQUENCE {s}.foldline_cursors;
@@ -77,7 +78,7 @@ CREATE TRIGGER foldline_commits_are_final BEFORE UPDATE ON {s}.foldline_commits
     FOR EACH STATEMENT EXECUTE FUNCTION {s}.foldline_refuse_update();
 
 CREATE TABLE {s}.foldline_heads (
-    thread_id text COLLATE "C" PRIMARY KEY, position bigint NOT NULL, hash bytea NOT NULL,
+    thread_id text COLLATE "C" PRIMARY KEY, position bigint NOT NULL, last_hash bytea NOT NULL,
     status text COLLATE "C" NOT NULL, graph text COLLATE "C" NOT NULL, since bigint NOT NULL,
     owner text COLLATE "C", wake_at bigint) WITH (fillfactor = 85, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX foldline_heads_by_status ON {s}.foldline_heads (status, since, thread_id);
@@ -93,7 +94,15 @@ CREATE TABLE {s}.foldline_snapshots (
 ALTER TABLE {s}.foldline_snapshots ALTER body SET STATISTICS 0;
 CREATE TABLE {s}.foldline_leases (owner text COLLATE "C" PRIMARY KEY, expires_at bigint NOT NULL);
 CREATE TABLE {s}.foldline_records (record_key bytea PRIMARY KEY, body bytea NOT NULL);
+"""
 
+DROP_FORMAT_1 = """
+DROP FUNCTION IF EXISTS {s}.foldline_append(
+    text, bigint, bigint, bytea, bytea, text, text, bigint, text, bigint,
+    text[], text[], text[], bytea, boolean);
+"""
+
+FUNCTIONS = """
 -- Gives 0, or 1 for MOVED, or 2 for CLAIMED. A NULL status leaves the indexes as they are.
 CREATE OR REPLACE FUNCTION {s}.foldline_append(
     _thread text, _expected bigint, _position bigint, _hash bytea, _body bytea,
@@ -123,16 +132,18 @@ BEGIN
         END;
     ELSE
         IF _status IS NULL THEN
-            UPDATE {s}.foldline_heads SET position = _position, hash = _hash
-            WHERE thread_id = _thread AND position = _expected AND hash = COALESCE(_expected_hash, hash);
+            UPDATE {s}.foldline_heads SET position = _position, last_hash = _hash
+            WHERE thread_id = _thread AND position = _expected
+                AND last_hash = COALESCE(_expected_hash, last_hash);
         ELSIF _expected = 0 THEN
             INSERT INTO {s}.foldline_heads
             VALUES (_thread, _position, _hash, _status, _graph, _since, _owner, _wake_at)
             ON CONFLICT DO NOTHING;
         ELSE
-            UPDATE {s}.foldline_heads SET position = _position, hash = _hash, status = _status,
+            UPDATE {s}.foldline_heads SET position = _position, last_hash = _hash, status = _status,
                 graph = _graph, since = _since, owner = _owner, wake_at = _wake_at
-            WHERE thread_id = _thread AND position = _expected AND hash = COALESCE(_expected_hash, hash);
+            WHERE thread_id = _thread AND position = _expected
+                AND last_hash = COALESCE(_expected_hash, last_hash);
         END IF;
         IF NOT FOUND THEN
             RETURN 1;

@@ -9,8 +9,9 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from msgspec.structs import astuple
 
+from foldline.adapters.logs.migration import Migratable
 from foldline.adapters.logs.records import key_range
-from foldline.adapters.logs.statements import Dialect, Statements
+from foldline.adapters.logs.statements import HEAD, RENAME_HASH, Dialect, Statements
 from foldline.adapters.logs.urls import no_log, redact, require_known_format, scrub
 from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log import (
@@ -27,7 +28,7 @@ from foldline.kernel.log import (
 
 T = TypeVar("T")
 Lane = Literal["read", "scan", "write", "beat"]
-"""What a connection is wanted for. A scan is a read that may take long."""
+"""What a connection is wanted for. A scan is work that may take long."""
 
 PATIENCE = 30.0
 """Seconds for which a call waits on other transactions."""
@@ -56,7 +57,7 @@ class Session(Protocol):
 S = TypeVar("S", bound=Session)
 
 
-class SqlBackend(Backend, Generic[S]):
+class SqlBackend(Migratable, Generic[S]):
     def __init__(self, url: str, dialect: Dialect) -> None:
         self._url = url
         self._dialect = dialect
@@ -115,8 +116,8 @@ class SqlBackend(Backend, Generic[S]):
                 if not create:
                     raise no_log(self._url)
                 found = self._transact(self._set_up)
-            version, self._log_id = found[0]
-            require_known_format(version, self._url)
+            self.format, self._log_id = found[0]
+            require_known_format(self.format, self._url)
         except BaseException:
             self.close()
             raise
@@ -130,6 +131,24 @@ class SqlBackend(Backend, Generic[S]):
         # The row comes last: where DDL commits by itself, it shows that nothing is missing.
         session.send(self._sql.add_format, (FORMAT, os.urandom(16).hex()))
         return session.rows(self._sql.format)
+
+    def migrate(self) -> float:
+        def work(session: Session) -> float:
+            session.count(self._sql.lock_format)
+            if session.rows(self._sql.format)[0][0] >= FORMAT:
+                return 0
+            for statement in self._dialect.lock_heads:
+                session.send(statement)
+            if (micros := session.rows(self._sql.longest_lease)[0][0] or 0) > 0:
+                return float(micros) / 1e6
+            self._migrate_tables(session)
+            session.send(self._sql.set_format, (FORMAT,))
+            return 0
+
+        return self._transact(work, "scan")
+
+    def _migrate_tables(self, session: Session) -> None:
+        session.send(RENAME_HASH)
 
     # Commits
 
@@ -221,7 +240,7 @@ class SqlBackend(Backend, Generic[S]):
 
     def head(self, thread_id: str) -> Head | None:
         rows = self._rows(self._sql.head, thread_id)
-        return Head(*rows[0]) if rows else None
+        return _head(rows[0]) if rows else None
 
     def heads(
         self,
@@ -239,10 +258,10 @@ class SqlBackend(Backend, Generic[S]):
         if after is not None:
             terms += [after.since] * (1 if self._dialect.compares_rows else 2) + [after.thread_id]
         statement = self._sql.page[graph is not None, before is not None, after is not None, newest_first]
-        return [Head(*row) for row in self._rows(statement, *terms, limit)]
+        return [_head(row) for row in self._rows(statement, *terms, limit)]
 
     def due(self, graph: str, until: int, limit: int) -> Sequence[Head]:
-        return [Head(*row) for row in self._rows(self._sql.due, graph, until, limit)]
+        return [_head(row) for row in self._rows(self._sql.due, graph, until, limit)]
 
     def counts(self) -> Mapping[str, int]:
         return dict(self._run("scan", lambda session: session.rows(self._sql.counts)))
@@ -306,6 +325,10 @@ class SqlBackend(Backend, Generic[S]):
             part = table.lower().removeprefix("foldline_")
             sizes[part if part in sizes else "indexes"] += int(size or 0)
         return sizes
+
+
+def _head(row: Sequence[Any]) -> Head:
+    return Head(*row[: len(HEAD)])
 
 
 def _transactions(batch: Sequence[Append]) -> Iterator[list[Append]]:

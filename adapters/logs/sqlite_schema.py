@@ -72,8 +72,9 @@ def tables(page_size: int) -> list[str]:
             WHEN COALESCE(NEW.thread_id, NEW.position, NEW.hash, NEW.body) IS NOT NULL OR NEW.seq != OLD.seq
             BEGIN SELECT RAISE(ABORT, 'a Foldline commit cannot be changed'); END""",
         """TABLE foldline_heads (
-            thread_id TEXT PRIMARY KEY, position INTEGER NOT NULL, hash BLOB NOT NULL, status TEXT NOT NULL,
-            graph TEXT NOT NULL, since INTEGER NOT NULL, owner TEXT, wake_at INTEGER) WITHOUT ROWID""",
+            thread_id TEXT PRIMARY KEY, position INTEGER NOT NULL, last_hash BLOB NOT NULL,
+            status TEXT NOT NULL, graph TEXT NOT NULL, since INTEGER NOT NULL, owner TEXT,
+            wake_at INTEGER) WITHOUT ROWID""",
         "INDEX foldline_heads_by_status ON foldline_heads (status, since, thread_id)",
         "INDEX foldline_heads_by_graph ON foldline_heads (status, graph, since, thread_id)",
         "INDEX foldline_heads_by_wake ON foldline_heads (graph, wake_at) WHERE wake_at IS NOT NULL",

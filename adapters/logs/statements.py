@@ -6,7 +6,10 @@ from itertools import count, product
 
 from msgspec import Struct
 
-HEAD = ("thread_id", "position", "hash", "status", "graph", "since", "owner", "wake_at")
+HEAD = ("thread_id", "position", "last_hash", "status", "graph", "since", "owner", "wake_at")
+
+RENAME_HASH = "ALTER TABLE foldline_heads RENAME COLUMN hash TO last_hash"
+"""The migration from format 1. Every append names this column, so those of older processes then fail."""
 
 Row = dict[str, str]
 """Column names, and the SQL expression for each."""
@@ -39,7 +42,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     begin: tuple[str, ...]
     commit: str = "COMMIT"
     limit: str = "LIMIT ?"
-    same_hash: str = "hash = COALESCE(?, hash)"  # true also if the parameter is NULL
+    same_hash: str = "last_hash = COALESCE(?, last_hash)"  # true also if the parameter is NULL
     use_index: str = ""  # a hint that names an index, for a planner that needs one
     compares_rows: bool = True  # whether an index serves (a, b) > (?, ?)
     insert_new: Callable[[str, Row, Row], str] = _on_conflict_ignore  # counts 0 rows if the key exists
@@ -52,6 +55,8 @@ class Dialect(Struct, frozen=True, kw_only=True):
     join_feed: tuple[str, ...] = ()
     settle_feed: tuple[str, ...] = ()
     horizon: str = "SELECT MAX(seq) FROM foldline_commits"
+
+    lock_heads: tuple[str, ...] = ()  # keeps writers out until the transaction ends, if `begin` does not
 
     def native(self, statement: str) -> str:
         numbers = count(1)
@@ -66,10 +71,12 @@ class Statements:
 
         self.format = "SELECT version, log_id FROM foldline_format"
         self.add_format = sql(insert_new("foldline_format", {"id": "1"}, _row("version", "log_id")))
+        self.lock_format = "UPDATE foldline_format SET version = version"
+        self.set_format = sql("UPDATE foldline_format SET version = ?")
 
         fence = f"WHERE thread_id = ? AND position = ? AND {dialect.same_hash}"
         self.add_head = sql(insert_new("foldline_heads", thread, _row(*HEAD[1:])))
-        self.advance_head = sql(f"UPDATE foldline_heads SET position = ?, hash = ? {fence}")
+        self.advance_head = sql(f"UPDATE foldline_heads SET position = ?, last_hash = ? {fence}")
         self.replace_head = sql(f"UPDATE foldline_heads SET {' = ?, '.join(HEAD[1:])} = ? {fence}")
         self.add_commit = sql(insert("foldline_commits", _row("thread_id", "position", "hash", "body")))
         self.add_label = sql(insert_new("foldline_labels", _row("label", "thread_id"), {}))
@@ -97,7 +104,7 @@ class Statements:
         )
         self.feed_end = sql("SELECT MAX(seq) FROM foldline_commits WHERE seq <= ?")
 
-        heads = f"SELECT {', '.join(HEAD)} FROM foldline_heads"
+        heads = "SELECT * FROM foldline_heads"  # by position, since format 1 names a column otherwise
         by_wake = dialect.use_index.format("by_wake")
         self.head = sql(f"{heads} WHERE thread_id = ?")
         self.due = sql(f"{heads} {by_wake} WHERE graph = ? AND wake_at <= ? ORDER BY wake_at {limit}")
@@ -111,6 +118,7 @@ class Statements:
 
         self.beat = sql(upsert("foldline_leases", _row("owner"), {"expires_at": f"{now} + ?"}))
         self.end_lease = sql(f"DELETE FROM foldline_leases WHERE owner = ? OR expires_at < {now}")
+        self.longest_lease = f"SELECT MAX(expires_at) - {now} FROM foldline_leases"
         self.lease = sql(f"SELECT expires_at, {now} FROM foldline_leases WHERE owner = ?")
 
         records = "SELECT record_key, body FROM foldline_records WHERE"

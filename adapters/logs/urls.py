@@ -5,7 +5,8 @@ from importlib import import_module
 from itertools import groupby
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from foldline.kernel.errors import InvalidArgument, LogError, MissingExtra
+from foldline.adapters.logs.migration import Migratable, prepare
+from foldline.kernel.errors import InvalidArgument, LogError, MissingExtra, NewerFormat
 from foldline.kernel.log import FORMAT, Backend
 
 # Scheme: the module with `open_url(url, *, create)`, and the extra that brings its driver.
@@ -57,6 +58,12 @@ def open_backend(url: str, *, create: bool = True) -> Backend:
             raise
         raise MissingExtra(extra, f"a log at {scheme}://") from error
     backend: Backend = opener.open_url(f"{scheme}:{rest}", create=create)
+    if isinstance(backend, Migratable) and backend.format < FORMAT:
+        try:
+            prepare(backend, redact(url), create=create)
+        except BaseException:
+            backend.close()
+            raise
     return backend
 
 
@@ -89,7 +96,7 @@ def no_log(url: str) -> LogError:
 
 def require_known_format(found: int, url: str) -> None:
     if found > FORMAT:
-        raise LogError(
+        raise NewerFormat(
             f"the log at {redact(url)} has the newer format {found}, and this Foldline reads {FORMAT}. "
             "Upgrade Foldline"
         )

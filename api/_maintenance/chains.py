@@ -1,7 +1,8 @@
 """Verifies one thread's hash chain while folding its commits, from a log or from an export."""
 
 from foldline._maintenance.reports import Problem
-from foldline.kernel.log import Append, BrokenChain, Commit, Envelope, head_of
+from foldline.kernel.errors import NewerFormat
+from foldline.kernel.log import Append, BrokenChain, Commit, Envelope, chained, head_of
 from foldline.kernel.model import Batch, Erased, Thread, key_label, whole_index
 
 _SNAPSHOT_THRESHOLD = 4096  # bytes of commits
@@ -23,12 +24,14 @@ class Chain:
         self.at = 0
         self.problem: Problem | None = None  # the first found; later commits cannot be verified
         self._envelope = envelope
+        self._unread_hash: bytes | None = None  # of the last commit, once one was too new to fold
 
     def add(self, commit: Commit, line: int | None = None) -> Batch | None:
         """Gives the decoded commit, or None if it or an earlier one is invalid."""
         self.commits += 1
         self.size += len(commit.body)
         if self.problem:
+            self._check_hash(commit, line)
             return None
         batch = None
         try:
@@ -36,6 +39,11 @@ class Chain:
                 pass
         except BrokenChain as error:
             return self.refuse(error.what, commit.position, line)
+        except NewerFormat:
+            message = "was written by a newer Foldline, and matches its hash. Upgrade Foldline to read it"
+            self.problem = Problem("format", message, self.thread.id, commit.position, line)
+            self._unread_hash = commit.hash
+            return None
         if batch is None:
             return self.refuse("holds no event", commit.position, line)
         self._note(commit.position, commit.hash)
@@ -45,6 +53,16 @@ class Chain:
             self._note(commit.position - 1, tombstone.last_hash)
         self.first, self.at = self.first or commit.position, batch.at
         return batch
+
+    def _check_hash(self, commit: Commit, line: int | None) -> None:
+        """Commits that cannot be folded still form a chain, and damage to it is the graver problem."""
+        if self._unread_hash is None:
+            return
+        if chained(self._unread_hash, commit.body) == commit.hash:
+            self._unread_hash = commit.hash
+        else:
+            self.problem = self._unread_hash = None
+            self.refuse("does not match its hash", commit.position, line)
 
     def snapshot(self, envelope: Envelope) -> bytes | None:
         """None if the thread is too short to need one."""

@@ -13,7 +13,7 @@ from foldline._maintenance.reports import Exported, Progress, counted
 from foldline._maintenance.rewrapping import relinked, rewrapped
 from foldline.kernel.control import moment
 from foldline.kernel.decide import no_thread
-from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError
+from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError, NewerFormat
 from foldline.kernel.log import FORMAT, SHAPES, Envelope, EventStore
 from foldline.kernel.model import checked_thread_id
 
@@ -100,6 +100,8 @@ class Writer:
                 chain.refuse("is missing", chain.thread.position + 1)
             if not chain.problem:
                 break
+            if chain.problem.kind == "format":
+                raise NewerFormat(f"{chain.problem}. Nothing was written")
             first = event_store.with_retry(event_store.backend.read, thread_id, 0, 1)
             if not (first and 0 < chain.first < first[0].position):
                 raise LogDamaged(f"{chain.problem}. Nothing was written. Run: foldline verify")

@@ -14,7 +14,7 @@ from foldline._maintenance.exporting import FilePath
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.log_identity import CHARTER
 from foldline._maintenance.reports import Problem, Progress, Verification
-from foldline.kernel.errors import FoldlineError, InvalidArgument, LogDamaged, LogError, NotFound
+from foldline.kernel.errors import FoldlineError, InvalidArgument, LogDamaged, NewerFormat, NotFound
 from foldline.kernel.log import FORMAT, MAX_BODY, MAX_RECORD_KEY, Commit, Envelope
 from foldline.kernel.model import Batch, checked_id
 
@@ -164,7 +164,7 @@ class Reader:
                 'and begins with {"line":"foldline"'
             )
         if header.format > FORMAT:
-            raise LogError(f"{self._path} has format {header.format}; upgrade Foldline to read it")
+            raise NewerFormat(f"{self._path} has format {header.format}; upgrade Foldline to read it")
         self._tally = jsonl.Tally(header)
 
     def _parsed(self, text: str, number: int) -> jsonl.Line | None:

@@ -17,7 +17,7 @@ from foldline._maintenance.exports import Links, Reader
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.reports import Imported, Problem, Progress
 from foldline._maintenance.rewrapping import relinked, rewrapped
-from foldline.kernel.errors import ImportConflict, InvalidArgument, LogDamaged
+from foldline.kernel.errors import ImportConflict, InvalidArgument, LogDamaged, NewerFormat
 from foldline.kernel.log import (
     FIRST_PAGE,
     HALF_IMPORTED,
@@ -90,6 +90,8 @@ class _Import:
         for chain, links in reader.threads():
             if conflict := self._plan_thread(chain, links):
                 self.report.add(Problem("conflict", conflict, chain.thread.id))
+        if {problem.kind for problem in reader.report.problems} == {"format"}:
+            raise NewerFormat(f"nothing was imported: {reader.report.summary()}")
         if not reader.report.ok:
             raise LogDamaged(f"nothing was imported, since the file is damaged: {reader.report.summary()}")
 

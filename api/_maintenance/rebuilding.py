@@ -35,7 +35,7 @@ def _settled(
     """False if the thread has to be looked at again."""
     thread = found.chain.thread
     # A head that knows of other commits is the only trace of them, and they may have made calls.
-    lost = [problem for problem in found.problems if problem.kind == "commit"]
+    lost = [problem for problem in found.problems if problem.kind in ("commit", "format")]
     if found.chain.problem or not thread.position or (lost and not force):
         report.add(*lost)
         return True

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import msgspec
 
-from foldline.kernel.errors import LimitExceeded, LogDamaged, LogError
+from foldline.kernel.errors import LimitExceeded, LogDamaged, LogError, NewerFormat
 from foldline.kernel.log.port import MAX_BODY, Commit
 from foldline.kernel.model import thread as folded
 from foldline.kernel.model.events import Batch, Erased, Event
@@ -107,11 +107,22 @@ class Envelope:
             raise LimitExceeded(f"one step would store {len(body):,} bytes; the limit is {MAX_BODY:,}")
         return body
 
-    def decode(self, commit: Commit) -> Batch:
+    def decode(self, commit: Commit, *, hash_checked: bool = False) -> Batch:
+        """Under a correct hash, an unknown envelope or event is the work of a later version."""
         try:
             return _decode_batch(self.unseal(commit.body))
         except (msgspec.DecodeError, UnicodeError, RecursionError, LogDamaged) as error:
-            raise _damaged(commit, f"cannot be read ({error}); it is damaged or in a newer format") from None
+            unknown_name = isinstance(error, msgspec.ValidationError) and str(error).startswith("Invalid ")
+            if not (unknown_name or (commit.body and not is_sealed(commit.body))):
+                raise _damaged(commit, f"cannot be read ({error})") from None
+            if not hash_checked:
+                raise _damaged(
+                    commit, f"cannot be read ({error}); it is damaged or in a newer format"
+                ) from None
+            raise NewerFormat(
+                f"commit {commit.position} of thread {commit.thread_id} was written by a newer Foldline"
+                f" ({error if unknown_name else 'its envelope is unknown'}). Upgrade Foldline to read it"
+            ) from None
 
     def fits(self, body: bytes) -> bool:
         """Whether it is wrapped as this envelope would wrap it."""
@@ -137,7 +148,7 @@ class Envelope:
         """The commit's content, if it is the thread's next link."""
         previous = thread.hash or origin(thread.id)
         if commit.position == thread.position + 1 and chained(previous, commit.body) == commit.hash:
-            return self.decode(commit)
+            return self.decode(commit, hash_checked=True)
         if commit.position > thread.position + 1:
             batch = self.decode(commit)
             first = batch.events[0] if batch.events else None

@@ -18,8 +18,8 @@ from msgspec import Struct
 
 from foldline.kernel.errors import LogError
 
-FORMAT = 1
-"""The version of the stored format. A backend records it, and refuses a log with a newer one."""
+FORMAT = 2
+"""The version of the stored format. A backend records it, migrates older logs and refuses newer ones."""
 
 MAX_BODY = 256 * 2**20
 """The largest commit or snapshot that the kernel hands to a backend."""

@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote_to_bytes
 
+from msgspec import msgpack
+
 from foldline.adapters.logs.files.index import Index
 from foldline.adapters.logs.files.journal import Journal
 from foldline.adapters.logs.files.leases import Leases
+from foldline.adapters.logs.migration import Migratable
 from foldline.adapters.logs.urls import no_log
 from foldline.kernel.errors import InvalidArgument, LogError, LogUnavailable
-from foldline.kernel.log import Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
 
 T = TypeVar("T")
 
@@ -46,8 +49,9 @@ def _folder(url: str) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-class FilesBackend(Backend):
+class FilesBackend(Migratable):
     def __init__(self, journal: Journal) -> None:
+        self.format = journal.format
         self._journal = journal
         self._index: Index | None = None  # read at the first call, and again after a failure
         self._leases = Leases(journal.path.with_name("foldline.leases"))
@@ -95,6 +99,21 @@ class FilesBackend(Backend):
     def _commit(self, index: Index, commit: Commit) -> Commit:
         body = self._load(index, commit.body, f"commit {commit.position} of thread {commit.thread_id}")
         return Commit(commit.thread_id, commit.position, commit.hash, body)
+
+    def migrate(self) -> float:
+        def mark(index: Index) -> float:
+            journal = self._journal
+            journal.check_preamble(create=False)
+            if journal.format == FORMAT:
+                return 0
+            frame = journal.begin()
+            if left := self._leases.longest():
+                return left
+            journal.commit(frame, msgpack.encode(FORMAT))
+            journal.write_preamble()
+            return 0
+
+        return self._locked(mark, writes=True)
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         return self._locked(lambda index: index.append(batch), writes=True)

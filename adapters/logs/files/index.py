@@ -2,12 +2,13 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct, msgpack
 
 from foldline.adapters.logs.files.journal import Frame, Journal, size_of
 from foldline.adapters.logs.memory import MemoryBackend
+from foldline.adapters.logs.urls import require_known_format
 from foldline.kernel.errors import LogDamaged
 from foldline.kernel.log import Append, Head, Refusal
 
@@ -39,7 +40,8 @@ class _Account(Struct, array_like=True, gc=False):
     dropped_snapshot: str | None = None
 
 
-_decode = msgpack.Decoder(_Account).decode
+# A number is the format of the frames after it. Readers of format 1 cannot decode it, and so stop there.
+_decode: Callable[[bytes], _Account | int] = msgpack.Decoder(_Account | int).decode
 
 
 class Index:
@@ -58,6 +60,9 @@ class Index:
         for stored in self._journal.unread():
             self._doomed.clear()  # whoever wrote this frame had finished the one before
             account = _decode(stored)
+            if isinstance(account, int):
+                require_known_format(account, self._journal.path.parent.as_uri())
+                continue
             for entry in account.entries:
                 labels = self._journal.read(entry.labels) if entry.labels else b"\x90"
                 if entry.erase:

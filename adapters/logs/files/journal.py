@@ -21,6 +21,7 @@ from foldline.kernel.log import FORMAT
 
 _SIGNATURE = b"foldline journal, format "
 _PREAMBLE = 64
+_CURRENT = (b"%s%d" % (_SIGNATURE, FORMAT)).ljust(_PREAMBLE - 1) + b"\n"
 _MAGIC = b"\xf0\x1d\x11\xe9"
 # The magic, the frame's own offset, the size and checksum of its payloads, and those of its account.
 _FIELDS = struct.Struct("<4sQQIII")
@@ -65,6 +66,7 @@ class Journal:
         self.path = path
         self.end = _PREAMBLE  # of the frames read or written so far
         self.size = 0
+        self.format = FORMAT
         self._reached = _PREAMBLE  # the furthest `end` before a rewind
         self._writable = True
         self._fd = -1
@@ -73,7 +75,7 @@ class Journal:
         self._open(os.O_CREAT if create else 0)
         try:
             self.lock()
-            self._check_preamble(create)
+            self.check_preamble(create)
             self.unlock()
         except BaseException:
             self.close()
@@ -87,20 +89,24 @@ class Journal:
                 raise
             self._fd, self._writable = os.open(self.path, os.O_RDONLY), False
 
-    def _check_preamble(self, create: bool) -> None:
-        ours = (b"%s%d" % (_SIGNATURE, FORMAT)).ljust(_PREAMBLE - 1) + b"\n"
+    def check_preamble(self, create: bool) -> None:
         found = os.pread(self._fd, _PREAMBLE, 0)
         version = found.removeprefix(_SIGNATURE).strip()
-        if self.size <= _PREAMBLE and found != ours and ours.startswith(found.rstrip(b"\0")):
+        if self.size <= _PREAMBLE and found != _CURRENT and _CURRENT.startswith(found.rstrip(b"\0")):
             if not create:
                 raise FileNotFoundError(self.path)
-            self._write(ours, 0)
-            _sync(self._fd)
+            self.write_preamble()
             _sync_folder(self.path.parent)
         elif not found.startswith(_SIGNATURE) or not version.isdigit():
             raise LogDamaged(f"{self.path} does not begin as a log does; it was left as it is")
         else:
-            require_known_format(int(version), self.path.parent.as_uri())
+            self.format = int(version)
+            require_known_format(self.format, self.path.parent.as_uri())
+
+    def write_preamble(self) -> None:
+        self._write(_CURRENT, 0)
+        _sync(self._fd)
+        self.format = FORMAT
 
     def lock(self) -> None:
         if self._fd < 0:

@@ -35,6 +35,12 @@ class Leases:
         except FileNotFoundError:
             return None
 
+    def longest(self) -> float:
+        """Seconds until no lease is live."""
+        owners = (bytes.fromhex(path.stem).decode() for path in self._folder.glob("*.lease"))
+        leases = filter(None, map(self.lease, owners))
+        return max([0, *(lease.expires_at - lease.now for lease in leases)]) / 1e6
+
     def _sweep(self) -> None:
         for path in self._folder.glob("*.lease"):
             with contextlib.suppress(FileNotFoundError):  # another process swept it first

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pymongo import IndexModel, WriteConcern
 from pymongo.read_concern import ReadConcern
 
+from foldline.adapters.logs.migration import Migratable
 from foldline.adapters.logs.mongodb.appends import LAST_COMMIT, Writer
 from foldline.adapters.logs.mongodb.chunks import Chunks
 from foldline.adapters.logs.mongodb.cursors import last_cursor, number_commits
@@ -54,7 +55,7 @@ def open_url(url: str, *, create: bool) -> Backend:
     except BaseException:
         server.close()
         raise
-    return MongoBackend(server)
+    return MongoBackend(server, found["format"] if found else FORMAT)
 
 
 def _create(server: Server) -> None:
@@ -65,8 +66,9 @@ def _create(server: Server) -> None:
     server.write({"insert": "foldline_counts", "documents": [{"_id": "format", "format": FORMAT}]})
 
 
-class MongoBackend(Backend):
-    def __init__(self, server: Server) -> None:
+class MongoBackend(Migratable):
+    def __init__(self, server: Server, format: int) -> None:
+        self.format = format
         self._server = server
         self._database = server.database
         self._chunks = Chunks(server)
@@ -80,6 +82,24 @@ class MongoBackend(Backend):
     def _moment(self) -> Iterator[Session]:
         with self._server.translated(), self._server.moment() as session:
             yield session
+
+    def migrate(self) -> float:
+        """New commits and heads must name their format, which those of format 1 do not."""
+        database = self._database
+        with self._server.translated():
+            old = {"_id": "format", "format": {"$lt": FORMAT}}
+            if not database.foldline_counts.update_one(old, {"$set": {"_id": "format"}}).matched_count:
+                return 0  # it is a write, so that a user who may only read is told at once
+            left = {"left": {"$subtract": ["$expires_at", "$$NOW"]}}
+            longest = self._leases.find_one({}, left, sort=[("expires_at", -1)])
+            if longest and longest["left"] > 0:
+                return float(longest["left"]) / 1000
+            rule = {"validator": {"format": {"$gte": FORMAT}}, "writeConcern": {"w": "majority"}}
+            database.command({"collMod": "foldline_heads", **rule})
+            # Moderate, since old commits are still updated by the feed and by erasure.
+            database.command({"collMod": "foldline_commits", "validationLevel": "moderate", **rule})
+            database.foldline_counts.update_one(old, {"$set": {"format": FORMAT}})
+        return 0
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         with self._server.translated():

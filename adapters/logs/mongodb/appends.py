@@ -18,7 +18,7 @@ from foldline.adapters.logs.mongodb.chunks import CHUNK, Chunks, Stored
 from foldline.adapters.logs.mongodb.records import prepare_records, write_records
 from foldline.adapters.logs.mongodb.server import Document, Server, Session
 from foldline.kernel.errors import LogError
-from foldline.kernel.log import Append, Refusal
+from foldline.kernel.log import FORMAT, Append, Refusal
 
 LAST_COMMIT: Document = {
     "$lookup": {
@@ -125,7 +125,8 @@ class _Transaction:
         if append.reindex or body is None or not old:
             row = {name: getattr(head, name) for name in ("status", "graph", "since", "owner", "wake_at")}
             # A write that changes nothing would not conflict with another transaction on this thread.
-            writes["foldline_heads"].append(ReplaceOne({"_id": thread_id}, row | {"write": ObjectId()}, True))
+            row |= {"write": ObjectId(), "format": FORMAT}
+            writes["foldline_heads"].append(ReplaceOne({"_id": thread_id}, row, True))
             self._counts[head.status] += 1
             if old:
                 self._counts[old["status"]] -= 1
@@ -202,4 +203,5 @@ def _commit(append: Append, body: Stored | None) -> Document:
         "hash": head.hash,
         "cursor": Timestamp(0, 0),  # the server puts its own in the place of an empty timestamp
         "body": body,
+        "format": FORMAT,
     }

@@ -7,6 +7,7 @@ hexadecimal digits, and then the thread's id.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from foldline.adapters.logs.migration import Migratable
 from foldline.adapters.logs.records import key_range
 from foldline.adapters.logs.redis import scripts
 from foldline.adapters.logs.redis.server import Argument, Server
@@ -34,14 +35,35 @@ def open_url(url: str, *, create: bool) -> Backend:
     except BaseException:
         server.close()
         raise
-    return RedisBackend(server)
+    return RedisBackend(server, int(found or FORMAT))
 
 
-class RedisBackend(Backend):
-    def __init__(self, server: Server) -> None:
+class RedisBackend(Migratable):
+    def __init__(self, server: Server, format: int) -> None:
+        self.format = format
         self._server = server
         self._prefix = server.prefix
         self._last_wake: Argument = "0"
+
+    def migrate(self) -> float:
+        key = f"{self._prefix}format"
+        if int(self._server.call("GET", key)) >= FORMAT:
+            return 0
+        leases = (self.lease(owner.decode()) for owners in self._names("lease:") for owner in owners)
+        if (micros := max((lease.expires_at - lease.now for lease in leases if lease), default=0)) > 0:
+            return micros / 1e6
+        for thread_ids in self._names("head:"):
+            self._server.run(scripts.MIGRATE_HEADS, *thread_ids)
+        self._server.call("SET", key, FORMAT)
+        return 0
+
+    def _names(self, kind: str) -> Iterator[list[bytes]]:
+        """Pages of what follows `kind` in the log's keys."""
+        start, cursor = f"{self._prefix}{kind}".encode(), None
+        while cursor != 0:
+            cursor, keys = self._server.call("SCAN", cursor or 0, "MATCH", start + b"*", "COUNT", 5000)
+            if keys:
+                yield [key.removeprefix(start) for key in keys]
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         requests = list(_requests(batch))
@@ -224,7 +246,7 @@ def _head(row: list[Any]) -> Head:
     thread_id, position, digest, status, graph, since, owner, wake_at = row
     return Head(
         thread_id.decode(),
-        int(position),
+        int(position.removeprefix(b"@")),
         digest,
         status.decode(),
         graph.decode(),

@@ -2,6 +2,12 @@
 
 KEYS[1] is the log's prefix. Redis does not roll a script back, so each checks all that can refuse
 an append before it writes. Numbers that may pass 2**53 are only ever handled as text.
+
+At `maxmemory`, Redis refuses a script only if its first write could take more memory. So whatever
+frees space begins with a deletion.
+
+A head's position is stored behind an `@`. Processes of format 1 expect a bare number, so they can
+neither load such a thread nor append to it.
 """
 
 _COMMON = """
@@ -12,12 +18,14 @@ local function take_list()
   for i = 1, tonumber(take()) do items[i] = take() end
   return items
 end
+local function position_of(stored) return stored and tonumber(stored:match('%d+')) or 0 end
 local function grow(part, bytes)
   if bytes ~= 0 then redis.call('HINCRBY', p .. 'sizes', part, string.format('%d', bytes)) end
 end
 local function drop_snapshot(id)
-  grow('snapshots', -redis.call('HSTRLEN', p .. 'head:' .. id, 'snapshot'))
+  local size = redis.call('HSTRLEN', p .. 'head:' .. id, 'snapshot')
   redis.call('HDEL', p .. 'head:' .. id, 'snapshot', 'snapshot_at')
+  grow('snapshots', -size)
 end
 local function write_records(written, deleted)
   for _, key in ipairs(deleted) do
@@ -39,7 +47,7 @@ local function head(id)
 end
 local function commits(id, after, limit)
   local key, found = p .. 'commits:' .. id, {}
-  local last = tonumber(redis.call('HGET', p .. 'head:' .. id, 'position') or 0)
+  local last = position_of(redis.call('HGET', p .. 'head:' .. id, 'position'))
   -- An erasure takes commits from the front, so those that remain end at the head without a gap.
   after = math.max(after, last - redis.call('HLEN', key))
   for position = after + 1, math.min(last, after + limit) do
@@ -99,14 +107,14 @@ local function append()
 
   local key = p .. 'head:' .. id
   local old = redis.call('HMGET', key, 'position', 'hash')
-  if tonumber(old[1] or 0) ~= tonumber(expected) then return 1 end
+  if position_of(old[1]) ~= tonumber(expected) then return 1 end
   if old[2] and expected_hash ~= '' and old[2] ~= expected_hash then return 1 end
   for _, claim in ipairs(claims) do
     if (redis.call('HGET', p .. 'claims', claim) or id) ~= id then return 2 end
   end
 
-  redis.call('HSET', key, 'position', position, 'hash', hash)
   if flags:find('e') then erase(id) end
+  redis.call('HSET', key, 'position', '@' .. position, 'hash', hash)
   if commit then
     redis.call('HSET', p .. 'commits:' .. id, position, commit)
     redis.call('ZADD', p .. 'feed', redis.call('INCR', p .. 'cursor'), position .. ':' .. id)
@@ -135,6 +143,14 @@ while cursor < #ARGV do outcomes[#outcomes + 1] = append() end
 return outcomes
 """
 )
+
+MIGRATE_HEADS = """
+for _, id in ipairs(ARGV) do
+  local key = KEYS[1] .. 'head:' .. id
+  local position = redis.call('HGET', key, 'position')
+  if position and position:sub(1, 1) ~= '@' then redis.call('HSET', key, 'position', '@' .. position) end
+end
+"""
 
 TAIL = (
     _COMMON
