@@ -1,5 +1,6 @@
 """What is particular to the log on Redis: its settings, its limits, restarts and lost replies."""
 
+import os
 import socket
 import threading
 from contextlib import closing, contextmanager
@@ -8,6 +9,7 @@ import pytest
 from logs.appends import step
 from servers.redis import serve_own
 
+import foldline
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.errors import InvalidArgument, LimitExceeded, LogError, LogUnavailable
 
@@ -119,8 +121,26 @@ def test_a_full_server_takes_no_part_of_an_append(server):
         log.append([step("t", 1, b"first")])
         server.call("CONFIG", "SET", "maxmemory", "1")
         with pytest.raises(LogError, match="maxmemory"):
-            log.append([step("t", 2, erase=True, claims=["key"])])
+            log.append([step("t", 2, claims=["key"], snapshot=b"s", records={b"k": None})])
         assert (log.head("t").position, bodies(log, "t"), log.claimant("key")) == (1, [b"first"], None)
+
+
+def test_erasing_frees_a_full_server(server, tmp_path):
+    graph = foldline.StateGraph(dict).add_node("node", lambda state: state).add_edge(foldline.START, "node")
+    with foldline.connect(server.url) as log:
+        for thread_id in "abc":
+            graph.compile(log).invoke({"data": os.urandom(2**20)}, {"configurable": {"thread_id": thread_id}})
+        log.store.put(("users",), "li", {"name": "Li"})
+    with foldline.connect(server.url) as log:
+        server.call("CONFIG", "SET", "maxmemory", "1")
+        before = log.event_store.backend.sizes()["commits"]
+        log.erase("a")
+        log.delete_thread("b")
+        log.store.delete(("users",), "li")
+        assert log.event_store.backend.sizes()["commits"] < before / 2
+        assert log.thread("a").status == "erased" and log.store.get(("users",), "li") is None
+        log.prune(older_than=0, archive=tmp_path / "archive.jsonl")
+        assert log.event_store.backend.sizes()["commits"] < 1000 and log.verify().ok
 
 
 def test_logs_share_a_server_by_prefix(server):

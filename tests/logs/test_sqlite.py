@@ -65,9 +65,9 @@ def test_a_path_that_cannot_be_a_file(tmp_path, name):
 def test_a_newer_format_is_left_alone(path):
     open_backend(f"sqlite:///{path}").close()
     with closing(sqlite3.connect(path)) as connection:
-        connection.executescript("UPDATE foldline_format SET version = 2; PRAGMA journal_mode = DELETE")
+        connection.executescript("UPDATE foldline_format SET version = 99; PRAGMA journal_mode = DELETE")
     before = path.read_bytes()
-    with pytest.raises(LogError, match="format 2"):
+    with pytest.raises(LogError, match="format 99"):
         open_backend(f"sqlite:///{path}")
     assert path.read_bytes() == before
 
