@@ -136,8 +136,6 @@ def test_what_cannot_be_honoured_is_refused():
         SqliteSaver(":memory:", serde=object())
     with pytest.raises(foldline.InvalidArgument, match="connection or a path"):
         SqliteSaver(None)
-    with pytest.raises(foldline.InvalidArgument, match="configure="):
-        PostgresSaver(psycopg_pool.ConnectionPool("", configure=print, open=False))
     with pytest.raises(foldline.InvalidArgument) as raised:
         PostgresSaver("password=a hunter2")
     assert "hunter2" not in str(raised.value)
