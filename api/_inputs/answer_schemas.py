@@ -9,8 +9,10 @@ from typing import Any, get_args
 
 import msgspec
 
+from foldline._inputs.schema_errors import schema_error as schema_error
+from foldline._inputs.schema_formats import add_formats, pydantic_schema
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.values import Stored, Unloaded, alternatives, hints_of, thaw, unwrapped
+from foldline.kernel.values import alternatives, hints_of, unwrapped
 
 
 def _adapter(schema: Any) -> Any:
@@ -44,7 +46,7 @@ def json_schema(schema: Any) -> dict[str, Any]:
 def _schema_of_type(schema: Any) -> dict[str, Any]:
     try:
         if adapter := _adapter(schema):
-            return dict(adapter.json_schema())
+            return pydantic_schema(adapter)
         members, definitions = msgspec.json.schema_components(_members(schema))
     except TypeError as error:
         raise InvalidArgument(f"response_schema cannot be {schema!r}: {error}") from None
@@ -53,6 +55,8 @@ def _schema_of_type(schema: Any) -> dict[str, Any]:
         described["$defs"] = definitions
     if "$ref" in described:  # a form is easier to draw from the fields themselves
         described |= definitions[described.pop("$ref").rpartition("/")[2]]
+    if len(members) == 1:
+        add_formats(described, schema)
     return described
 
 
@@ -88,28 +92,3 @@ def _distance(member: Any, answer: Any) -> int:
     if type(answer) is kind:
         return -1
     return len(answer.keys() - hints_of(kind)) if isinstance(answer, dict) and isinstance(kind, type) else 0
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Unloaded):
-        return value.fields
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
-    raise TypeError(f"JSON has no form for {type(value).__name__}")
-
-
-def schema_error(schema: Stored, answer: Stored) -> str | None:
-    from jsonschema import exceptions, validators
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    rules = thaw(schema)
-    try:
-        value = msgspec.json.decode(msgspec.json.encode(thaw(answer), enc_hook=_as_json))
-        # An empty registry: a $ref in a schema must never be fetched.
-        error = exceptions.best_match(
-            validators.validator_for(rules)(rules, registry=Registry()).iter_errors(value)
-        )
-    except (TypeError, UnicodeError, Unresolvable) as problem:
-        return str(problem)
-    return error and f"{error.message[:300]} (at {error.json_path})"

@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 
 import anyio.to_thread
-import msgspec
+import pydantic
 import pytest
 from flows import State, chain, thread
 from pages import PHONE, confirm, panel, send, signatures
@@ -78,7 +78,7 @@ def test_only_a_deliberate_press_confirms(visit, log):
     assert signatures(log, "t") == [("Resumed", "ann", None)]
 
 
-class Payout(msgspec.Struct):
+class Payout(pydantic.BaseModel):
     due: date
     amount: Decimal
     cap: int | None = 100
@@ -90,7 +90,7 @@ class Payout(msgspec.Struct):
 
 def test_a_wrong_field_is_named_in_sight_and_a_cleared_one_stays_empty(visit, log):
     def ask(state):
-        return {"value": msgspec.structs.asdict(interrupt("Pay?", response_schema=Payout))}
+        return {"value": interrupt("Pay?", response_schema=Payout).model_dump()}
 
     graph = chain(log, ask)
     graph.invoke({"n": 1}, thread())

@@ -297,6 +297,7 @@ class Delivery:
         ({"day": "2027-02-30"}, ["day"], "must be a date"),
         ({"price": "12,50"}, ["price"], "must be a number"),
         ({"parcels": [1, "2"]}, ["parcels", 1], "must be a whole number"),
+        ({"at": "tomorrow"}, ["at"], "must be a date and time"),
         ({"at": 5}, ["at"], "must be text or null"),
     ],
 )
