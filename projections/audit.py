@@ -36,6 +36,7 @@ _BOOKKEEPING = (
     e.NodeRouted,
     e.Noted,
 )
+_HIDDEN = "<hidden>"
 _TASK_NAME = re.compile("/@(.+?)#")
 """In a task's id, the `@task` functions and tools that it runs inside."""
 
@@ -134,10 +135,23 @@ def entry(
         comment=getattr(event, "comment", None),
         checkpoint=checkpoint,
         compensation=compensation,
-        event=event,
+        event=_without_config(event),
         cursor=cursor,
         path=tuple(nodes_along(path)) if path else (),
         sent=sent,
+    )
+
+
+def _without_config(event: e.Event) -> e.Event:
+    """Config and context values may be secrets, whatever their names. Only the entries' names are shown."""
+    if not isinstance(event, e.RunStarted | e.Forked) or not event.config:
+        return event
+    config = {
+        part: dict.fromkeys(held, _HIDDEN) if part in ("configurable", "metadata") else held
+        for part, held in event.config.items()
+    }
+    return msgspec.structs.replace(
+        event, config=config | ({"context": _HIDDEN} if "context" in config else {})
     )
 
 
