@@ -12,7 +12,7 @@ from foldline.kernel.values import Stored
 class ErrorReport:
     type: str
     message: str
-    traceback: str | None  # frames and source lines, never local variables
+    traceback: list[tuple[str, int, str]]  # file, line and function, outermost first; never variables
     cause: "ErrorReport | None"
     members: "list[ErrorReport]"  # of an exception group
 
@@ -31,7 +31,7 @@ def error_report(error: Stored) -> ErrorReport:
     return ErrorReport(
         type=error["type"],
         message=error["message"],
-        traceback=error.get("traceback"),
+        traceback=[(file, line, function) for file, line, function in error.get("traceback", ())],
         cause=error_report(cause) if cause else None,
         members=list(map(error_report, members)),
     )

@@ -34,7 +34,13 @@ def test_a_failure_shows_its_node_argument_and_causes(visit, log):
     with pytest.raises(ExceptionGroup):
         builder.compile(checkpointer=log).invoke({"n": 1}, thread())
     page = visit("thread", {"id": "t"})
-    for text in ("In label", "cityUlm", "Contains OSError: no printer"):
+    for text in (
+        "In label",
+        "cityUlm",
+        "Contains OSError: no printer",
+        "Caused by KeyError: 'zip'",
+        " in lookup",
+    ):
         expect(page.locator(".callout")).to_contain_text(text)
     assert "local-value" not in page.content()
 

@@ -4,14 +4,16 @@ import { Button, html } from "./parts.js";
 import { Value } from "./values.js";
 import { useState } from "./vendor/hooks.js";
 
+const frame = (place) => (Array.isArray(place) ? `${place[0]}:${place[1]} in ${place[2]}` : place);
+
 export function ErrorReport({ error, relation, open }) {
   if (typeof error !== "object") return html`<${Value} value=${error} />`; // the mark of a cut
   const { type, message, traceback, cause, members } = error;
   return html`<div class="error">
     <p class="text">${relation && html`<small>${relation} </small>`}<b>${type}</b>${message && `: ${message}`}</p>
-    ${traceback && html`<details open=${open}><summary>Traceback</summary><pre tabindex="0">${traceback}</pre></details>`}
+    ${traceback?.length > 0 && html`<details open=${open}><summary>Traceback</summary><pre tabindex="0">${[traceback].flat().map(frame).join("\n")}</pre></details>`}
     ${[members ?? []].flat().map((member) => html`<${ErrorReport} error=${member} relation="Contains" />`)}
-    ${cause && html`<${ErrorReport} error=${cause} relation="Caused by" />`}
+    ${cause && html`<${ErrorReport} error=${cause} relation="Caused by" open=${open} />`}
   </div>`;
 }
 

@@ -1,7 +1,7 @@
 // Values from the log, as fields, lists or a chat.
 import { createContext } from "preact";
 import { isChat, isMessage, messageOf } from "./chats.js";
-import { counted, cut } from "./format.js";
+import { asText, counted, cut } from "./format.js";
 import { Button, html } from "./parts.js";
 import { useContext, useState } from "./vendor/hooks.js";
 
@@ -12,6 +12,10 @@ export const isTree = (value) => value !== null && typeof value === "object";
 export const isCut = (value) => typeof value === "string" && /… \([\d,]+ (more )?(items|characters)\)$/.test(value.slice(-40));
 export const argumentsOf = ({ args, kwargs }) => (Object.keys(kwargs).length ? { ...args, ...kwargs } : args);
 
+const isShortRecord = (value) =>
+  !Array.isArray(value) && Object.keys(value).length < 6 && !Object.values(value).some(isTree) && Object.entries(value).join().length < 80;
+const pair = ([key, item]) => html`<span class="pair"><i>${key}</i> ${asText(item)}</span>`;
+
 // Branches past `open` levels are drawn only when they are opened.
 export function Value({ value, open = 2 }) {
   if (!isTree(value) || !Object.keys(value).length) return html`<${Leaf} value=${value} />`;
@@ -19,6 +23,7 @@ export function Value({ value, open = 2 }) {
   if (Array.isArray(value) && value.length < 9 && !value.some(isTree) && value.join().length < 80) {
     return html`<span class="chips">${value.map((item) => html`<${Leaf} value=${item} />`)}</span>`;
   }
+  if (open <= 0 && isShortRecord(value)) return html`<span>${Object.entries(value).map(pair)}</span>`;
   return open > 0 ? html`<${Fields} value=${value} open=${open} />` : html`<${Folded} value=${value} />`;
 }
 
@@ -70,7 +75,7 @@ function Message({ item, toolNames }) {
   const { role, name, parts, calls, others, answers, failed } = messageOf(item);
   const who = [role, name ?? toolNames.get(answers), failed && "failed"].filter(Boolean).join(" · ");
   return html`<li data-role=${role}>
-    <small>${who} <${Button} class="link" aria-expanded=${whole} onClick=${() => setWhole(!whole)}>${whole ? "less" : "fields"}<//></small>
+    <small>${who} <${Button} class="link" aria-expanded=${whole} onClick=${() => setWhole(!whole)}>${whole ? "Less" : "Details"}<//></small>
     ${whole ? html`<${Fields} value=${item} open=${2} />` : html`
       ${parts.map((part) => html`<div><${Value} value=${part} open=${1} /></div>`)}
       ${calls.map((call) => html`<div class="tool-call">Calls <b>${call.name}</b> <${Value} value=${call.args} /></div>`)}
