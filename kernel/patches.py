@@ -166,12 +166,15 @@ def _diff_lists(old: list[Stored], new: list[Stored]) -> Patch:
 
 
 def _common(a: list[Stored], b: list[Stored]) -> int:
-    """How many leading items are the same: by identity and then by bisection, so that it is done in C."""
-    low, high = shared_start(a, b), min(len(a), len(b))
-    if low == high or not same(a[low], b[low]):
+    """How many leading items are the same: by identity, then in windows that double, then by bisection."""
+    low, end = shared_start(a, b), min(len(a), len(b))
+    if low == end or not same(a[low], b[low]):
         return low
-    if encode(a[low:high]) == encode(b[low:high]):
-        return high
+    low, width = low + 1, 8
+    while encode(a[low : (high := min(low + width, end))]) == encode(b[low:high]):
+        if high == end:
+            return end
+        low, width = high, 2 * width
     while low < high:
         middle = (low + high + 1) // 2
         if encode(a[low:middle]) == encode(b[low:middle]):

@@ -20,6 +20,7 @@ from foldline.kernel.values.layouts import REQUIRED
 from foldline.kernel.values.losses import losses
 from foldline.kernel.values.placeholders import Withheld, withheld
 from foldline.kernel.values.redacting import redact
+from foldline.kernel.values.refreezing import Refreezer
 from foldline.kernel.values.rendering import plain
 from foldline.kernel.values.thawing import thaw, thaw_strictly
 from foldline.kernel.values.unloaded import Unloaded
@@ -30,6 +31,7 @@ __all__ = [
     "MAX_SIZE",
     "REQUIRED",
     "CopyCache",
+    "Refreezer",
     "Stored",
     "Unknown",
     "Unloaded",

@@ -188,6 +188,8 @@ def build_instances(each: list[Parts]) -> list[Any]:
         ):
             return [*map(build_instance, each)]
         models[name] = layout
+    for parts in each:
+        del parts[TYPE]
     return Model.build_usual([*map(models.__getitem__, names)], each)
 
 

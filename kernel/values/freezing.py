@@ -1,7 +1,7 @@
 """From a value to its stored form."""
 
 from datetime import tzinfo
-from itertools import chain
+from itertools import chain, repeat
 from operator import length_hint
 from typing import Any, Final
 
@@ -9,9 +9,9 @@ from msgspec.msgpack import Decoder, Ext
 
 from foldline.kernel.errors import FoldlineError, LimitExceeded, UnstorableValue
 from foldline.kernel.values.classes import layout_of
-from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, Code, Refused, Stored, encode
+from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, TYPE, Code, Refused, Stored, encode
 from foldline.kernel.values.layouts import Layout
-from foldline.kernel.values.standard import BY_CODE, BY_TYPE
+from foldline.kernel.values.standard import BY_CODE, BY_TYPE, IMMUTABLE
 from foldline.kernel.values.unloaded import Unloaded
 
 _MIN_INT: Final = -(2**63)
@@ -46,7 +46,16 @@ def freeze(value: Any) -> Stored:
         return value
     elif (cls is list or cls is dict) and len(value) < _BULK and _is_flat(value):
         return value.copy()
+    return _frozen(value, _Walk())
+
+
+def freeze_plain(value: Any) -> tuple[Stored, bool]:
+    """The stored form, and whether the value is only lists, dicts, text, numbers, booleans and None."""
     walk = _Walk()
+    return _frozen(value, walk), walk.is_plain
+
+
+def _frozen(value: Any, walk: "_Walk") -> Stored:
     try:
         stored = walk.freeze(value, 0)
     except (Refused, _TooDeep) as error:
@@ -95,6 +104,7 @@ class _Walk:
     """One call of `freeze`. Its defaults are on the class, since most walks never need their own."""
 
     size = 0  # a lower bound on the encoded size so far
+    is_plain = by_column = True
     bulk_levels = MAX_DEPTH
     shared: dict[tuple[int, int], tuple[Stored, int, object]] | None = None
     layouts: dict[type, Layout] | None = None
@@ -110,7 +120,10 @@ class _Walk:
         if owner is None and self.shared and (known := self._recall(value, depth)) is not None:
             return known
         start = self.size
-        stored = self._copy_in_bulk(value, depth) if len(value) >= _BULK else None
+        stored = None
+        if len(value) >= _BULK:
+            is_rows = cls is list and type(value[0]) not in _PLAIN
+            stored = self._by_column(value, depth) if is_rows else self._copy_in_bulk(value, depth)
         if stored is None:
             stored = value.copy()
             size = len(stored) + (sum(map(len, stored)) if cls is dict else 0)
@@ -153,6 +166,8 @@ class _Walk:
                 return None
             # One long text may occur a million times: measure before encoding.
             length += sum(map(len, _flat(dicts)))
+            if bytes in kinds:
+                self.is_plain = False
             if str in kinds or bytes in kinds:
                 length += sum(map(len if len(kinds) == 1 else length_hint, items))
             if self.size + length > MAX_SIZE:
@@ -167,8 +182,35 @@ class _Walk:
             return [*map(dict.copy, value)]
         return value.copy() if levels == 1 else _decode(data)
 
+    def _by_column(self, items: list[Any], depth: int) -> Stored:
+        """Instances of one class, frozen a field at a time so that the loops run in C; else None."""
+        cls, start = type(items[0]), self.size
+        if not (self.by_column and depth + 2 < MAX_DEPTH and {cls}.issuperset(map(type, items))):
+            return None
+        try:
+            if kind := BY_TYPE.get(cls):
+                if kind.code not in IMMUTABLE:
+                    return None
+                code, payloads = int(kind.code), self.freeze([*map(kind.split, items)], depth)
+            elif (layout := layout_of(cls)) and (columns := layout.columns(items)):
+                self._layout(cls)
+                # A column is as deep as its instances: its cells are their fields.
+                cells = [self.freeze(column, depth + 1) for column in columns.values()]
+                rows = zip(repeat(layout.name), *cells)
+                code, payloads = _INSTANCE, map(dict, map(zip, repeat((TYPE, *columns)), rows))
+            else:
+                return None
+        except (Refused, _TooDeep):  # the loop over the items finds it again, with its place
+            self.by_column, self.size, self.trail = False, start, ()
+            return None
+        encoded = [*map(encode, payloads)]
+        self.is_plain, self.size = False, start + sum(map(len, encoded))
+        return [*map(Ext, repeat(code), encoded)]
+
     def _freeze_other(self, value: Any, depth: int) -> Stored:
         cls = type(value)
+        if cls is not str:
+            self.is_plain = False
         if cls in ATOMS and _is_native(value):
             self.size += length_hint(value)
             if self.size > MAX_SIZE:
@@ -201,7 +243,7 @@ class _Walk:
         if self.layouts is None:
             self.layouts = {}
         for other in self.layouts.values():
-            if other.name == layout.name and other.field_set == layout.field_set:
+            if other.cls is not cls and other.name == layout.name and other.field_set == layout.field_set:
                 raise Refused(f"instances of two different classes that are both named {layout.name}")
         self.layouts[cls] = layout
         return layout

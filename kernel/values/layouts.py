@@ -10,11 +10,11 @@ import enum
 import sys
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from types import MemberDescriptorType
 from typing import Any, Final
 
@@ -40,6 +40,8 @@ AS_WRITTEN: Final = "$raw"
 """Marks an instance that held a plain value where its class already named an enum. It keeps that value."""
 
 _run: Final = deque[object](maxlen=0).extend
+_extras, _private = attrgetter("__pydantic_extra__"), attrgetter("__pydantic_private__")
+_fields_set = attrgetter("__pydantic_fields_set__")
 
 
 class Unfit(Exception):
@@ -98,6 +100,10 @@ class Layout(ABC):
         return self._marked(
             self._with_attributes(without_locks(parts) if self._has_private else parts, value)
         )
+
+    def columns(self, values: list[Any]) -> dict[str, list[Any]] | None:
+        """What `split` gives for each value, by key, if that is just the fields for all of them."""
+        return None
 
     def _marked(self, parts: Parts) -> Parts:
         if self.upgrades and self._upgraded(parts):
@@ -301,16 +307,26 @@ class Model(Layout):
             parts[PRIVATE] = without_locks(value.__pydantic_private__)
         return parts
 
+    def columns(self, values: list[Any]) -> dict[str, list[Any]] | None:
+        held = [*map(vars, values)]
+        has_more = any(map(_extras, values)) or any(map(_private, values))
+        if has_more or self._slots or self.excluded or not {self.fields}.issuperset(map(tuple, held)):
+            return None
+        columns = {name: [*map(itemgetter(name), held)] for name in self.fields}
+        for name, upgrade in self.upgrades.items():
+            if any(upgrade(cell, None) is not cell for cell in columns[name]):
+                return None
+        return columns | {FIELDS_SET: [*map(sorted, map(_fields_set, values))]}
+
     def build_unchanged(self, parts: Parts) -> Any:
         is_usual = parts and tuple(parts) == self.usual and not (self.upgrades and self._upgraded(parts))
         return self.create(parts) if is_usual else None
 
     @staticmethod
-    def build_usual(layouts: list["Model"], each: list[Parts]) -> list[Any]:
+    def build_usual(layouts: Sequence["Model"], each: list[Parts]) -> list[Any]:
         """`create` for many, a column at a time so that the loops run in C."""
         set_dict, set_fields_set, set_extras, set_private = layouts[0]._setters
         values = [*map(object.__new__, map(attrgetter("cls"), layouts))]
-        _run(map(dict.pop, each, repeat(TYPE)))
         _run(map(set_fields_set, values, map(set, map(dict.pop, each, repeat(FIELDS_SET)))))
         _run(map(set_dict, values, each))
         _run(map(set_extras, values, [{} if layout._open else None for layout in layouts]))

@@ -1,6 +1,6 @@
 """Time zones. Those of other libraries come back as the standard library's `ZoneInfo` or `timezone`."""
 
-from datetime import datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -17,6 +17,9 @@ def split_zone(zone: tzinfo) -> list[Any]:
         raise Refused(f"a time zone of type {type(zone).__name__} with no IANA name and no fixed offset")
     name = zone.tzname(None) if type(zone) is timezone else None
     return [None if name == timezone(offset).tzname(None) else name, offset // timedelta.resolution]
+
+
+_UTC = split_zone(UTC)
 
 
 def build_zone(parts: list[Any]) -> tzinfo:
@@ -39,6 +42,8 @@ def split_clock(value: datetime | time) -> list[Any]:
     zone = value.tzinfo
     if zone is None:
         return [value.isoformat(), value.fold]
+    if zone is UTC:
+        return [value.isoformat(), value.fold, *_UTC]
     if not isinstance(zone, ZoneInfo) and isinstance(value, datetime) and zone.utcoffset(None) is None:
         value = _in_standard_zone(value, zone)
     return [value.isoformat(), value.fold, *split_zone(value.tzinfo or zone)]
