@@ -148,7 +148,8 @@ def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
         return patches.Overwrite(codec.freeze(value.value))
     if kind is dict and len(value) == 1 and _OVERWRITE in value:
         return patches.Overwrite(codec.freeze(value[_OVERWRITE]))
-    new = codec.freeze(value if key.prepare is None else key.prepare(value))
+    value = value if key.prepare is None else key.prepare(value)
+    new = codec.refreezer.freeze(value, old) if codec.refreezer else codec.freeze(value)
     repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
     return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)
 
