@@ -225,6 +225,7 @@ def test_a_login_keeps_the_links_target_and_one_that_ends_keeps_what_was_typed(v
     other.goto(page.url)
     other.get_by_role("button", name="Log out").click()
     expect(other.get_by_label("Token")).to_be_visible()
+    page.bring_to_front()
     send(page, "Send answer")
     problem = page.get_by_role("dialog").get_by_role("alert")
     expect(problem).to_contain_text("no longer logged in")
@@ -232,5 +233,6 @@ def test_a_login_keeps_the_links_target_and_one_that_ends_keeps_what_was_typed(v
     other.get_by_label("Token").fill("key")
     other.keyboard.press("Enter")
     expect(other.get_by_role("heading", level=1)).to_have_text("t")
+    page.bring_to_front()
     confirm(page, "Send answer")
     assert signatures(shop.log, "t") == [("Resumed", "李雷", "checked")]

@@ -51,8 +51,7 @@ def test_a_link_leads_through_the_login_to_an_approval_that_a_worker_carries_on(
     shop.order("订单/../1", 500, request_id="r/1")
     page.goto(f"{site}/ops/flows#/request?id=r/1")
     expect(page.get_by_text("Log in to the application")).to_be_visible()
-    other_tab = page.context.new_page()
-    other_tab.goto(f"{site}/login/ann")
+    page.request.get(f"{site}/login/ann")
     page.get_by_role("button", name="Continue").click()
     with page.expect_download() as download:
         page.get_by_role("link", name="Download CSV").click()
@@ -60,10 +59,10 @@ def test_a_link_leads_through_the_login_to_an_approval_that_a_worker_carries_on(
     page.get_by_role("link", name="订单/../1").click()
 
     page.get_by_role("button", name="approved").click()
-    other_tab.goto(f"{site}/login/guest")
+    page.request.get(f"{site}/login/guest")
     send(page, "Send answer", name=None)
     expect(page.get_by_role("alert")).to_contain_text("not allowed to make this change")
-    other_tab.goto(f"{site}/login/ann")
+    page.request.get(f"{site}/login/ann")
     confirm(page, "Send answer", name=None)
     with foldline.Worker(shop.graph):
         expect(panel(page, "Timeline")).to_contain_text("Run completed")
