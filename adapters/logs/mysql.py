@@ -97,15 +97,18 @@ _OPTIONS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), float),
     "ssl_verify_identity": _flag,
 }
-_TRIGGER_EXISTS, _NEEDS_SUPER, _CONNECTION_KILLED, _IDLE_TOO_LONG = 1359, 1419, 1927, 4031
+_DONE_BEFORE = (ER.BAD_FIELD_ERROR, 1359, 3822)  # the old column is gone; the trigger or the check exists
+_NEEDS_SUPER, _CONNECTION_KILLED, _IDLE_TOO_LONG = 1419, 1927, 4031
 _NO_TRIGGER = (
     "its triggers are missing, as after restoring a dump made without them, so it cannot store commits."
     " Connect once as a user with the TRIGGER privilege, which creates them again"
 )
 _CHECK_FAILED = (3819, 4025)  # on MySQL, on MariaDB
+_READ_ONLY = (ER.OPTION_PREVENTS_STATEMENT, 1792, 1836)  # as during a failover
 _PASSING = {
     *(CR.CR_CONNECTION_ERROR, CR.CR_CONN_HOST_ERROR, CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST),
     *(ER.CON_COUNT_ERROR, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, _CONNECTION_KILLED, _IDLE_TOO_LONG),
+    *_READ_ONLY,
 }
 
 
@@ -252,7 +255,7 @@ class MySqlBackend(PooledBackend[_Link]):
         """DDL commits by itself, so each step may have been done by another process or an earlier try."""
         _create_triggers(session, _TRIGGERS[:1])  # a user who may not do so stops before any change
         for statement in _FROM_FORMAT_1:
-            _run_unless(ER.BAD_FIELD_ERROR, session, statement)
+            _run_unless_done(session, statement)
         _create_triggers(session)
 
     def open(self, *, create: bool) -> Backend:
@@ -284,15 +287,14 @@ class MySqlBackend(PooledBackend[_Link]):
 
 def _create_triggers(session: Session, triggers: Sequence[str] = _TRIGGERS) -> None:
     for trigger in triggers:
-        _run_unless(_TRIGGER_EXISTS, session, f"CREATE TRIGGER {trigger}")
+        _run_unless_done(session, f"CREATE TRIGGER {trigger}")
 
 
-def _run_unless(done: int, session: Session, statement: str) -> None:
-    """The error code `done` means that the statement has run before."""
+def _run_unless_done(session: Session, statement: str) -> None:
     try:
         session.count(statement)
     except pymysql.Error as error:
-        if error.args[0] != done:
+        if error.args[0] not in _DONE_BEFORE:
             raise
 
 

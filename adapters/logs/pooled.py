@@ -16,6 +16,7 @@ from eventsourcing.persistence import (
 from foldline.adapters.logs.sql import PATIENCE, Contention, Lane, SqlBackend, T
 from foldline.adapters.logs.statements import Dialect
 from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.log import Append, Refusal
 
 POOL_SIZE = 10
 
@@ -68,6 +69,7 @@ class _Pool(ConnectionPool[L]):
         super().__init__(pool_size=size, max_overflow=0, pool_timeout=PATIENCE)
         self._connect = connect
         self._at_hand: list[L] = []
+        self._out: set[L] = set()  # taken from the pool, whether lent or kept
         self.pid = os.getpid()
 
     def _create_connection(self) -> L:
@@ -77,18 +79,21 @@ class _Pool(ConnectionPool[L]):
         try:
             return self._at_hand.pop()
         except IndexError:
-            return self.get_connection(timeout)
+            link = self.get_connection(timeout)
+            self._out.add(link)
+            return link
 
     def take_back(self, link: L) -> None:
         # While it is the only one out, nobody can be waiting for the pool to get it back.
-        if len(self._in_use) == 1 < self.pool_size and not link.closed:
+        if len(self._out) == 1 < self.pool_size and not link.closed:
             self._at_hand.append(link)
-            if self._closed:
+            if self.closed:
                 self.hang_up_idle()
         else:
             self._put(link)
 
     def _put(self, link: L) -> None:
+        self._out.discard(link)
         try:
             self.put_connection(link)
         except ConnectionPoolClosedError:
@@ -113,6 +118,7 @@ class PooledBackend(SqlBackend[L]):
     def __init__(self, url: str, dialect: Dialect) -> None:
         super().__init__(url, dialect)
         self._pools = {"work": _Pool(self._link, POOL_SIZE), "beat": _Pool(self._link, 1)}
+        self._unanswered: set[str] = set()  # threads whose last append ended in an error
         self._closed = False
 
     @abstractmethod
@@ -163,7 +169,28 @@ class PooledBackend(SqlBackend[L]):
             if link is not None:
                 pool.take_back(link)
 
+    def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        """An append whose reply was lost may be on the primary, but not yet on its synchronous standby.
+
+        Its writer tries again, is refused, finds its commit and acts on it. So that refusal waits for
+        one more write, which a standby confirms only after everything before it.
+        """
+        try:
+            refusals = super().append(batch)
+            if self._unanswered and (again := self._unanswered.intersection(_thread_ids(batch))):
+                if any(refusals):
+                    self._transact(lambda session: session.send(self._sql.touch))
+                self._unanswered -= again
+        except BaseException:
+            self._unanswered.update(_thread_ids(batch))
+            raise
+        return refusals
+
     def close(self) -> None:
         self._closed = True
         for pool in self._pools.values():
             pool.close()
+
+
+def _thread_ids(batch: Sequence[Append]) -> list[str]:
+    return [append.head.thread_id for append in batch]

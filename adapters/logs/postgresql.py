@@ -48,6 +48,7 @@ _ARGUMENTS = 18  # of foldline_append
 _LARGEST_PREPARED = 32
 _FORMATS = [Format.BINARY if n in (3, 4, 13, 15) else Format.TEXT for n in range(_ARGUMENTS)]
 
+_PASSING = ("53300", "55P03", "25006")  # too many connections, a lock timeout, read-only as in a failover
 # libpq gives no SQLSTATE for a refused login.
 _REFUSED = re.compile(r"authentication failed|does not exist|pg_hba|no password|no such|permission|invalid ")
 
@@ -206,7 +207,7 @@ class PostgresBackend(PooledBackend[_Link]):
         if state is None:
             passing = isinstance(error, psycopg.OperationalError) and not _REFUSED.search(str(error))
             return self._error(LogUnavailable if passing else LogError, error)
-        passing = state.startswith(("08", "57")) or state in ("53300", "55P03")
+        passing = state.startswith(("08", "57")) or state in _PASSING
         return self._error(LogUnavailable if passing else LogError, _primary(error))
 
     def _create_tables(self, session: Session) -> None:
@@ -238,6 +239,13 @@ class PostgresBackend(PooledBackend[_Link]):
             return session.rows(self._sql.counts)
 
         return dict(self._transact(scan, "scan"))
+
+    def _horizon(self) -> int:
+        ((horizon, allowed),) = self._rows(DIALECT.horizon)
+        if not allowed:  # PostgreSQL 18 then reports the sequence as unused, in place of an error
+            grant = "GRANT SELECT ON SEQUENCE foldline_cursors"
+            raise self._error(LogError, f"this role may not read the feed; {grant} to it")
+        return int(horizon)
 
     def _tail_rows(self, thread_id: str) -> Sequence[Any]:
         return self._run("read", lambda link: link.tail(thread_id))

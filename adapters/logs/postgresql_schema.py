@@ -32,7 +32,8 @@ DIALECT = Dialect(
     now="(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::bigint",
     has_log=LOG_SCHEMA,
     begin=(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {_DURABLE}",),
-    horizon="SELECT foldline_horizon()",
+    horizon="SELECT CASE WHEN allowed THEN foldline_horizon() END, allowed"
+    " FROM has_sequence_privilege('foldline_cursors', 'SELECT, USAGE') AS allowed",
     lock_heads=("SET LOCAL lock_timeout = '5s'; LOCK TABLE foldline_heads",),
     sizes=f"""
         SELECT relname::text, pg_total_relation_size(c.oid)

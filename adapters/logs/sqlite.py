@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from foldline.adapters.logs import sqlite_schema as schema
+from foldline.adapters.logs import sqlite_wal
 from foldline.adapters.logs.sql import Contention, Lane, Session, SqlBackend, T
 from foldline.adapters.logs.sqlite_script import Script, ScriptView
 from foldline.adapters.logs.urls import no_log, redact
@@ -118,6 +119,7 @@ class SqliteBackend(SqlBackend[_Session]):
         # The file takes one writer at a time, so a heartbeat gains nothing from its own connection.
         self._writer, self._reader, self._scanner = _Slot(), _Slot(), _Slot()
         self._view = ScriptView(self._sql)
+        self._wal = sqlite_wal.Wal(path)
         self._woken = threading.Event()
         self._closed = False
 
@@ -139,7 +141,7 @@ class SqliteBackend(SqlBackend[_Session]):
             uri, uri=True, timeout=0.05, isolation_level=None, check_same_thread=False
         )
         try:
-            connection.executescript(schema.SETTINGS)
+            connection.executescript(schema.SETTINGS + sqlite_wal.SETTINGS)
             if lane != "read" and connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
                 raise self._error(LogError, "its file system cannot keep a WAL; use a local disk")
             if lane != "read":
@@ -155,6 +157,8 @@ class SqliteBackend(SqlBackend[_Session]):
             try:
                 if slot.session is None:
                     slot.session = self._connect("write" if slot is self._writer else "read")
+                if slot is self._writer:
+                    self._wal.checkpoint_if_due(slot.session.connection)
                 return work(slot.session)
             except (sqlite3.Error, OverflowError) as error:
                 raise self._translate(error) from None
@@ -193,8 +197,8 @@ class SqliteBackend(SqlBackend[_Session]):
                 for statement in schema.COMPACT:
                     session.send(statement)
 
-        def empty_wal(session: Session) -> None:
-            if session.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+        def empty_wal(session: _Session) -> None:
+            if not self._wal.empty(session.connection):
                 raise Contention
 
         with suppress(LogError):  # it only wins back space, and the next erasure tries again

@@ -12,11 +12,9 @@ from foldline.adapters.logs.statements import Dialect
 # A commit changes a few bytes on each of several pages, so a new file gets small ones.
 SETTINGS = """
     PRAGMA page_size = 1024;
-    PRAGMA wal_autocheckpoint = 4000;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
-    PRAGMA journal_size_limit = 67108864;
 """
 
 DIALECT = Dialect(

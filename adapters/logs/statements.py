@@ -118,6 +118,8 @@ class Statements:
 
         self.beat = sql(upsert("foldline_leases", _row("owner"), {"expires_at": f"{now} + ?"}))
         self.end_lease = sql(f"DELETE FROM foldline_leases WHERE owner = ? OR expires_at < {now}")
+        # An expired lease of no process, for when any small write will do. It changes each time.
+        self.touch = upsert("foldline_leases", {"owner": "'-'"}, {"expires_at": now})
         self.longest_lease = f"SELECT MAX(expires_at) - {now} FROM foldline_leases"
         self.lease = sql(f"SELECT expires_at, {now} FROM foldline_leases WHERE owner = ?")
 

@@ -1,16 +1,17 @@
 """What LangGraph's savers have beside a log's own methods."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
+from foldline.checkpoint import _shared
 from foldline.graph._configs import Config, merged, settings_of
 from foldline.graph._snapshots import History, StateSnapshot
 from foldline.kernel.concurrency import async_executor
 from foldline.kernel.driver import Settings
 from foldline.kernel.errors import InvalidArgument
-from foldline.log import Log, connect
+from foldline.log import Log
 
 
 class CheckpointTuple(NamedTuple):
@@ -37,8 +38,13 @@ class Saver(Log):
                 f"{type(self).__name__} does not support {', '.join(given)}. A log has one stored format; "
                 "to encrypt it, use foldline.connect(url, key=...)"
             )
-        log = connect(url)
-        super().__init__(log.event_store, log.url)
+        super().__init__(_shared.acquire(url), url.strip())
+        self._unreleased = [self.event_store]
+
+    def close(self) -> None:
+        """The log closes with the last of the savers that share it."""
+        with suppress(IndexError):  # it was closed before
+            _shared.release(self._unreleased.pop())
 
     def setup(self) -> Any:
         """The tables were made when the log was opened."""
@@ -59,20 +65,20 @@ class Saver(Log):
         found = (
             _as_tuple(state)
             for at in (settings_of(config, logged=True) for config in configs)
-            for state in self._chronicle(at).history(at.path, at.checkpoint, filter, bound, limit)
+            for state in self._history(at).history(at.path, at.checkpoint, filter, bound, limit)
         )
         return islice(found, limit)
 
     def get_tuple(self, config: Config) -> CheckpointTuple | None:
         at = settings_of(config, logged=True)
-        state = self._chronicle(at).state(at.path, at.checkpoint, False)
+        state = self._history(at).state(at.path, at.checkpoint, False)
         return state and _as_tuple(state)
 
     def get(self, config: Config) -> dict[str, Any] | None:
         found = self.get_tuple(config)
         return found and found.checkpoint
 
-    def _chronicle(self, at: Settings) -> History:
+    def _history(self, at: Settings) -> History:
         return History(self.event_store, None, at.thread_id)
 
     async def alist(self, config: Config | None, **options: Any) -> AsyncIterator[CheckpointTuple]:

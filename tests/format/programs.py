@@ -285,6 +285,10 @@ def start(log, name):
     run(log, name, {})
 
 
+def cancel(log, name):
+    log.cancel(name)
+
+
 def export(log, path):
     log.export(path)
 

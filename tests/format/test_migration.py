@@ -51,3 +51,28 @@ def test_without_create_the_first_write_migrates(released, fresh_url):
             ask("start", "named_questions")
             log.cancel("named_questions")
             assert ask("attempts", "named_questions") == [[], []]
+
+
+def test_a_role_that_may_only_read_sees_an_old_log_and_leaves_it_alone(released, postgres_server):
+    url = postgres_server.fresh_url()
+    with released.process(url) as ask:
+        ask("start", NAME)
+        ask("heartbeat", 600)
+        with foldline.connect(postgres_server.reader_of(url)[0]) as log:
+            assert [thread.status for thread in log.threads()] == [log.thread(NAME).status] == ["waiting"]
+            with pytest.raises(LogError, match=r"only be read until it is migrated.*permission denied"):
+                log.cancel(NAME)
+        assert ask("attempts", NAME)[0] == ["resume", "cancel", "erase", "connect"]
+
+
+def test_a_commit_that_mysql_left_in_the_head_for_lack_of_a_trigger_is_stored(released, server_of):
+    server = server_of("mysql")
+    url = server.fresh_url()
+    with released.process(url) as ask:
+        ask("start", NAME)
+        server.execute(f"DROP TRIGGER {url.rpartition('/')[2]}.foldline_heads_add_commit")
+        ask("cancel", NAME)
+    with foldline.connect(url, create=False) as log:
+        assert not log.verify().ok
+    with foldline.connect(url) as log:
+        assert log.verify().ok and "CancelRequested" in [event.type for event in log.events(NAME)]

@@ -90,3 +90,32 @@ def test_no_cursor_is_drawn_while_a_reader_finds_the_horizon(server, url, opened
         with pytest.raises(TimeoutError):
             write.result(timeout=0.1)
     write.result()
+
+
+def drop_triggers(server, url):
+    """As a restore does, of a dump that was made without the TRIGGER privilege."""
+    for name in ("foldline_heads_store_commit", "foldline_commits_are_final"):
+        server.execute(f"DROP TRIGGER {url.rpartition('/')[2]}.{name}")
+
+
+def test_without_its_triggers_no_commit_is_acknowledged_and_opening_repairs_them(server, url, opened):
+    backend = opened(url)
+    store(backend, step("t"), step("u"))
+    drop_triggers(server, url)
+    for batch in ([step("t", 2)], [step("t", 2), step("u", 2)]):
+        with pytest.raises(LogError, match="TRIGGER privilege"):
+            backend.append(batch)
+    assert backend.head("t") == opened(url, create=False).head("t") == step("t").head
+    assert dict(opened(url).counts()) == {"running": 2}
+    store(backend, step("t", 2))
+    assert backend.tail("t").commits == [commit("t", 1), commit("t", 2)]
+
+
+def test_a_server_that_is_read_only_for_a_while_is_an_outage(server, url, opened):
+    backend = opened(url)
+    with setting(server, "transaction_read_only" if "MariaDB" not in server.version() else "tx_read_only", 1):
+        reconnected = opened(url)
+        with pytest.raises(LogUnavailable, match="READ ONLY"):
+            reconnected.append([step("t")])
+    store(reconnected, step("t"))
+    assert backend.head("t")

@@ -1,4 +1,6 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psycopg
 import pytest
@@ -128,3 +130,60 @@ def test_a_missing_database_is_not_worth_trying_again(postgres_server):
     with pytest.raises(LogError, match="does not exist") as caught:
         open_backend(f"{postgres_server.url}_missing")
     assert not isinstance(caught.value, LogUnavailable)
+
+
+@contextmanager
+def setting(server, name, value):
+    def apply(statement, wanted):
+        server.execute(statement)
+        server.execute("SELECT pg_reload_conf()")
+        while query(server.url, f"SHOW {name}") != [(wanted,)]:
+            time.sleep(0.01)
+
+    ((usual,),) = query(server.url, f"SHOW {name}")
+    try:
+        apply(f"ALTER SYSTEM SET {name} = '{value}'", value)
+        yield
+    finally:
+        apply(f"ALTER SYSTEM RESET {name}", usual)
+
+
+def test_a_commit_found_after_a_lost_reply_waits_for_the_standby(postgres_server, opened):
+    def waiter(append):
+        waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+        while not (found := query(postgres_server.url, waiting)):
+            assert not append.done(), "it did not wait for the standby"
+        return found[0][0]
+
+    backend = opened(postgres_server.fresh_url())
+    store(backend, step("t", 1))
+    with ThreadPoolExecutor(1) as pool:
+        with setting(postgres_server, "synchronous_standby_names", "absent"):
+            postgres_server.execute("CHECKPOINT")  # the checkpointer is the one that applies the setting
+            first = pool.submit(backend.append, [step("t", 2)])
+            postgres_server.execute(f"SELECT pg_terminate_backend({waiter(first)}, 5000)")
+            assert isinstance(first.exception(), LogUnavailable) and backend.head("t").position == 2
+            again = pool.submit(backend.append, [step("t", 2)])
+            waiter(again)
+        assert again.result() == [Refusal.MOVED]
+
+
+def test_a_server_that_is_read_only_for_a_while_is_an_outage(postgres_server, opened):
+    backend = opened(postgres_server.fresh_url())
+    with setting(postgres_server, "default_transaction_read_only", "on"):
+        for write in (lambda: backend.append([step("t")]), lambda: backend.beat("me", 1)):
+            with pytest.raises(LogUnavailable, match="read-only"):
+                write()
+    store(backend, step("t"))
+
+
+def test_a_role_that_may_not_see_the_cursors_gets_no_empty_feed(postgres_server, opened):
+    url = postgres_server.fresh_url()
+    store(opened(url), step("t"))
+    reader_url, role = postgres_server.reader_of(url)
+    reader = opened(reader_url)
+    for read in (reader.feed_end, lambda: follow(reader)):
+        with pytest.raises(LogError, match="GRANT SELECT ON SEQUENCE foldline_cursors"):
+            read()
+    query(url, f"GRANT SELECT ON SEQUENCE foldline_cursors TO {role}")
+    assert [c for _, c in follow(reader)] == [commit("t", 1)]

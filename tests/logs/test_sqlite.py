@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 from logs.appends import commit, follow, step, store
 
-from foldline.adapters.logs import sql
+from foldline.adapters.logs import sql, sqlite_wal
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.errors import LogError, LogUnavailable
 
@@ -187,3 +187,31 @@ def test_a_closed_log_says_so(backend):
     backend.close()
     with pytest.raises(LogError, match="closed"):
         backend.head("t")
+
+
+def test_checkpoints_keep_the_wal_small_and_never_run_beside_a_writer(path, opened, monkeypatch):
+    connect, lock_was_free, connections = sqlite3.connect, [], []
+
+    def trace(statement):
+        if "wal_checkpoint" in statement:
+            with closing(connect(path, timeout=0)) as rival:
+                try:
+                    rival.execute("BEGIN IMMEDIATE")
+                    lock_was_free.append(True)
+                except sqlite3.OperationalError:
+                    lock_was_free.append(False)
+
+    def traced(*arguments, **options):
+        connections.append(connection := connect(*arguments, **options))
+        connection.set_trace_callback(trace)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    monkeypatch.setattr(sqlite_wal, "_CHECK_EVERY", 0)
+    backend = opened(f"sqlite:///{path}")
+    for position in range(1, 21):
+        store(backend, step("t", position, bytes(2**20)))
+        assert path.with_name("log.db-wal").stat().st_size < sqlite_wal.LIMIT + 2**21
+    assert connections[1].execute("PRAGMA wal_autocheckpoint").fetchall() == [(0,)]
+    store(backend, step("t", 21, erase=True))
+    assert len(lock_was_free) > 4 and not any(lock_was_free)

@@ -23,6 +23,10 @@ class MySQL:
         with self.connect() as connection:
             connection.cursor().execute(statement)
 
+    def version(self):
+        with self.connect() as connection:
+            return connection.get_server_info()
+
     def fresh_url(self):
         """An empty database, with a collation that confuses case, accents and trailing spaces."""
         database = f"foldline_{uuid.uuid4().hex[:12]}"

@@ -65,6 +65,15 @@ class OwnPostgres(Postgres):
         self.execute(f"CREATE DATABASE {database}")
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 
+    def reader_of(self, url):
+        """A new role that may only select from the tables of this log: its URL and its name."""
+        role, schema = _name(), url.rpartition("%3D")[2]
+        self.execute(
+            f"CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA {schema} TO {role};"
+            f" GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}"
+        )
+        return url.replace("//postgres@", f"//{role}@"), role
+
     @contextmanager
     def pgbouncer(self):
         """Yield the URL of an empty log behind PgBouncer, which pools by transaction."""

@@ -41,6 +41,7 @@ class Server:
             raise InvalidArgument("the prefix in a Redis URL may hold only letters, digits, '_', '.' and '-'")
         self.prefix = f"{prefix}:"
         self._url = url
+        self._closed = False
         self.name = redact(url)
         self.longest_wait = float(options["socket_timeout"]) / 2
         self._size_limits: dict[str, int] = {}
@@ -66,6 +67,10 @@ class Server:
             if isinstance(error, _PASSING) or str(error).startswith(_PASSING_REPLIES):
                 raise LogUnavailable(f"{self.name} is unavailable: {cause}") from None
             raise LogError(f"{self.name} refused a command: {cause}") from None
+        except Exception:
+            if not self._closed:
+                raise
+            raise LogError(f"{self.name} is closed") from None  # by another thread, during this call
 
     def run(self, script: str, *arguments: Argument) -> Any:
         try:
@@ -82,6 +87,7 @@ class Server:
                 raise LimitExceeded(f"a write of {need} bytes is too large for {self.name}: raise {setting}")
 
     def close(self) -> None:
+        self._closed = True
         self._pool.disconnect()
 
     def _admit(self, connection: Any) -> None:
