@@ -61,7 +61,7 @@ def _failed_compensations(thread: Thread) -> Iterator[Alert]:
 
 
 def _questions(thread: Thread) -> Iterator[Alert]:
-    """A timer needs nobody, and the wait for a business key is its holder's incident."""
+    """Timers are left out, and so are waits for a business key: the thread that holds the key is reported."""
     for id, question in thread.questions.items():
         if question.takes_answer:
             node, when = node_of(question.asked.task), f"{moment(question.at):%Y-%m-%d %H:%M} UTC"
@@ -70,7 +70,7 @@ def _questions(thread: Thread) -> Iterator[Alert]:
 
 
 def unreadable(head: Head, error: Exception) -> Alert:
-    """Only the index can speak for a thread that cannot be folded."""
+    """The alert for a thread that cannot be folded, made from its row in the index."""
     id, kind = hashed("unreadable", head.thread_id, head.position), type(error).__name__
     message = f"thread {head.thread_id} is {head.status} and cannot be read: {kind}"
     return Alert(id, "failed", message, head.thread_id, head.graph, moment(head.since), error_type=kind)

@@ -49,7 +49,7 @@ def _without_values(event: e.Event) -> e.Event:
 
 
 def _commits_for(event_store: EventStore, thread_id: str, request_id: str) -> Iterable[Commit]:
-    """Up to the request's last. To find that without folding takes a tenth of the time."""
+    """The thread's commits up to the request's last one, which a scan finds in a tenth of a fold's time."""
     if len(first := list(islice(event_store.commits(thread_id), FIRST_PAGE))) < FIRST_PAGE:
         return first
     link, last, calls = Thread(thread_id), 0, set()

@@ -76,10 +76,10 @@ class App:
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":  # a server takes this for: no lifespan, and no WebSocket
+        if scope["type"] != "http":  # returning tells the server that lifespan and WebSocket are unsupported
             return
 
-        async def send_guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 for name, value in self._headers.items():
@@ -92,7 +92,7 @@ class App:
             return
         except Exception as error:
             response = problem_response(error)
-        await response(scope, receive, send_guarded)
+        await response(scope, receive, send_with_headers)
 
     async def _respond(self, request: Request) -> Response:
         self._access.check_host(request)

@@ -9,7 +9,7 @@ from foldline.kernel.control import moment
 from foldline.kernel.errors import LogDamaged
 from foldline.kernel.log import EventStore, Head, place
 from foldline.projections.inbox import FOUND_IN, Case, Need, case_of
-from foldline.web.paging import bookmark, place_of
+from foldline.web.paging import decode_cursor, encode_cursor
 
 _SECONDS = 0.3
 """The time limit of a page. Failed and doubtful threads must be loaded to see if they also ask a question."""
@@ -34,12 +34,12 @@ class Cases:
     def page(self, need: Need, graph: str | None, after: str | None, limit: int, per_thread: int) -> Inbox:
         deadline, last = time.monotonic() + _SECONDS, None
         if after:
-            last = place(*place_of(after))
+            last = place(*decode_cursor(after))
         cases: list[Case] = []
         read: Head | None = None
         for head in self._event_store.heads(*FOUND_IN[need], graph=graph, after=last, asleep=False):
             if read and (len(cases) == limit or time.monotonic() > deadline):
-                return Inbox(cases, bookmark(read.since, read.thread_id))
+                return Inbox(cases, encode_cursor(read.since, read.thread_id))
             read = head
             if (case := self._case(head, need, per_thread)).needs(need):
                 cases.append(case)

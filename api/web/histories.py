@@ -25,7 +25,7 @@ from foldline.projections.checkpoints import checkpoint_id
 from foldline.projections.paths import Change, Drawing, PathTaken, changes
 
 _THREADS = 8
-_MARK_EVERY = 64 * 2**10  # bytes of commits, or more where a snapshot is larger
+_SNAPSHOT_EVERY = 64 * 2**10  # bytes of commits, or more where a snapshot is larger
 
 
 class Checkpoint(Struct):
@@ -44,10 +44,10 @@ class Checkpoint(Struct):
     graph: Drawing
 
 
-class _Mark(NamedTuple):
+class _Snapshot(NamedTuple):
     """A snapshot between two commits, with the number of steps and events before it."""
 
-    snapshot: bytes | None
+    data: bytes | None
     steps: int
     events: int
 
@@ -79,8 +79,8 @@ class History:
         self._reset(Thread(thread_id))
 
     def _reset(self, thread: Thread) -> None:
-        self._thread, self._path, self._marks = thread, PathTaken(), [_Mark(None, 0, 0)]
-        self._unmarked = self.events = 0
+        self._thread, self._path, self._snapshots = thread, PathTaken(), [_Snapshot(None, 0, 0)]
+        self._bytes_since_snapshot = self.events = 0
         self._requests = defaultdict[str, RequestEvents](RequestEvents)
         self._request = ""  # of the latest run
         self._outcomes: dict[str, tuple[str, int]] = {}  # by request: how its run ended, and when
@@ -104,11 +104,13 @@ class History:
                             self.events, batch.at
                         )
                         self.events += 1
-                self._unmarked += len(commit.body)
-                if self._unmarked > max(_MARK_EVERY, len(self._marks[-1].snapshot or b"") // 4):
-                    self._unmarked = 0
+                self._bytes_since_snapshot += len(commit.body)
+                if self._bytes_since_snapshot > max(
+                    _SNAPSHOT_EVERY, len(self._snapshots[-1].data or b"") // 4
+                ):
+                    self._bytes_since_snapshot = 0
                     if snapshot := event_store.envelope.snapshot(thread):
-                        self._marks.append(_Mark(snapshot, len(self._path.steps), self.events))
+                        self._snapshots.append(_Snapshot(snapshot, len(self._path.steps), self.events))
         except BaseException:  # the thread may be folded halfway through a commit
             self._reset(Thread(self._id))
             raise
@@ -139,8 +141,8 @@ class History:
         erased = request_label(request_id) in self._erased  # then the tombstone is the only event
         return self._requests.get(self._id if erased else request_id) or RequestEvents()
 
-    def _restored(self, mark: _Mark) -> Thread:
-        return (mark.snapshot and self._event_store.envelope.restore(self._id, mark.snapshot)) or Thread(
+    def _restored(self, snapshot: _Snapshot) -> Thread:
+        return (snapshot.data and self._event_store.envelope.restore(self._id, snapshot.data)) or Thread(
             self._id
         )
 
@@ -148,9 +150,11 @@ class History:
         return folding(self._event_store, thread, self._event_store.commits(self._id, thread.position))
 
     def trail(self, offset: int, limit: int) -> list[AuditEvent]:
-        mark = self._marks[bisect_right(self._marks, offset, key=lambda mark: mark.events) - 1]
-        start, stop = offset - mark.events, min(offset + limit, self.events) - mark.events
-        moments = self._moments(self._restored(mark))
+        snapshot = self._snapshots[
+            bisect_right(self._snapshots, offset, key=lambda snapshot: snapshot.events) - 1
+        ]
+        start, stop = offset - snapshot.events, min(offset + limit, self.events) - snapshot.events
+        moments = self._moments(self._restored(snapshot))
         shown = (
             (thread, batch, event) for thread, batch, event in moments if not is_bookkeeping(event, thread)
         )
@@ -189,7 +193,9 @@ class History:
     def _arrival(self, number: int) -> tuple[Thread, list[Change]]:
         """The thread as it reached a checkpoint, and what changed on reaching it."""
         wanted = self._path.steps[number].checkpoint
-        thread = self._restored(self._marks[bisect_right(self._marks, number, key=lambda m: m.steps) - 1])
+        thread = self._restored(
+            self._snapshots[bisect_right(self._snapshots, number, key=lambda m: m.steps) - 1]
+        )
         start = thread.scopes.get(ROOT, Scope())
         values, tasks = start.values, start.tasks
         for _, _, event in self._moments(thread):

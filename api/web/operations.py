@@ -14,8 +14,8 @@ from foldline.web.problems import Problem
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-STAND_IN = "-"
-"""In a path, says that the id is in the query: browsers and proxies rewrite `..` and `%2F` in paths."""
+ID_IN_QUERY = "-"
+"""Stands in a path for an id given in the query, since browsers and proxies rewrite `..` and `%2F`."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Operation:
 
     def arguments(self, path: Mapping[str, str], query: Mapping[str, str], body: bytes) -> dict[str, Any]:
         for name, value in path.items():
-            if name in query and value != STAND_IN:
+            if name in query and value != ID_IN_QUERY:
                 raise HTTPException(400, f"{name} is given in both the path and the query")
         try:
             given = msgspec.convert({**path, **query}, self.parameters, strict=False)

@@ -42,9 +42,9 @@ class FieldsRefused(Exception):
         self.error, self.fields = error, fields
 
 
-def explained(error: Exception) -> tuple[int, Problem]:
+def problem_of(error: Exception) -> tuple[int, Problem]:
     if isinstance(error, FieldsRefused):
-        status, problem = explained(error.error)
+        status, problem = problem_of(error.error)
         return status, Problem(problem.error, problem.message, error.fields)
     if isinstance(error, HTTPException):
         name = HTTPStatus(error.status_code).name.title().replace("_", "")
@@ -62,5 +62,5 @@ def json_response(content: object, status: int = 200, headers: Mapping[str, str]
 
 
 def problem_response(error: Exception) -> Response:
-    status, problem = explained(error)
+    status, problem = problem_of(error)
     return json_response(problem, status, error.headers if isinstance(error, HTTPException) else None)

@@ -26,7 +26,7 @@ from foldline.web.cases import Inbox
 from foldline.web.examples import Example, example_result
 from foldline.web.histories import Checkpoint, Run
 from foldline.web.operations import describe, operation
-from foldline.web.paging import bookmark, place_of
+from foldline.web.paging import decode_cursor, encode_cursor
 from foldline.web.search import Matches, search
 from foldline.web.service import Call
 
@@ -130,12 +130,12 @@ def list_threads(
     """Threads by how long they have had their status, longest first."""
     last = None
     if after:
-        since, thread_id = place_of(after)
+        since, thread_id = decode_cursor(after)
         last = ThreadSummary(thread_id, "", "", moment(since), None)
     threads = call.log.threads(status, graph, older_than, newest_first=newest_first, after=last)
     page = list(islice(threads, limit))
     more = next(threads, None) is not None
-    return Threads(page, bookmark(micros_at(page[-1].since), page[-1].thread_id) if more else None)
+    return Threads(page, encode_cursor(micros_at(page[-1].since), page[-1].thread_id) if more else None)
 
 
 @operation("GET", "/api/threads/{thread_id}")
@@ -278,7 +278,7 @@ def get_statistics(
 
 @operation("GET", "/api/version")
 def get_version(call: Call, thread_id: str | None = None) -> dict[str, str]:
-    """A cheap mark that changes whenever the log does, or one thread."""
+    """A value that is cheap to read and changes whenever the log does, or one thread."""
     if thread_id is None:
         return {"version": call.log.feed_end()}
     head = call.log.event_store.head(checked_thread_id(thread_id))

@@ -11,7 +11,7 @@ from foldline.kernel.log import EventStore, Head, place, public
 from foldline.kernel.model import STATUSES, checked_id
 from foldline.projections.threads import ThreadSummary, summary
 from foldline.web.histories import Histories
-from foldline.web.paging import bookmark, place_of
+from foldline.web.paging import decode_cursor, encode_cursor
 from foldline.web.service import Call
 
 _SCAN_SECONDS = 0.3
@@ -52,12 +52,12 @@ def _starting_with(
     event_store: EventStore, start: str, after: str | None, limit: int
 ) -> tuple[list[ThreadSummary], str | None]:
     """No index is ordered by id, so this reads the list of all threads, for a bounded time per page."""
-    deadline, last = time.monotonic() + _SCAN_SECONDS, place(*place_of(after)) if after else None
+    deadline, last = time.monotonic() + _SCAN_SECONDS, place(*decode_cursor(after)) if after else None
     found: list[ThreadSummary] = []
     read: Head | None = None
     for head in event_store.heads(*STATUSES, after=last, newest_first=True):
         if read and (len(found) == limit or time.monotonic() > deadline):
-            return found, bookmark(read.since, read.thread_id)
+            return found, encode_cursor(read.since, read.thread_id)
         read = head
         if head.thread_id.startswith(start) and head.thread_id != start:
             found.append(summary(head))

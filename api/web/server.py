@@ -16,7 +16,7 @@ from foldline.web.app import create_app
 
 
 class _Server(uvicorn.Server):
-    """Speaks up only once it answers requests and handles Ctrl-C."""
+    """Prints the login link only once it answers requests and handles Ctrl-C."""
 
     announce: Callable[[], None]
 

@@ -13,7 +13,7 @@ from foldline.kernel.model import checked_thread_id
 from foldline.log import Log
 from foldline.projections.audit import AuditEvent
 from foldline.web.operations import operation
-from foldline.web.problems import explained
+from foldline.web.problems import problem_of
 from foldline.web.reading import Brief, event_of
 from foldline.web.service import Call
 
@@ -35,7 +35,7 @@ class _Reader:
         for entry in islice(self._rest, _CHUNK_EVENTS):
             self.cursor = entry.cursor
             if self._thread_id in (None, entry.thread_id):
-                chunk += self.place() + b"data: %s\n\n" % json.encode(event_of(entry, self._brief))
+                chunk += self.id_line() + b"data: %s\n\n" % json.encode(event_of(entry, self._brief))
                 if len(chunk) > _CHUNK_BYTES:
                     break
         if self.cursor != began:
@@ -43,7 +43,7 @@ class _Reader:
         self._rest = self._log.feed(self.cursor)
         return None
 
-    def place(self) -> bytes:
+    def id_line(self) -> bytes:
         return f"id: {self.cursor or 'start'}\n".encode()
 
 
@@ -61,13 +61,13 @@ async def stream_events(
 
     async def messages() -> AsyncIterator[bytes]:
         # An id alone is no event, but lets a client that is cut off before its first one miss nothing.
-        yield reader.place() + b"\n"
+        yield reader.id_line() + b"\n"
         beat = time.monotonic()
         try:
             while not service.stopping():
                 if time.monotonic() - beat > HEARTBEAT:
                     await service.access.identify(call.request)  # a login that has ended ends its streams
-                    yield reader.place() + b"\n"
+                    yield reader.id_line() + b"\n"
                     beat = time.monotonic()
                 if chunk := await service.off_loop(reader.chunk):
                     yield chunk
@@ -76,6 +76,6 @@ async def stream_events(
                         return
                     await anyio.sleep(_PAUSE)
         except Exception as error:
-            yield b"event: problem\ndata: %s\n\n" % json.encode(explained(error)[1])
+            yield b"event: problem\ndata: %s\n\n" % json.encode(problem_of(error)[1])
 
     return StreamingResponse(messages(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

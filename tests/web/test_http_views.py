@@ -137,7 +137,7 @@ def test_a_fan_out_into_a_subgraph_is_counted(api, log):
 
 
 def test_checkpoints_and_events_of_a_long_forked_thread_match_the_librarys(api, log, monkeypatch):
-    monkeypatch.setattr("foldline.web.histories._MARK_EVERY", 300)
+    monkeypatch.setattr("foldline.web.histories._SNAPSHOT_EVERY", 300)
     graph = counter(log, 30)
     graph.invoke({"n": 0}, thread())
     assert taken(api.get("/api/threads/t/checkpoint").json())["count", "count"] == 29
@@ -157,7 +157,7 @@ def test_checkpoints_and_events_of_a_long_forked_thread_match_the_librarys(api, 
 
 
 def test_nothing_that_was_erased_is_served_from_memory(api, shop, monkeypatch):
-    monkeypatch.setattr("foldline.web.histories._MARK_EVERY", 1)
+    monkeypatch.setattr("foldline.web.histories._SNAPSHOT_EVERY", 1)
     shop.order("t", 500, "private")
     paths = ["/api/inbox", "/api/threads/t", "/api/threads/t/events", "/api/threads/t/checkpoint?number=1"]
     assert all("private" in api.get(path).text for path in paths)
