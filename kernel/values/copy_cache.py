@@ -76,6 +76,9 @@ class CopyCache:
         if count <= _PLAIN_READS:
             self._reads[key] = _Read(stored, count)
             return thaw_strictly(stored)
+        if last.copier is not None and head and head == len(stored) == len(last.stored):
+            self._reads[key] = _Read(stored, count, last.copier, last.items)
+            return last.copier()
         items = []
         if by_item:
             head, tail = (head, tail) if last.items else (0, 0)

@@ -26,6 +26,7 @@ from foldline.kernel.values.form import (
 )
 from foldline.kernel.values.freezing import freeze
 from foldline.kernel.values.layouts import Converted, Layout, slots_of
+from foldline.kernel.values.libraries import urllib_errors
 from foldline.kernel.values.redacting import redact, redact_stored
 from foldline.kernel.values.thawing import thaw, thaw_strictly
 
@@ -153,7 +154,8 @@ class _Freezer:
 def _attributes(error: BaseException) -> Iterable[tuple[str, Any]]:
     # Built-in errors read None from a slot that is empty, and print it once it is set.
     slots = {name: getattr(error, name, None) for name in slots_of(type(error))}
-    held = {name: value for name, value in slots.items() if value is not None} | vars(error)
+    own = urllib_errors.attributes_of(error) if urllib_errors.is_http_error(error) else vars(error)
+    held = {name: value for name, value in slots.items() if value is not None} | own
     if isinstance(error, AttributeError):
         held.pop("obj", None)  # the object that lacked the attribute may be the whole state
     if isinstance(error, BaseExceptionGroup):
@@ -232,6 +234,8 @@ def _allocate(cls: Any, stored: Stored) -> Any:
         else:
             with suppress(AttributeError, TypeError):  # read-only and set by `__new__`, or of a native type
                 object.__setattr__(error, name, value)
+    if urllib_errors.is_http_error(error):
+        urllib_errors.reopen(error)
     return error
 
 

@@ -23,7 +23,7 @@ import msgspec
 from foldline.kernel.values.enums import Upgrade, upgrade_for
 from foldline.kernel.values.form import TYPE, Refused
 from foldline.kernel.values.hints import hints_of
-from foldline.kernel.values.libraries import converter_for
+from foldline.kernel.values.libraries import converter_for, package_of
 from foldline.kernel.values.placeholders import without_locks
 
 Parts = dict[str, Any]
@@ -434,14 +434,14 @@ def layout_for(cls: type) -> Layout | None:
         layout = _Scalar(cls, native[0])
     elif issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_field_defaults"):
         layout = _NamedTuple(cls)
+    elif package_of(cls) in ("pydantic", "pydantic_core") and hasattr(cls, "unicode_string"):
+        layout = _Url(cls)
     elif native:
         return None
     elif issubclass(cls, msgspec.Struct):
         layout = _Struct(cls)
     elif model is not None and issubclass(cls, model):
         layout = Model(cls, model)
-    elif cls.__module__ == "pydantic.networks" and hasattr(cls, "unicode_string"):
-        layout = _Url(cls)
     elif dataclasses.is_dataclass(cls):
         layout = _Dataclass(cls)
     else:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import types
+import urllib.request
 from dataclasses import dataclass
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -161,6 +162,15 @@ def test_a_dropped_connection_comes_back(provider, client):
     back = replayed(error)
     assert (str(back), back.request.method) == (str(error), "GET")
     assert type(back.__cause__) is type(error.__cause__)
+
+
+def test_a_urllib_error_keeps_its_body_and_can_still_be_read(provider):
+    request = urllib.request.Request(f"{provider}/pay?key={KEY}", b"{}", {"Authorization": KEY})
+    error = raised(lambda: urllib.request.build_opener().open(request))
+    for each in (replayed(error), replayed(replayed(error)), error):
+        with each:
+            assert (each.code, each.headers["retry-after"], str(each)) == (402, "7", str(error))
+            assert json.loads(gzip.decompress(each.read())) == BODY
 
 
 def test_an_openai_error_keeps_its_status_and_body(provider):

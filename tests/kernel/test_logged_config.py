@@ -2,12 +2,16 @@
 
 from datetime import date
 from decimal import Decimal
+from fractions import Fraction
 
 import pytest
+from command import in_process
 from flows import chain, thread
+from starlette.testclient import TestClient
 
 import foldline
 from foldline import UnavailableValue, get_config, get_runtime, interrupt
+from foldline.web import create_app
 from foldline.worker import Worker
 
 SECRET = "hunter2"
@@ -81,3 +85,32 @@ def test_a_checkpoints_metadata_has_only_the_plain_entries():
         graph = chain(log, interrupt)
         graph.invoke({}, thread(user="li", api_key=SECRET, regions=["eu"]))
         assert graph.get_state(thread()).metadata.keys() == {"user", "source", "step", "parents"}
+
+
+def test_no_reading_surface_shows_a_value_of_the_config_or_the_context(tmp_path):
+    url = f"sqlite:///{tmp_path}/log.db"
+    config = thread(stripeKey=SECRET, jwt=SECRET, regions=[SECRET]) | {"metadata": {"database_url": SECRET}}
+    with foldline.connect(url) as log:
+        graph = chain(log, interrupt)
+        graph.start({}, config, context={"api_key": SECRET})
+        Worker(graph).run_due()
+        graph.invoke(None, list(graph.get_state_history(thread()))[-1].config)
+        events = [*log.events("t", everything=True), *log.audit("t"), *log.feed(everything=True)]
+        assert {"RunStarted", "Forked"} <= {event.type for event in events}
+        shown = [repr((event, event.data)) for event in events]
+        client = TestClient(create_app(log, token="t" * 20), headers={"Authorization": f"Bearer {'t' * 20}"})
+        for path in ("threads/t", "threads/t/events", "audit/t", "audit/t/csv", "inbox"):
+            shown.append(client.get(f"/api/{path}").raise_for_status().text)
+    for command in (["show", "t"], ["audit", "t"], ["audit", "t", "--json"], ["show", "t", "--json"]):
+        shown.append(in_process(*command, "--log", url))
+    assert "stripeKey" in "".join(shown)
+    assert SECRET not in "".join(shown)
+
+
+def test_a_number_too_long_for_text_is_exported_and_pruned(tmp_path):
+    with foldline.connect(f"sqlite:///{tmp_path}/log.db") as log:
+        chain(log, dict).invoke({"value": Fraction(10**4400, 3)}, thread())
+        log.export(tmp_path / "all.jsonl")
+        assert foldline.verify_export(tmp_path / "all.jsonl").ok
+        log.prune(older_than=0, archive=tmp_path / "old.jsonl")
+        assert not list(log.threads(status="done"))

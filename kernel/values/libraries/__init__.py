@@ -10,6 +10,9 @@ from typing import Any, Final
 Converter = tuple[Callable[[Any], Any], Callable[[Any], Any]]
 """From an instance to storable data, and back."""
 
+MAX_BODY: Final = 2**19
+"""How many bytes are kept of the body of a response in an error."""
+
 _MODULES: Final = {
     "numpy": "arrays",
     "pandas": "frames",

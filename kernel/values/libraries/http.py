@@ -9,9 +9,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from foldline.kernel.values.form import ENCLOSING_ERRORS, Refused
-from foldline.kernel.values.libraries import Converter, package_of
-
-_MAX_BODY: Final = 2**19
+from foldline.kernel.values.libraries import MAX_BODY, Converter, package_of
 
 
 def converter_for(cls: type) -> Converter | None:
@@ -51,7 +49,7 @@ def _split_requests_response(response: Any) -> dict[str, Any]:
     except (RuntimeError, OSError):  # it was streamed and consumed, or its connection is gone
         body = b""
     kept = ("status_code", "reason", "url", "encoding", "elapsed", "headers", "request")
-    return {**{name: getattr(response, name) for name in kept}, "body": body[:_MAX_BODY]}
+    return {**{name: getattr(response, name) for name in kept}, "body": body[:MAX_BODY]}
 
 
 def _build_requests_response(requests: Any, cls: Any, parts: Any) -> Any:
@@ -75,7 +73,7 @@ def _split_httpx_response(response: Any) -> dict[str, Any]:
         "request": held.get("_request"),
         "extensions": {k: v for k, v in response.extensions.items() if type(v) is bytes},
         "elapsed": held.get("_elapsed"),
-        "body": held.get("_content", b"")[:_MAX_BODY],
+        "body": held.get("_content", b"")[:MAX_BODY],
     }
 
 
