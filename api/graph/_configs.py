@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from foldline.graph import _langchain as langchain
-from foldline.graph._logged_config import loggable
+from foldline.graph._logged_config import loggable, overlaid
 from foldline.kernel.driver import Settings
 from foldline.kernel.errors import InvalidArgument, NotFound
 from foldline.kernel.model import checked_id, checked_thread_id
-from foldline.kernel.values import Stored, Withheld, thaw
+from foldline.kernel.values import Stored, thaw
 
 Config = Mapping[str, Any]
 
@@ -57,8 +57,7 @@ def merged(base: Config, config: Config | None) -> Config:
     for key in base.keys() & config.keys():
         old, new = base[key], config[key]
         if key in ("configurable", "metadata"):
-            # A worker's own entry stands in for one that was not logged.
-            both[key] = {**old, **{k: v for k, v in new.items() if type(v) is not Withheld or k not in old}}
+            both[key] = overlaid(old, new)
         elif key in ("tags", "callbacks"):
             if isinstance(old, list | tuple) and isinstance(new, list | tuple):
                 both[key] = [*old, *(item for item in new if item not in old)]

@@ -14,7 +14,7 @@ from typing import Any
 from uuid import UUID
 
 from foldline.kernel.errors import FoldlineError
-from foldline.kernel.values import Stored, freeze, redact, withheld
+from foldline.kernel.values import Stored, freeze, is_replaceable, redact, withheld
 
 _ADDRESS = frozenset({"thread_id", "request_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map"})
 _SCALARS = (str, int, float, bool)
@@ -23,6 +23,28 @@ _SECRET = re.compile(
     r"(^|[_.-])(api|access|private|secret)?[_.-]?key$|token$|secret|passw|authorization|credential", re.I
 )
 _MAYBE_SECRETS = re.compile(r"key|token|pass|pwd|auth|jwt|cookie|header|dsn|cert|login|session", re.I)
+
+
+class _Overlaid(dict[Any, Any]):
+    """Entries of which some took the place of the graph's own, which a worker must then not fall back on."""
+
+    overriding: frozenset[Any]
+
+
+def overlaid(own: Mapping[Any, Any], given: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A call's entries over a graph's. A worker's own entry stands in for one that was not logged."""
+    shared = own.keys() & given.keys()
+    if not shared:
+        return {**own, **given}
+    entries = _Overlaid(
+        {**own, **given, **{name: own[name] for name in shared if is_replaceable(given[name])}}
+    )
+    entries.overriding = frozenset(name for name in shared if not _is_same(own[name], entries[name]))
+    return entries
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and type(a) in _SCALARS and a == b)
 
 
 def loggable(config: Mapping[str, Any]) -> dict[str, Stored]:
@@ -37,13 +59,13 @@ def loggable(config: Mapping[str, Any]) -> dict[str, Stored]:
 def _entries(part: str, entries: Mapping[Any, Any]) -> dict[str, Stored]:
     """Names that begin with two underscores belong to libraries, which set them anew."""
     return {
-        name: _entry(part, name, value)
+        name: _entry(part, name, value, name in getattr(entries, "overriding", ()))
         for name, value in entries.items()
         if type(name) is str and name not in _ADDRESS and not name.startswith("__")
     }
 
 
-def _entry(part: str, name: str, value: Any) -> Stored:
+def _entry(part: str, name: str, value: Any, overrides: bool) -> Stored:
     if value is not None and _SECRET.search(name):
         why = "its name suggests a secret"
     elif type(value) in _SCALARS or _is_harmless(value, has_plain_name=not _MAYBE_SECRETS.search(name)):
@@ -53,9 +75,11 @@ def _entry(part: str, name: str, value: Any) -> Stored:
             why = "it cannot be stored"
     else:
         why = "a value of its type may hold a secret"
+    cure = "" if overrides else ", or give it to the worker's graph by with_config()"
     return withheld(
-        f"config[{part!r}][{name!r}] was not logged when this run began, since {why}. Give it to the "
-        "worker's graph by with_config(), or continue the run yourself with invoke(None, config)"
+        f"config[{part!r}][{name!r}] was not logged when this run began, since {why}. Continue the run "
+        f"yourself with invoke(None, config){cure}",
+        replaceable=not overrides,
     )
 
 

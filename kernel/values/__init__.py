@@ -18,7 +18,7 @@ from foldline.kernel.values.hints import (
 )
 from foldline.kernel.values.layouts import REQUIRED
 from foldline.kernel.values.losses import losses
-from foldline.kernel.values.placeholders import Withheld, withheld
+from foldline.kernel.values.placeholders import is_replaceable, withheld
 from foldline.kernel.values.redacting import redact
 from foldline.kernel.values.refreezing import Refreezer
 from foldline.kernel.values.rendering import plain
@@ -36,7 +36,6 @@ __all__ = [
     "Unknown",
     "Unloaded",
     "Upgrade",
-    "Withheld",
     "alternatives",
     "annotations_of",
     "declare",
@@ -46,6 +45,7 @@ __all__ = [
     "freeze_error",
     "hints_of",
     "holds_secret",
+    "is_replaceable",
     "layout_of",
     "losses",
     "plain",

@@ -61,10 +61,10 @@ class AsWritten:
 class Withheld:
     """A config entry or a context that was kept out of the log. Any use of it raises, with the reason."""
 
-    __slots__ = ("_reason",)
+    __slots__ = ("_reason", "_replaceable")
 
-    def __init__(self, reason: str) -> None:
-        self._reason = reason
+    def __init__(self, reason: str, replaceable: bool) -> None:
+        self._reason, self._replaceable = reason, replaceable
 
     def __repr__(self) -> str:
         return f"<{self._reason}>"
@@ -75,9 +75,14 @@ class Withheld:
         refuse(self)
 
 
-def withheld(reason: str) -> Stored:
+def withheld(reason: str, *, replaceable: bool = False) -> Stored:
     """The stored form of a `Withheld`. `freeze` refuses one, so that no node passes it on unnoticed."""
-    return pack(Code.WITHHELD, readable(reason))
+    return pack(Code.WITHHELD, [readable(reason), replaceable])
+
+
+def is_replaceable(value: object) -> bool:
+    """Whether it is a `Withheld` for which a worker may use an entry of its own."""
+    return type(value) is Withheld and value._replaceable
 
 
 def refuse(value: Withheld, *_: object, **__: object) -> NoReturn:

@@ -61,7 +61,9 @@ def _extension(ext: Ext) -> Any:
             return plain(payload[0])
         case Code.SECRET:
             return MASK
-        case Code.WITHHELD | Code.LOCK:
+        case Code.WITHHELD:
+            return f"<{payload[0]}>"
+        case Code.LOCK:
             return f"<{payload}>"
         case Code.FRACTION | Code.RANGE if any(map(_is_too_long, numbers := thaw(payload))):
             return list(map(plain, numbers))

@@ -139,7 +139,7 @@ _KINDS: Final = (
     ),
     Kind(Code.UNSET, (type(UNSET),), type(None), lambda _: None, lambda _: UNSET),
     Kind(Code.SECRET, (Secret,), list, lambda v: [SECRET_MARK, v.value], lambda p: Secret(p[1])),
-    Kind(Code.WITHHELD, (Withheld,), str, refuse, Withheld),
+    Kind(Code.WITHHELD, (Withheld,), list, refuse, lambda p: Withheld(*p)),
     Kind(Code.LOCK, (NewLock,), str, lambda v: v.name, lambda p: LOCKS[p]()),
     Kind(Code.AS_WRITTEN, (AsWritten,), list, lambda v: [v.value], lambda p: p[0]),
 )

@@ -69,6 +69,20 @@ def test_a_workers_own_entry_stands_in_and_unused_entries_do_no_harm():
         assert seen.values["value"] == "the worker's"
 
 
+def test_a_worker_does_not_fall_back_on_an_entry_that_the_call_overrode():
+    def use(state):
+        return {"value": get_config()["configurable"]["tenant_key"]}
+
+    with foldline.connect("memory:") as log:
+        graph = chain(log, use).with_config({"configurable": {"tenant_key": "default"}})
+        graph.start({}, thread("other", tenant_key="acme"))
+        graph.start({}, thread("same", tenant_key="default"))
+        Worker(graph).run_due()
+        assert "['tenant_key'] was not logged" in log.thread("other").error
+        assert log.thread("same").values["value"] == "default"
+        assert graph.invoke(None, thread("other", tenant_key="acme"))["value"] == "acme"
+
+
 def test_the_context_of_invoke_reaches_a_worker_only_through_an_encrypted_log(tmp_path):
     context = {"user": "li", "api_key": SECRET}
     with foldline.connect(f"sqlite:///{tmp_path}/a.db", key=foldline.generate_key()) as log:
