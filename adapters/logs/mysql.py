@@ -105,7 +105,7 @@ _NO_TRIGGER = (
 )
 _CHECK_FAILED = (3819, 4025)  # on MySQL, on MariaDB
 _READ_ONLY = (ER.OPTION_PREVENTS_STATEMENT, 1792, 1836)  # as during a failover
-_PASSING = {
+_TRANSIENT = {
     *(CR.CR_CONNECTION_ERROR, CR.CR_CONN_HOST_ERROR, CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST),
     *(ER.CON_COUNT_ERROR, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, _CONNECTION_KILLED, _IDLE_TOO_LONG),
     *_READ_ONLY,
@@ -210,8 +210,8 @@ class MySqlBackend(PooledBackend[_Link]):
             "innodb_flush_method = fsync": method == "nosync",
             "sync_binlog = 1": binlog and sync_binlog != 1,
         }
-        if mends := " and ".join(filter(unsafe.get, unsafe)):
-            raise self._error(LogError, f"the server could lose a commit in a crash; set {mends}")
+        if fixes := " and ".join(filter(unsafe.get, unsafe)):
+            raise self._error(LogError, f"the server could lose a commit in a crash; set {fixes}")
         # Other binary collations ignore trailing spaces.
         self._collation = "utf8mb4_nopad_bin" if "MariaDB" in version else "utf8mb4_0900_bin"
 
@@ -226,7 +226,7 @@ class MySqlBackend(PooledBackend[_Link]):
             return self._error(_TriggerMissing, _NO_TRIGGER)
         if code == _NEEDS_SUPER:
             message = "creating its triggers needs log_bin_trust_function_creators = 1, or a user with SUPER"
-        return self._error(LogUnavailable if code in _PASSING else LogError, message)
+        return self._error(LogUnavailable if code in _TRANSIENT else LogError, message)
 
     def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
         if not all(map(_is_usual, batch)):

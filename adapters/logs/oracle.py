@@ -88,7 +88,7 @@ _HAS_OLD_COLUMN = (
 _EXISTS = {"ORA-00955", "ORA-01408", "ORA-04081"}
 # Two MERGEs can both find a key absent; the second then fails as a duplicate, and may run again.
 _CONTENDED = {"ORA-00001", "ORA-00054", "ORA-00060", "ORA-04020", "ORA-04021", "ORA-08177"}
-_PASSING = {
+_TRANSIENT = {
     *("DPY-1001", "DPY-4011", "DPY-4024", "DPY-6000", "DPY-6005", "ORA-00018", "ORA-00020", "ORA-01033"),
     *("ORA-01034", "ORA-01089", "ORA-03113", "ORA-03114", "ORA-03135", "ORA-12170", "ORA-12541"),
 }
@@ -164,8 +164,8 @@ class OracleBackend(PooledBackend[_Link]):
     def _translate(self, error: Exception) -> LogError:
         if _code(error) in _CONTENDED:
             return self._error(Contention, error)
-        passing = _code(error) in _PASSING or isinstance(error, OSError)
-        return self._error(LogUnavailable if passing else LogError, error)
+        transient = _code(error) in _TRANSIENT or isinstance(error, OSError)
+        return self._error(LogUnavailable if transient else LogError, error)
 
     def _create_tables(self, session: Session) -> None:
         for definition in _DEFINITIONS:

@@ -13,7 +13,7 @@ from eventsourcing.persistence import (
     ConnectionUnavailableError,
 )
 
-from foldline.adapters.logs.sql import PATIENCE, Contention, Lane, SqlBackend, T
+from foldline.adapters.logs.sql import LOCK_WAIT, Contention, Purpose, SqlBackend, T
 from foldline.adapters.logs.statements import Dialect
 from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log import Append, Refusal
@@ -22,7 +22,7 @@ POOL_SIZE = 10
 
 
 class Link(Connection[Any]):
-    """A session that a pool can hold. Subclasses wrap a DB-API connection."""
+    """A pooled connection. Subclasses wrap a DB-API connection."""
 
     def __init__(self, native: Any) -> None:
         super().__init__()
@@ -45,14 +45,14 @@ class Link(Connection[Any]):
         self.native.commit()
 
     def rollback(self) -> None:
-        # The link may be in the middle of a reply. Hanging up always works, and rolls back too.
-        self.hang_up()
+        # The connection may be in the middle of a reply. Closing it always works, and rolls back too.
+        self.disconnect()
 
     def _close(self) -> None:
-        if not self.in_use.locked():  # otherwise its borrower hangs up, on finding the pool closed
-            self.hang_up()
+        if not self.in_use.locked():  # otherwise its borrower closes it, on finding the pool closed
+            self.disconnect()
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         super()._close()
         if self._pid == os.getpid():  # a child would end its parent's session
             with suppress(Exception):
@@ -66,9 +66,9 @@ class _Pool(ConnectionPool[L]):
     """One connection stays out of the pool between uses, since the pool's locks would slow each commit."""
 
     def __init__(self, connect: Callable[[], L], size: int) -> None:
-        super().__init__(pool_size=size, max_overflow=0, pool_timeout=PATIENCE)
+        super().__init__(pool_size=size, max_overflow=0, pool_timeout=LOCK_WAIT)
         self._connect = connect
-        self._at_hand: list[L] = []
+        self._spare: list[L] = []
         self._out: set[L] = set()  # taken from the pool, whether lent or kept
         self.pid = os.getpid()
 
@@ -77,7 +77,7 @@ class _Pool(ConnectionPool[L]):
 
     def lend(self, timeout: float | None = None) -> L:
         try:
-            return self._at_hand.pop()
+            return self._spare.pop()
         except IndexError:
             link = self.get_connection(timeout)
             self._out.add(link)
@@ -86,9 +86,9 @@ class _Pool(ConnectionPool[L]):
     def take_back(self, link: L) -> None:
         # While it is the only one out, nobody can be waiting for the pool to get it back.
         if len(self._out) == 1 < self.pool_size and not link.closed:
-            self._at_hand.append(link)
+            self._spare.append(link)
             if self.closed:
-                self.hang_up_idle()
+                self.disconnect_idle()
         else:
             self._put(link)
 
@@ -97,19 +97,19 @@ class _Pool(ConnectionPool[L]):
         try:
             self.put_connection(link)
         except ConnectionPoolClosedError:
-            link.hang_up()
+            link.disconnect()
 
-    def hang_up_idle(self) -> None:
+    def disconnect_idle(self) -> None:
         with suppress(ConnectionUnavailableError, ConnectionPoolClosedError):
-            for _ in range(len(self._at_hand) + self.num_in_pool):
+            for _ in range(len(self._spare) + self.num_in_pool):
                 idle = self.lend(timeout=0)
-                idle.hang_up()
+                idle.disconnect()
                 self._put(idle)
 
     def close(self) -> None:
         if self.pid == os.getpid():  # in a child, threads that are gone may hold the pool's locks
             super().close()
-            self.hang_up_idle()
+            self.disconnect_idle()
 
 
 class PooledBackend(SqlBackend[L]):
@@ -136,12 +136,12 @@ class PooledBackend(SqlBackend[L]):
         try:
             self._check(link)
         except BaseException:
-            link.hang_up()
+            link.disconnect()
             raise
         return link
 
-    def _attempt(self, lane: Lane, work: Callable[[L], T]) -> T:
-        name = "beat" if lane == "beat" else "work"
+    def _attempt(self, purpose: Purpose, work: Callable[[L], T]) -> T:
+        name = "beat" if purpose == "beat" else "work"
         pool = self._pools[name]
         if self._closed:
             raise self._error(LogError, "it is closed")
@@ -153,17 +153,17 @@ class PooledBackend(SqlBackend[L]):
             return work(link)
         except BaseException as error:
             if link is not None:
-                link.hang_up()
+                link.disconnect()
             if isinstance(error, ConnectionPoolClosedError):
                 raise Contention("the connections were replaced") from None
             if isinstance(error, ConnectionUnavailableError):
-                raise self._error(LogUnavailable, f"no connection came free in {PATIENCE:g} s") from None
+                raise self._error(LogUnavailable, f"no connection came free in {LOCK_WAIT:g} s") from None
             if not isinstance(error, self.driver_errors):
                 raise
             failure = self._translate(error)
             if link is not None and type(failure) is LogUnavailable:
                 with suppress(LogError, *self.driver_errors):
-                    pool.hang_up_idle()  # what broke one connection has most likely broken them too
+                    pool.disconnect_idle()  # what broke one connection has most likely broken them too
             raise failure from None
         finally:
             if link is not None:

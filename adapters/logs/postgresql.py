@@ -48,7 +48,7 @@ _ARGUMENTS = 18  # of foldline_append
 _LARGEST_PREPARED = 32
 _FORMATS = [Format.BINARY if n in (3, 4, 13, 15) else Format.TEXT for n in range(_ARGUMENTS)]
 
-_PASSING = ("53300", "55P03", "25006")  # too many connections, a lock timeout, read-only as in a failover
+_TRANSIENT = ("53300", "55P03", "25006")  # too many connections, a lock timeout, read-only as in a failover
 # libpq gives no SQLSTATE for a refused login.
 _REFUSED = re.compile(r"authentication failed|does not exist|pg_hba|no password|no such|permission|invalid ")
 
@@ -205,10 +205,10 @@ class PostgresBackend(PooledBackend[_Link]):
         if state in ("40001", "40P01"):
             return self._error(Contention, error)
         if state is None:
-            passing = isinstance(error, psycopg.OperationalError) and not _REFUSED.search(str(error))
-            return self._error(LogUnavailable if passing else LogError, error)
-        passing = state.startswith(("08", "57")) or state in _PASSING
-        return self._error(LogUnavailable if passing else LogError, _primary(error))
+            transient = isinstance(error, psycopg.OperationalError) and not _REFUSED.search(str(error))
+            return self._error(LogUnavailable if transient else LogError, error)
+        transient = state.startswith(("08", "57")) or state in _TRANSIENT
+        return self._error(LogUnavailable if transient else LogError, _primary(error))
 
     def _create_tables(self, session: Session) -> None:
         session.send(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
@@ -287,16 +287,16 @@ class PostgresBackend(PooledBackend[_Link]):
             listener.over.wait(seconds)
             return
         try:
-            if not self._hear(listener, seconds):
+            if not self._await_notification(listener, seconds):
                 listener.over.wait(deadline - time.monotonic())
         finally:
             over, listener.over = listener.over, threading.Event()
             over.set()
             listener.turn.release()
             if self._closed:
-                listener.hang_up()
+                listener.disconnect()
 
-    def _hear(self, listener: "_Listener", seconds: float) -> bool:
+    def _await_notification(self, listener: "_Listener", seconds: float) -> bool:
         """Wait on the server. False if it cannot be heard, which the next query will report."""
         if self._closed or listener.pooled:
             return False
@@ -318,7 +318,7 @@ class PostgresBackend(PooledBackend[_Link]):
 
     def close(self) -> None:
         super().close()
-        self._listener.hang_up()
+        self._listener.disconnect()
 
 
 class _Listener:
@@ -333,10 +333,10 @@ class _Listener:
 
     def drop(self) -> None:
         if self.link is not None:
-            self.link.hang_up()
+            self.link.disconnect()
             self.link = None
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         if self.turn.acquire(blocking=False):
             self.drop()
             self.turn.release()

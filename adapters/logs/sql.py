@@ -27,10 +27,10 @@ from foldline.kernel.log import (
 )
 
 T = TypeVar("T")
-Lane = Literal["read", "scan", "write", "beat"]
+Purpose = Literal["read", "scan", "write", "beat"]
 """What a connection is wanted for. A scan is work that may take long."""
 
-PATIENCE = 30.0
+LOCK_WAIT = 30.0
 """Seconds for which a call waits on other transactions."""
 
 _PAGE = 500  # appends in a transaction, or keys in a statement: below every limit on parameters
@@ -67,7 +67,7 @@ class SqlBackend(Migratable, Generic[S]):
     # What a database brings
 
     @abstractmethod
-    def _attempt(self, lane: Lane, work: Callable[[S], T]) -> T:
+    def _attempt(self, purpose: Purpose, work: Callable[[S], T]) -> T:
         """Lend a connection to `work`, and turn the driver's errors into ours."""
 
     @abstractmethod
@@ -76,13 +76,13 @@ class SqlBackend(Migratable, Generic[S]):
 
     # Transactions
 
-    def _run(self, lane: Lane, work: Callable[[S], T]) -> T:
+    def _run(self, purpose: Purpose, work: Callable[[S], T]) -> T:
         deadline = None
         while True:
             try:
-                return self._attempt(lane, work)
+                return self._attempt(purpose, work)
             except Contention:
-                deadline = deadline or time.monotonic() + PATIENCE
+                deadline = deadline or time.monotonic() + LOCK_WAIT
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.001)
@@ -90,7 +90,7 @@ class SqlBackend(Migratable, Generic[S]):
     def _rows(self, statement: str, *parameters: Any) -> Sequence[Any]:
         return self._run("read", lambda session: session.rows(statement, parameters))
 
-    def _transact(self, work: Callable[[Session], T], lane: Lane = "write") -> T:
+    def _transact(self, work: Callable[[Session], T], purpose: Purpose = "write") -> T:
         def transaction(session: Session) -> T:
             try:
                 for statement in self._dialect.begin:
@@ -102,7 +102,7 @@ class SqlBackend(Migratable, Generic[S]):
                 raise
             return result
 
-        return self._run(lane, transaction)
+        return self._run(purpose, transaction)
 
     def _error(self, kind: type[LogError], cause: object) -> LogError:
         return kind(f"the log at {redact(self._url)}: {scrub(cause, self._url)}")

@@ -11,7 +11,7 @@ from typing import Any
 
 from foldline.adapters.logs import sqlite_schema as schema
 from foldline.adapters.logs import sqlite_wal
-from foldline.adapters.logs.sql import Contention, Lane, Session, SqlBackend, T
+from foldline.adapters.logs.sql import Contention, Purpose, Session, SqlBackend, T
 from foldline.adapters.logs.sqlite_script import Script, ScriptView
 from foldline.adapters.logs.urls import no_log, redact
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError
@@ -80,7 +80,7 @@ class _Slot:
         with _FORKING:
             _SLOTS.add(self)
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         with self.lock:
             if self.session is not None:
                 self.session.connection.close()
@@ -99,7 +99,7 @@ def _before_fork() -> None:
     for slot in list(_SLOTS):
         slot.lock.acquire()
         _HELD.append(slot)
-        slot.hang_up()
+        slot.disconnect()
 
 
 def _after_fork() -> None:
@@ -132,7 +132,7 @@ class SqliteBackend(SqlBackend[_Session]):
         self._mode = "rw"
         return self
 
-    def _connect(self, lane: Lane) -> _Session:
+    def _connect(self, purpose: Purpose) -> _Session:
         if self._closed:
             raise self._error(LogError, "it is closed")
         # The wait for a lock is short and repeated, so that signals and forks get their turn.
@@ -142,17 +142,17 @@ class SqliteBackend(SqlBackend[_Session]):
         )
         try:
             connection.executescript(schema.SETTINGS + sqlite_wal.SETTINGS)
-            if lane != "read" and connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+            if purpose != "read" and connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
                 raise self._error(LogError, "its file system cannot keep a WAL; use a local disk")
-            if lane != "read":
+            if purpose != "read":
                 connection.executescript(self._view.definition)
         except BaseException:
             connection.close()
             raise
         return _Session(connection)
 
-    def _attempt(self, lane: Lane, work: Callable[[_Session], T]) -> T:
-        slot = self._scanner if lane == "scan" else self._reader if lane == "read" else self._writer
+    def _attempt(self, purpose: Purpose, work: Callable[[_Session], T]) -> T:
+        slot = self._scanner if purpose == "scan" else self._reader if purpose == "read" else self._writer
         with slot.lock:
             try:
                 if slot.session is None:
@@ -256,4 +256,4 @@ class SqliteBackend(SqlBackend[_Session]):
         self._closed = True
         self._woken.set()
         for slot in (self._scanner, self._reader, self._writer):
-            slot.hang_up()
+            slot.disconnect()

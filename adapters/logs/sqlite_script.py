@@ -37,7 +37,7 @@ class ScriptView:
 
 
 class Script:
-    """A session that only takes notes, and counts on every statement to match a row."""
+    """A session that collects statements to run later, assuming that each will match a row."""
 
     def __init__(self, view: ScriptView) -> None:
         self._kinds = view.kinds

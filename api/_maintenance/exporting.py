@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from foldline._maintenance import census, jsonl
+from foldline._maintenance import jsonl, scan
 from foldline._maintenance.chains import IMPORTING, Chain
-from foldline._maintenance.log_identity import CHARTER
+from foldline._maintenance.log_identity import IDENTITY
 from foldline._maintenance.reports import Exported, Progress, counted
 from foldline._maintenance.rewrapping import relinked, rewrapped
 from foldline.kernel.control import moment
@@ -31,10 +31,10 @@ def export(
     if isinstance(threads, str):
         raise InvalidArgument(f"threads= takes a list of ids: write [{threads!r}]")
     chosen = None if threads is None else list(dict.fromkeys(map(checked_thread_id, threads)))
-    with census.notepad() as notes, writing(event_store, path, decrypt=decrypt) as writer:
+    with scan.scratch_database() as scratch, writing(event_store, path, decrypt=decrypt) as writer:
         if chosen is None:
             writer.records(b"", progress)
-            ids = census.thread_ids(event_store, notes, progress, "Exporting")
+            ids = scan.thread_ids(event_store, scratch, progress, "Exporting")
         else:
             writer.records(SHAPES, progress)
             ids = counted(chosen, progress, "Exporting", len(chosen))
@@ -83,7 +83,7 @@ class Writer:
 
     def records(self, prefix: bytes, progress: Progress | None) -> None:
         for key, stored in counted(self._event_store.records(prefix), progress, "Exporting records"):
-            if not key.startswith(CHARTER):
+            if not key.startswith(IDENTITY):
                 value = self._wrapped(stored)
                 self._file.write(jsonl.encode(jsonl.record_line(key, value)))
                 self.tally.record(key, value)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from foldline._maintenance import census, jsonl, seals
+from foldline._maintenance import jsonl, scan, seals
 from foldline._maintenance.chains import Chain
 from foldline._maintenance.exporting import FilePath
 from foldline._maintenance.keyring import Keys, envelope_for
-from foldline._maintenance.log_identity import CHARTER
+from foldline._maintenance.log_identity import IDENTITY
 from foldline._maintenance.reports import Problem, Progress, Verification
 from foldline.kernel.errors import FoldlineError, InvalidArgument, LogDamaged, NewerFormat, NotFound
 from foldline.kernel.log import FORMAT, MAX_BODY, MAX_RECORD_KEY, Commit, Envelope
@@ -31,15 +31,17 @@ def verify_export(
     """Checks an export offline, against a seal if one is given. An encrypted export needs its `key`."""
     digest = None if seal is None else seals.parsed(seal)
     envelope = envelope_for(key)
-    with census.notepad("pages (name BLOB PRIMARY KEY, page)") as notes:
-        reader = Reader(path, envelope, notes, progress, "Verifying")
+    with scan.scratch_database("pages (name BLOB PRIMARY KEY, page)") as scratch:
+        reader = Reader(path, envelope, scratch, progress, "Verifying")
         for name, value in reader.records():
             if digest and name.startswith(seals.PAGES):
                 with suppress(LogDamaged):  # the seal then misses the page, and says so
-                    notes.execute("REPLACE INTO pages VALUES (?, ?)", (name, envelope.unseal(value)))
+                    scratch.execute("REPLACE INTO pages VALUES (?, ?)", (name, envelope.unseal(value)))
 
         def page(digest: bytes) -> bytes | None:
-            found = notes.execute("SELECT page FROM pages WHERE name = ?", [seals.PAGES + digest]).fetchone()
+            found = scratch.execute(
+                "SELECT page FROM pages WHERE name = ?", [seals.PAGES + digest]
+            ).fetchone()
             return bytes(found[0]) if found else None
 
         if digest:
@@ -53,15 +55,15 @@ class Reader:
     """Take all of `records()`, then `threads()`. What is wrong is left out, and goes into `report`."""
 
     def __init__(
-        self, path: FilePath, envelope: Envelope, notes: census.Notes, progress: Progress | None, stage: str
+        self, path: FilePath, envelope: Envelope, scratch: scan.Scratch, progress: Progress | None, stage: str
     ) -> None:
         self.report = Verification()
-        self.sealed = seals.Sealed(notes, self.report)
-        self._path, self._envelope, self._notes = Path(path).expanduser(), envelope, notes
+        self.sealed = seals.Sealed(scratch, self.report)
+        self._path, self._envelope, self._scratch = Path(path).expanduser(), envelope, scratch
         self._progress, self._stage = progress, stage
         self._end: jsonl.End | None = None
         self._lines = self._read()
-        notes.execute("CREATE TABLE seen (thread TEXT PRIMARY KEY) WITHOUT ROWID")
+        scratch.execute("CREATE TABLE seen (thread TEXT PRIMARY KEY) WITHOUT ROWID")
 
     def records(self) -> Iterator[tuple[bytes, bytes]]:
         for number, line in self._lines:
@@ -70,7 +72,7 @@ class Reader:
                 return
             self._tally.record(line.key, line.value)
             try:
-                fits = 0 < len(line.key) <= MAX_RECORD_KEY and not line.key.startswith(CHARTER)
+                fits = 0 < len(line.key) <= MAX_RECORD_KEY and not line.key.startswith(IDENTITY)
                 fits = fits and line == jsonl.record_line(line.key, line.value)
             except (msgspec.DecodeError, UnicodeError, RecursionError, LogDamaged):
                 fits = False
@@ -83,7 +85,7 @@ class Reader:
         """Each thread's sound commits. Its chain has folded those that were taken."""
         for thread_id, lines in groupby(self._commit_lines(), lambda row: row[1].thread):
             chain = Chain(self._envelope, thread_id, sealed=self.sealed.take(thread_id))
-            if not self._notes.execute("INSERT OR IGNORE INTO seen VALUES (?)", [thread_id]).rowcount:
+            if not self._scratch.execute("INSERT OR IGNORE INTO seen VALUES (?)", [thread_id]).rowcount:
                 number, line = next(lines)
                 chain.refuse("stands apart from the thread's other commits", line.position, number)
             links = self._links(chain, lines)  # noqa: B031

@@ -18,7 +18,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25
 
 
 def commits(event_store: EventStore, after: int = 0) -> Iterator[tuple[int, Commit]]:
-    """Until the reader has caught up."""
+    """The commits past the cursor, with their cursors, until the reader has caught up."""
     limit = FIRST_PAGE
     while page := event_store.with_retry(event_store.backend.feed, after, limit):
         yield from page

@@ -10,7 +10,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from foldline._maintenance import census
+from foldline._maintenance import scan
 from foldline._maintenance.chains import IMPORTING, Chain, with_indexes
 from foldline._maintenance.exporting import FilePath
 from foldline._maintenance.exports import Links, Reader
@@ -46,24 +46,24 @@ def import_(
     source = event_store.envelope if key is None else envelope_for(key)
     require_importable(path, source, encrypts=event_store.envelope.cipher is not None)
     tables = "plan (thread TEXT PRIMARY KEY, position, hash, last)", "claims (claim TEXT PRIMARY KEY, thread)"
-    with census.notepad(*tables) as plan:
+    with scan.scratch_database(*tables) as plan:
         job = _Import(event_store, source, plan)
-        with census.notepad() as notes:
-            job.check(Reader(path, source, notes, progress, "Checking"))
+        with scan.scratch_database() as scratch:
+            job.check(Reader(path, source, scratch, progress, "Checking"))
         if not (job.report.ok or skip_conflicts):
             raise ImportConflict(
                 f"nothing was imported: {job.report.summary()}. To import all other threads, "
                 "pass skip_conflicts=True or --skip-conflicts"
             )
-        with census.notepad() as notes:
-            job.write(Reader(path, source, notes, progress, "Importing"))
+        with scan.scratch_database() as scratch:
+            job.write(Reader(path, source, scratch, progress, "Importing"))
     return job.report
 
 
 def require_importable(path: FilePath, source: Envelope, *, encrypts: bool) -> None:
     """What the file's first lines tell, so that it can be asked before a log is made for it."""
-    with census.notepad() as notes:
-        reader = Reader(path, source, notes, None, "")
+    with scan.scratch_database() as scratch:
+        reader = Reader(path, source, scratch, None, "")
         values = (value for _, value in reader.records() if is_sealed(value))
         bodies = (commit.body for _, links in reader.threads() for commit, _ in links)
         first = next(values, None) or next(bodies, None)
@@ -77,7 +77,7 @@ def require_importable(path: FilePath, source: Envelope, *, encrypts: bool) -> N
 
 
 class _Import:
-    def __init__(self, event_store: EventStore, source: Envelope, plan: census.Notes) -> None:
+    def __init__(self, event_store: EventStore, source: Envelope, plan: scan.Scratch) -> None:
         self.report = Imported()
         self._event_store, self._source, self._plan = event_store, source, plan
         self._waiting: dict[str, deque[Append]] = {}

@@ -1,8 +1,8 @@
 """What is fixed when a log is made: its identity, and whether and under which key it is encrypted.
 
-Records have no compare-and-swap. So whoever finds no charter writes one under a random name, and
-then looks again: of two founders with different keys, at least one sees the other and withdraws,
-before it has written any data.
+Records have no compare-and-swap. So a process that finds no identity record writes one under a random
+name, and then reads again. Of two processes with different keys, at least one sees the other's record
+and deletes its own, before it has written any data.
 """
 
 import os
@@ -10,34 +10,34 @@ import os
 from foldline.kernel.errors import LogError
 from foldline.kernel.log import Envelope, EventStore, key_of
 
-CHARTER = b"k"
+IDENTITY = b"k"
 
 
 def admit(event_store: EventStore, *, create: bool) -> None:
-    """Refuses keys that do not fit the log, or their absence."""
-    charters = _charters(event_store)
-    samples = [*charters.values()] or [
+    """Refuses a key that does not match the log, and a missing one."""
+    records = _identity_records(event_store)
+    samples = [*records.values()] or [
         commit.body for _, commit in event_store.with_retry(event_store.backend.feed, 0, 1)
     ]
     for sample in samples:
         _require_fit(event_store.envelope, sample)
-    if create and not charters:
-        _found(event_store)
+    if create and not records:
+        _create_identity(event_store)
 
 
 def identities(event_store: EventStore) -> list[str]:
     """Several, if several processes made the log at once. Each of them stands for this log alone."""
-    return [name.removeprefix(CHARTER).hex() for name in _charters(event_store)] or ["0" * 8]
+    return [name.removeprefix(IDENTITY).hex() for name in _identity_records(event_store)] or ["0" * 8]
 
 
-def _charters(event_store: EventStore) -> dict[bytes, bytes]:
-    return dict(event_store.records(CHARTER))
+def _identity_records(event_store: EventStore) -> dict[bytes, bytes]:
+    return dict(event_store.records(IDENTITY))
 
 
-def _found(event_store: EventStore) -> None:
-    name, log_identity = CHARTER + os.urandom(4), event_store.envelope.seal(b"foldline")
-    event_store.with_retry(event_store.backend.put_records, {name: log_identity})
-    if any(key_of(other) != key_of(log_identity) for other in _charters(event_store).values()):
+def _create_identity(event_store: EventStore) -> None:
+    name, record = IDENTITY + os.urandom(4), event_store.envelope.seal(b"foldline")
+    event_store.with_retry(event_store.backend.put_records, {name: record})
+    if any(key_of(other) != key_of(record) for other in _identity_records(event_store).values()):
         event_store.with_retry(event_store.backend.put_records, {name: None})
         raise LogError("another process is creating this log with another key=; give all the same key")
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
-from foldline._maintenance import census
+from foldline._maintenance import scan
 from foldline._maintenance.erasing import Who
 from foldline._maintenance.exporting import FilePath, writing
 from foldline._maintenance.reports import Progress, Pruned, counted
@@ -38,20 +38,22 @@ def prune(
 
         return bool(edit(event_store, row[0], decide))
 
-    with census.notepad("archived (thread TEXT PRIMARY KEY, position)") as notes:
+    with scan.scratch_database("archived (thread TEXT PRIMARY KEY, position)") as scratch:
         with writing(event_store, archive) as writer:
             writer.records(SHAPES, None)
             for head in counted(chain([first], heads), progress, "Archiving"):
-                if not notes.execute("SELECT 1 FROM archived WHERE thread = ?", [head.thread_id]).fetchone():
+                if not scratch.execute(
+                    "SELECT 1 FROM archived WHERE thread = ?", [head.thread_id]
+                ).fetchone():
                     written = writer.thread(
                         head.thread_id, lambda c: c.thread.status in _FINISHED and c.at < before
                     )
                     if written:
-                        notes.execute("INSERT INTO archived VALUES (?, ?)", (head.thread_id, written))
+                        scratch.execute("INSERT INTO archived VALUES (?, ?)", (head.thread_id, written))
                         report.archived += 1
         if not report.archived:
             Path(archive).expanduser().unlink()
-        rows = notes.execute("SELECT thread, position FROM archived")
+        rows = scratch.execute("SELECT thread, position FROM archived")
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             pages = (pool.map(erase, page) for page in iter(lambda: rows.fetchmany(8 * _AT_ONCE), []))
             report.erased = sum(counted(chain.from_iterable(pages), progress, "Erasing", report.archived))

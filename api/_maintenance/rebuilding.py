@@ -5,7 +5,7 @@ Each repair is an append without a body, fenced by the head like any other, so w
 
 from msgspec.structs import replace
 
-from foldline._maintenance import census
+from foldline._maintenance import scan
 from foldline._maintenance.chains import with_indexes
 from foldline._maintenance.reports import Problem, Progress, Rebuilt
 from foldline._maintenance.verifying import Examined, Examiner
@@ -18,8 +18,8 @@ _TRIES = 20
 
 def rebuild(event_store: EventStore, *, force: bool, progress: Progress | None) -> Rebuilt:
     report, examiner = Rebuilt(), Examiner(event_store)
-    with census.notepad() as notes:
-        for thread_id in census.thread_ids(event_store, notes, progress, "Rebuilding"):
+    with scan.scratch_database() as scratch:
+        for thread_id in scan.thread_ids(event_store, scratch, progress, "Rebuilding"):
             report.threads += 1
             for _ in range(_TRIES):
                 if _settled(event_store, examiner, examiner.examine(thread_id), report, force):

@@ -11,7 +11,7 @@ from hashlib import sha256
 
 import msgspec
 
-from foldline._maintenance import census
+from foldline._maintenance import scan
 from foldline._maintenance.chains import Chain
 from foldline._maintenance.reports import Problem, Progress, Verification, counted
 from foldline.kernel.errors import InvalidArgument, LogDamaged
@@ -39,10 +39,8 @@ def seal(event_store: EventStore, progress: Progress | None) -> str:
 
     def latest() -> Iterator[Head | Commit]:
         start = event_store.with_retry(event_store.backend.feed_end)
-        yield from census.heads(event_store)
-        yield from census.commits_so_far(
-            event_store, start
-        )  # threads whose status changed during the listing
+        yield from scan.heads(event_store)
+        yield from scan.commits_so_far(event_store, start)  # threads whose status changed during the listing
 
     return stored([stored(page) for page in _cut(counted(latest(), progress, "Sealing"))]).hex()
 
@@ -75,9 +73,9 @@ def parsed(seal: object) -> bytes:
 class Sealed:
     """Each thread's position and hash in a seal. It is empty until a seal is loaded."""
 
-    def __init__(self, notes: census.Notes, report: Verification) -> None:
-        self._notes, self._report = notes, report
-        notes.execute("CREATE TABLE sealed (thread TEXT PRIMARY KEY, position, hash) WITHOUT ROWID")
+    def __init__(self, scratch: scan.Scratch, report: Verification) -> None:
+        self._scratch, self._report = scratch, report
+        scratch.execute("CREATE TABLE sealed (thread TEXT PRIMARY KEY, position, hash) WITHOUT ROWID")
 
     def load_from(self, event_store: EventStore, seal: bytes) -> None:
         self.load(seal, lambda digest: _page(event_store, digest))
@@ -91,7 +89,7 @@ class Sealed:
 
         try:
             for digest in msgspec.msgpack.decode(page(seal), type=list[bytes]):
-                self._notes.executemany(
+                self._scratch.executemany(
                     "INSERT INTO sealed VALUES (?, ?, ?) ON CONFLICT (thread) DO UPDATE"
                     " SET position = excluded.position, hash = excluded.hash"
                     " WHERE excluded.position > position",
@@ -106,10 +104,10 @@ class Sealed:
 
     def take(self, thread_id: str) -> tuple[int, bytes] | None:
         """The position and hash that the thread had."""
-        found = self._notes.execute(
+        found = self._scratch.execute(
             "SELECT position, hash FROM sealed WHERE thread = ?", [thread_id]
         ).fetchone()
-        self._notes.execute("DELETE FROM sealed WHERE thread = ?", [thread_id])
+        self._scratch.execute("DELETE FROM sealed WHERE thread = ?", [thread_id])
         return found and (found[0], found[1])
 
     def judge(self, chain: Chain) -> None:
@@ -126,5 +124,5 @@ class Sealed:
             self._report.erased.append(thread.id)
 
     def report_the_rest(self) -> None:
-        for (thread_id,) in self._notes.execute("SELECT thread FROM sealed"):
+        for (thread_id,) in self._scratch.execute("SELECT thread FROM sealed"):
             self._report.add(Problem("seal", "was sealed, and is gone without a tombstone", thread_id))

@@ -5,25 +5,26 @@ from dataclasses import dataclass
 
 import msgspec
 
-from foldline._maintenance import census, seals
+from foldline._maintenance import scan, seals
 from foldline._maintenance.chains import Chain, given_up
 from foldline._maintenance.reports import Problem, Progress, Verification
 from foldline.kernel.log import HALF_IMPORTED, EventStore, Head, Tail, head_of, is_readable, is_whole, key_of
 from foldline.kernel.model import whole_index
 
 _TRIES = 5
-_CROWDED = 64  # threads under one label
+_LARGE_LABEL = 64  # threads under one label
+_CACHED_LABELS = 64
 _REBUILD = "Run: foldline rebuild"
 
 
 def verify(event_store: EventStore, seal: str | None, progress: Progress | None) -> Verification:
     digest = None if seal is None else seals.parsed(seal)
     report, examiner = Verification(), Examiner(event_store)
-    with census.notepad() as notes:
-        sealed = seals.Sealed(notes, report)
+    with scan.scratch_database() as scratch:
+        sealed = seals.Sealed(scratch, report)
         if digest:
             sealed.load_from(event_store, digest)
-        for thread_id in census.thread_ids(event_store, notes, progress, "Verifying"):
+        for thread_id in scan.thread_ids(event_store, scratch, progress, "Verifying"):
             found = examiner.examine(thread_id, sealed.take(thread_id))
             report.threads += 1
             report.commits += found.chain.commits
@@ -43,11 +44,11 @@ class Examined:
 
 
 class Examiner:
-    """It takes no lock, so it looks again if it finds a problem in a thread that moved meanwhile."""
+    """Checks one thread. It takes no lock, so it repeats a failed check if the thread changed meanwhile."""
 
     def __init__(self, event_store: EventStore) -> None:
         self._event_store = event_store
-        self._crowds: dict[str, set[str]] = {}
+        self._label_cache: dict[str, set[str]] = {}
 
     def examine(self, thread_id: str, sealed: tuple[int, bytes] | None = None) -> Examined:
         for _ in range(_TRIES):
@@ -123,14 +124,14 @@ class Examiner:
             yield Problem("index", f"holds a claim on a business key that it gave up. {_REBUILD}", thread.id)
 
     def _is_labelled(self, thread_id: str, label: str) -> bool:
-        """A label of many threads is remembered, or each of them would read all the others."""
-        if thread_id in self._crowds.get(label, ()):
+        """Large labels are cached, or checking n threads under one would read n * n rows."""
+        if thread_id in self._label_cache.get(label, ()):
             return True
         threads = set(self._event_store.with_retry(self._event_store.backend.labelled, label))
-        if len(threads) > _CROWDED:
-            self._crowds[label] = threads
-            if len(self._crowds) > _CROWDED:
-                del self._crowds[next(iter(self._crowds))]
+        if len(threads) > _LARGE_LABEL:
+            self._label_cache[label] = threads
+            if len(self._label_cache) > _CACHED_LABELS:
+                del self._label_cache[next(iter(self._label_cache))]
         return thread_id in threads
 
 

@@ -2,7 +2,7 @@
 
 A backend stores opaque bytes and is safe to call from many threads. It raises `LogUnavailable`
 when the server is out of reach or a reply was lost (the kernel tries again), and `LogError` for
-what trying again cannot mend. No driver's exception and no password escapes it.
+what a retry cannot fix. No driver's exception and no password escapes it.
 
 Thread ids and graph names are at most 255 characters, hold no control character or lone
 surrogate, and are compared exactly. Labels, claims and owners are ASCII, at most 64 characters.

@@ -105,7 +105,7 @@ def test_erasure_leaves_no_data_on_disk_and_wins_back_space(path, backend, raw):
 
 
 def test_an_erasure_that_a_reader_holds_up_says_so(backend, raw, monkeypatch):
-    monkeypatch.setattr(sql, "PATIENCE", 0.1)
+    monkeypatch.setattr(sql, "LOCK_WAIT", 0.1)
     store(backend, step("t"))
     raw.executescript("BEGIN; SELECT * FROM foldline_commits")
     for _ in range(2):
@@ -118,7 +118,7 @@ def test_an_erasure_that_a_reader_holds_up_says_so(backend, raw, monkeypatch):
 def test_a_lock_that_is_never_released_is_reported_and_reading_goes_on(
     path, backend, raw, opened, monkeypatch
 ):
-    monkeypatch.setattr(sql, "PATIENCE", 0.1)
+    monkeypatch.setattr(sql, "LOCK_WAIT", 0.1)
     raw.execute("BEGIN IMMEDIATE")
     with pytest.raises(LogUnavailable, match="keeps a transaction open"):
         backend.append([step("t")])

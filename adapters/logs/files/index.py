@@ -34,14 +34,14 @@ class _Entry(Struct, array_like=True, gc=False):
         return Head(sys.intern(self.thread_id), self.position, self.hash, *self.row)
 
 
-class _Account(Struct, array_like=True, gc=False):
+class _Metadata(Struct, array_like=True, gc=False):
     entries: Sequence[_Entry] = ()
     records: Sequence[tuple[bytes, bytes | None]] = ()
     dropped_snapshot: str | None = None
 
 
 # A number is the format of the frames after it. Readers of format 1 cannot decode it, and so stop there.
-_decode: Callable[[bytes], _Account | int] = msgpack.Decoder(_Account | int).decode
+_decode: Callable[[bytes], _Metadata | int] = msgpack.Decoder(_Metadata | int).decode
 
 
 class Index:
@@ -53,17 +53,17 @@ class Index:
         self.log = MemoryBackend()
         self.sizes = {"commits": 0, "snapshots": 0, "records": 0}
         self._attachments: defaultdict[str, list[bytes]] = defaultdict(list)  # all snapshots and labels
-        self._doomed: list[bytes] = []
+        self._to_wipe: list[bytes] = []
 
     def catch_up(self) -> None:
         unreadable: set[str] = set()
         for stored in self._journal.unread():
-            self._doomed.clear()  # whoever wrote this frame had finished the one before
-            account = _decode(stored)
-            if isinstance(account, int):
-                require_known_format(account, self._journal.path.parent.as_uri())
+            self._to_wipe.clear()  # whoever wrote this frame had finished the one before
+            metadata = _decode(stored)
+            if isinstance(metadata, int):
+                require_known_format(metadata, self._journal.path.parent.as_uri())
                 continue
-            for entry in account.entries:
+            for entry in metadata.entries:
                 labels = self._journal.read(entry.labels) if entry.labels else b"\x90"
                 if entry.erase:
                     unreadable.discard(entry.thread_id)
@@ -71,10 +71,10 @@ class Index:
                     unreadable.add(entry.thread_id)
                 if self._apply(entry, entry.head(), msgpack.decode(labels) if labels else ()):
                     raise self.damaged(f"commit {entry.position} of thread {entry.thread_id}")
-            if account.records:
-                self._put_records(account.records)
-            if account.dropped_snapshot is not None:
-                self.log.drop_snapshot(account.dropped_snapshot)
+            if metadata.records:
+                self._put_records(metadata.records)
+            if metadata.dropped_snapshot is not None:
+                self.log.drop_snapshot(metadata.dropped_snapshot)
         if unreadable:
             raise self.damaged(f"a label of thread {min(unreadable)}")
         self._wipe()
@@ -96,21 +96,21 @@ class Index:
                 records += _references(append.records, frame)
         if entries:
             self._put_records(records)
-            self._commit(frame, _Account(entries, records))
+            self._commit(frame, _Metadata(entries, records))
         return outcomes
 
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         frame = self._journal.begin()
         references = _references(records, frame)
         self._put_records(references)
-        self._commit(frame, _Account(records=references))
+        self._commit(frame, _Metadata(records=references))
 
     def drop_snapshot(self, thread_id: str) -> None:
         self.log.drop_snapshot(thread_id)
-        self._commit(self._journal.begin(), _Account(dropped_snapshot=thread_id))
+        self._commit(self._journal.begin(), _Metadata(dropped_snapshot=thread_id))
 
-    def _commit(self, frame: Frame, account: _Account) -> None:
-        self._journal.commit(frame, msgpack.encode(account))
+    def _commit(self, frame: Frame, metadata: _Metadata) -> None:
+        self._journal.commit(frame, msgpack.encode(metadata))
         self._wipe()
 
     def _apply(
@@ -134,7 +134,7 @@ class Index:
         if refusal := self.log.append([append])[0]:
             return refusal
         if entry.erase:
-            self._doomed += [commit.body for commit in erased] + self._attachments.pop(thread_id, [])
+            self._to_wipe += [commit.body for commit in erased] + self._attachments.pop(thread_id, [])
         if body:
             self.sizes["commits"] += size_of(body)
         if snapshot:
@@ -146,15 +146,15 @@ class Index:
 
     def _put_records(self, references: Sequence[tuple[bytes, bytes | None]]) -> None:
         for key, reference in references:  # one by one, since a batch may write a key twice
-            self._doomed += self.log.get_records([key]).values()
+            self._to_wipe += self.log.get_records([key]).values()
             self.log.put_records({key: reference})
             self.sizes["records"] += size_of(reference) if reference else 0
 
     def _wipe(self) -> None:
-        """Only after the frame that dooms them is on disk. If we die here, the next reader finishes."""
-        if self._doomed:
-            self._journal.wipe(self._doomed)
-            self._doomed.clear()
+        """Zero erased payloads, once the frame that erases them is on disk. After a crash, a reader does."""
+        if self._to_wipe:
+            self._journal.wipe(self._to_wipe)
+            self._to_wipe.clear()
 
 
 def _references(records: Mapping[bytes, bytes | None], frame: Frame) -> list[tuple[bytes, bytes | None]]:

@@ -1,6 +1,6 @@
 """One file of checksummed frames, shared between processes under a lock.
 
-A frame is a header, then payloads, then an account of what they are. Frames are only ever added,
+A frame is a header, then payloads, then metadata that says what they are. Frames are only ever added,
 each with one fsync before the next begins, so a crash can tear only the last. Payloads may later be
 overwritten with zeros; a reference to one carries its own checksum, checked when it is read.
 """
@@ -23,7 +23,7 @@ _SIGNATURE = b"foldline journal, format "
 _PREAMBLE = 64
 _CURRENT = (b"%s%d" % (_SIGNATURE, FORMAT)).ljust(_PREAMBLE - 1) + b"\n"
 _MAGIC = b"\xf0\x1d\x11\xe9"
-# The magic, the frame's own offset, the size and checksum of its payloads, and those of its account.
+# The magic, the frame's own offset, the size and checksum of its payloads, and those of its metadata.
 _FIELDS = struct.Struct("<4sQQIII")
 _HEADER = _FIELDS.size + 4  # and a checksum of those
 _REFERENCE = struct.Struct("<QII")  # offset, size, checksum
@@ -142,7 +142,7 @@ class Journal:
         self._reached, self.end = max(self._reached, self.end), _PREAMBLE
 
     def unread(self) -> Iterator[bytes]:
-        """The accounts of the frames past `end`."""
+        """The metadata of the frames past `end`."""
         if self.size < max(self._reached, self.end):
             raise LogDamaged(f"{self.path} was cut to {self.size} bytes: restore a backup")
         if self._writable and self.size > self.end:
@@ -151,15 +151,15 @@ class Journal:
             header = _parse(os.pread(self._fd, _HEADER, self.end), self.end)
             if header is None:
                 return self._check_torn(self._resembles_frame() and not self._has_blank_sector())
-            payload_size, payload_sum, account_size, account_sum = header
+            payload_size, payload_sum, metadata_size, metadata_sum = header
             start = self.end + _HEADER
-            end = start + payload_size + account_size
+            end = start + payload_size + metadata_size
             if end > self.size:
                 return None
-            account = os.pread(self._fd, account_size, start + payload_size)
-            if crc32(account) != account_sum:
+            metadata = os.pread(self._fd, metadata_size, start + payload_size)
+            if crc32(metadata) != metadata_sum:
                 return self._check_torn(end < self.size or not self._has_blank_sector())
-            # A payload that was spoilt in another way is reported when it is read.
+            # A payload that was corrupt in another way is reported when it is read.
             if (
                 end == self.size
                 and self._checksum(start, payload_size) != payload_sum
@@ -167,16 +167,16 @@ class Journal:
             ):
                 return None
             self.end = end
-            yield account[:-1]
+            yield metadata[:-1]
         return None
 
-    def _check_torn(self, spoilt: bool) -> None:
+    def _check_torn(self, corrupt: bool) -> None:
         """What follows `end` is no frame. Leave it for the next write to drop, if a crash can explain it."""
         with mmap.mmap(self._fd, 0, access=mmap.ACCESS_READ) as content:
             at = self.end
-            while not spoilt and (at := content.find(_MAGIC, at + 1)) >= 0:
-                spoilt = _parse(content[at : at + _HEADER], at) is not None
-        if spoilt:
+            while not corrupt and (at := content.find(_MAGIC, at + 1)) >= 0:
+                corrupt = _parse(content[at : at + _HEADER], at) is not None
+        if corrupt:
             raise LogDamaged(
                 f"{self.path} is damaged at byte {self.end}, and was left as it is: restore a backup"
             )
@@ -207,13 +207,13 @@ class Journal:
             raise LogError(f"{self.path} is read-only for this process")
         return Frame(self.end)
 
-    def commit(self, frame: Frame, account: bytes) -> None:
+    def commit(self, frame: Frame, metadata: bytes) -> None:
         payloads = b"".join(frame.payloads)
-        account += b"\n"  # so that a frame's last sector is never blank
+        metadata += b"\n"  # so that a frame's last sector is never blank
         fields = _FIELDS.pack(
-            _MAGIC, frame.offset, len(payloads), crc32(payloads), len(account), crc32(account)
+            _MAGIC, frame.offset, len(payloads), crc32(payloads), len(metadata), crc32(metadata)
         )
-        content = b"".join((fields, crc32(fields).to_bytes(4, "little"), payloads, account))
+        content = b"".join((fields, crc32(fields).to_bytes(4, "little"), payloads, metadata))
         if self.size > self.end:
             self._drop_tail()
         try:

@@ -21,7 +21,7 @@ Session = ClientSession
 STALL = 2.0
 """Seconds for which a silent transaction may stand in another writer's way."""
 
-_PATIENCE = 20.0
+_TRANSACTION_WAIT = 20.0
 _DURABLE: Document = {"w": "majority", "j": True}
 _REQUIRED_OPTIONS = {"w": "majority", "journal": True, "readpreference": "primary"}
 _DEFAULT_OPTIONS: Document = {
@@ -33,7 +33,7 @@ _MONGODB_5 = 13  # the wire version that brought snapshot reads outside transact
 _REFUSED = (11000, 53)  # a duplicate key, an invalid id
 _UNAUTHORIZED = 13
 # Timeouts, conflicts, interruptions, shutdowns, elections, and snapshots that have aged out.
-_PASSING = {24, 50, 64, 89, 91, 112, 134, 189, 239, 246, 251, 262, 10107, 11600, 11601, 11602, 13435, 13436}
+_TRANSIENT = {24, 50, 64, 89, 91, 112, 134, 189, 239, 246, 251, 262, 10107, 11600, 11601, 11602, 13435, 13436}
 
 
 class Server:
@@ -97,7 +97,7 @@ class Server:
                 cause = (details["writeErrors"] or details["writeConcernErrors"])[0]["errmsg"]
             if (
                 isinstance(error, errors.ConnectionFailure | errors.WriteConcernError)
-                or getattr(error, "code", None) in _PASSING
+                or getattr(error, "code", None) in _TRANSIENT
                 or error.timeout
                 or error.has_error_label("UnknownTransactionCommitResult")
             ):
@@ -129,8 +129,8 @@ class Server:
         def attempt(session: Session) -> T:
             nonlocal checked
             now = time.monotonic()
-            if now - began > _PATIENCE:
-                raise LogUnavailable(f"{self.name} has taken no transaction for {_PATIENCE:g} s")
+            if now - began > _TRANSACTION_WAIT:
+                raise LogUnavailable(f"{self.name} has taken no transaction for {_TRANSACTION_WAIT:g} s")
             if now - checked > STALL / 4:
                 checked = now
                 self._abort_stalled()

@@ -28,8 +28,8 @@ _URL_OPTIONS = {
     *("host", "port", "db", "username", "password", "connection_class", "client_name", "prefix"),
     *("socket_timeout", "socket_connect_timeout"),
 }
-_PASSING = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
-_PASSING_REPLIES = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED")
+_TRANSIENT = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
+_TRANSIENT_REPLIES = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED")
 
 
 class Server:
@@ -51,7 +51,7 @@ class Server:
             socket_keepalive=True,
             max_connections=2**31,  # a heartbeat must never wait for a connection
             retry=Retry(NoBackoff(), 0),  # an append sent again would be reported as MOVED
-            redis_connect_func=self._admit,
+            redis_connect_func=self._check_settings,
         )
         self._client: Any = redis.Redis(connection_pool=self._pool)
 
@@ -64,7 +64,7 @@ class Server:
             cause = scrub(error, self._url)
             if isinstance(error, redis.AuthenticationError):  # which the driver counts as a lost connection
                 raise LogError(f"{self.name} refused the user or the password: {cause}") from None
-            if isinstance(error, _PASSING) or str(error).startswith(_PASSING_REPLIES):
+            if isinstance(error, _TRANSIENT) or str(error).startswith(_TRANSIENT_REPLIES):
                 raise LogUnavailable(f"{self.name} is unavailable: {cause}") from None
             raise LogError(f"{self.name} refused a command: {cause}") from None
         except Exception:
@@ -79,7 +79,7 @@ class Server:
             return self.call("EVAL", script, 1, self.prefix, *arguments)
 
     def check_size(self, arguments: list[Argument]) -> None:
-        """Redis hangs up on a request past its limits, which would pass for an outage."""
+        """Redis closes the connection on a request past its limits, which would look like an outage."""
         sizes = [len(argument) for argument in arguments if isinstance(argument, bytes)]
         needs = (max(sizes, default=0), sum(sizes) + 64 * len(arguments))
         for (setting, limit), need in zip(self._size_limits.items(), needs, strict=True):
@@ -90,7 +90,7 @@ class Server:
         self._closed = True
         self._pool.disconnect()
 
-    def _admit(self, connection: Any) -> None:
+    def _check_settings(self, connection: Any) -> None:
         """Check every new connection: a restart undoes whatever CONFIG SET had made safe."""
         connection.on_connect()
         settings = {}
@@ -99,7 +99,7 @@ class Server:
                 connection.send_command("CONFIG", "GET", setting)
                 settings[setting] = b"".join(connection.read_response()[1:]).decode()
         except redis.ResponseError as error:
-            if str(error).startswith(_PASSING_REPLIES):
+            if str(error).startswith(_TRANSIENT_REPLIES):
                 raise
             connection.disconnect()
             raise LogError(

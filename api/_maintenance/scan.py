@@ -12,17 +12,17 @@ from foldline.kernel.errors import LogError
 from foldline.kernel.log import ASLEEP, Commit, EventStore, Head
 from foldline.kernel.model import STATUSES
 
-Notes = sqlite3.Connection
+Scratch = sqlite3.Connection
 
 
 @contextmanager
-def notepad(*tables: str) -> Iterator[Notes]:
+def scratch_database(*tables: str) -> Iterator[Scratch]:
     """A database that spills to a temporary file. It is for ids and hashes, never for users' values."""
-    with closing(sqlite3.connect("")) as notes:
+    with closing(sqlite3.connect("")) as scratch:
         try:
             for table in tables:
-                notes.execute(f"CREATE TABLE {table}")
-            yield notes
+                scratch.execute(f"CREATE TABLE {table}")
+            yield scratch
         except sqlite3.OperationalError as error:
             raise LogError(f"cannot write to the temporary folder ({error}); set TMPDIR") from None
 
@@ -39,16 +39,18 @@ def commits_so_far(event_store: EventStore, after: int = 0) -> Iterator[Commit]:
     return (commit for _, commit in takewhile(lambda row: row[0] <= end, feed.commits(event_store, after)))
 
 
-def thread_ids(event_store: EventStore, notes: Notes, progress: Progress | None, stage: str) -> Iterator[str]:
+def thread_ids(
+    event_store: EventStore, scratch: Scratch, progress: Progress | None, stage: str
+) -> Iterator[str]:
     """Each thread once: also one that has lost its head, or all its commits."""
-    notes.execute("CREATE TABLE census (thread TEXT UNIQUE)")
+    scratch.execute("CREATE TABLE scan (thread TEXT UNIQUE)")
     start = event_store.with_retry(event_store.backend.feed_end)
     # The last pass finds the tombstone of a thread whose commits were erased before they were reached.
     for source in (heads, commits_so_far, partial(commits_so_far, after=start)):
         rows: Iterator[Head | Commit] = counted(source(event_store), progress, "Finding threads")
-        notes.executemany("INSERT OR IGNORE INTO census VALUES (?)", ((row.thread_id,) for row in rows))
-    (total,) = notes.execute("SELECT COUNT(*) FROM census").fetchone()
+        scratch.executemany("INSERT OR IGNORE INTO scan VALUES (?)", ((row.thread_id,) for row in rows))
+    (total,) = scratch.execute("SELECT COUNT(*) FROM scan").fetchone()
     for (thread_id,) in counted(
-        notes.execute("SELECT thread FROM census ORDER BY rowid"), progress, stage, total
+        scratch.execute("SELECT thread FROM scan ORDER BY rowid"), progress, stage, total
     ):
         yield thread_id
