@@ -1,0 +1,1 @@
+"""Adapters that make the agents of other libraries durable: `pydantic_ai` and `openai`."""
