@@ -28,7 +28,8 @@ _COMMANDS = {
     "Maintain": {
         name.rstrip("_"): f"maintenance:{name}"
         for name in ("verify", "seal", "export", "import_", "erase", "prune", "rebuild", "stats", "keygen")
-    },
+    }
+    | {"migrate": "migrating:migrate"},
 }
 
 

@@ -177,3 +177,10 @@ def test_an_imported_question_is_answered_on_every_log(move, log_url):
         [id] = move.run().questions["t"].values()
         move.log.answer("t", id, "yes", actor="li")
         assert move.new.invoke(None, thread())["trail"] == ["quote", "ask yes", "pay"]
+
+
+def test_the_log_may_share_the_database_of_the_saver(move):
+    with foldline.connect(move.url) as move.log:
+        move.build(order).invoke({}, thread())
+        move.run()
+        move.assert_same_ending("yes")

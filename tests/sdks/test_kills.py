@@ -67,7 +67,7 @@ def test_a_kill_at_any_point_repeats_no_effect_and_no_recorded_call(library, str
     sdk = library(api, streams)
     assert process(sdk, fresh_url("sqlite")) is None  # so that the children find every module loaded
     doubts = 0
-    for point in itertools.count():
+    for point in itertools.count(step=1 if streams else 3):  # both have the same points
         api.reset()
         url = fresh_url("sqlite")
         first = fork(process, sdk, url, point)
@@ -93,7 +93,7 @@ def test_a_kill_at_any_point_repeats_no_effect_and_no_recorded_call(library, str
         if any("@look_up#" in data for data in recorded):
             assert "found" not in api.calls[calls_before:], point
     assert point > 20
-    assert doubts >= 8
+    assert doubts >= (8 if streams else 2)
 
 
 def settle(url, key, calls, recorded_turns):
