@@ -90,7 +90,7 @@ class _Importer:
         self._commit(thread_id, position, reader.revision)
         self.report.imported.append(thread_id)
         if notes := [*reader.notes, *(f"{work}, so that work will be repeated" for work in reader.lost)]:
-            self.report.notes[thread_id] = notes
+            self.report.notes[thread_id] = list(dict.fromkeys(notes))
 
     def _commit(self, thread_id: str, position: Position, revision: str) -> None:
         ids: dict[str, str] = {}

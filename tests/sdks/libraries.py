@@ -48,6 +48,12 @@ class PydanticAi:
                 get_stream_writer()(text)
             return await stream.get_output()
 
+    async def first_text(self, agent, prompt):
+        async with agent.run_stream(prompt) as stream:
+            async for text in stream.stream_text(debounce_by=None):
+                return text
+        return None
+
     def run_sync(self, agent, prompt):
         return agent.run_sync(prompt).output
 
@@ -82,6 +88,12 @@ class AgentsSdk:
             if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
                 get_stream_writer()(event.data.delta)
         return result.final_output
+
+    async def first_text(self, agent, prompt):
+        async for event in Runner.run_streamed(agent, prompt).stream_events():
+            if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+                return event.data.delta
+        return None
 
     def run_sync(self, agent, prompt):
         return Runner.run_sync(agent, prompt).final_output

@@ -14,6 +14,7 @@ from foldline import (
     EffectInDoubt,
     InvalidAnswer,
     InvalidArgument,
+    NodeTimeoutError,
     OutsideRun,
     RetryPolicy,
     effect,
@@ -222,3 +223,29 @@ def test_a_durable_run_outside_a_node_is_refused(library, api):
     with pytest.raises(OutsideRun, match="agent clerk"):
         asyncio.run(library.run(library.agent(), script()))
     assert api.turns == []
+
+
+def test_a_node_timeout_cuts_a_stream_and_the_retry_asks_again(library, log, api):
+    library.streams = True
+    graph = chat(log, library, library.agent, timeout=0.5)
+    api.may_finish.clear()
+    with pytest.raises(NodeTimeoutError):
+        graph.invoke(script(), CONFIG)
+    api.may_finish.set()
+    assert (graph.invoke(None, CONFIG), api.turns) == ("Done: ", [0, 0])
+
+
+def test_one_task_at_a_time_is_enough(sdk, log, api, calls, pay):
+    graph = chat(log, sdk, lambda: sdk.agent(pay))
+    prompt = script([("pay", {"order": order}) for order in "AB"])
+    assert graph.invoke(prompt, CONFIG | {"max_concurrency": 1}) == "Done: paid A | paid B"
+
+
+def test_a_node_may_leave_a_stream_early(library, log, api):
+    async def talk(prompt):
+        return [await library.first_text(library.agent(), prompt), interrupt("more?")]
+
+    graph = workflow(log, talk)
+    graph.invoke(script(), CONFIG)
+    assert graph.invoke(YES, CONFIG) == ["Done: ", True]
+    assert log.thread("t").status == "done"
