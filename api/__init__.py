@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from foldline.func import task as task
     from foldline.managed import IsLastStep as IsLastStep
     from foldline.managed import RemainingSteps as RemainingSteps
+    from foldline.migrate import import_langgraph as import_langgraph
     from foldline.prebuilt import InjectedState as InjectedState
     from foldline.prebuilt import InjectedStore as InjectedStore
     from foldline.prebuilt import InjectedToolCallId as InjectedToolCallId
@@ -98,6 +99,7 @@ _LAZY = {
     "task": "foldline.func",
     "IsLastStep": "foldline.managed",
     "RemainingSteps": "foldline.managed",
+    "import_langgraph": "foldline.migrate",
     "InjectedState": "foldline.prebuilt",
     "InjectedStore": "foldline.prebuilt",
     "InjectedToolCallId": "foldline.prebuilt",
