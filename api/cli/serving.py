@@ -57,7 +57,7 @@ def demo(
         typer.Option("--keep", metavar="FOLDER", help="Leave the log in this folder, to try commands on."),
     ] = None,
 ) -> None:
-    """Scanner an order survive SIGKILL and be charged once, and another be refunded."""
+    """Watch an order survive SIGKILL and be charged once, and another be refunded."""
     from foldline.demo import LOG_FILE
     from foldline.demo.provider import Provider
     from foldline.demo.walkthrough import run_demo
