@@ -157,7 +157,7 @@ def _logged(config: Config | None) -> Stored:
     if fixed := {"request_id", "checkpoint_id"} & address.keys():
         raise InvalidArgument(f"a schedule's config cannot hold {min(fixed)}: each tick is a new request")
     settings = configs.settings_of({**config, "configurable": {"thread_id": "tick", **address}}, logged=True)
-    kept: dict[str, Any] = thaw(settings.logged)
+    kept = dict(settings.logged)
     if "thread_id" in address:
         kept["configurable"] = {**kept.get("configurable", {}), "thread_id": settings.thread_id}
-    return freeze(kept)
+    return kept

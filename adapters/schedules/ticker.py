@@ -22,7 +22,7 @@ from foldline.kernel.errors import LogDamaged, LogUnavailable, RequestConflict, 
 from foldline.kernel.log import edit
 from foldline.kernel.model import SYSTEM, Thread, hashed, request_label
 from foldline.kernel.model import events as e
-from foldline.kernel.values import Stored, same, thaw
+from foldline.kernel.values import Stored, describe_error, same, thaw
 from foldline.kernel.worker import Backoff, Served
 
 logger = logging.getLogger("foldline.worker")
@@ -189,7 +189,7 @@ class Ticker:
             self._backoffs[name] = Backoff(until=time.monotonic() + _BUSY_PAUSE)
             self._busy.add(name)
         except Exception as error:
-            problem = f"{type(error).__name__}: {error}"
+            problem = describe_error(error)
             logger.error("schedule %s of graph %s cannot start its run: %s", name, entry.graph, problem)
             self._backoffs.setdefault(name, Backoff()).extend()
         edit(event_store, self._thread.id, partial(_move, name, due, following, problem))

@@ -17,8 +17,10 @@ import pydantic
 import pytest
 import requests
 import stripe
+from flows import chain, thread
 from msgspec.msgpack import decode, encode
 
+from foldline import Command, EffectInDoubt, connect, effect, interrupt
 from foldline.kernel.errors import RecordedFailure, UnstorableValue
 from foldline.kernel.values import (
     describe_error,
@@ -162,6 +164,47 @@ def test_a_dropped_connection_comes_back(provider, client):
     back = replayed(error)
     assert (str(back), back.request.method) == (str(error), "GET")
     assert type(back.__cause__) is type(error.__cause__)
+
+
+def test_a_node_takes_the_same_branch_on_a_caught_http_error_when_it_resumes(provider):
+    calls = []
+
+    @effect(fails_on=requests.HTTPError)
+    def pay_a():
+        calls.append("A")
+        requests.post(provider, headers={"Authorization": KEY}).raise_for_status()
+
+    @effect
+    def pay_b(reason):
+        calls.append(reason)
+
+    def pay(state):
+        try:
+            pay_a()
+        except requests.HTTPError as error:
+            pay_b([error.response.status_code, error.response.json()["error"]["code"]])
+        return {"value": interrupt("ship?")}
+
+    with connect("memory:") as log:
+        chain(log, pay).invoke({}, thread())
+        assert chain(log, pay).invoke(Command(resume="yes"), thread())["value"] == "yes"
+    assert calls == ["A", [402, "card_declined"]]
+
+
+def test_the_reason_of_a_doubt_has_no_credential():
+    @effect
+    def charge():
+        raise TimeoutError(f"no reply from https://shop:{KEY}@pay.example/?key={KEY}")
+
+    def pay(state):
+        charge()
+
+    with connect("memory:") as log:
+        with pytest.raises(EffectInDoubt):
+            chain(log, pay).invoke({}, thread())
+        shown = repr([event.data for event in log.events("t")])
+    assert "https://shop:***@pay.example/?key=***" in shown
+    assert KEY not in shown
 
 
 def test_a_urllib_error_keeps_its_body_and_can_still_be_read(provider):

@@ -83,6 +83,13 @@ def test_a_worker_does_not_fall_back_on_an_entry_that_the_call_overrode():
         assert graph.invoke(None, thread("other", tenant_key="acme"))["value"] == "acme"
 
 
+def test_a_schedule_logs_its_config_as_start_does(tmp_path):
+    with foldline.connect(f"sqlite:///{tmp_path}/log.db") as log:
+        chain(log, dict).schedule("daily", {}, every=86400, config={"configurable": {"api_key": SECRET}})
+    assert b"['api_key'] was not logged" in on_disk(tmp_path)
+    assert SECRET.encode() not in on_disk(tmp_path)
+
+
 def test_the_context_of_invoke_reaches_a_worker_only_through_an_encrypted_log(tmp_path):
     context = {"user": "li", "api_key": SECRET}
     with foldline.connect(f"sqlite:///{tmp_path}/a.db", key=foldline.generate_key()) as log:
