@@ -61,7 +61,7 @@ class Channels:
         if (found := checkpoint.body["v"]) != _FORMAT:
             raise NotImportable(
                 f"its checkpoint has format {found}, and only {_FORMAT} is read: "
-                "save it again with LangGraph 1, by update_state(config, None)"
+                "finish it, and save it again with LangGraph 1 by update_state(config, None)"
             )
         self._plan, self._namespace, self._checkpoint = plan, namespace, checkpoint
         self.values: dict[str, Any] = checkpoint.body["channel_values"]
@@ -132,6 +132,11 @@ class Channels:
     def _task(self, node: str, target: str | Send, *cause: str) -> Scheduled:
         """A saver stores a task's writes under a hash of where and why the task runs."""
         checkpoint, namespace = self._checkpoint, self._namespace
-        parts = (f"{namespace}|{node}" if namespace else node, str(checkpoint.step + 1), node, *cause)
+        parts = (
+            f"{namespace}|{node}" if namespace else node,
+            str(checkpoint.metadata["step"] + 1),
+            node,
+            *cause,
+        )
         id = UUID(xxh3_128_hexdigest(UUID(checkpoint.id).bytes + "".join(parts).encode()))
         return Scheduled(str(id), node, target)

@@ -28,8 +28,13 @@ class Blob(NamedTuple):
 
 class Question(NamedTuple):
     value: Any
-    id: str = ""
-    response_schema: Any = None
+    id: str
+    response_schema: Any
+
+
+def _question(value: Any, id: str = "", response_schema: Any = None, ns: Any = (), **_: Any) -> Question:
+    """Before LangGraph 0.6, an interrupt had a namespace in place of an id."""
+    return Question(value, id or "|".join(ns), response_schema)
 
 
 _ONE_ARGUMENT, _ARGUMENTS, _KEYWORDS, _METHOD, _PYDANTIC_1, _PYDANTIC_2, _ARRAY, _DELTA_SNAPSHOT = range(8)
@@ -37,7 +42,7 @@ _ONE_ARGUMENT, _ARGUMENTS, _KEYWORDS, _METHOD, _PYDANTIC_1, _PYDANTIC_2, _ARRAY,
 
 _LANGGRAPH: dict[str, Any] = {
     "Send": lambda node, arg, timeout=None: Send(node, arg, timeout=timeout),
-    "Interrupt": Question,
+    "Interrupt": _question,
     "Overwrite": lambda value, **_: Overwrite(value),
     "Command": lambda graph, update, goto, **_: Command(graph=graph, update=update, goto=goto),
     "TimeoutPolicy": TimeoutPolicy,

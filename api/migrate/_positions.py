@@ -96,6 +96,9 @@ class PositionReader:
         self, plan: Plan, ns: str, checkpoint: Checkpoint, channels: Channels
     ) -> dict[str, Any]:
         """A DeltaChannel stores its value only now and then. The writes of the steps since give the rest."""
+        for key in checkpoint.metadata.get("counters_since_delta_snapshot") or ():
+            if key in channels.versions and key not in plan.reducers:
+                raise NotImportable(f"it has writes to {key!r}, for which graph {plan.name} has no reducer")
         open_keys = (plan.reducers.keys() & channels.versions.keys()) - channels.values.keys()
         values: dict[str, Any] = {}
         writes: list[Write] = []
@@ -130,7 +133,7 @@ class PositionReader:
         subgraph = self._subgraph(plan, node, "|".join(filter(None, (namespace, f"{node}:{task.id}"))))
         if subgraph and subgraph.tasks:
             if plan.nodes[node].subgraph is None:
-                self.notes.append(f"node {node} runs again from its top, up to its subgraph")
+                self.notes.append(f"node {node} repeats any call or question that precedes its subgraph")
             return OpenTask(task.target, subgraph=subgraph)
         signals = {write.channel: self._decoder.decode(write.value) for write in writes}
         calls = _tool_calls(plan, node, task.target.arg if isinstance(task.target, Send) else position.values)
@@ -192,7 +195,7 @@ def _tool_calls(plan: Plan, node: str, input: Any) -> list[dict[str, Any]]:
     tools = plan.nodes[node].source
     if not hasattr(tools, "tools_by_name"):
         return []
-    if isinstance(input, list):
+    if isinstance(input, list) and isinstance(input[-1], dict):
         return input
     if "tool_call" in input:
         return [input["tool_call"]]

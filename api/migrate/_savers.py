@@ -19,7 +19,7 @@ _ONE_CHECKPOINT = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 class Checkpoint(NamedTuple):
     id: str
     parent: str | None
-    step: int
+    metadata: dict[str, Any]
     body: dict[str, Any]  # with its values under "channel_values"
 
 
@@ -78,7 +78,7 @@ class Saver(ABC):
         query = f"SELECT {columns} FROM checkpoints WHERE {_ONE_CHECKPOINT}"
         for parent, *row in self._rows(query, thread_id, namespace, id):
             body, metadata = self._contents(decoder, thread_id, namespace, *row)
-            return Checkpoint(id, parent, metadata["step"], body)
+            return Checkpoint(id, parent, metadata, body)
         return None
 
     @abstractmethod

@@ -266,6 +266,17 @@ def test_a_delta_channel_is_rebuilt_from_its_writes(move, every):
     assert len(move.assert_same_position().values["trail"]) == 16
 
 
+def test_a_delta_channel_that_lost_its_reducer_is_reported(move):
+    def program(lg, calls):
+        channel = lg.DeltaChannel(lambda old, writes: sum(writes, old))
+        kind = Annotated[list, channel] if calls is move.old_calls else list
+        state = TypedDict("Deltas", {"trail": kind})  # noqa: UP013
+        return lg.StateGraph(state).add_node("a", step(calls, "a")).add_edge(lg.START, "a")
+
+    move.build(program).invoke({}, thread())
+    assert "'trail', for which graph" in move.run().skipped["t"]
+
+
 def test_an_entrypoint_keeps_its_question_and_its_previous_value(move):
     def program(lg, calls):
         def total(amount, *, previous=None):
