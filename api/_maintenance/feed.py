@@ -5,6 +5,7 @@ many of that commit's events have been given, if not all.
 """
 
 import re
+import threading
 from collections.abc import Iterator
 
 from foldline._maintenance.log_identity import identities
@@ -38,7 +39,7 @@ def events(
     identity = identities(event_store)[0]
 
     def read() -> Iterator[AuditEvent]:
-        for cursor, commit in _followed(event_store, start) if follow else commits(event_store, start):
+        for cursor, commit in followed(event_store, start) if follow else commits(event_store, start):
             if commit.thread_id.startswith(SYSTEM):
                 continue
             batch = event_store.envelope.decode(commit)
@@ -51,11 +52,16 @@ def events(
     return read()
 
 
-def _followed(event_store: EventStore, after: int) -> Iterator[tuple[int, Commit]]:
-    """It polls: `listen` tells only of work for a worker, and would take a worker's wake-up."""
+def followed(
+    event_store: EventStore, after: int, stop: threading.Event | None = None
+) -> Iterator[tuple[int, Commit]]:
+    """Until the log is closed or `stop` is set.
+
+    It polls, because `listen` reports only work for workers, and would take a worker's wake-up.
+    """
     pause = _SHORTEST_PAUSE
     try:
-        while True:
+        while not (stop and stop.is_set()):
             for cursor, commit in commits(event_store, after):
                 yield cursor, commit
                 after, pause = cursor, _SHORTEST_PAUSE

@@ -1,7 +1,7 @@
 """The feed as eventsourcing's `NotificationLog`. Its ids are numbers, so a notification is a whole commit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
 import msgspec
@@ -49,13 +49,27 @@ class Notifications(NotificationLog):
     ) -> Sequence[Notification]:
         if topics and TOPIC not in topics:
             return []
-        rows = feed.commits(self._event_store, max((start or 0) - inclusive_of_start, 0))
-        bounded = takewhile(lambda row: stop is None or row[0] <= stop, rows)
-        public = (row for row in bounded if not row[1].thread_id.startswith(SYSTEM))
-        return [self._notification(*row) for row in islice(public, limit)]
+        return [
+            Notification(
+                commit.thread_id, commit.position, TOPIC, events_json(self._event_store, commit), cursor
+            )
+            for cursor, commit in selected(self._event_store, start, limit, stop, inclusive_of_start)
+        ]
 
-    def _notification(self, cursor: int, commit: Commit) -> Notification:
-        batch = self._event_store.envelope.decode(commit)
-        entries = (entry(commit.thread_id, commit.position, batch, event) for event in batch.events)
-        state = msgspec.json.encode([{name: getattr(each, name) for name in _COLUMNS} for each in entries])
-        return Notification(commit.thread_id, commit.position, TOPIC, state, cursor)
+
+def selected(
+    event_store: EventStore, start: int | None, limit: int, stop: int | None, inclusive_of_start: bool
+) -> Iterator[tuple[int, Commit]]:
+    rows = feed.commits(event_store, max((start or 0) - inclusive_of_start, 0))
+    bounded = takewhile(lambda row: stop is None or row[0] <= stop, rows)
+    return islice((row for row in bounded if is_public(row[1])), limit)
+
+
+def is_public(commit: Commit) -> bool:
+    return not commit.thread_id.startswith(SYSTEM)
+
+
+def events_json(event_store: EventStore, commit: Commit) -> bytes:
+    batch = event_store.envelope.decode(commit)
+    entries = (entry(commit.thread_id, commit.position, batch, event) for event in batch.events)
+    return msgspec.json.encode([{name: getattr(each, name) for name in _COLUMNS} for each in entries])
