@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote, unquote_to_bytes
 import pymysql
 from pymysql.constants import CLIENT, CR, ER
 
+from foldline.adapters.logs.connections import comes_from, driver_connection, savepoint
 from foldline.adapters.logs.pooled import Link, PooledBackend
 from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.statements import Dialect, Row, insert
@@ -103,6 +104,13 @@ _NO_TRIGGER = (
     "its triggers are missing, as after restoring a dump made without them, so it cannot store commits."
     " Connect once as a user with the TRIGGER privilege, which creates them again"
 )
+_ANOTHER_DATABASE = "tx= is a connection to another database, or to one that lacks a table of this log"
+_JOIN_ERRORS: dict[object, str] = {
+    ER.NO_SUCH_TABLE: _ANOTHER_DATABASE,
+    ER.NO_DB_ERROR: _ANOTHER_DATABASE,
+    ER.SP_DOES_NOT_EXIST: "tx= is in autocommit mode; call begin() on it first",
+}
+_SENDS_UNICODE = "SELECT 1 FROM DUAL WHERE @@character_set_connection = 'utf8mb4'"
 _CHECK_FAILED = (3819, 4025)  # on MySQL, on MariaDB
 _READ_ONLY = (ER.OPTION_PREVENTS_STATEMENT, 1792, 1836)  # as during a failover
 _TRANSIENT = {
@@ -182,6 +190,17 @@ class _Link(Link):
         return list(self._cursor.fetchall())
 
 
+class _ApplicationLink(_Link):
+    """A connection that also runs an application's statements, and so takes one statement at a time."""
+
+    def send(self, statement: str, parameters: Sequence[Any] = (), /) -> None:
+        self.count(statement, parameters)
+
+    def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int:
+        self._cursor.execute(statement, parameters or None)
+        return int(self._cursor.rowcount)
+
+
 class MySqlBackend(PooledBackend[_Link]):
     driver_errors = (pymysql.Error, OSError, RuntimeError, ValueError)
 
@@ -190,9 +209,10 @@ class MySqlBackend(PooledBackend[_Link]):
         self._options = options
         self._collation = ""
 
-    def _connect(self) -> _Link:
-        flags = CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS
-        return _Link(pymysql.connect(charset="utf8mb4", autocommit=True, client_flag=flags, **self._options))
+    def _connect(self, application: bool) -> _Link:
+        link, flags = (_ApplicationLink, 0) if application else (_Link, CLIENT.MULTI_STATEMENTS)
+        flags |= CLIENT.FOUND_ROWS
+        return link(pymysql.connect(charset="utf8mb4", autocommit=True, client_flag=flags, **self._options))
 
     def _check(self, link: _Link) -> None:
         link.send("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -244,6 +264,33 @@ class MySqlBackend(PooledBackend[_Link]):
             return [None if moved else Refusal.MOVED for moved in (counts[1:-1] if several else counts)]
 
         return self._run("write", pipeline)
+
+    def append_within(self, transaction: object, append: Append) -> Refusal | None:
+        transaction = driver_connection(transaction)
+        connection: Any = getattr(transaction, "connection", transaction)
+        if not comes_from(connection, "pymysql", "MySQLdb"):
+            kind = type(transaction).__name__
+            raise self._error(
+                LogError, f"tx= needs a PyMySQL or mysqlclient connection or cursor, not {kind}"
+            )
+        try:
+            link = _ApplicationLink(connection)
+            self._join(link, append)
+            with savepoint(link.send, connection.Error):
+                return self._append_in(link, append)
+        except (connection.Error, UnicodeError) as error:
+            # Not LogUnavailable: only the application can run its transaction again.
+            code = error.args[0] if error.args else None
+            raise self._error(LogError, _JOIN_ERRORS.get(code) or f"tx= failed: {error}") from None
+
+    def _join(self, link: _Link, append: Append) -> None:
+        """Make sure that the application's connection is to this log, and in a transaction."""
+        if not link.rows("SELECT 1 FROM foldline_format WHERE log_id = %s", (self._log_id,)):
+            raise self._error(LogError, _ANOTHER_DATABASE)
+        link.send("SAVEPOINT foldline")
+        link.send("RELEASE SAVEPOINT foldline")  # outside a transaction, it is gone already
+        if not (append.head.thread_id + append.head.graph).isascii() and not link.rows(_SENDS_UNICODE):
+            raise self._error(LogError, "tx= would change the thread's id; connect with charset=utf8mb4")
 
     def _create_tables(self, session: Session) -> None:
         options = f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC COLLATE = {self._collation}"

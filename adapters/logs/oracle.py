@@ -146,12 +146,13 @@ def _code(error: Exception) -> str:
 
 class OracleBackend(PooledBackend[_Link]):
     driver_errors = (oracledb.Error, OSError, ValueError)
+    transact = Backend.transact  # not offered, since Oracle has no RELEASE SAVEPOINT
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         super().__init__(url, DIALECT)
         self._options = options
 
-    def _connect(self) -> _Link:
+    def _connect(self, application: bool) -> _Link:
         return _Link(oracledb.connect(**self._options))
 
     def _check(self, link: _Link) -> None:

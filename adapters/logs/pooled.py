@@ -4,6 +4,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from eventsourcing.persistence import (
@@ -19,6 +20,7 @@ from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log import Append, Refusal
 
 POOL_SIZE = 10
+_POOL_SIZES = {"work": POOL_SIZE, "beat": 1, "application": POOL_SIZE}
 
 
 class Link(Connection[Any]):
@@ -117,12 +119,13 @@ class PooledBackend(SqlBackend[L]):
 
     def __init__(self, url: str, dialect: Dialect) -> None:
         super().__init__(url, dialect)
-        self._pools = {"work": _Pool(self._link, POOL_SIZE), "beat": _Pool(self._link, 1)}
+        self._pools = {name: self._new_pool(name) for name in _POOL_SIZES}
         self._unanswered: set[str] = set()  # threads whose last append ended in an error
         self._closed = False
 
     @abstractmethod
-    def _connect(self) -> L: ...
+    def _connect(self, application: bool) -> L:
+        """An application's connection gets none of the settings that only suit the log."""
 
     @abstractmethod
     def _check(self, link: L) -> None:
@@ -131,8 +134,14 @@ class PooledBackend(SqlBackend[L]):
     @abstractmethod
     def _translate(self, error: Exception) -> LogError: ...
 
-    def _link(self) -> L:
-        link = self._connect()
+    def _new_pool(self, name: str) -> _Pool[L]:
+        return _Pool(partial(self._link, application=name == "application"), _POOL_SIZES[name])
+
+    def _lend(self, session: L, work: Callable[[Any], Append]) -> Append:
+        return work(session.native)
+
+    def _link(self, *, application: bool = False) -> L:
+        link = self._connect(application)
         try:
             self._check(link)
         except BaseException:
@@ -141,12 +150,12 @@ class PooledBackend(SqlBackend[L]):
         return link
 
     def _attempt(self, purpose: Purpose, work: Callable[[L], T]) -> T:
-        name = "beat" if purpose == "beat" else "work"
+        name = purpose if purpose in _POOL_SIZES else "work"
         pool = self._pools[name]
         if self._closed:
             raise self._error(LogError, "it is closed")
         if pool.pid != os.getpid():
-            pool = self._pools[name] = _Pool(self._link, pool.pool_size)
+            pool = self._pools[name] = self._new_pool(name)
         link = None
         try:
             link = pool.lend()

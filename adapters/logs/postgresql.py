@@ -5,8 +5,8 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from hashlib import sha256
 from itertools import chain
 from typing import Any
@@ -17,6 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
+from foldline.adapters.logs.connections import driver_connection, run_to_end, savepoint
 from foldline.adapters.logs.pooled import Link, PooledBackend
 from foldline.adapters.logs.postgresql_schema import (
     DIALECT,
@@ -66,8 +67,9 @@ class _Link(Link):
     native: psycopg.Connection[Any]
     direct = False  # whether the server's session is ours alone, and so may keep state
 
-    def __init__(self, native: psycopg.Connection[Any]) -> None:
+    def __init__(self, native: psycopg.Connection[Any], application: bool) -> None:
         super().__init__(native)
+        self.application = application
         self._cursor = psycopg.RawCursor(native)
         self._prepared: dict[bytes, bytes] = {}  # the name of each statement
 
@@ -182,9 +184,20 @@ class PostgresBackend(PooledBackend[_Link]):
         self._schema = self._database = ""
         self._listener = _Listener()
 
-    def _connect(self) -> _Link:
+    def _connect(self, application: bool) -> _Link:
         # Statements are prepared only where that is asked for.
-        return _Link(psycopg.connect(autocommit=True, prepare_threshold=sys.maxsize, **self._options))
+        native = psycopg.connect(autocommit=True, prepare_threshold=sys.maxsize, **self._options)
+        return _Link(native, application)
+
+    def _lend(self, session: _Link, work: Callable[[Any], Append]) -> Append:
+        connection = session.native
+        with connection.transaction():  # inside it, psycopg refuses commit() and rollback()
+            append = work(connection)
+        connection.row_factory = tuple_row
+        return append
+
+    def _append_in(self, session: _Link, append: Append) -> Refusal | None:
+        return session.append([append])[0]
 
     def _check(self, link: _Link) -> None:
         ((fsync, encoding, pid, schema, self._database),) = link.rows(
@@ -198,7 +211,8 @@ class PostgresBackend(PooledBackend[_Link]):
         if schema is None:
             raise self._error(LogError, "there is no log, as no schema of its search_path exists; create one")
         self._schema = schema
-        link.direct = pid == link.native.info.backend_pid  # a pooler makes up a process id
+        # A pooler makes up a process id.
+        link.direct = pid == link.native.info.backend_pid and not link.application
 
     def _translate(self, error: Exception) -> LogError:
         state = getattr(error, "sqlstate", None)
@@ -251,33 +265,34 @@ class PostgresBackend(PooledBackend[_Link]):
         return self._run("read", lambda link: link.tail(thread_id))
 
     def append_within(self, transaction: object, append: Append) -> Refusal | None:
+        transaction = driver_connection(transaction)
         connection = getattr(transaction, "connection", transaction)
-        if not isinstance(connection, psycopg.Connection):
-            kind = type(transaction).__name__
-            raise self._error(LogError, f"tx= needs a psycopg connection, transaction or cursor, not {kind}")
+        if not isinstance(connection, psycopg.Connection | psycopg.AsyncConnection):
+            kind = f"{type(transaction).__module__}.{type(transaction).__name__}"
+            raise self._error(
+                LogError, f"tx= needs a psycopg 3 connection, transaction or cursor, not {kind}"
+            )
         schema = sql.Identifier(self._schema).as_string()
         arguments = [
             value.decode() if value is not None and form is Format.TEXT else value
             for value, form in zip(_arguments(append), _FORMATS, strict=True)
         ]
+        here = "SELECT current_database() = $1 AND to_regclass($2) IS NOT NULL"
+        call = _call(1).decode().replace("SELECT ", f"SELECT {schema}.")
+        call += f" FROM {schema}.foldline_format WHERE log_id = ${_ARGUMENTS + 1}"
+        rows = []
         try:
             if connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE:
                 raise self._error(LogError, "tx= is in autocommit mode; call inside `with tx.transaction():`")
-            with psycopg.RawCursor(connection, row_factory=tuple_row) as cursor:
-                # This also begins the transaction, so that the block below is only a savepoint.
-                here = "SELECT current_database() = $1 AND to_regclass($2) IS NOT NULL"
-                cursor.execute(here, (self._database, f"{schema}.foldline_format"), prepare=False)
-                if cursor.fetchall() == [(True,)]:
-                    call = _call(1).decode().replace("SELECT ", f"SELECT {schema}.")
-                    call += f" FROM {schema}.foldline_format WHERE log_id = ${_ARGUMENTS + 1}"
-                    with connection.transaction():
-                        rows = cursor.execute(call, (*arguments, self._log_id), prepare=False).fetchall()
-                    if rows:
-                        return _OUTCOMES[int(rows[0][0])]
+            if _query(connection, here, self._database, f"{schema}.foldline_format") == [(True,)]:
+                with savepoint(partial(_query, connection), psycopg.Error):
+                    rows = _query(connection, call, *arguments, self._log_id)
         except (psycopg.Error, UnicodeError) as error:
             # Not LogUnavailable: only the application can run its transaction again.
             raise self._error(LogError, f"tx= failed: {_primary(error)}") from None
-        raise self._error(LogError, "tx= is a connection to another database")
+        if not rows:
+            raise self._error(LogError, "tx= is a connection to another database")
+        return _OUTCOMES[int(rows[0][0])]
 
     def listen(self, seconds: float) -> None:
         if self._listener.pid != os.getpid():
@@ -340,6 +355,25 @@ class _Listener:
         if self.turn.acquire(blocking=False):
             self.drop()
             self.turn.release()
+
+
+def _query(
+    connection: psycopg.Connection[Any] | psycopg.AsyncConnection[Any], statement: str, *parameters: Any
+) -> list[Any]:
+    """Runs a statement on an application's connection, whatever its own cursors and rows are like."""
+    if isinstance(connection, psycopg.Connection):
+        with psycopg.RawCursor(connection, row_factory=tuple_row) as cursor:
+            cursor.execute(statement, parameters, prepare=False)
+            return cursor.fetchall() if cursor.description else []
+    if connection.lock.locked():
+        raise psycopg.ProgrammingError("another task is using this connection")
+
+    async def run() -> list[Any]:
+        async with psycopg.AsyncRawCursor(connection, row_factory=tuple_row) as cursor:
+            await cursor.execute(statement, parameters, prepare=False)
+            return await cursor.fetchall() if cursor.description else []
+
+    return run_to_end(run())
 
 
 def _primary(error: Exception) -> object:

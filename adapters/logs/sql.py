@@ -27,8 +27,9 @@ from foldline.kernel.log import (
 )
 
 T = TypeVar("T")
-Purpose = Literal["read", "scan", "write", "beat"]
-"""What a connection is wanted for. A scan is work that may take long."""
+Purpose = Literal["read", "scan", "write", "beat", "application"]
+"""What a connection is wanted for. A scan is work that may take long. An application's
+connections run its own statements, so the log never uses them for anything else."""
 
 LOCK_WAIT = 30.0
 """Seconds for which a call waits on other transactions."""
@@ -169,6 +170,44 @@ class SqlBackend(Migratable, Generic[S]):
             return [self._apply(session, append) for append in batch]
 
         return self._transact(apply)
+
+    def transact(self, work: Callable[[Any], Append]) -> Refusal | None:
+        called = False
+
+        def run(session: S) -> Refusal | BaseException | None:
+            nonlocal called
+            if called:
+                raise self._error(LogUnavailable, "the transaction lost to another, and was rolled back")
+            try:
+                for statement in (*self._dialect.begin, "SAVEPOINT foldline_work"):
+                    session.count(statement)
+                called = True
+                try:
+                    append = self._lend(session, work)
+                except BaseException as error:
+                    session.rollback()
+                    return error  # if raised here, it could be taken for the log's own
+                session.count("RELEASE SAVEPOINT foldline_work")  # fails if `work` ended the transaction
+                refusal = self._append_in(session, append)
+                session.count("ROLLBACK" if refusal else self._dialect.commit)
+            except BaseException:
+                session.rollback()
+                raise
+            return refusal
+
+        if isinstance(outcome := self._run("application", run), BaseException):
+            raise outcome
+        return outcome
+
+    @abstractmethod
+    def _lend(self, session: S, work: Callable[[Any], Append]) -> Append:
+        """Call `work` with the driver's connection."""
+
+    def _append_in(self, session: S, append: Append) -> Refusal | None:
+        """Append in a transaction that is open."""
+        for statement in self._dialect.join_feed:
+            session.send(statement)
+        return self._apply(session, append)
 
     def _move_head(self, append: Append) -> tuple[str, tuple[Any, ...]]:
         """The compare-and-swap, which counts one row if it succeeds."""

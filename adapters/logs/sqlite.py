@@ -11,6 +11,7 @@ from typing import Any
 
 from foldline.adapters.logs import sqlite_schema as schema
 from foldline.adapters.logs import sqlite_wal
+from foldline.adapters.logs.connections import driver_connection, savepoint
 from foldline.adapters.logs.sql import Contention, Purpose, Session, SqlBackend, T
 from foldline.adapters.logs.sqlite_script import Script, ScriptView
 from foldline.adapters.logs.urls import no_log, redact
@@ -52,6 +53,10 @@ def _suits_a_script(batch: Sequence[Append]) -> bool:
             return False
         size += len(append.body or b"") + len(append.snapshot or b"")
     return size < _LARGEST_SCRIPT
+
+
+def _deny_transaction_control(action: int, *details: object) -> int:
+    return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
 
 
 class _Session:
@@ -117,7 +122,10 @@ class SqliteBackend(SqlBackend[_Session]):
         super().__init__(url, schema.DIALECT)
         self._path = path
         # The file takes one writer at a time, so a heartbeat gains nothing from its own connection.
-        self._writer, self._reader, self._scanner = _Slot(), _Slot(), _Slot()
+        self._writer = _Slot()
+        self._slots = {"write": self._writer, "beat": self._writer} | {
+            purpose: _Slot() for purpose in ("read", "scan", "application")
+        }
         self._view = ScriptView(self._sql)
         self._wal = sqlite_wal.Wal(path)
         self._woken = threading.Event()
@@ -152,7 +160,7 @@ class SqliteBackend(SqlBackend[_Session]):
         return _Session(connection)
 
     def _attempt(self, purpose: Purpose, work: Callable[[_Session], T]) -> T:
-        slot = self._scanner if purpose == "scan" else self._reader if purpose == "read" else self._writer
+        slot = self._slots[purpose]
         with slot.lock:
             try:
                 if slot.session is None:
@@ -213,6 +221,7 @@ class SqliteBackend(SqlBackend[_Session]):
             raise self._error(LogError, cause) from None
 
     def append_within(self, transaction: object, append: Append) -> Refusal | None:
+        transaction = driver_connection(transaction)
         connection = transaction.connection if isinstance(transaction, sqlite3.Cursor) else transaction
         if not isinstance(connection, sqlite3.Connection):
             raise self._error(LogError, f"tx= needs a sqlite3 connection, not {type(transaction).__name__}")
@@ -221,21 +230,24 @@ class SqliteBackend(SqlBackend[_Session]):
             self._join(session)
             (secure_delete,) = session.rows("PRAGMA secure_delete")[0]
             session.rows("PRAGMA secure_delete = ON")
-            session.send("SAVEPOINT foldline")
             try:
-                refusal = self._apply(session, append)
-            except BaseException:
-                if connection.in_transaction:
-                    session.send("ROLLBACK TO foldline")
-                raise
+                with savepoint(session.send, sqlite3.Error):
+                    refusal = self._apply(session, append)
             finally:
-                if connection.in_transaction:
-                    session.send("RELEASE foldline")
                 session.rows(f"PRAGMA secure_delete = {('OFF', 'ON', 'FAST')[secure_delete]}")
         except sqlite3.Error as error:
             # Not LogUnavailable: only the application can run its transaction again.
             raise self._error(LogError, f"tx= failed: {error}") from None
         return refusal
+
+    def _lend(self, session: _Session, work: Callable[[Any], Append]) -> Append:
+        connection = session.connection
+        connection.set_authorizer(_deny_transaction_control)
+        try:
+            return work(connection)
+        finally:
+            connection.set_authorizer(None)
+            connection.row_factory = None
 
     def _join(self, session: _Session) -> None:
         """Make sure that the application's connection is to this file, and in a transaction."""
@@ -255,5 +267,5 @@ class SqliteBackend(SqlBackend[_Session]):
     def close(self) -> None:
         self._closed = True
         self._woken.set()
-        for slot in (self._scanner, self._reader, self._writer):
+        for slot in self._slots.values():
             slot.disconnect()

@@ -11,8 +11,9 @@ surrogate, and are compared exactly. Labels, claims and owners are ASCII, at mos
 import enum
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
+from typing import Any
 
 from msgspec import Struct
 
@@ -98,7 +99,16 @@ class Backend(ABC):
 
     def append_within(self, transaction: object, append: Append) -> Refusal | None:
         """Append inside the application's own open transaction, without ending it."""
-        raise LogError("tx= needs a log on SQLite or PostgreSQL")
+        raise LogError("tx= needs a log on MySQL, SQLite or PostgreSQL")
+
+    def transact(self, work: Callable[[Any], Append]) -> Refusal | None:
+        """Call `work` once, with a driver's connection to this database in an open transaction.
+
+        Its rows and the append that it returns commit together. If the append is refused or `work`
+        raises, all is rolled back; its exception passes unchanged. After `LogUnavailable`, the rows
+        are stored if and only if the commit is: read the thread, and never send that append by itself.
+        """
+        raise LogError("a transaction with the log needs a log on MySQL, SQLite or PostgreSQL")
 
     @abstractmethod
     def tail(self, thread_id: str) -> Tail: ...

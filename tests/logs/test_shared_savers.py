@@ -1,5 +1,6 @@
 """Savers that name one database share one log."""
 
+import asyncio
 import os
 
 import psycopg
@@ -61,3 +62,23 @@ def test_a_log_that_was_removed_is_not_shared(tmp_path, postgres_url):
 def test_savers_in_memory_stay_apart():
     savers = [InMemorySaver(), InMemorySaver(), SqliteSaver(":memory:")]
     assert [request(saver) for saver in savers] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("pool_class", [psycopg_pool.ConnectionPool, psycopg_pool.AsyncConnectionPool])
+def test_the_schema_and_role_that_a_pool_configures_are_kept(postgres_server, pool_class):
+    name, configured = f"tenant {pool_class.__name__}", []
+    postgres_server.execute(f'CREATE ROLE "{name}"; CREATE SCHEMA "{name}" AUTHORIZATION "{name}"')
+
+    def configure(connection):
+        configured.append(connection)
+        return connection.execute(f'SET search_path = "{name}"; SET ROLE "{name}"')
+
+    async def serve():
+        pool = pool_class(postgres_server.url, kwargs={"autocommit": True}, configure=configure, open=False)
+        with PostgresSaver(pool) as first, PostgresSaver(pool) as second:
+            return request(first), request(second)
+
+    assert asyncio.run(serve()) == (1, 2) and [connection.closed for connection in configured] == [True]
+    with psycopg.connect(postgres_server.url) as connection:
+        owners = "SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname = %s"
+        assert connection.execute(owners, [name]).fetchall() == [(name,)]

@@ -1,11 +1,15 @@
 """LangGraph's name for `connect("postgresql://...")`."""
 
+import inspect
 import re
+import weakref
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
+from foldline.adapters.logs.connections import run_to_end
+from foldline.adapters.logs.urls import scrub
 from foldline.checkpoint._saver import Saver
-from foldline.kernel.errors import InvalidArgument, MissingExtra
+from foldline.kernel.errors import InvalidArgument, LogError, MissingExtra
 
 try:
     import psycopg
@@ -15,7 +19,11 @@ except ImportError as error:
 
 __all__ = ["PostgresSaver"]
 
-_OWN_SEARCH_PATH = b"SELECT setting FROM pg_settings WHERE name = 'search_path' AND source = 'session'"
+_SESSION_SETTINGS = (
+    b"SELECT name, setting FROM pg_settings WHERE name = 'search_path' AND source = 'session'"
+    b" UNION ALL SELECT 'role', current_setting('role') WHERE current_setting('role') <> 'none'"
+)
+_CONFIGURED: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def _url_of(conn: Any) -> str:
@@ -28,12 +36,15 @@ def _parameters(conn: Any) -> dict[str, Any]:
     if isinstance(conn, psycopg.BaseConnection):
         return _of_connection(conn)
     conninfo, extra = getattr(conn, "conninfo", conn), getattr(conn, "kwargs", None) or {}
-    if not isinstance(conninfo, str) or not isinstance(extra, dict) or getattr(conn, "_configure", None):
-        # What a pool's functions would do to a connection, such as choosing a schema, cannot be read.
+    if not isinstance(conninfo, str) or not isinstance(extra, dict):
         raise InvalidArgument(
-            "a PostgreSQL saver takes a connection string, a psycopg connection, or a pool without "
-            "configure= and with fixed settings. Otherwise use foldline.connect(url)"
+            "a PostgreSQL saver takes a connection string, a psycopg connection, or a pool with "
+            "fixed settings. Otherwise use foldline.connect(url)"
         )
+    if configure := getattr(conn, "_configure", None):  # psycopg_pool has no public name for it
+        if conn not in _CONFIGURED:
+            _CONFIGURED[conn] = run_to_end(_of_configured(conn.connection_class, conninfo, extra, configure))
+        return _CONFIGURED[conn]
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
     try:
         return conninfo_to_dict(conninfo, **{name: value for name, value in extra.items() if name in known})
@@ -43,20 +54,40 @@ def _parameters(conn: Any) -> dict[str, Any]:
         ) from None
 
 
+async def _of_configured(cls: Any, conninfo: str, options: dict[str, Any], configure: Any) -> dict[str, Any]:
+    """Lets a pool's `configure=` set up one connection, sync or async, to learn the schema and role."""
+    try:
+        conn = await _awaited(cls.connect(conninfo, **options))
+    except psycopg.Error as error:
+        cause = (
+            scrub(error, conninfo) if isinstance(error, psycopg.OperationalError) else "check its settings"
+        )
+        raise LogError(f"the saver cannot connect to the pool's database: {cause}") from None
+    try:
+        await _awaited(configure(conn))
+        return _of_connection(conn)
+    finally:
+        await _awaited(conn.close())
+
+
+async def _awaited(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result
+
+
 def _of_connection(conn: psycopg.BaseConnection[Any]) -> dict[str, Any]:
     if conn.closed:
         raise InvalidArgument("the connection given to a PostgreSQL saver is closed")
     parameters = conn.info.get_parameters()
     if conn.info.password:
         parameters["password"] = conn.info.password
-    found = conn.pgconn.exec_(
-        _OWN_SEARCH_PATH
-    )  # libpq's call suits async connections, and begins no transaction
+    # libpq's own call suits async connections too, and begins no transaction.
+    found = conn.pgconn.exec_(_SESSION_SETTINGS)
     if found.status != psycopg.pq.ExecStatus.TUPLES_OK:
         raise InvalidArgument("the connection given to a PostgreSQL saver is in a failed transaction")
-    if found.ntuples:
-        path = re.sub(r"([\\\s])", r"\\\1", (found.get_value(0, 0) or b"").decode(conn.info.encoding))
-        parameters["options"] = f"{parameters.get('options', '')} -c search_path={path}".strip()
+    for row in range(found.ntuples):
+        name, value = ((found.get_value(row, n) or b"").decode(conn.info.encoding) for n in (0, 1))
+        escaped = re.sub(r"([\\\s])", r"\\\1", value)
+        parameters["options"] = f"{parameters.get('options', '')} -c {name}={escaped}".strip()
     return parameters
 
 
