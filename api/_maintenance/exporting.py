@@ -129,4 +129,6 @@ class Writer:
         return chain, previous
 
     def _wrapped(self, body: bytes) -> bytes:
-        return rewrapped(body, self._event_store.envelope, Envelope()) if self._decrypt else body
+        envelope = self._event_store.envelope
+        body = rewrapped(body, envelope, Envelope()) if self._decrypt else body
+        return Envelope.without_secret(body) if envelope.in_memory else body

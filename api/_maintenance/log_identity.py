@@ -15,6 +15,7 @@ IDENTITY = b"k"
 
 def admit(event_store: EventStore, *, create: bool) -> None:
     """Refuses a key that does not match the log, and a missing one."""
+    event_store.envelope.in_memory = not event_store.backend.blocking  # only the memory log does no I/O
     records = _identity_records(event_store)
     samples = [*records.values()] or [
         commit.body for _, commit in event_store.with_retry(event_store.backend.feed, 0, 1)

@@ -10,12 +10,13 @@ from typing import Protocol
 
 import msgspec
 
-from foldline.kernel.errors import LimitExceeded, LogDamaged, LogError, NewerFormat
+from foldline.kernel.errors import LimitExceeded, LogDamaged, LogError, NewerFormat, UnstorableValue
 from foldline.kernel.log.port import MAX_BODY, Commit
 from foldline.kernel.model import thread as folded
 from foldline.kernel.model.events import Batch, Erased, Event
 from foldline.kernel.model.fold import close_commit, fold
 from foldline.kernel.model.thread import Thread
+from foldline.kernel.values import holds_secret
 
 _PLAIN, _ENCRYPTED = b"\x01", b"\x02"
 FINGERPRINT_BYTES = 4
@@ -85,9 +86,23 @@ class Envelope:
 
     def __init__(self, cipher: Cipher | None = None) -> None:
         self.cipher = cipher
+        self.in_memory = False  # whether what it seals never leaves this process
 
     def seal(self, data: bytes) -> bytes:
-        return _PLAIN + data if self.cipher is None else _ENCRYPTED + self.cipher.encrypt(data)
+        if self.cipher is not None:
+            return _ENCRYPTED + self.cipher.encrypt(data)
+        return _PLAIN + (data if self.in_memory else self.without_secret(data))
+
+    @staticmethod
+    def without_secret(data: bytes) -> bytes:
+        """The same bytes, if they may be written to a disk in clear."""
+        if holds_secret(data):
+            raise UnstorableValue(
+                "a SecretStr cannot be written to a log or an export that is not encrypted: "
+                "pass key= to connect, or keep it out of the state and of effects' arguments, and read "
+                "it inside the effect"
+            )
+        return data
 
     def unseal(self, body: bytes) -> bytes:
         kind = body[:1]

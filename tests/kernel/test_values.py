@@ -275,7 +275,6 @@ class Bag(dict):
         (Bag(), "Bag"),
         (memoryview(b""), "memoryview"),
         (Ext(2, b"\x90"), "Ext"),
-        (pydantic.SecretStr("x"), "SecretStr"),
     ],
 )
 def test_what_would_not_come_back_is_refused_with_its_place(value, named):

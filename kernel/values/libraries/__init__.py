@@ -16,6 +16,7 @@ MAX_BODY: Final = 2**19
 _MODULES: Final = {
     "numpy": "arrays",
     "pandas": "frames",
+    "pydantic": "secrets",
     **dict.fromkeys(("aiohttp", "httpx", "httpx2", "multidict", "requests", "stripe", "yarl"), "http"),
 }
 
