@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 
 import pymongo
 import pytest
@@ -94,23 +93,30 @@ def test_a_newer_format_is_refused(url, log, database):
         open_backend(url)
 
 
-def test_a_plain_step_is_one_majority_journaled_command(url, opened, monkeypatch):
-    sent = []
-
-    class Recorder(pymongo.monitoring.CommandListener):
-        def started(self, event):
-            sent.append(event.command)
-
-        succeeded = failed = lambda self, event: None
-
-    monkeypatch.setattr(pymongo, "MongoClient", partial(pymongo.MongoClient, event_listeners=[Recorder()]))
-    log = opened(url)
+def test_a_plain_step_is_one_majority_journaled_command(log, database):
     log.append([step("t", 1), step("u", 1)])
-    sent.clear()
+    database.command("profile", 2)
     assert log.append([step("t", 2, reindex=False), step("u", 2, reindex=False)]) == [None, None]
-    (command,) = sent
-    assert command["update"] == "foldline_commits"
-    assert command["writeConcern"] == {"w": "majority", "j": True}
+    (seen,) = database.system.profile.find({"appName": f"foldline {database.name}"})
+    assert seen["command"]["insert"] == "foldline_commits"
+    assert seen["command"]["writeConcern"] == {"w": "majority", "j": True}
+
+
+@pytest.mark.parametrize("restored", ["collection", "server"])
+def test_a_plain_step_does_not_follow_a_restored_history(server, log, database, restored):
+    log.append([step("t", 1)])
+    log.append([step("t", 2, reindex=False)])
+    if restored == "server":
+        server.kill()
+        server.start()
+        database.foldline_commits.update_many({}, {"$set": {"hash": bytes(32)}})
+    else:
+        database.foldline_commits.aggregate([{"$set": {"hash": bytes(32)}}, {"$out": "foldline_commits"}])
+    try:
+        outcome = log.append([step("t", 3, reindex=False)])
+    except LogUnavailable:
+        outcome = log.append([step("t", 3, reindex=False)])
+    assert outcome == [Refusal.MOVED] and log.head("t").position == 2
 
 
 def test_queries_read_no_more_than_their_page(log, database):
@@ -153,7 +159,7 @@ def test_chunks_go_with_what_refers_to_them(log, database):
 
 def test_a_write_that_no_majority_confirmed_is_an_outage(server, log):
     log.append([step("t", 1, b"first")])
-    fail_once(server, "update", writeConcernError={"code": 189, "errmsg": "the primary stepped down"})
+    fail_once(server, "insert", writeConcernError={"code": 189, "errmsg": "the primary stepped down"})
     with pytest.raises(LogUnavailable):
         log.append([step("t", 2, b"second", reindex=False)])
     assert log.append([step("t", 2, b"second", reindex=False)]) == [Refusal.MOVED]
@@ -176,10 +182,10 @@ def test_the_open_transaction_of_a_dead_writer_does_not_hold_a_thread(url, log, 
         foreign.start_transaction()
         database.orders.insert_one({}, session=foreign)
         try:
-            assert log.append([step("t", 2, b"second", reindex=reindex)]) == [None]
-        except LogUnavailable:  # it may have been stored all the same, and is then refused here
-            log.append([step("t", 2, b"second", reindex=reindex)])
-        assert bodies(log, "t") == [b"first", b"second"]
+            outcome = log.append([step("t", 2, b"second", reindex=reindex)])
+        except LogUnavailable:
+            outcome = log.append([step("t", 2, b"second", reindex=reindex)])
+        assert (outcome, bodies(log, "t")) == ([None], [b"first", b"second"])
         foreign.commit_transaction()
         assert database.orders.count_documents({}) == 1
 

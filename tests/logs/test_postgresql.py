@@ -187,3 +187,6 @@ def test_a_role_that_may_not_see_the_cursors_gets_no_empty_feed(postgres_server,
             read()
     query(url, f"GRANT SELECT ON SEQUENCE foldline_cursors TO {role}")
     assert [c for _, c in follow(reader)] == [commit("t", 1)]
+    writes = f"GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {url.rpartition('%3D')[2]} TO {role}"
+    query(url, f"{writes}; GRANT USAGE ON SEQUENCE foldline_cursors TO {role}")
+    store(reader, step("t", 2), step("t", 3, claims=["c"], records={b"k": b"v"}, erase=True))

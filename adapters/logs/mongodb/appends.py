@@ -2,8 +2,12 @@
 
 The fence is the unique index on a commit's thread and position. An erasure empties commits but
 leaves them in place, so a thread's positions run unbroken up to its head for good. A head's position and
-hash are those of the last commit. So a command that checks the commit at the expected position, and
-then inserts the next one, is a compare-and-swap on the head.
+hash are those of the last commit. So once a commit is known to exist, inserting the next one is a
+compare-and-swap on the head.
+
+Only a restore can replace a commit that this process knows of. One of the server's files breaks the
+connections, and `mongorestore --drop` gives the collection another UUID, which each insert names.
+After either, what was known is forgotten, and a transaction compares the hash.
 """
 
 import secrets
@@ -12,6 +16,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bson import ObjectId, Timestamp
+from msgspec import Struct, field
 from pymongo import DeleteMany, DeleteOne, InsertOne, ReplaceOne, UpdateMany, UpdateOne
 
 from foldline.adapters.logs.mongodb.chunks import CHUNK, Chunks, Stored
@@ -30,7 +35,19 @@ LAST_COMMIT: Document = {
     }
 }
 
+_REMEMBERED_THREADS = 50_000
 _COUNTERS = 1024  # for each status, so that transactions seldom meet on one
+
+
+class _Known(Struct):
+    """The heads that this process has written in one generation of its connections."""
+
+    generation: int
+    pin: Document
+    heads: dict[str, tuple[int, bytes]] = field(default_factory=dict)
+
+    def has_head_of(self, append: Append) -> bool:
+        return self.heads.get(append.head.thread_id) == (append.expected, append.expected_hash)
 
 
 class Writer:
@@ -38,6 +55,7 @@ class Writer:
         self._server = server
         self._database = server.database
         self._chunks = chunks
+        self._known = _Known(-1, {})
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         for append in batch:
@@ -45,17 +63,23 @@ class Writer:
                 raise LogError(f"an append to thread {append.head.thread_id} skips or repeats a position")
         if not batch:
             return []
-        plain = all(map(_is_plain, batch)) and sum(len(append.body or b"") for append in batch) <= CHUNK
-        return self._insert(batch) if plain else self._transact(batch)
-
-    def _insert(self, batch: Sequence[Append]) -> list[Refusal | None]:
-        """One command, unless an append is refused: that stops it, and the rest are sent again."""
-        outcomes: list[Refusal | None] = []
-        while rest := batch[len(outcomes) :]:
-            updates = [update for append in rest for update in _checked_insert(append)]
-            failed = self._server.write({"update": "foldline_commits", "updates": updates, "ordered": True})
-            outcomes += [None] * (min(failed) // 2) + [Refusal.MOVED] if failed else [None] * len(rest)
+        known = self._known
+        if known.generation != self._server.generation or len(known.heads) > _REMEMBERED_THREADS:
+            known = self._known = _Known(self._server.generation, self._server.pin("foldline_commits"))
+        small = sum(len(append.body or b"") for append in batch) <= CHUNK
+        plain = small and all(_is_plain(append) and known.has_head_of(append) for append in batch)
+        outcomes = self._insert(batch, known.pin) if plain else self._transact(batch)
+        for append, refusal in zip(batch, outcomes, strict=True):
+            if refusal is None:
+                known.heads[append.head.thread_id] = (append.head.position, append.head.hash)
         return outcomes
+
+    def _insert(self, batch: Sequence[Append], pin: Document) -> list[Refusal | None]:
+        commits = [_commit(append, append.body) for append in batch]
+        taken = self._server.write(
+            {"insert": "foldline_commits", "documents": commits, "ordered": False, **pin}
+        )
+        return [Refusal.MOVED if index in taken else None for index in range(len(batch))]
 
     def _transact(self, batch: Sequence[Append]) -> list[Refusal | None]:
         def store(value: bytes | None, append: Append) -> Stored | None:
@@ -168,24 +192,11 @@ class _Transaction:
 
 
 def _is_plain(append: Append) -> bool:
-    """Whether it only adds a commit to a thread that exists."""
+    """Whether it only adds a commit."""
     more = (
         append.reindex or append.erase or append.labels or append.claims or append.releases or append.records
     )
-    return append.expected > 0 and append.body is not None and append.snapshot is None and not more
-
-
-def _checked_insert(append: Append) -> tuple[Document, Document]:
-    """Two upserts. The first changes nothing, or fails if the expected commit is absent, because an
-    array is no valid id. The second matches nothing, so it inserts, or fails if the position is taken.
-    """
-    expected = {"thread": append.head.thread_id, "position": append.expected}
-    if append.expected_hash is not None:
-        expected["hash"] = append.expected_hash
-    return (
-        {"q": expected, "u": {"$setOnInsert": {"_id": []}}, "upsert": True},
-        {"q": {"cursor": 0}, "u": _commit(append, append.body), "upsert": True},
-    )
+    return append.body is not None and append.snapshot is None and not more
 
 
 def _follows(append: Append) -> bool:

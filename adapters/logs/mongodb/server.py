@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import pymongo
-from pymongo import errors
+from pymongo import errors, monitoring
 from pymongo.client_session import ClientSession
 from pymongo.read_concern import ReadConcern
 from pymongo.uri_parser import parse_uri
@@ -30,14 +30,34 @@ _DEFAULT_OPTIONS: Document = {
     "sockettimeoutms": 60_000,
 }
 _MONGODB_5 = 13  # the wire version that brought snapshot reads outside transactions
-_REFUSED = (11000, 53)  # a duplicate key, an invalid id
+_MONGODB_6 = 17  # and collectionUUID
+_DUPLICATE_KEY = 11000
+_COLLECTION_REPLACED = 361
 _UNAUTHORIZED = 13
 # Timeouts, conflicts, interruptions, shutdowns, elections, and snapshots that have aged out.
 _TRANSIENT = {24, 50, 64, 89, 91, 112, 134, 189, 239, 246, 251, 262, 10107, 11600, 11601, 11602, 13435, 13436}
 
 
+class _Connections(monitoring.ConnectionPoolListener):
+    def __init__(self) -> None:
+        self.generation = 0
+
+    def advance(self, event: object = None) -> None:
+        self.generation += 1
+
+    def _ignore(self, event: object) -> None:
+        pass
+
+    pool_cleared = connection_created = advance
+    pool_created = pool_ready = pool_closed = connection_ready = connection_closed = _ignore
+    connection_check_out_started = connection_check_out_failed = _ignore
+    connection_checked_out = connection_checked_in = _ignore
+
+
 class Server:
     def __init__(self, url: str) -> None:
+        self._connections = _Connections()
+        self._wire_version = 0
         self._url = url
         self.name = redact(url)
         try:
@@ -55,6 +75,7 @@ class Server:
                 maxPoolSize=None,  # a heartbeat must never wait for a connection
                 appname=self._application,
                 connect=False,
+                event_listeners=[self._connections],
             )
             self.database = self._client[database]
         except (ValueError, errors.PyMongoError) as error:
@@ -74,7 +95,8 @@ class Server:
                 f"{self.name} is not a replica set, which the log needs for its transactions: connect to "
                 "one, or set replication.replSetName (--replSet) and run rs.initiate(); one node is enough"
             )
-        if hello["maxWireVersion"] < _MONGODB_5:
+        self._wire_version = hello["maxWireVersion"]
+        if self._wire_version < _MONGODB_5:
             raise LogError(f"{self.name} is too old: the log needs MongoDB 5.0 or later")
         try:
             persistent = self._client.admin.command("serverStatus")["storageEngine"]["persistent"]
@@ -84,6 +106,16 @@ class Server:
             return  # a user with only readWrite may not ask
         if not persistent:
             raise LogError(f"{self.name} keeps no journal on disk: set storage.engine to wiredTiger")
+
+    @property
+    def generation(self) -> int:
+        """Rises whenever the server may have been restarted or restored."""
+        return self._connections.generation
+
+    def pin(self, collection: str) -> Document:
+        """Fields that make a write fail once the collection has been dropped and made again."""
+        found = next(self.database.list_collections(filter={"name": collection}), None)
+        return {"collectionUUID": found["info"]["uuid"]} if found and self._wire_version >= _MONGODB_6 else {}
 
     @contextlib.contextmanager
     def translated(self) -> Iterator[None]:
@@ -98,25 +130,25 @@ class Server:
             if (
                 isinstance(error, errors.ConnectionFailure | errors.WriteConcernError)
                 or getattr(error, "code", None) in _TRANSIENT
+                or getattr(error, "code", None) == _COLLECTION_REPLACED
                 or error.timeout
                 or error.has_error_label("UnknownTransactionCommitResult")
             ):
+                self._connections.advance()
                 raise LogUnavailable(f"{self.name} is unavailable: {scrub(cause, self._url)}") from None
             raise LogError(f"{self.name} refused a command: {scrub(cause, self._url)}") from None
 
     def write(self, command: Document) -> set[int]:
-        """Run a write durably, outside a transaction; give the statements whose key was taken or invalid."""
+        """Run a write durably, outside a transaction; give the statements that met a duplicate key."""
         try:
-            # The client keeps the time, since an upsert that waits for a transaction ignores maxTimeMS.
-            with pymongo.timeout(STALL * 1.5):
-                reply = self.database.command(command, writeConcern=_DURABLE)
+            reply = self.database.command(command, writeConcern=_DURABLE, maxTimeMS=int(STALL * 1500))
             faults = reply.get("writeErrors", ())
             for fault in faults:
-                if fault["code"] not in _REFUSED:
+                if fault["code"] != _DUPLICATE_KEY:
                     raise errors.OperationFailure(fault["errmsg"], fault["code"], fault)
             if fault := reply.get("writeConcernError"):
                 raise errors.WriteConcernError(fault["errmsg"], fault["code"], fault)
-        except (errors.OperationFailure, errors.NetworkTimeout) as error:
+        except errors.OperationFailure as error:
             if error.timeout:
                 self._abort_stalled()
             raise
