@@ -1,8 +1,8 @@
 """Wrappers that mark a value in the log, and what stands for a value that is not in it."""
 
-import asyncio
 import threading
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Final, NoReturn
 
 from foldline.kernel.errors import UnavailableValue
@@ -26,9 +26,9 @@ class Secret:
 LOCKS: Final[dict[str, Callable[[], Any]]] = {
     "Lock": threading.Lock,
     "RLock": threading.RLock,
-    "asyncio.Lock": asyncio.Lock,
+    "asyncio.Lock": lambda: import_module("asyncio").Lock(),  # asyncio is slow to import
 }
-_LOCK_NAMES: Final = {type(make()): name for name, make in LOCKS.items()}
+_LOCK_NAMES: Final = {"_thread.lock": "Lock", "_thread.RLock": "RLock", "asyncio.locks.Lock": "asyncio.Lock"}
 
 
 class NewLock:
@@ -41,12 +41,12 @@ class NewLock:
 
 
 def without_locks(attributes: dict[str, Any]) -> dict[str, Any]:
-    if _LOCK_NAMES.keys().isdisjoint(map(type, attributes.values())):
-        return attributes
-    return {
-        name: NewLock(_LOCK_NAMES[type(held)]) if name[:1] == "_" and type(held) in _LOCK_NAMES else held
+    locks = {
+        name: NewLock(kind)
         for name, held in attributes.items()
+        if name[:1] == "_" and (kind := _LOCK_NAMES.get(f"{type(held).__module__}.{type(held).__name__}"))
     }
+    return attributes | locks if locks else attributes
 
 
 class AsWritten:
