@@ -244,6 +244,8 @@ class MySqlBackend(PooledBackend[_Link]):
             message = f"there is no log, as the database does not exist; create it ({message})"
         if code in _CHECK_FAILED:
             return self._error(_TriggerMissing, _NO_TRIGGER)
+        if code == ER.SP_DOES_NOT_EXIST:  # the savepoint of `transact`
+            message = "the function ended its transaction, as a commit or DDL does; its rows may be stored"
         if code == _NEEDS_SUPER:
             message = "creating its triggers needs log_bin_trust_function_creators = 1, or a user with SUPER"
         return self._error(LogUnavailable if code in _TRANSIENT else LogError, message)
