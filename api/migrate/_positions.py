@@ -37,7 +37,6 @@ class Position:
     last: list[str]
     held: dict[str, list[str]]
     tasks: list[OpenTask] = field(default_factory=list)
-    input: Any = None  # of a subgraph
 
 
 class PositionReader:
@@ -173,10 +172,7 @@ class PositionReader:
         if inner is None:
             self.lost.append(f"the progress of the subgraphs that node {node} calls cannot be brought")
             return None
-        position = self._position(inner, namespace, checkpoint)
-        first = self._checkpoint(namespace, self._saver.first(self._thread_id, namespace))
-        position.input = first.body["channel_values"].get(START)
-        return position
+        return self._position(inner, namespace, checkpoint)
 
 
 def _was_answered(writes: list[Write]) -> bool:

@@ -60,10 +60,6 @@ class Saver(ABC):
         query = "SELECT checkpoint_ns, max(checkpoint_id) FROM checkpoints WHERE thread_id = ? GROUP BY 1"
         return dict(self._rows(query, thread_id))
 
-    def first(self, thread_id: str, namespace: str) -> str:
-        query = "SELECT min(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ?"
-        return str(self._rows(query, thread_id, namespace)[0][0])
-
     def writes(self, thread_id: str, namespace: str, checkpoint_id: str) -> list[Write]:
         """What the tasks of the step after a checkpoint have written, in the order in which it applies."""
         rows = self._rows(

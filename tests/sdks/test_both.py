@@ -5,6 +5,7 @@ import itertools
 import time
 from dataclasses import dataclass, field
 
+import httpx
 import pytest
 
 from foldline import (
@@ -249,3 +250,39 @@ def test_a_node_may_leave_a_stream_early(library, log, api):
     graph.invoke(script(), CONFIG)
     assert graph.invoke(YES, CONFIG) == ["Done: ", True]
     assert log.thread("t").status == "done"
+
+
+def test_equal_calls_in_two_turns_are_two_effects_and_two_questions(sdk, log, api, calls, pay):
+    graph = chat(log, sdk, lambda: sdk.agent(approved=[pay]))
+    graph.invoke(script([("pay", {"order": "A"})], [("pay", {"order": "A"})]), CONFIG)
+    graph.invoke(YES, CONFIG)
+    assert (calls, len(questions(log))) == (["A"], 1)
+    assert (graph.invoke(YES, CONFIG), calls) == ("Done: paid A | paid A", ["A", "A"])
+
+
+def test_parallel_approvals_may_be_answered_one_at_a_time(sdk, log, api, calls, pay):
+    graph = chat(log, sdk, lambda: sdk.agent(approved=[pay]))
+    graph.invoke(script([("pay", {"order": order}) for order in "AB"]), CONFIG)
+    ids = {question.value["args"]["order"]: question.id for question in log.thread("t").interrupts}
+    graph.invoke(Command(resume={ids["B"]: True}), CONFIG)
+    assert [question.id for question in log.thread("t").interrupts] == [ids["A"]]
+    assert graph.invoke(Command(resume=False), CONFIG).endswith("| paid B")
+    assert (calls, api.turns) == (["B"], [0, 1])
+
+
+def test_a_client_in_the_shared_object_is_no_conflict_once_it_has_been_used(library, log, api, pay):
+    @dataclass
+    class Services:
+        customer: str
+        http: httpx.Client
+
+    def look_up(context: library.Context) -> str:
+        return str(library.shared(context).http.post("/shop", json="look").status_code)
+
+    async def talk(prompt):
+        return await library.run(library.agent(look_up, approved=[pay]), prompt, Services("li", http))
+
+    with httpx.Client(base_url=api.url, trust_env=False) as http:
+        graph = workflow(log, talk)
+        graph.invoke(script([("look_up", {})], [("pay", {"order": "A"})]), CONFIG)
+        assert (graph.invoke(YES, CONFIG), api.calls) == ("Done: 200 | paid A", ["look"])
