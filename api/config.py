@@ -21,7 +21,7 @@ _OF_THE_CALL = frozenset({"run_id", "run_name"})
 def task_path(task: Task) -> tuple[Any, ...]:
     if task.sent is None:
         return ("__pregel_pull", task.node)
-    return ("__pregel_push", int(task.id.rpartition(".")[2]), False)
+    return ("__pregel_push", task.index, False)
 
 
 def _checkpoint_map(context: Context) -> dict[str, str]:

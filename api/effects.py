@@ -3,16 +3,19 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from types import MethodType
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from foldline.graph._actions import is_async
-from foldline.kernel.concurrency import BLOCKING, async_executor, finish
+from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.control import Duration, RetryPolicy, seconds
 from foldline.kernel.decide import Policy
-from foldline.kernel.driver import EFFECT_KEY, call_effect, registry
-from foldline.kernel.errors import InvalidArgument, OutsideRun
+from foldline.kernel.driver import EFFECT_KEY, call_effect, digest_if_storable, registry
+from foldline.kernel.errors import InvalidArgument, OutsideRun, UnstorableValue
 from foldline.kernel.model import checked_id
+from foldline.kernel.values import signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,7 +55,7 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
         return lambda function: effect(function, **options)
     policy = _policy(function, options)
     registry.define(policy)
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     positional = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
 
     def normal(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -62,15 +65,45 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
         bound = signature.bind(*args, **kwargs)
         return bound.args, bound.kwargs
 
+    is_method = _is_method(function)
+
+    def invoke(executor: Executor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
+        args, kwargs = normal(args, kwargs)
+        if is_method and not digest_if_storable(args[0]):
+            return call_effect(executor, _bound(policy, args[0]), args[1:], kwargs, args[0])
+        return call_effect(executor, policy, args, kwargs)
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        return finish(call_effect(BLOCKING, policy, *normal(args, kwargs)))
+        return finish(invoke(BLOCKING, args, kwargs))
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        return await call_effect(async_executor(), policy, *normal(args, kwargs))
+        return await invoke(async_executor(), args, kwargs)
 
     wrapper = functools.wraps(function)(acall if is_async(function) else call)
     setattr(wrapper, registry.ATTRIBUTE, policy)
     return cast(F, wrapper)
+
+
+def _is_method(function: Any) -> bool:
+    with suppress(ValueError):  # some built-in functions do not tell
+        return next(iter(signature_of(function).parameters), None) in ("self", "cls")
+    return False
+
+
+def _bound(policy: Policy, client: object) -> Policy:
+    """For a method whose `self` cannot be logged. A hook that is a method too is given the same object."""
+
+    def bind(hook: Any) -> Any:
+        return MethodType(hook, client) if hook and _is_method(hook) else hook
+
+    if policy.compensate and _is_method(policy.compensate.function):
+        raise UnstorableValue(
+            f"effect {policy.name} is a method of a {type(client).__name__}, which cannot be logged, so "
+            "another process could not call its compensate=. Make that a function that does not take self"
+        )
+    return dataclasses.replace(
+        policy, function=bind(policy.function), key=bind(policy.key), reconcile=bind(policy.reconcile)
+    )
 
 
 def require_plain_function(function: Any, decorator: str) -> None:
@@ -135,10 +168,16 @@ def _require_fit(function: Callable[..., Any], hook: object, what: str, *, resul
     if not callable(hook):
         raise InvalidArgument(f"{what} must be a function of {takes}")
     try:
-        parameters, signature = inspect.signature(function).parameters.values(), inspect.signature(hook)
+        parameters, signature = signature_of(function).parameters.values(), signature_of(hook)
     except ValueError:  # some built-in functions do not tell
         return
     required = [p for p in parameters if p.default is p.empty]
+    if (
+        _is_method(function)
+        and not _is_method(hook)
+        and len(signature.parameters) < len(required) + result_first
+    ):
+        del required[0]
     positional = [p for p in required if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     keywords = {p.name: None for p in required if p.kind is p.KEYWORD_ONLY}
     variadic = len(positional) + len(keywords) < len(required)

@@ -12,11 +12,10 @@ from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.concurrency import async_executor
 from foldline.kernel.control import NOT_DONE, Duration, micros, micros_at, seconds
 from foldline.kernel.decide import interrupts, runs
-from foldline.kernel.driver import editing
+from foldline.kernel.driver import commands
 from foldline.kernel.errors import InvalidArgument, StateConflict
 from foldline.kernel.log import EventStore, count_of, edit, place, public
-from foldline.kernel.model import STATUSES, Thread, checked_id, checked_thread_id, request_label
-from foldline.kernel.model import events as e
+from foldline.kernel.model import STATUSES, Thread, Tx, checked_id, checked_thread_id, request_label
 from foldline.kernel.values import freeze, plain, register, thaw
 from foldline.projections.audit import AuditEvent
 from foldline.projections.etag import etag
@@ -180,9 +179,10 @@ class Log:
         stored, who = freeze(value), signed(actor, comment)
         id = checked_id(interrupt_id, "interrupt id")
 
-        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        def decide(tx: Tx) -> None:
+            thread = tx.thread
             runs.require_existing(thread)
-            yield from interrupts.answer(thread, now, id, stored, *who, schema_error)
+            interrupts.answer(tx, id, stored, *who, schema_error)
 
         edit(self.event_store, checked_thread_id(thread_id), decide)
 
@@ -204,7 +204,7 @@ class Log:
         if not isinstance(key, str) or not key:
             raise InvalidArgument(f"an effect's key is text, not {key!r}")
         stored = result if result is NOT_DONE else freeze(result)
-        return editing.resolve(self.event_store, key, stored, *signed(actor, comment), attempt)
+        return commands.resolve(self.event_store, key, stored, *signed(actor, comment), attempt)
 
     def cancel(
         self,
@@ -220,11 +220,12 @@ class Log:
         """
         who = signed(actor, comment)
 
-        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        def decide(tx: Tx) -> None:
+            thread = tx.thread
             if thread.undo is None:
                 _require_match(thread, if_match)
-            yield from editing.evict_if_dead(self.event_store, thread)
-            yield from runs.cancel(thread, *who)
+            commands.evict_if_dead(tx, self.event_store)
+            runs.cancel(tx, *who)
 
         edit(self.event_store, checked_thread_id(thread_id), decide)
 
@@ -239,9 +240,10 @@ class Log:
         """Makes a failed thread ready again. `if_match` is as in `cancel`."""
         who = signed(actor, comment)
 
-        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        def decide(tx: Tx) -> None:
+            thread = tx.thread
             _require_match(thread, if_match)
-            yield from runs.retry(thread, *who)
+            runs.retry(tx, *who)
 
         edit(self.event_store, checked_thread_id(thread_id), decide)
 

@@ -11,6 +11,7 @@ from foldline.kernel.control import UNSET, Duration, micros, moment, seconds
 from foldline.kernel.driver import CURRENT, ask, current, recorded
 from foldline.kernel.errors import InterruptTimeout, InvalidAnswer, InvalidArgument, OutsideRun
 from foldline.kernel.model import checked_id
+from foldline.kernel.values import digest, freeze
 
 
 def interrupt(
@@ -21,11 +22,15 @@ def interrupt(
     response_schema: Any = None,
     timeout: Duration | None = None,
     default: Any = UNSET,
+    key: Any = None,
 ) -> Any:
     """Pauses the thread with a question, and returns the answer when the node runs again.
 
     A named question can be answered only by its id. At the deadline the node gets `default`, or
     InterruptTimeout if there is none.
+
+    An answer holds only for the value and choices that were shown: a question that has changed when the
+    node runs again is asked again. `key` identifies it in place of a value that holds something incidental.
     """
     context = current("interrupt()")
     run = context.loop.run
@@ -39,19 +44,22 @@ def interrupt(
         "value": run.codec.freeze(value),
         "name": None if name is None else checked_id(name, "name of an interrupt"),
         "choices": options,
+        "key": None if key is None else digest(freeze(key)),
         "schema": None if response_schema is None else run.codec.freeze(answers.json_schema(response_schema)),
     }
     span = None if timeout is None else micros(seconds(timeout, "an interrupt's timeout"))
+    note = None
     while True:
-        answer = ask(context, name or "", span, **question)
+        answer = ask(context, span, note=note, **question)
         if answer.expired:
             if default is UNSET:
                 raise InterruptTimeout(f"nobody answered {name or 'the question'} in {context.where} in time")
             return default
-        given = run.codec.thaw(answer.value)
+        given = context.thaw(answer.value)
         try:
             given = given if response_schema is None else answers.converted(response_schema, given)
         except ValueError as error:  # a validator that JSON Schema cannot express; so it is asked again
+            note = f"The last answer was refused: {error}"
             run.obstacle = InvalidAnswer(
                 f"the answer in {context.where} was refused, and is asked anew: {error}"
             )
@@ -66,7 +74,7 @@ def sleep(duration: Duration) -> None:
     context = current("sleep()")
     if context.loop.run.event_store is None:
         raise OutsideRun("sleep() needs a log: compile the graph with checkpointer=connect(url)")
-    ask(context, "#sleep", micros(seconds(duration, "a sleep", zero=True)), kind="sleep")
+    ask(context, micros(seconds(duration, "a sleep", zero=True)), kind="sleep")
 
 
 def _clock() -> Clock:

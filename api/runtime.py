@@ -1,12 +1,11 @@
 """What a node can ask for beside its state."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from foldline.kernel.control import RunControl
-from foldline.kernel.driver import CURRENT, Context
+from foldline.kernel.driver import CURRENT, Context, show_life
 from foldline.kernel.errors import OutsideRun
 from foldline.kernel.model import Scope
 from foldline.projections.checkpoints import checkpoint_id
@@ -71,7 +70,7 @@ def running(what: str) -> Context:
 
 def writer_of(context: Context) -> StreamWriter:
     def write(chunk: Any) -> None:
-        context.visit.progress = time.monotonic()
+        show_life(context)
         if context.loop.watcher:
             context.loop.watcher.custom(context, chunk)
 
@@ -96,7 +95,7 @@ def runtime_of(context: Context) -> Runtime[Any]:
         context=settings.context,
         store=settings.store,
         stream_writer=writer_of(context),
-        heartbeat=lambda: setattr(context.visit, "heartbeat", time.monotonic()),
+        heartbeat=lambda: show_life(context, "heartbeat"),
         previous=loop.run.codec.thaw(scope.values.get("__previous__")) if loop.plan.bare else None,
         execution_info=info,
         control=settings.control,

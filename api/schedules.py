@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -13,11 +12,10 @@ from foldline.adapters.schedules.recurrence import CatchUp, Recurrence
 from foldline.graph import _configs as configs
 from foldline.graph._configs import Config
 from foldline.kernel.control import Command, Duration, micros_at, moment, seconds
-from foldline.kernel.decide import edits, runs
 from foldline.kernel.errors import InvalidArgument, LimitExceeded
 from foldline.kernel.log import edit
 from foldline.kernel.model import MAX_ID, ROOT, Thread, checked_id, take_input
-from foldline.kernel.plan import EXACT, Plan
+from foldline.kernel.plan import EXACT, Plan, updates
 from foldline.kernel.values import Stored, freeze, plain, thaw
 
 if TYPE_CHECKING:
@@ -63,7 +61,7 @@ def schedule(
         _try_input(graph.plan, input)
     times = _recurrence(cron, every, at, timezone)
     entry = ticker.Entry(graph.name, name, times, catch_up, freeze(input), _logged(config))
-    edit(graph.event_store, ticker.thread_of(graph.name), partial(ticker.declare, entry))
+    edit(graph.event_store, ticker.thread_of(graph.name), ticker.declare, entry)
 
 
 def unschedule(graph: "CompiledStateGraph", name: str) -> None:
@@ -71,7 +69,8 @@ def unschedule(graph: "CompiledStateGraph", name: str) -> None:
     edit(
         graph.event_store,
         ticker.thread_of(graph.name),
-        partial(ticker.withdraw, checked_id(name, "schedule name")),
+        ticker.withdraw,
+        checked_id(name, "schedule name"),
     )
 
 
@@ -106,9 +105,9 @@ def schedules(log: "Log", graph: str | None = None, *, json: bool = False) -> li
 def _try_input(plan: Plan, input: Any) -> None:
     """Bad input is refused now, and not at the first tick."""
     thread = Thread("")
-    writes, defaults = runs.input_of(plan, EXACT, {}, input)
+    writes, defaults = updates.input_of(plan, EXACT, {}, input)
     scope = take_input(thread, ROOT, writes, defaults, 0)
-    edits.applied(plan, EXACT, scope.values, list(scope.tasks.values()))
+    updates.applied(plan, EXACT, scope.values, list(scope.tasks.values()))
 
 
 _NICKNAMES = {

@@ -61,8 +61,8 @@ def latest(thread: Thread, path: str, *, preview: bool = True) -> Checkpoint | N
     for task in scope.tasks.values():
         if questions := [thread.questions[wait] for wait in task.waits or () if wait in thread.questions]:
             checkpoint.questions[task.id] = questions
-    if scope.gate is not None and scope.gate in thread.questions:
-        checkpoint.questions[""] = [thread.questions[scope.gate]]
+    if scope.breakpoint is not None and scope.breakpoint in thread.questions:
+        checkpoint.questions[""] = [thread.questions[scope.breakpoint]]
     return checkpoint
 
 

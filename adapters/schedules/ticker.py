@@ -10,7 +10,6 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -20,7 +19,7 @@ from foldline.adapters.schedules.recurrence import CatchUp, Recurrence
 from foldline.kernel.control import moment
 from foldline.kernel.errors import LogDamaged, LogUnavailable, RequestConflict, ThreadBlocked, ThreadBusy
 from foldline.kernel.log import edit
-from foldline.kernel.model import SYSTEM, Thread, hashed, request_label
+from foldline.kernel.model import SYSTEM, Thread, Tx, hashed, request_label
 from foldline.kernel.model import events as e
 from foldline.kernel.values import Stored, describe_error, same, thaw
 from foldline.kernel.worker import Backoff, Served
@@ -72,8 +71,9 @@ def entries(thread: Thread) -> Iterator[tuple[Entry, int | None, str | None]]:
             yield entry, thread.notes.get(_NEXT + entry.name), thread.notes.get(_ERROR + entry.name)
 
 
-def declare(entry: Entry, thread: Thread, now: int) -> Iterator[e.Event]:
+def declare(tx: Tx, entry: Entry) -> None:
     """A schedule whose times are unchanged keeps its next tick. An input that is replaced is erased."""
+    thread, now = tx.thread, tx.now
     name, before = entry.name, entry_of(thread, entry.name)
     if before is not None and replace(before.times, anchor=None) == entry.times:
         times, due = before.times, thread.notes.get(_NEXT + name)
@@ -82,38 +82,36 @@ def declare(entry: Entry, thread: Thread, now: int) -> Iterator[e.Event]:
         due = times.first(now)
     entry = replace(entry, times=times)
     if before is not None and not same([before.input, before.config], [entry.input, entry.config]):
-        yield from withdraw(name, thread, now)
+        withdraw(tx, name)
     elif before is not None and same(before.noted(), entry.noted()):
         return
-    yield e.Noted(_ENTRY + name, entry.noted())
-    yield from _note(thread, _NEXT + name, due)
-    yield from _note(thread, _ERROR + name, None)
+    tx.emit(e.Noted(_ENTRY + name, entry.noted()))
+    _note(tx, _NEXT + name, due)
+    _note(tx, _ERROR + name, None)
 
 
-def withdraw(name: str, thread: Thread, now: int) -> Iterator[e.Event]:
+def withdraw(tx: Tx, name: str) -> None:
     """Erases the thread's history, which holds every input that the schedule has had.
 
     The same commit writes the other schedules' notes again. It is made also if the schedule is gone
     already, since version 0.2.0 removed schedules without erasing them.
     """
-    if thread.position:
+    if (thread := tx.thread).position:
         own = {kind + name for kind in (_ENTRY, _NEXT, _ERROR)}
         kept = [e.Noted(topic, data) for topic, data in thread.notes.items() if topic not in own]
-        yield e.Erased(thread.hash, [], True, None, None, [])
-        yield from kept
+        tx.emit(e.Erased(thread.hash, [], True, None, None, []))
+        tx.emit_all(kept)
 
 
-def _note(thread: Thread, topic: str, data: Stored) -> Iterator[e.Event]:
-    if thread.notes.get(topic) != data:
-        yield e.Noted(topic, data)
+def _note(tx: Tx, topic: str, data: Stored) -> None:
+    if tx.thread.notes.get(topic) != data:
+        tx.emit(e.Noted(topic, data))
 
 
-def _move(
-    name: str, due: int, to: int | None, error: str | None, thread: Thread, now: int
-) -> Iterator[e.Event]:
-    if thread.notes.get(_NEXT + name) == due:
-        yield from _note(thread, _NEXT + name, to)
-        yield from _note(thread, _ERROR + name, error)
+def _move(tx: Tx, name: str, due: int, to: int | None, error: str | None) -> None:
+    if tx.thread.notes.get(_NEXT + name) == due:
+        _note(tx, _NEXT + name, to)
+        _note(tx, _ERROR + name, error)
 
 
 class Ticker:
@@ -192,7 +190,7 @@ class Ticker:
             problem = describe_error(error)
             logger.error("schedule %s of graph %s cannot start its run: %s", name, entry.graph, problem)
             self._backoffs.setdefault(name, Backoff()).extend()
-        edit(event_store, self._thread.id, partial(_move, name, due, following, problem))
+        edit(event_store, self._thread.id, _move, name, due, following, problem)
 
     def _start(self, entry: Entry, tick: int) -> None:
         event_store, request = self._graph.event_store, request_of(entry.graph, entry.name, tick)

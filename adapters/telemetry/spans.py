@@ -12,7 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from foldline.adapters.telemetry.instruments import display_name
 from foldline.kernel.control import ParentCommand
-from foldline.kernel.driver import EFFECT_KEY, Context, Halt, Run
+from foldline.kernel.driver import EFFECT_KEY, Context, Halt, Run, RunState
 from foldline.kernel.errors import Abort, GraphDrained
 from foldline.kernel.model import Thread
 from foldline.kernel.model import events as e
@@ -27,6 +27,7 @@ _WITHIN = ambient.create_key("foldline-call")
 @dataclass
 class _Call:
     span: trace.Span
+    graph: str
     identity: dict[str, str | int] | None = None  # known once the thread has been opened
     note: list[Any] | None = None
 
@@ -34,7 +35,7 @@ class _Call:
 class Tracing:
     def __init__(self, tracer: trace.Tracer, *, record_exceptions: bool) -> None:
         self._tracer, self._record_exceptions = tracer, record_exceptions
-        self._calls = WeakKeyDictionary[Run, _Call]()
+        self._calls = WeakKeyDictionary[RunState, _Call]()
 
     def around(self, kind: str, name: str, subject: Any) -> AbstractContextManager[None]:
         return self._graph(name, subject) if kind == "graph" else self._code(kind, name, subject)
@@ -46,7 +47,7 @@ class Tracing:
     def _graph(self, name: str, run: Run) -> Iterator[None]:
         """This span is never the current one: a stream hands control to its caller while it is open."""
         attributes = {"foldline.graph": name, "foldline.thread_id": run.loop.settings.thread_id}
-        call = self._calls[run] = _Call(self._tracer.start_span(f"graph {name}", attributes=attributes))
+        call = self._calls[run] = _Call(self._tracer.start_span(f"graph {name}", attributes=attributes), name)
         error = None
         try:
             yield
@@ -66,7 +67,7 @@ class Tracing:
         if (key := EFFECT_KEY.get()) is not None:
             attributes |= {"foldline.effect": name, "foldline.effect_key": key}
         elif kind == "node" and call.note and context.thread.notes.get(_TOPIC) != call.note:
-            context.visit.notes.append(e.Noted(_TOPIC, call.note))  # with the node's first commit
+            context.note(e.Noted(_TOPIC, call.note))  # with the node's first commit
         parent = ambient.get_current()
         if ambient.get_value(_WITHIN) is not call:
             parent = trace.set_span_in_context(call.span, ambient.set_value(_WITHIN, call))
@@ -84,16 +85,16 @@ class Tracing:
             ambient.detach(token)
             halted = key is None and (context.halted or isinstance(error, Halt))
             if halted:  # even if the node caught the error
-                error = context.visit.fatal or (None if context.visit.waits else Halt())
+                error = context.fatal or (None if context.waits else Halt())
             self._end(span, error, paused=halted and error is None)
 
-    def _identify(self, call: _Call, run: Run) -> dict[str, str | int]:
+    def _identify(self, call: _Call, run: RunState) -> dict[str, str | int]:
         """The first time, it also links the call to the one before it, which may have been killed."""
         if call.identity is None:
-            thread = run.opening.past or run.session.thread
+            thread = run.past or run.session.thread
             before = thread.notes.get(_TOPIC)
             call.identity = {
-                "foldline.graph": run.loop.plan.name,
+                "foldline.graph": call.graph,
                 "foldline.thread_id": thread.id,
                 "foldline.request_id": thread.request or thread.id,
                 "foldline.run": thread.run,

@@ -1,6 +1,6 @@
 """Erasing by thread and by request. Unless forced, a run that is unfinished and has made calls is kept."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import chain
 
 from foldline._maintenance.erasing_damaged import erase_damaged
@@ -8,8 +8,7 @@ from foldline._maintenance.reports import Erasure
 from foldline.kernel.decide import no_thread, runs
 from foldline.kernel.errors import LogDamaged, NotFound, ThreadBlocked
 from foldline.kernel.log import EventStore, edit
-from foldline.kernel.model import Thread, request_label, reuse_label, whole_index
-from foldline.kernel.model import events as e
+from foldline.kernel.model import Thread, Tx, request_label, reuse_label, whole_index
 
 Who = tuple[str | None, str | None]
 
@@ -70,10 +69,11 @@ def erase_request(
 def delete_thread(event_store: EventStore, thread_id: str, force: bool) -> None:
     """Erases the thread, if there is one, and frees its id."""
 
-    def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+    def decide(tx: Tx) -> None:
+        thread = tx.thread
         if not force:
             _require_no_open_calls(thread)
-        yield from runs.erase(thread, True, None, None)
+        runs.erase(tx, True, None, None)
 
     edit(event_store, thread_id, decide)
 
@@ -108,12 +108,13 @@ def _erase(
 ) -> Erasure:
     claims: set[str] = set()
 
-    def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+    def decide(tx: Tx) -> None:
+        thread = tx.thread
         require(thread)
         if not force:
             _require_no_open_calls(thread)
         claims.update(whole_index(thread)[1])
-        yield from runs.erase(thread, False, *who)
+        runs.erase(tx, False, *who)
 
     for thread_id in thread_ids:
         try:

@@ -18,8 +18,8 @@ def erase_damaged(
     while head := event_store.head(thread_id):
         claims, requests = _readable_ids(event_store, thread_id)
         append = _tombstone(event_store, head, e.Erased(head.hash, claims, False, actor, comment, requests))
-        event_store.take(thread_id)  # this process must not keep an earlier fold
-        if event_store.with_retry(event_store.writer.append, append) is None:
+        event_store.cache.take(thread_id)  # this process must not keep an earlier fold
+        if event_store.with_retry(event_store.writer.write, append) is None:
             return claims
     raise LogDamaged(f"thread {thread_id} has lost its head, so no tombstone can follow it. Restore the log")
 

@@ -112,7 +112,7 @@ class Reader:
             commit = Commit(line.thread, line.position, bytes.fromhex(line.hash), line.body)
             if batch := chain.add(commit, number):
                 try:
-                    same = line == jsonl.commit_line(commit, batch)
+                    same = jsonl.agrees(line, jsonl.commit_line(commit, batch))
                 except (LogDamaged, OverflowError, RecursionError, ValueError):
                     same = False
                 if same:

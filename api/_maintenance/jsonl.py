@@ -76,6 +76,20 @@ def commit_line(commit: Commit, batch: e.Batch) -> CommitLine:
     return line
 
 
+def agrees(line: CommitLine, expected: CommitLine) -> bool:
+    """A line that an earlier format wrote lacks the fields that have been added since, which are empty."""
+
+    def covers(given: Any, wanted: Any) -> bool:
+        if type(given) is type(wanted) is dict:
+            known = given.keys() <= wanted.keys()
+            return known and all(covers(given[k], v) if k in given else v == "" for k, v in wanted.items())
+        if type(given) is type(wanted) is list:
+            return len(given) == len(wanted) and all(map(covers, given, wanted))
+        return bool(given == wanted)
+
+    return line == expected or covers(*map(msgspec.structs.asdict, (line, expected)))
+
+
 def record_line(key: bytes, value: bytes) -> RecordLine:
     line = RecordLine(name=repr(key)[2:-1], key=key, value=value)
     if is_sealed(value) and not key_of(value) and not key.startswith(PAGES):

@@ -1,6 +1,5 @@
 """Moves finished threads to an archive: the whole archive is on disk before the first one is erased."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
@@ -11,8 +10,6 @@ from foldline._maintenance.exporting import FilePath, writing
 from foldline._maintenance.reports import Progress, Pruned, counted
 from foldline.kernel.decide import runs
 from foldline.kernel.log import SHAPES, EventStore, edit
-from foldline.kernel.model import Thread
-from foldline.kernel.model import events as e
 
 _FINISHED = ("done", "cancelled")
 _AT_ONCE = 32  # erasures that share a transaction
@@ -32,11 +29,9 @@ def prune(
         return report
 
     def erase(row: tuple[str, int]) -> bool:
-        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
-            if thread.position == row[1]:
-                yield from runs.erase(thread, False, *who)
-
-        return bool(edit(event_store, row[0], decide))
+        return edit(
+            event_store, row[0], lambda tx: tx.thread.position == row[1] and runs.erase(tx, False, *who)
+        )
 
     with scan.scratch_database("archived (thread TEXT PRIMARY KEY, position)") as scratch:
         with writing(event_store, archive) as writer:

@@ -84,4 +84,4 @@ def _take_claims(event_store: EventStore, examiner: Examiner, thread: Thread) ->
 
 def _append(event_store: EventStore, append: Append, seen: Head | None) -> Refusal | None:
     fenced = replace(append, expected_hash=seen.hash if seen else None)
-    return event_store.with_retry(event_store.writer.append, fenced)
+    return event_store.with_retry(event_store.writer.write, fenced)

@@ -4,11 +4,11 @@ A receipt is a note, by the hash of a rule and a thread: the thread's position w
 had been sent, and for each incident either SENT or the time until which some sender holds it.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from foldline.kernel.log import EventStore, edit
-from foldline.kernel.model import SYSTEM, Thread, hashed
+from foldline.kernel.model import SYSTEM, Tx, hashed
 from foldline.kernel.model import events as e
 
 SENT = -1
@@ -68,13 +68,15 @@ class Receipts:
     def _change(self, topic: str, change: Callable[[Receipt, int], Receipt]) -> tuple[bool, Receipt]:
         new: Receipt = (0, {})
 
-        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        def decide(tx: Tx) -> bool:
+            thread = tx.thread
             nonlocal new
             position, incidents = thread.notes.get(topic, (0, {}))
-            if (new := change((position, incidents), now)) != (position, incidents):
-                yield e.Noted(topic, list(new))
+            if (new := change((position, incidents), tx.now)) != (position, incidents):
+                tx.emit(e.Noted(topic, list(new)))
+            return bool(tx.events)
 
-        return bool(edit(self._event_store, _thread_of(topic), decide)), new
+        return edit(self._event_store, _thread_of(topic), decide), new
 
 
 def _thread_of(topic: str) -> str:

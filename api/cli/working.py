@@ -112,10 +112,10 @@ def _serve_metrics(logs: Sequence[Log], port: int) -> None:
 
 
 def check(targets: Targets, url: LogUrl = None, json: AsJson = False) -> None:
-    """Fail if this code would strand a live thread."""
+    """Fail if this code would fail or misread a live thread."""
     from foldline import deploys
 
-    with graphs_on_log(targets, url) as graphs:
+    with graphs_on_log(targets, url) as graphs, redirect_stdout(sys.stderr):  # nodes may print
         report = deploys.check(*graphs)
     if json:
         print_json({"ok": report.ok, **asdict(report)})

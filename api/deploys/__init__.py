@@ -9,13 +9,14 @@ from itertools import chain
 from typing import Any
 
 from foldline.deploys._divergences import divergences, place_of
+from foldline.deploys._dry_run import mismatches
 from foldline.deploys._replayer import Divergence, Replayer
-from foldline.deploys._requirements import lacks
+from foldline.deploys._requirements import lacks, misread
 from foldline.deploys._segments import Segment, segments
 from foldline.graph import _configs as configs
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.driver import Settings
-from foldline.kernel.errors import InvalidArgument, LogDamaged, NotFound
+from foldline.kernel.errors import InvalidArgument, LogDamaged, NewerFormat, NotFound
 from foldline.kernel.log import history, public
 from foldline.kernel.model import ROOT, START, Thread, checked_id
 from foldline.kernel.values import Stored, plain, thaw
@@ -46,7 +47,10 @@ class Check:
 
 
 def check(*graphs: CompiledStateGraph) -> Check:
-    """Looks at each live thread of these graphs. It runs no node and writes nothing."""
+    """Looks at each live thread of these graphs. It calls no effect and writes nothing.
+
+    A node that has made calls or asked questions runs up to the last of them, as it would on a resume.
+    """
     known = {(graph.event_store, graph.name): graph for graph in served(graphs)}
     seen, stranded, unchecked = set[object](), list[Stranded](), Counter[str]()
     for event_store in dict.fromkeys(event_store for event_store, _ in known):
@@ -65,9 +69,14 @@ def check(*graphs: CompiledStateGraph) -> Check:
 def _problems(graph: CompiledStateGraph, thread_id: str) -> list[str]:
     try:
         thread = graph.event_store.load(thread_id).thread
-    except LogDamaged as error:
+    except (LogDamaged, NewerFormat) as error:
         return [str(error)]
-    return [] if thread.ended else list(lacks(graph.plan, thread))
+    if thread.ended:
+        return []
+    problems = [*lacks(graph.plan, thread), *misread(graph.plan, thread)]
+    if problems or thread.undo is not None:
+        return problems
+    return mismatches(graph.event_store, graph.plan, _settings(graph, thread.id, thread.config), thread)
 
 
 @dataclass(frozen=True)
@@ -129,8 +138,11 @@ def _difference(
     if missing := graph.plan.missing(Thread("", scopes=segment.scopes)):
         divergence = (f"{missing[0]}:", "is not in this graph", None, None)
     else:
-        run = Replayer(graph.event_store, graph.plan, _settings(graph, segment), segment)
+        run = Replayer(
+            graph.event_store, graph.plan, _settings(graph, segment.thread.id, segment.config), segment
+        )
         run.perform()
+        run.session.close()
         divergence = next(divergences(run), None)
     if divergence is None:
         return None
@@ -140,11 +152,11 @@ def _difference(
     )
 
 
-def _settings(graph: CompiledStateGraph, segment: Segment) -> Settings:
+def _settings(graph: CompiledStateGraph, thread_id: str, logged: dict[str, Stored]) -> Settings:
     """The run's logged config and context, with no cache and no breakpoint."""
-    config = configs.merged(graph.config, configs.restored(segment.thread.id, segment.config))
+    config = configs.merged(graph.config, configs.restored(thread_id, logged))
     settings = configs.settings_of(config, logged=True)
-    context, schema = thaw(segment.config.get("context")), graph.context_schema
+    context, schema = thaw(logged.get("context")), graph.context_schema
     settings.context = schema(**context) if schema and isinstance(context, dict) else context
     settings.store = None if graph.store is None else _Unwritten(graph.store)
     return settings

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from foldline.deploys._replayer import Divergence, Replayer, alike
-from foldline.deploys._segments import task_of
-from foldline.kernel.model import ROOT, Scope, Task, nodes_along, path_of
+from foldline.deploys._replayer import Divergence, Replayer
+from foldline.kernel.decide import alike
+from foldline.kernel.model import ROOT, Scope, Task, nodes_along, path_of, task_of
 from foldline.kernel.model import events as e
 from foldline.kernel.plan import Plan
 from foldline.kernel.values import Stored
@@ -68,7 +68,7 @@ def _omissions(run: Replayer) -> Iterator[Divergence]:
             yield effect.task, f"no longer calls effect {effect.name}", effect.args, None
     for caller, line in run.unasked.items():
         for asked in line:
-            if asked.reply is not None and ran(caller):
+            if asked.reply is not None and not asked.unused and ran(caller):
                 what = "sleeps" if asked.question.kind == "sleep" else "asks a question"
                 yield caller, f"no longer {what}", asked.question.value, None
     for id, task in segment.outcomes.tasks.items():

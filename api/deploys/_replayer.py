@@ -1,104 +1,54 @@
-"""Running today's code over one stretch of the past, with the log's records in place of the world.
+"""Running today's code over one segment of the past, with the log's records in place of the world.
 
-A call's intent is committed before the call is made, and the journal here refuses every intent.
+A call's intent is committed before the call is made, and `play` refuses every intent.
 """
 
 from collections import ChainMap, defaultdict, deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, cast
+from collections.abc import Iterator
+from typing import cast
 
 from msgspec.structs import replace
 
-from foldline.deploys._segments import Asked, Outcomes, Segment, task_of
-from foldline.kernel.concurrency import BLOCKING, Clock, exhaust, finish
-from foldline.kernel.control import RunControl
-from foldline.kernel.driver import Loop, Opening, Run, Settings
+from foldline.deploys._offline import OfflineRun
+from foldline.deploys._segments import Asked, Outcomes, Segment
+from foldline.kernel.decide import same_question
+from foldline.kernel.driver import Context, Settings
 from foldline.kernel.errors import EffectConflict, FoldlineError
-from foldline.kernel.log import REPLAYING, EventStore, Rule, Scratch
-from foldline.kernel.model import FINISHED, ROOT, Effect, Thread, call_id, name_of, node_of, path_of
+from foldline.kernel.log import EventStore
+from foldline.kernel.model import FINISHED, ROOT, Effect, Thread, name_of, node_of, path_of, task_of
 from foldline.kernel.model import events as e
-from foldline.kernel.plan import EXACT, Plan
-from foldline.kernel.values import Stored, digest, same
+from foldline.kernel.plan import Plan
+from foldline.kernel.values import Stored
 
 Divergence = tuple[str, str, Stored, Stored]
 """A task, what it does otherwise than the log says, the logged value and today's."""
-
-
-def alike(a: Stored, b: Stored) -> bool:
-    """Equal, but for the order of keys and the ids that messages invent."""
-    return same(a, b) or digest(a) == digest(b)
 
 
 class _Diverged(FoldlineError):
     pass
 
 
-class _Hurried(Clock):
-    """Pauses between retries take no time."""
-
-    def sleep(self, seconds: float) -> None:
-        pass
-
-    async def asleep(self, seconds: float) -> None:
-        await super().asleep(0)
-
-
-class _Playback(Scratch):
-    clock = _Hurried()
-
-    def __init__(self, run: "Replayer") -> None:
-        super().__init__(run.segment.thread.id)
-        self.thread = _stage(run.segment)
-        self._run = run
-
-    def commit(
-        self, rule: Rule, fenced: bool = False, then: Callable[[], None] | None = None
-    ) -> list[e.Event]:
-        def played(thread: Thread, now: int) -> Iterator[e.Event]:
-            for event in rule(thread, now):
-                for kept in self._run.play(thread, event):
-                    yield kept
-                    self._run.outcomes.see(thread, kept)
-
-        return super().commit(played, fenced, then)
-
-
-class Replayer(Run):
+class Replayer(OfflineRun):
     divergence: Divergence | None = None  # the first that cannot wait for a task's outcome
 
     def __init__(self, event_store: EventStore, plan: Plan, settings: Settings, segment: Segment) -> None:
-        settings.control = self._control = RunControl()
-        settings.wrappers = (self._guard,)
-        super().__init__(None, plan, settings, BLOCKING, Opening(None, lambda *_: None))
+        super().__init__(event_store, plan, settings, _stage(segment))
         self.segment, self.outcomes = segment, Outcomes()
-        self.event_store, self.codec, self.session = event_store, EXACT, _Playback(self)
-        self.loop.steps_left = max(settings.recursion_limit - segment.steps_made, 1)
+        self.loop.last_step = self.loop.scope.step + max(settings.recursion_limit - segment.steps_made, 1)
         self.unasked: dict[str, deque[Asked]] = defaultdict(deque)
         for asked in segment.questions.values():
             self.unasked[asked.question.task].append(asked)
         self._nodes = {(path_of(id), node_of(id)) for id in segment.outcomes.tasks}
 
-    def perform(self) -> None:
-        token = REPLAYING.set(True)
-        try:
-            finish(exhaust(self.loop.steps()))
-        finally:
-            REPLAYING.reset(token)
-            self.session.close()
-
-    def finish(self, thread: Thread, loop: Loop) -> Iterator[e.Event]:
-        yield from ()
+    def folded(self, thread: Thread, event: e.Event) -> None:
+        self.outcomes.see(thread, event)
 
     def play(self, thread: Thread, event: e.Event) -> Iterator[e.Event]:
-        """What is folded in place of an event that the code has decided on."""
         if isinstance(event, e.EffectIntended):
             raise self._unrecorded(event)
         if isinstance(event, e.NodeFailed):
             yield replace(event, escaped=None)
         elif isinstance(event, e.StepEnded):
-            if event.path == ROOT:
-                self._control.request_drain("the step has been replayed")
             yield replace(event, next=[self._as_logged(event.path, node) for node in event.next])
             logged = self.segment.outcomes.tasks
             for id in list(thread.scopes[event.path].tasks):  # the loser of a race loses it again
@@ -124,7 +74,10 @@ class Replayer(Run):
             yield e.Resumed(question.task, question.id)
             return
         line = self.unasked[question.task]
-        while len(line) > 1 and line[0].reply is None:  # it was withdrawn
+        if equal := next((each for each in line if same_question(each.question, question)), None):
+            line.remove(equal)
+            line.appendleft(equal)
+        while not equal and len(line) > 1 and (line[0].reply is None or line[0].unused):  # it was replaced
             line.popleft()
         if not line:
             what = "sleeps" if question.kind == "sleep" else "asks a question"
@@ -135,21 +88,17 @@ class Replayer(Run):
         if (logged.kind, logged.name) != (question.kind, question.name):
             names = (each.name or each.kind for each in (logged, question))
             self._diverge(question.task, "pauses for something else", *names)
-        elif (
-            asked.segment is self.segment
-            and logged.kind == "question"
-            and not alike(logged.value, question.value)
-        ):
+        elif asked.segment is self.segment and logged.kind == "question" and not equal:
             self._diverge(question.task, "asks another question", logged.value, question.value)
         elif asked.reply is not None:
-            yield replace(asked.reply, id=question.id)
+            yield replace(asked.reply, id=question.id, task=question.task)
 
     def _unrecorded(self, intent: e.EffectIntended) -> FoldlineError:
         ended = self.segment.outcomes.tasks.get(task_of(intent.task))
         if intent.business and ended and ended.error and ended.error["type"] == EffectConflict.__name__:
             return EffectConflict(ended.error["message"])  # the key was refused, which leaves no other record
         name, ledger = name_of(intent.slot), self.segment.thread
-        calls = (call_id(intent.task, slot) for slot in ledger.slots.get(intent.task, ()))
+        calls = ledger.under.get(intent.task, ())
         others = [ledger.effects[id] for id in calls if id not in self.policies]
         if logged := next((effect for effect in others if effect.name == name), None):
             return self._diverge(
@@ -159,12 +108,10 @@ class Replayer(Run):
             intent.task, f"calls effect {name}, of which the log has no result", None, intent.args
         )
 
-    def _guard(self, kind: str, name: str, context: Any) -> AbstractContextManager[object]:
-        """A `@task` or a tool call has no intent to refuse, so it is stopped as it starts."""
-        if kind in ("effect", "reconcile") or (kind == "task" and context.id not in self.segment.started):
+    def starting(self, context: Context, kind: str, name: str) -> None:
+        if kind != "task" or context.id not in self.segment.started:
             what = f"calls {kind} {name}, of which the log has no result for these arguments"
             context.halt(fatal=self._diverge(context.task.id, what, None, None))
-        return nullcontext()
 
     def _diverge(self, task: str, what: str, logged: Stored, now: Stored) -> _Diverged:
         self.divergence = self.divergence or (task, what, logged, now)
@@ -183,11 +130,13 @@ def _stage(segment: Segment) -> Thread:
     return Thread(
         ledger.id,
         seed=ledger.seed,
-        owner="replay",
         run=segment.run,
         request=segment.request,
         scopes=segment.scopes,
         checkpoints=segment.checkpoints,
+        under=segment.under,
+        starts=segment.starts,
+        calls=segment.calls,
         results=segment.results.copy(),
         recorded=cast(dict[str, Stored], ChainMap({}, ledger.recorded)),
         effects=cast(dict[str, Effect], ChainMap(replayed, ledger.effects)),

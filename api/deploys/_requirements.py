@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from foldline.deploys._segments import task_of
 from foldline.kernel.decide import to_undo
 from foldline.kernel.driver import registry
-from foldline.kernel.model import FINISHED, Effect, Thread, path_of
-from foldline.kernel.plan import Plan
+from foldline.kernel.model import FINISHED, Effect, Thread
+from foldline.kernel.plan import Plan, schema_losses
+from foldline.kernel.values import losses
 
 
 def lacks(plan: Plan, thread: Thread) -> Iterator[str]:
@@ -17,17 +17,30 @@ def lacks(plan: Plan, thread: Thread) -> Iterator[str]:
     for effect in thread.doubts():
         if effect.undoes is None and (effect.settles_at or effect.idempotent):
             yield from _lack(plan, effect, "has no outcome yet", "reconcile" if effect.settles_at else None)
-    for effect in thread.effects.values():
-        if effect.state == "completed" and not effect.undoable and _is_met_again(thread, effect):
-            yield from _lack(plan, effect, "was made by a node that will run again", None)
 
 
-def _is_met_again(thread: Thread, effect: Effect) -> bool:
-    """Under another name, its node would not find the record, and would make the call anew."""
-    id = task_of(effect.task)
-    scope = thread.scopes.get(path_of(id))
-    task = scope.tasks.get(id) if scope else None
-    return task is not None and task.state not in FINISHED and not thread.undoing
+def misread(plan: Plan, thread: Thread) -> Iterator[str]:
+    """Stored values that the thread will read again, and that today's classes would drop or refuse."""
+    for path, scope in thread.scopes.items():
+        inner = plan.at(path)
+        values = {key: value for key, value in scope.values.items() if value not in ([], {}, None)}
+        yield from schema_losses(inner, values) if inner else losses(values, "the state")
+        for task in scope.tasks.values():
+            where = f"a record of node {task.node}"
+            effects = (thread.effects[call] for call in thread.under.get(task.id, ()))
+            stored = [task.sent and task.sent.arg, *(value for _, value, _ in task.writes or ())]
+            yield from losses(
+                [*stored, *(effect.result for effect in effects if task.state not in FINISHED)], where
+            )
+        answers = (
+            thread.answers[id].value for asked in scope.asked.values() for id in asked if id in thread.answers
+        )
+        yield from losses(list(answers), "an answer")
+    yield from losses(
+        [getattr(ended, "result", None) for ended in thread.results.values()], "the result of a task"
+    )
+    for effect in to_undo(thread):
+        yield from losses([effect.args, effect.result], f"the record of effect {effect.name}")
 
 
 def _lack(plan: Plan, effect: Effect, why: str, option: str | None) -> Iterator[str]:

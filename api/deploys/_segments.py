@@ -11,9 +11,8 @@ from copy import copy
 from msgspec.structs import replace
 
 from foldline.kernel.log import Moment
-from foldline.kernel.model import ROOT, START, Scope, Task, Thread, call_id, node_of, path_of
+from foldline.kernel.model import ROOT, START, Scope, Task, Thread, call_id, path_of
 from foldline.kernel.model import events as e
-from foldline.kernel.values import Stored
 
 _SETTLING = (e.EffectCompleted, e.EffectFailed, e.EffectNotDone, e.DisputeClosed)
 
@@ -62,6 +61,7 @@ class Asked:
     """A question and what became of it."""
 
     reply: e.Resumed | e.InterruptExpired | None = None
+    unused = False
 
     def __init__(self, question: e.Interrupted, segment: "Segment") -> None:
         self.question = question
@@ -79,30 +79,49 @@ class Segment:
         self.steps_made = steps_made  # by the call that made this one
         self.scopes = {path: _unpaused(scope) for path, scope in thread.scopes.items()}
         self.checkpoints = thread.checkpoints
+        is_redone = not thread.under.keys().isdisjoint(thread.scopes[ROOT].tasks)
+        self.under = (
+            {outer: [*calls] for outer, calls in thread.under.items()} if is_redone and not before else {}
+        )
+        self.starts = thread.starts.copy() if self.under else {}
         self.outcomes = Outcomes()
         self.effects: dict[str, None] = {}  # those with an event in this stretch
         self.questions: dict[str, Asked] = before.questions if before else {}
         self.started: set[str] = before.started if before else set()
-        self.results: dict[str, Stored] = thread.results.copy()
+        self.calls = {context: slots.copy() for context, slots in thread.calls.items()}
+        self.results = thread.results.copy()
 
     def see(self, thread: Thread, event: e.Event) -> None:
         self.outcomes.see(thread, event)
         if isinstance(event, e.EffectEvent):
             self.effects[call_id(event.task, event.slot)] = None
         elif isinstance(event, e.Interrupted) and event.kind in ("question", "sleep"):
-            self.questions[event.id] = Asked(event, self)
+            asked = self.questions.setdefault(event.id, Asked(event, self))
+            asked.question, asked.segment = event, self
         elif isinstance(event, e.Resumed | e.InterruptExpired) and event.id in self.questions:
             self.questions[event.id].reply = event
+        elif isinstance(event, e.AnswerUnused | e.AnswerUsed) and event.id in self.questions:
+            self.questions[event.id].unused = isinstance(event, e.AnswerUnused)
         elif isinstance(event, e.CallStarted):
             self.started.add(call_id(event.task, event.slot))
-        elif isinstance(event, e.CallCompleted) and not event.slot.startswith("graph#"):
+        elif isinstance(
+            event, e.CallCompleted | e.CallFailed | e.CallDelivered
+        ) and not event.slot.startswith("graph#"):
             # A subgraph's result is left out, so that it runs again.
-            self.results[call_id(event.task, event.slot)] = event.result
+            call = call_id(event.task, event.slot)
+            self.results[call] = thread.results[call]
 
 
 def _unpaused(scope: Scope) -> Scope:
     tasks = {id: replace(task, waits=None, failures=0) for id, task in scope.tasks.items()}
-    return replace(scope, tasks=tasks, visits=scope.visits.copy(), children=scope.children.copy(), gate=None)
+    return replace(
+        scope,
+        tasks=tasks,
+        visits=scope.visits.copy(),
+        children=scope.children.copy(),
+        breakpoint=None,
+        asked={},
+    )
 
 
 def segments(moments: Iterable[Moment]) -> Iterator[Segment]:
@@ -123,9 +142,3 @@ def segments(moments: Iterable[Moment]) -> Iterator[Segment]:
             segment = Segment(thread, segment if goes_on else None, steps_made)
     if segment is not None:
         yield segment
-
-
-def task_of(caller: str) -> str:
-    """The task that a router, an error handler or a `@task` belongs to."""
-    before, _, visit = caller.rpartition(f"{node_of(caller)}:")
-    return f"{before}{node_of(caller)}:{visit.partition('/')[0]}"

@@ -10,7 +10,7 @@ from foldline._task_config import TRACED
 from foldline.effects import require_plain_function
 from foldline.graph._actions import is_async, name_of
 from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy
-from foldline.kernel.driver import Arguments, Routine, submit
+from foldline.kernel.driver import subtasks
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import checked_id
 from foldline.kernel.plan import Action, View
@@ -50,7 +50,7 @@ class TaskFunction(Generic[P, T]):
         if not isinstance(cache, CachePolicy | None):
             raise InvalidArgument(f"cache_policy of task {name} must be a CachePolicy")
 
-        def call(arguments: Arguments) -> Any:
+        def call(arguments: subtasks.Arguments) -> Any:
             return function(*arguments[0], **arguments[1])
 
         action = (
@@ -60,14 +60,14 @@ class TaskFunction(Generic[P, T]):
         timeout = TimeoutPolicy.coerce(options.get("timeout"))
         functools.update_wrapper(self, function, updated=())
         self.func = function
-        self._routine = Routine(action, cast(Any, retry), timeout, cache, ("tasks", origin, name))
+        self._routine = subtasks.Routine(action, cast(Any, retry), timeout, cache, ("tasks", origin, name))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]:
         routine = self._routine if TRACED.get() is None else self._traced_routine
-        return cast(TaskFuture[T], submit(routine, (args, kwargs)))
+        return cast(TaskFuture[T], subtasks.submit(routine, (args, kwargs)))
 
     @functools.cached_property
-    def _traced_routine(self) -> Routine:
+    def _traced_routine(self) -> subtasks.Routine:
         from foldline.graph._tracing import traced_task
 
         return dataclasses.replace(self._routine, action=traced_task(self._routine.action, self.func))

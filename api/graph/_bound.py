@@ -15,7 +15,7 @@ from foldline.graph._planning import require_node
 from foldline.graph._schemas import is_model
 from foldline.kernel.concurrency import Executor
 from foldline.kernel.control import Command, RunControl
-from foldline.kernel.driver import CURRENT, EFFECT_KEY, Context, Opening, Run, Settings, Subrun
+from foldline.kernel.driver import CURRENT, EFFECT_KEY, Context, NestedRun, Run, Settings, Subrun
 from foldline.kernel.errors import InvalidArgument, InvalidGraph
 from foldline.kernel.log import EventStore
 from foldline.kernel.model import START
@@ -129,7 +129,10 @@ class BoundGraph:
         if isinstance(input, Command):
             settings.actor, settings.comment = signed(input.actor, input.comment)
         plan = langchain.plan_for(self, settings, config)
-        return Run(event_store, plan, settings, executor, Opening(input, schema_error))
+        if (caller := CURRENT.get()) and caller.loop.run.event_store and EFFECT_KEY.get() is None:
+            caller.check()
+            return NestedRun(caller, event_store, plan, settings, executor, input, schema_error)
+        return Run(event_store, plan, settings, executor, input, schema_error)
 
     def _parent(self, config: Config, event_store: EventStore | None) -> Context | None:
         """Inside a node it is a subgraph, unless it has a log and is given a thread of its own."""

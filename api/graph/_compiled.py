@@ -22,7 +22,7 @@ from foldline.graph._schemas import json_schema_of
 from foldline.graph._time_travel import TimeTravel
 from foldline.kernel.concurrency import Executor, async_executor
 from foldline.kernel.control import Command, RunControl
-from foldline.kernel.driver import Opening, Run, caching, editing
+from foldline.kernel.driver import Run, caching, commands
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.plan import Node
 from foldline.kernel.values import freeze, thaw
@@ -94,7 +94,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         settings.actor, settings.comment = signed(actor, comment)
         if context is not None:
             settings.logged["context"] = freeze(context)
-        editing.start(self.event_store, self.plan, settings, input, tx)
+        commands.start(self.event_store, self.plan, settings, input, tx)
         return settings.thread_id
 
     def resumption(self, thread_id: str, executor: Executor, control: RunControl | None = None) -> Run:
@@ -102,14 +102,14 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         event_store = self.event_store
         folded = event_store.load(thread_id)
         logged = folded.thread.config
-        event_store.keep(folded)
+        event_store.cache.keep(folded)
         options: Options = {"context": thaw(logged.get("context")), "control": control}
         config = configs.merged(self.config, configs.restored(thread_id, logged))
         settings = self._equip(configs.settings_of(config, logged=True), options)
         settings.attended = False
         settings.wrappers += (langchain.around_run,)
         plan = langchain.plan_for(self, settings, config)
-        return Run(event_store, plan, settings, executor, Opening(None, schema_error))
+        return Run(event_store, plan, settings, executor, None, schema_error)
 
     def schedule(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 
 from foldline.kernel.control import Interrupt
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.model import Question, Write
+from foldline.kernel.model import Question, Thread, Write, node_of, path_of, task_of
 from foldline.kernel.plan import WHOLE, Codec, Plan, View, read, update_of
 from foldline.kernel.values import Stored
 from foldline.projections.threads import interrupt_of
@@ -83,14 +83,15 @@ def interrupts_of(questions: Iterable[Question], codec: Codec) -> tuple[Interrup
     return tuple(interrupt_of(question, codec.thaw) for question in shown)
 
 
-def in_task_order(questions: Sequence[Question]) -> Sequence[Question]:
+def in_task_order(questions: Sequence[Question], thread: Thread) -> Sequence[Question]:
     """Sorts questions by their task: at each depth, Sends by index and then nodes by name."""
     if len(questions) == 1:
         return questions
 
-    def place(part: str) -> tuple[str, int]:
-        node, _, visit = part.partition(":")
-        numbers = visit.partition("/")[0].split(".")
-        return ("", int(numbers[2])) if len(numbers) > 2 else (node, 0)
+    def place(context: str) -> list[tuple[str, int]]:
+        scope = thread.scopes.get(path_of(context))
+        task = scope.tasks.get(task_of(context)) if scope else None
+        own = ("", task.index) if task and task.sent else (node_of(context), 0)
+        return [*place(scope.call), own] if scope and scope.call else [own]
 
-    return sorted(questions, key=lambda question: [*map(place, question.asked.task.split("|"))])
+    return sorted(questions, key=lambda question: place(question.asked.task))

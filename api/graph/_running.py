@@ -1,8 +1,8 @@
 """The ways to run a graph. Each is written once, as a coroutine over a blocking or an asyncio host."""
 
-from collections import deque
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
-from contextlib import aclosing, closing
+from contextlib import aclosing
+from functools import partial
 from typing import Any, Generic, Literal, Unpack, cast, overload
 
 from foldline.graph import _configs as configs
@@ -12,8 +12,16 @@ from foldline.graph._configs import Config
 from foldline.graph._output_views import Keys, OutputView, in_task_order, interrupts_of
 from foldline.graph._parts import GraphOutput, StreamPart
 from foldline.graph._stream_chunks import ChunkWatcher
-from foldline.graph._streams import Modes, Stream
-from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, exhaust, finish
+from foldline.graph._streams import Modes, Stream, chunks_of
+from foldline.kernel.concurrency import (
+    BLOCKING,
+    MAX_THREADS,
+    Executor,
+    Limit,
+    TaskGroup,
+    async_executor,
+    finish,
+)
 from foldline.kernel.control import Command
 from foldline.kernel.driver import Run, Subrun
 from foldline.kernel.errors import InvalidArgument
@@ -22,7 +30,6 @@ from foldline.typing import ContextT, InputT, OutputT, StateT
 
 Version = Literal["v1", "v2"]
 Input = Mapping[str, Any] | Command[Any] | None
-_THREADS = 32
 
 
 class Showing(Options, total=False):
@@ -167,14 +174,14 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
             run = self._prepare(executor, input, config, cast(Options, options))
             async with langchain.reported(run, executor, input):
                 with langchain.config_in_reach():
-                    await exhaust(run.steps())
+                    await run.execute()
             return self._output(run, v2)
         modes = options.get("stream_mode") or "values"
         run, stream = self._watch(
             executor, input, config, v2, options, () if modes == "values" else modes, self.plan.output
         )
         async with langchain.reported(run, executor, input):
-            chunks = [chunk async for chunk in _chunks(run, stream)]
+            chunks = [chunk async for chunk in chunks_of(run.execute(), stream)]
         return self._output(run, v2, options.get("output_keys")) if modes == "values" else chunks
 
     async def _stream(
@@ -190,7 +197,10 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
             "updates" if modes is None else modes,
             self.plan.whole,
         )
-        async with langchain.reported(run, executor, input), aclosing(_chunks(run, stream)) as chunks:
+        async with (
+            langchain.reported(run, executor, input),
+            aclosing(chunks_of(run.execute(), stream)) as chunks,
+        ):
             async for chunk in chunks:
                 yield chunk
 
@@ -224,7 +234,11 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     def _output(self, run: Run | Subrun, v2: bool = False, keys: Keys = None) -> Any:
         output_view = OutputView(self.plan, _codec_of(run), self.plan.output, keys)
         values = output_view.values(run.values)
-        interrupts = interrupts_of(in_task_order(run.questions), _codec_of(run)) if run.questions else ()
+        interrupts = (
+            interrupts_of(in_task_order(run.questions, run.loop.run.session.thread), _codec_of(run))
+            if run.questions
+            else ()
+        )
         if v2:
             return GraphOutput(output_view.typed(values, self.plan.output), interrupts)
         return output_view.with_interrupts(values, list(interrupts)) if interrupts else values
@@ -244,32 +258,24 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         each = list(config) if isinstance(config, list | tuple) else [config] * len(inputs)
         if len(each) != len(inputs):
             raise InvalidArgument(f"batch was given {len(inputs)} inputs but {len(each)} configs")
-        waiting, results = deque(enumerate(zip(inputs, each, strict=True))), [None] * len(inputs)
+        limit = configs.count(configs.merged(self.config, each[0] if each else None), "max_concurrency")
+        group = TaskGroup(executor, Limit(limit or (MAX_THREADS if executor.blocks else len(inputs))))
         failures: dict[int, Exception] = {}
 
-        async def lane() -> None:
-            while keeps_errors or not failures:
-                try:
-                    index, (input, config) = waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    results[index] = await self._invoke(executor, input, config, version, options)
-                except Exception as error:
-                    failures[index] = error
+        async def invoke(index: int) -> Any:
+            try:
+                if keeps_errors or not failures:
+                    return await self._invoke(executor, inputs[index], each[index], version, options)
+            except Exception as error:
+                failures[index] = error
 
-        limit = configs.count(configs.merged(self.config, each[0] if each else None), "max_concurrency")
-        width = min(len(inputs), limit or (_THREADS if executor.blocks else len(inputs)))
-        jobs = [executor.spawn(lane()) for _ in range(width)]
         try:
+            jobs = [group.spawn(partial(invoke, index)) for index in range(len(inputs))]
             for job in jobs:
-                await job.bell.wait()
+                await executor.wait(job)
         finally:
-            waiting.clear()
-            for job in jobs:
-                job.cancel()
-        for job in jobs:
-            job.result()
+            group.cancel()
+        results = [job.result() for job in jobs]
         if failures and not keeps_errors:
             raise failures[min(failures)]
         return [failures.get(index, result) for index, result in enumerate(results)]
@@ -284,14 +290,3 @@ def _is_v2(version: str) -> bool:
     if version not in ("v1", "v2"):
         raise InvalidArgument(f"version is 'v1' or 'v2', not {version!r}")
     return version == "v2"
-
-
-async def _chunks(run: Run | Subrun, stream: Stream) -> AsyncGenerator[Any, None]:
-    with closing(stream):
-        async with aclosing(run.steps()) as steps:
-            more = True
-            while more:
-                with langchain.config_in_reach():  # not across a yield, where the reader's own code runs
-                    more = await anext(steps, stream) is None
-                for chunk in stream.drain():
-                    yield chunk

@@ -11,9 +11,9 @@ from foldline.config import config_of
 from foldline.graph import _snapshots as snapshots
 from foldline.graph._output_views import INTERRUPT, OutputView, interrupts_of, typed
 from foldline.graph._streams import Chunk, Stream
-from foldline.kernel.concurrency import Bell, Executor
+from foldline.kernel.concurrency import Executor
 from foldline.kernel.control import Interrupt
-from foldline.kernel.driver import Context, Loop
+from foldline.kernel.driver import Context, LoopState
 from foldline.kernel.model import FINISHED, START, Question, Scope, Task, Thread
 from foldline.kernel.model import events as e
 from foldline.kernel.plan import WHOLE, read, triggers
@@ -29,10 +29,9 @@ class ChunkWatcher:
 
     _has_input = _entered = False
     _step: int | None = None  # whose tasks have been announced
-    _wrote = False  # whether the step that is ending wrote to a key that is shown
 
     def __init__(
-        self, loop: Loop, output_view: OutputView, own: Stream | None, outer: Sequence[Stream] = ()
+        self, loop: LoopState, output_view: OutputView, own: Stream | None, outer: Sequence[Stream] = ()
     ) -> None:
         self._loop, self._output_view, self._own = loop, output_view, own
         self._all_keys = OutputView(loop.plan, loop.run.codec.for_readers(), loop.plan.whole)
@@ -42,11 +41,10 @@ class ChunkWatcher:
         self._listeners = [stream.listener for stream in self.streams if stream.listener]
         self.live = own is not None and (own.live or loop.plan.bare not in (None, WHOLE))
         self.paces = self.live or bool(outer)
-        self._undecided: list[tuple[Stream, Chunk]] = []
         self._paused: set[str] = set()  # tasks whose pause has been told
         self._answered: dict[str, Question] = {}  # by this call; the checkpoint that it starts from had them
 
-    def child(self, loop: Loop) -> "ChunkWatcher | None":
+    def child(self, loop: LoopState) -> "ChunkWatcher | None":
         outer = [stream for stream in self.streams if stream.subgraphs]
         if not outer:
             return None
@@ -61,9 +59,13 @@ class ChunkWatcher:
     def pending(self) -> bool:
         return self._own is not None and bool(self._own.chunks)
 
-    def listen(self, bell: Bell) -> None:
+    async def deliver(self) -> None:
         if self._own:
-            self._own.bell = bell
+            await self._own
+
+    def listen(self, wake: Callable[[], None]) -> None:
+        if self._own:
+            self._own.wake = wake
 
     def abandon(self) -> None:
         if self._own:
@@ -78,10 +80,10 @@ class ChunkWatcher:
     def entered(self) -> None:
         """A call without new input first shows where the thread stands."""
         run = self._loop.run
-        thread = run.opening.past or run.session.thread
+        thread = run.past or run.session.thread
         if not (self._entered or self._has_input) and self._loop.path in thread.scopes:
             _send(self._values(thread.scopes[self._loop.path].values))
-            if thread is not run.opening.past:
+            if thread is not run.past:
                 _send(self._checkpoint(thread))
         self._entered = True
 
@@ -100,29 +102,20 @@ class ChunkWatcher:
             if task.state in ("done", "handled"):
                 _send(self._update(task, cached=True))
 
-    def foresees(self, thread: Thread, event: e.Event) -> None:
-        if type(event) is e.StepEnded and "values" in self._modes:
-            self._wrote = any(
-                self._output_view.sees(t.writes) for t in thread.scopes[event.path].tasks.values()
-            )
-        elif type(event) is e.Resumed:
-            self._answered[event.id] = thread.questions[event.id]
-
-    def saw(self, thread: Thread, event: e.Event) -> None:
-        self._undecided += self._chunks_of(thread, event)
-
-    def decided(self, loop: Loop, stored: bool) -> None:
-        told, self._undecided = self._undecided, []
-        if stored:
-            _send(iter(told))
-        else:
-            self._has_input = False  # the call is being opened again, and may prove to be a duplicate
+    def committed(
+        self, events: Sequence[e.Event], ended: Scope | None, answered: Sequence[Question] = ()
+    ) -> None:
+        thread = self._loop.run.session.thread
+        for question in answered:
+            self._answered[question.asked.id] = question
+        for event in events:
+            _send(self._chunks_of(thread, ended, event))
 
     def left(self) -> None:
         run = self._loop.run
         thread = run.session.thread
         scope = thread.scopes.get(self._loop.path)
-        if not thread.questions or scope is None or run.opening.past or self._loop.error:
+        if not thread.questions or scope is None or run.past or self._loop.progress.error:
             return
         for task in scope.tasks.values():
             if task.waits and task.id not in self._paused:
@@ -132,20 +125,27 @@ class ChunkWatcher:
         if scope.preview is not None and any(self._output_view.sees(t.writes) for t in scope.tasks.values()):
             _send(self._values(scope.preview))
         if any(question.asked.kind == "breakpoint" for question in thread.questions.values()):
-            gate = [thread.questions[scope.gate]] if scope.gate in thread.questions and scope.gate else []
-            _send(self._interrupted(scope, interrupts_of(gate, run.codec.for_readers())))
+            stop = (
+                [thread.questions[scope.breakpoint]]
+                if scope.breakpoint in thread.questions and scope.breakpoint
+                else []
+            )
+            _send(self._interrupted(scope, interrupts_of(stop, run.codec.for_readers())))
 
-    def _chunks_of(self, thread: Thread, event: e.Event) -> Told:
-        loop = self._loop
+    def _chunks_of(self, thread: Thread, ended: Scope | None, event: e.Event) -> Told:
+        """The thread is as the whole commit has left it."""
+        path = self._loop.path
+        scope = ended or thread.scopes[path]
         if isinstance(event, (e.RunStarted, e.SubgraphStarted)):
             self._has_input = True
-            yield from self._checkpoint(thread)
+            yield from self._checkpoint(replace(thread, scopes={**thread.scopes, path: scope}))
         elif isinstance(event, e.StepEnded):
-            if self._wrote:
-                yield from self._values(thread.scopes[loop.path].values)
+            if "values" in self._modes and any(
+                self._output_view.sees(t.writes) for t in scope.tasks.values()
+            ):
+                yield from self._values(thread.scopes[path].values)
             yield from self._checkpoint(thread)
         elif isinstance(event, (e.NodeCompleted, e.NodeRouted, e.NodePaused, e.NodeFailed)):
-            scope = thread.scopes[loop.path]
             task = scope.tasks[event.task]
             if task.node == START:
                 return
@@ -155,7 +155,7 @@ class ChunkWatcher:
                 if event.then == "fail":
                     yield from self._result(task.id, self._name(task), error=thaw_error(event.error))
             elif task.state in FINISHED:
-                yield from self._finished(task)
+                yield from self._finished(scope, task)
 
     # From its tasks
 
@@ -189,11 +189,11 @@ class ChunkWatcher:
             if mode in stream.modes:
                 yield stream, Chunk(self._loop.path, mode, make(stream))
 
-    def _traced(self, kind: str, make: Callable[[Stream], Any]) -> Told:
+    def _traced(self, kind: str, make: Callable[[Stream], Any], scope: Scope | None = None) -> Told:
         """The mode "debug" wraps the chunks of two others."""
 
         def wrapped(stream: Stream) -> dict[str, Any]:
-            step = self._loop.scope.step + (kind != "checkpoint")
+            step = (scope or self._loop.scope).step + (kind != "checkpoint")
             return {
                 "step": step,
                 "timestamp": datetime.now(UTC).isoformat(),
@@ -245,13 +245,15 @@ class ChunkWatcher:
             "updates", lambda stream: {self._name(task): self._output_view.update(task.writes), **note}
         )
 
-    def _finished(self, task: Task) -> Told:
+    def _finished(self, scope: Scope, task: Task) -> Told:
         cached = task.id in self._loop.cached
         if self._tasks and task.state == "handled":
-            yield from self._result(task.id, task.node, error=thaw_error(task.error))
+            yield from self._result(task.id, task.node, error=thaw_error(task.error), scope=scope)
         yield from self._update(task, cached=cached)
         if self._tasks and not cached:
-            yield from self._result(task.id, self._name(task), self._all_keys.by_key(task.writes))
+            yield from self._result(
+                task.id, self._name(task), self._all_keys.by_key(task.writes), scope=scope
+            )
 
     def _result(
         self,
@@ -260,9 +262,12 @@ class ChunkWatcher:
         result: Any = None,
         error: BaseException | None = None,
         asked: Interrupts = (),
+        scope: Scope | None = None,
     ) -> Told:
         chunk = {"id": id, "name": name, "error": error, "result": result or {}}
-        return self._traced("task_result", lambda stream: chunk | {"interrupts": [*map(_plain, asked)]})
+        return self._traced(
+            "task_result", lambda stream: chunk | {"interrupts": [*map(_plain, asked)]}, scope
+        )
 
     def _pause(self, thread: Thread, scope: Scope, task: Task) -> Told:
         self._paused.add(task.id)
@@ -301,7 +306,7 @@ class ChunkWatcher:
                 "tasks": [_summary(task) for task in snapshot.tasks],
             }
 
-        yield from self._traced("checkpoint", payload)
+        yield from self._traced("checkpoint", payload, thread.scopes[loop.path])
 
 
 def _send(told: Told) -> None:

@@ -1,17 +1,22 @@
 """The chunks that wait for one reader, and the form in which it gets them."""
 
+import functools
+import gc
 import re
 import threading
+import types
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, get_args
 
 from msgspec import Struct
 
+from foldline.graph import _langchain as langchain
 from foldline.graph._parts import StreamMode
-from foldline.kernel.concurrency import BLOCKING, Bell, Executor, finish, on_event_loop
+from foldline.kernel.concurrency import BLOCKING, Executor, Future, finish, in_thread, running_loop
 from foldline.kernel.control import Interrupt
-from foldline.kernel.driver import CURRENT, EFFECT_KEY
+from foldline.kernel.driver import CURRENT, EFFECT_KEY, StreamClosed
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import path_of
 
@@ -46,7 +51,7 @@ def namespace(path: str) -> tuple[str, ...]:
 
 
 class Stream:
-    bell: Bell | None = None  # wakes the loop that hands chunks to the reader
+    wake: Callable[[], None] | None = None  # wakes the loop that hands chunks to the reader
     listener: Any = None  # for the mode "messages"
     path = ""  # of the graph that the reader called
 
@@ -60,20 +65,19 @@ class Stream:
         self.chunks: deque[Chunk] = deque()
         self._names_modes = not isinstance(given, str)
         self._closed = False
-        self._held: list[Bell] = []
-        self._lock = threading.Lock()
+        self._drained = Future()
 
     def put(self, chunk: Chunk) -> None:
         if not self._closed:
             self.chunks.append(chunk)
-            if self.bell:
-                self.bell.ring()
+            if self.wake:
+                self.wake()
 
     def say(self, chunk: Chunk) -> None:
         """From user code, which waits here for a slow reader, and stops here if its task was stopped."""
         if len(self.chunks) >= _ROOM:
             finish(self.room(BLOCKING))
-        if (context := CURRENT.get()) is not None and context.visit.stopped and EFFECT_KEY.get() is None:
+        if (context := CURRENT.get()) is not None and context.cancelled and EFFECT_KEY.get() is None:
             context.check()
         self.put(chunk)
 
@@ -86,19 +90,19 @@ class Stream:
 
     async def room(self, executor: Executor) -> None:
         """Blocking code on an event loop is let by: the reader may need that loop."""
-        while len(self.chunks) >= _ROOM and not (executor.blocks and on_event_loop()):
-            bell = executor.bell()
-            with self._lock:
-                if self._closed or len(self.chunks) < _ROOM:
-                    return
-                self._held.append(bell)
-            await bell.wait()
+        while not (executor.blocks and running_loop()):
+            drained = self._drained  # before the look, so that no drain can pass between the two
+            if self._closed or len(self.chunks) < _ROOM:
+                return
+            await executor.wait(drained)
 
     def _release(self) -> None:
-        with self._lock:
-            held, self._held = self._held, []
-        for bell in held:
-            bell.ring()
+        drained, self._drained = self._drained, Future()
+        drained.resolve()
+
+    def __await__(self) -> Generator["Stream", None, None]:
+        """Suspends the run, so that `chunks_of` can give the reader what has come."""
+        yield self
 
     def close(self) -> None:
         self._closed = True
@@ -124,3 +128,67 @@ class Stream:
         if self.subgraphs:
             return namespace(chunk.path), *[chunk.mode] * self._names_modes, chunk.data
         return (chunk.mode, chunk.data) if self._names_modes else chunk.data
+
+
+_SUSPENDED: set[object] = set()
+"""Keeps a run alive while its reader has control, so that the garbage collector closes only the reader."""
+
+
+async def chunks_of(work: Coroutine[Any, Any, None], stream: Stream) -> AsyncGenerator[Any, None]:
+    """Runs the work, which awaits the stream whenever it has chunks for the reader."""
+    collectors, suspended = _collecting_threads(), True
+    while suspended:
+        try:
+            with langchain.config_in_reach():  # not across a yield, where the reader's own code runs
+                suspended = await _resume(work, stream)
+        except BaseException:
+            stream.close()
+            raise
+        _SUSPENDED.add(work)
+        try:
+            for chunk in stream.drain():
+                yield chunk
+        except BaseException:
+            if suspended and threading.get_ident() in collectors:  # this may be in the middle of a commit
+                in_thread(lambda: finish(_close(work, stream)))
+            elif suspended:
+                await _close(work, stream)
+            raise
+        finally:
+            _SUSPENDED.discard(work)
+    stream.close()
+
+
+async def _close(work: Coroutine[Any, Any, None], stream: Stream) -> None:
+    stream.close()
+    with suppress(StreamClosed):
+        await _resume(work, stream, StreamClosed())
+
+
+@types.coroutine
+def _resume(
+    work: Coroutine[Any, Any, None], stream: Stream, error: BaseException | None = None
+) -> Generator[Any, Any, bool]:
+    """Awaits the work until it awaits the stream, which gives True, or ends."""
+    while True:
+        try:
+            awaited = work.send(None) if error is None else work.throw(error)
+        except StopIteration:
+            return False
+        if awaited is stream:
+            return True
+        try:
+            error = None
+            yield awaited
+        except BaseException as thrown:
+            error = thrown
+
+
+@functools.cache
+def _collecting_threads() -> set[int]:
+    """A set that holds the thread in which the garbage collector is running, if it is."""
+    threads: set[int] = set()
+    gc.callbacks.append(
+        lambda phase, _: threads.add(threading.get_ident()) if phase == "start" else threads.clear()
+    )
+    return threads

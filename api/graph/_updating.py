@@ -1,17 +1,19 @@
 """`update_state`: edits of a thread's values, and of which nodes run next."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from foldline.kernel.concurrency import BLOCKING, finish
 from foldline.kernel.control import Command
-from foldline.kernel.decide import edits, runs, steps
-from foldline.kernel.driver import Context, Run, Settings, Visit, opening, perform, require_idle
+from foldline.kernel.decide import edits, interrupts, runs
+from foldline.kernel.driver import Context, LoopState, RunState, Settings, attempt, require_idle, start_run
 from foldline.kernel.errors import InvalidArgument, InvalidUpdateError, NotFound
-from foldline.kernel.log import EventStore, edit, history
-from foldline.kernel.model import END, ROOT, START, Scope, Task, Thread
+from foldline.kernel.log import EventStore, Session, edit, history
+from foldline.kernel.model import END, ROOT, START, Scope, Task, Thread, Tx
 from foldline.kernel.model import events as e
-from foldline.kernel.plan import EXACT, Plan, read, routed
+from foldline.kernel.plan import EXACT, Plan, read, routed, updates
 
 COPY = "__copy__"
 INPUT = "__input__"
@@ -33,16 +35,17 @@ def update(
     find_plan: Callable[[Thread], Plan | None],
 ) -> int:
     """Edits the state at the settings' path and checkpoint, all or nothing. Gives the new checkpoint."""
-    path, thread_id, made = settings.path, settings.thread_id, [0]
-    fork = (
-        None if settings.checkpoint is None else history.fork_at(event_store, thread_id, settings.checkpoint)
-    )
+    path, thread_id, checkpoint = settings.path, settings.thread_id, settings.checkpoint
+    fork = None if checkpoint is None else history.fork_at(event_store, thread_id, checkpoint)
 
-    def decide(thread: Thread, now: int) -> Iterator[e.Event]:
-        yield from require_idle(event_store, thread)
-        yield from runs.use_graph(plan, thread)
-        if fork and not edits.stands_at(thread, settings.checkpoint):
-            yield from edits.fork(thread, fork, marked=False)
+    def decide(tx: Tx) -> int:
+        thread = tx.thread
+        require_idle(tx, event_store)
+        runs.use_graph(tx, plan)
+        awaits_worker = thread.status in ("ready", "running")
+        if fork and not edits.stands_at(thread, checkpoint):
+            edits.fork(tx, fork, marked=False)
+            awaits_worker = False
         if path and path not in thread.scopes:
             raise NotFound(f"thread {thread.id} is not inside the subgraph {path}")
         if (inner := find_plan(thread)) is None:
@@ -50,44 +53,68 @@ def update(
                 f"graph {plan.name} cannot tell which graph runs at {path}; add that one as a node"
             )
         runs.require_nodes(plan, thread)
-        for updates in supersteps:
-            yield from _superstep(inner, settings, thread, updates)
-        made[0] = thread.scopes[path].checkpoint
+        for given in supersteps:
+            _superstep(tx, event_store, inner, settings, given)
         root = thread.scopes[ROOT]
-        if root.tasks and thread.can_move() and not edits.has_begun(thread, ROOT):
-            # Whoever edits a thread also says when it goes on; a worker must not get there first.
-            yield steps.gate(thread, ROOT, next(iter(root.tasks.values())).node)
+        if root.tasks and not awaits_worker and thread.can_move() and not edits.has_begun(thread, ROOT):
+            # Whoever edits a thread that stood still also says when it goes on; a worker must not.
+            tx.emit(interrupts.breakpoint(thread, ROOT, next(iter(root.tasks.values())).node))
+        return thread.scopes[path].checkpoint
 
-    event_store.save_shape(plan)
-    edit(event_store, thread_id, decide)
-    return made[0]
+    event_store.save_shape(plan.version, plan.shape)
+    return edit(event_store, thread_id, decide)
 
 
 def _superstep(
-    plan: Plan, settings: Settings, thread: Thread, updates: Sequence[StateUpdate]
-) -> Iterator[e.Event]:
-    path, who = settings.path, (settings.actor, settings.comment)
+    tx: Tx, event_store: EventStore, plan: Plan, settings: Settings, given: Sequence[StateUpdate]
+) -> None:
+    thread, path, who = tx.thread, settings.path, (settings.actor, settings.comment)
     scope = thread.scopes.get(path, Scope())
-    named = [(update.values, _writer(plan, scope, update)) for update in updates]
+    named = [(update.values, _writer(plan, scope, update)) for update in given]
     (values, name), alone = named[0], len(named) == 1
     if alone and name is None and not (edits.has_begun(thread, path) or (values is None and scope.tasks)):
         name = _last_writer(plan, scope, values)
         named = [(values, name)]
     if alone and name is None:
-        yield from edits.amend(plan, EXACT, thread, path, _as_edit(plan, scope, values), *who)
+        tx.emit_all(updates.amendment(plan, EXACT, scope, path, _as_edit(plan, scope, values), who))
     elif alone and name == END and values is None:
-        yield from edits.replace_step(plan, EXACT, thread, path, (), *who)
+        edits.replace_step(tx, updates.replacement(plan, EXACT, scope, path, (), who))
     elif alone and name == INPUT and path == ROOT:
-        yield from opening.start(plan, EXACT, settings, thread, values, (None, None))
+        start_run(tx, plan, EXACT, settings, values, (None, None))
     elif alone and name == COPY:
         if path not in thread.scopes:
             raise InvalidUpdateError(f"thread {thread.id} has no checkpoint to copy")
-        yield from edits.amend(plan, EXACT, thread, path, _as_edit(plan, scope, None), *who, "fork")
+        tx.emit_all(updates.amendment(plan, EXACT, scope, path, _as_edit(plan, scope, None), who, "fork"))
         if values:
-            yield from _superstep(plan, settings, thread, updates_of(values))
+            _superstep(tx, event_store, plan, settings, updates_of(values))
     else:
+        # Input that `start` has logged is kept. In a fork or a bulk update, the edit stands in for it.
+        first = updates.pending_input(scope) if thread.status == "ready" and not settings.checkpoint else []
         tasks = [_as_node(plan, settings, scope, values, name) for values, name in named]
-        yield from edits.replace_step(plan, EXACT, thread, path, tasks, *who)
+        event = updates.replacement(plan, EXACT, scope, path, tasks, who, first)
+        edits.replace_step(tx, replace(event, visits=_earlier_visits(event_store, thread, event)))
+
+
+def _earlier_visits(event_store: EventStore, thread: Thread, event: e.StateUpdated) -> dict[str, int] | None:
+    """An update as an earlier node goes back, like a fork: the nodes that run again find their effects."""
+    scope = thread.scopes.get(event.path, Scope())
+    following = {to if isinstance(to, str) else to.node for to in event.next or ()}
+    current = {*scope.last, *(task.node for task in scope.tasks.values())}
+    if not current.isdisjoint(event.as_nodes) or all(x.run != thread.run for x in thread.effects.values()):
+        return None
+    past: dict[int, tuple[int, set[str], set[str], dict[str, int]]] = {}
+    for then, _, _ in history.moments(event_store, thread.id):
+        if (at := then.scopes.get(event.path)) and at.run == scope.run and at.checkpoint not in past:
+            past[at.checkpoint] = at.parent, {*at.last}, {t.node for t in at.tasks.values()}, at.visits.copy()
+    branch, checkpoint = [], scope.checkpoint if scope.checkpoint in past else scope.parent
+    while checkpoint in past:
+        branch.append(past[checkpoint][1:])
+        checkpoint = past[checkpoint][0]
+    after_it = (visits for last, _, visits in branch if not last.isdisjoint(event.as_nodes))
+    before_its_successors = (
+        visits for _, open_nodes, visits in branch if not following.isdisjoint(open_nodes)
+    )
+    return next(after_it, None) or next(before_its_successors, None)
 
 
 def updates_of(given: Any) -> list[StateUpdate]:
@@ -119,20 +146,19 @@ def _last_writer(plan: Plan, scope: Scope, values: Any) -> str | None:
 
 
 def _as_edit(plan: Plan, scope: Scope, values: Any) -> Task:
-    return edits.as_task(plan, EXACT, scope.values, "update_state", values)
+    return updates.as_task(plan, EXACT, scope.values, "update_state", values)
 
 
 def _as_node(plan: Plan, settings: Settings, scope: Scope, values: Any, name: str | None) -> Task:
     node = plan.nodes.get(name or "")
     if node is None:
         raise InvalidUpdateError(f"as_node must name a node of graph {plan.name}, not {name!r}")
-    task = edits.as_task(plan, EXACT, scope.values, node.name, values)
+    task = updates.as_task(plan, EXACT, scope.values, node.name, values)
     if node.routers:
-        seen = edits.applied(plan, EXACT, scope.values, [task])
-        loop = Run(None, plan, settings, BLOCKING, opening.Opening(None, lambda schema, value: None)).loop
-        loop.run.session.thread.scopes[ROOT] = Scope()
+        seen = updates.applied(plan, EXACT, scope.values, [task])
+        loop = LoopState(RunState(None, Session(None, ""), "", EXACT), plan, ROOT, settings, BLOCKING)
         for router in node.routers:
             input = read(plan, EXACT, router.action.view, seen, settings.recursion_limit)
-            chosen = finish(perform(BLOCKING, Context(loop, task, "", Visit()), "edge", router.action, input))
+            chosen = finish(attempt(BLOCKING, Context(loop, task, ""), "edge", router.action, input))
             task.goto = [*(task.goto or ()), *routed(plan, EXACT, node, router, chosen)]
     return task

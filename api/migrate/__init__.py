@@ -1,6 +1,6 @@
 """Importing threads from a LangGraph SQLite or PostgreSQL saver, with their state and open questions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,10 +9,9 @@ from foldline._maintenance.reports import Progress, counted
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import FoldlineError, InvalidArgument
 from foldline.kernel.log import edit
-from foldline.kernel.model import Thread, checked_thread_id
-from foldline.kernel.model import events as e
+from foldline.kernel.model import Thread, Tx, checked_thread_id
 from foldline.migrate._decoding import Decoder, NotImportable
-from foldline.migrate._events import imported_from, thread_events
+from foldline.migrate._events import emit_thread, imported_from
 from foldline.migrate._positions import Position, PositionReader
 from foldline.migrate._savers import Saver, open_saver
 
@@ -69,7 +68,7 @@ class _Importer:
         self.report = ImportReport()
         self._plan, self._event_store = graph.plan, graph.event_store
         self._decoder, self._rerun, self._actor = decoder, rerun, actor
-        self._event_store.save_shape(self._plan)
+        self._event_store.save_shape(self._plan.version, self._plan.shape)
 
     def bring(self, saver: Saver, thread_id: str) -> None:
         try:
@@ -95,9 +94,10 @@ class _Importer:
     def _commit(self, thread_id: str, position: Position, revision: str) -> None:
         ids: dict[str, str] = {}
 
-        def decide(thread: Thread, now: int) -> Iterator[e.Event]:
+        def decide(tx: Tx) -> None:
+            thread = tx.thread
             if not self._is_present(thread, revision):
-                yield from thread_events(thread, position, revision, self._actor, ids)
+                emit_thread(tx, position, revision, self._actor, ids)
 
         edit(self._event_store, thread_id, decide)
         if ids:

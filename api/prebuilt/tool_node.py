@@ -15,7 +15,7 @@ from foldline.graph._actions import hint_of
 from foldline.graph._side_writes import collected
 from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.control import Command, GraphBubbleUp
-from foldline.kernel.driver import CURRENT, EFFECT_KEY, Context, Routine, digest_if_storable, futures, submit
+from foldline.kernel.driver import CURRENT, EFFECT_KEY, Context, digest_if_storable, futures, subtasks
 from foldline.kernel.errors import Abort, EffectConflict, InvalidArgument, OutsideRun
 from foldline.kernel.plan import Action, View, read
 from foldline.kernel.values import signature_of
@@ -174,7 +174,11 @@ class ToolNode(Runnable[Any, Any]):
         calls = [request.tool_call for request in requests]
         digests = [digest_if_storable(call["args"]) for call in calls]
         started = [
-            submit(Routine(self._action(request, digest), streamed=False), ((), {}), call["id"] or digest)
+            subtasks.submit(
+                subtasks.Routine(self._action(request, digest), streamed=False),
+                ((), {}),
+                call["id"] or digest,
+            )
             for request, call, digest in zip(requests, calls, digests, strict=True)
         ]
         results = await futures.results(started)

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from foldline.adapters.schedules.ticker import Ticker
 from foldline.graph._compiled import CompiledStateGraph, Options
 from foldline.graph._configs import Config, merged, settings_of
-from foldline.kernel.concurrency import BLOCKING, exhaust, finish
+from foldline.kernel.concurrency import BLOCKING, finish
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import Abort, EffectInDoubt, InvalidArgument
 from foldline.log import Log
@@ -136,5 +136,5 @@ def _fire(graph: CompiledStateGraph, now: int) -> int | None:
 
 def _work(graph: CompiledStateGraph, thread_id: str) -> Any:
     run = graph.resumption(thread_id, BLOCKING)
-    finish(exhaust(run.steps()))
+    finish(run.execute())
     return graph._output(run)

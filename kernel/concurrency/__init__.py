@@ -1,25 +1,22 @@
-"""What the log and the driver wait with: executors, the future, the task group and the clock."""
+"""What the log and the driver wait with: the future, two executors, the task group and the clock."""
 
 from foldline.kernel.concurrency.clock import Clock
-from foldline.kernel.concurrency.executor import (
-    BLOCKING,
-    Bell,
-    Executor,
-    async_executor,
-    exhaust,
-    finish,
-    on_event_loop,
-)
+from foldline.kernel.concurrency.executor import Executor, finish, running_loop
+from foldline.kernel.concurrency.executors import BLOCKING, async_executor
+from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.pool import in_thread
+from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
 
 __all__ = [
     "BLOCKING",
-    "Bell",
+    "MAX_THREADS",
     "Clock",
     "Executor",
+    "Future",
+    "Limit",
+    "TaskGroup",
     "async_executor",
-    "exhaust",
     "finish",
     "in_thread",
-    "on_event_loop",
+    "running_loop",
 ]

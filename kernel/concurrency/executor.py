@@ -1,167 +1,122 @@
-"""Where the driver's coroutines run. This has the interface and the blocking host."""
+"""How the driver's coroutines wait and call user code: the interface, and the blocking executor."""
 
 import contextvars
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
-from typing import Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
 
 from foldline.kernel.concurrency.clock import Clock
+from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.pool import in_thread
 
 T = TypeVar("T")
+Sync = Callable[..., Any] | None
+Async = Callable[..., Awaitable[Any]] | None
 
 
-class Bell(ABC):
-    """Any thread rings; one waiter wakes. A ring that nobody waits for is kept."""
+class Job(Future, kw_only=True, eq=False):
+    """A coroutine that runs beside its starter."""
 
-    @abstractmethod
-    def ring(self) -> None: ...
+    cancel: Callable[[], object] = lambda: None  # a thread cannot be cancelled
 
-    @abstractmethod
-    async def wait(self, timeout: float | None = None) -> None: ...
-
-
-class Job(Generic[T]):
-    """A coroutine that runs beside its starter, and rings a bell when it ends."""
-
-    done = False
-    error: BaseException | None = None
-    value: T
-
-    def __init__(self, bell: Bell, then: "Then[T]" = None) -> None:
-        self.bell, self._then = bell, then
-        self.cancel: Callable[[], object] = lambda: None  # a thread cannot be cancelled
-
-    async def run(self, work: Awaitable[T]) -> None:
+    async def run(self, work: Awaitable[Any]) -> None:
         try:
             self.value = await work
         except BaseException as error:
             self.error = error
-        self.done = True
-        if self._then:
-            self._then(self)
-        self.bell.ring()
-
-    def result(self) -> T:
-        if self.error is not None:
-            raise self.error
-        return self.value
-
-
-Then = Callable[[Job[T]], object] | None
-"""Is told of a job that has ended, before its bell rings."""
-
-
-End = Callable[..., None]
-"""Takes a function and its arguments, and calls it. What it returns or raises goes to whoever waits."""
+        self.resolve()
 
 
 class Executor(ABC):
     blocks: bool
 
     @abstractmethod
+    async def wait(self, future: Future, timeout: float | None = None) -> None:
+        """Until the future is done or the timeout has passed."""
+
+    @abstractmethod
+    async def result(self, future: Future) -> Any:
+        """Waits for the outcome. A cancellation of the caller takes effect only afterwards."""
+
+    @abstractmethod
     async def io(self, function: Callable[..., T], *args: Any) -> T:
         """Runs a call that may block, to its end even if the caller is cancelled meanwhile."""
 
-    async def io_from(self, start: Callable[[End], object]) -> Any:
-        """The same, for work that starts without blocking, and of which some other thread calls the end."""
-        raise NotImplementedError("a blocking host just waits")
-
     @abstractmethod
-    async def call(
-        self, function: Callable[..., Any] | None, coroutine: Callable[..., Awaitable[Any]] | None, *args: Any
-    ) -> Any:
+    async def call(self, function: Sync, coroutine: Async, *args: Any) -> Any:
         """Runs user code that has a sync form, an async form or both."""
 
     @abstractmethod
     async def sleep(self, clock: Clock, seconds: float) -> None: ...
 
     @abstractmethod
-    def bell(self) -> Bell: ...
-
-    @abstractmethod
-    def spawn(
-        self, work: Coroutine[Any, Any, T], bell: Bell | None = None, then: Then[T] = None
-    ) -> Job[T]: ...
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> Job:
+        """Starts the work in a copy of the caller's context variables."""
 
 
 def finish(step: Awaitable[T]) -> T:
-    """Runs a coroutine of the blocking host, which never suspends."""
+    """Runs a coroutine of the blocking executor, which never suspends."""
     try:
         step.__await__().send(None)
     except StopIteration as stop:
         result: T = stop.value
         return result
-    raise RuntimeError("a coroutine of the blocking host tried to suspend")
+    raise RuntimeError("a coroutine of the blocking executor tried to suspend")
 
 
-async def exhaust(steps: AsyncGenerator[None, None]) -> None:
-    async for _ in steps:
-        pass
-
-
-def on_event_loop() -> bool:
+def running_loop() -> Any:
+    """The caller's event loop, if any. It does not import asyncio."""
     asyncio = sys.modules.get("asyncio")
-    return bool(asyncio and asyncio._get_running_loop())
+    return asyncio and asyncio._get_running_loop()
 
 
 def flow() -> object:
-    """Stands for the current line of execution: a thread, or a task of an event loop."""
+    """Identifies the current line of execution: a task of an event loop, or else a thread."""
     asyncio = sys.modules.get("asyncio")
     return (asyncio and asyncio._get_running_loop() and asyncio.current_task()) or threading.get_ident()
 
 
-class _ThreadBell(Bell):
-    def __init__(self) -> None:
-        self._quiet = threading.Lock()
-        self._quiet.acquire()
-
-    def ring(self) -> None:
-        try:  # noqa: SIM105 - a hot path
-            self._quiet.release()
-        except RuntimeError:  # it has been rung already
-            pass
-
-    async def wait(self, timeout: float | None = None) -> None:
-        self._quiet.acquire(timeout=-1 if timeout is None else max(timeout, 0))
+def in_background(function: Callable[..., Any], *args: Any) -> Future:
+    """Calls the function in another thread, with a copy of the caller's context variables."""
+    future = Future()
+    in_thread(partial(future.fulfil, contextvars.copy_context().run, function, *args))
+    return future
 
 
-class _Blocking(Executor):
+def block_on(future: Future, timeout: float | None = None) -> None:
+    if not future.done:
+        pending = threading.Lock()
+        pending.acquire()
+        future.on_done(pending.release)
+        pending.acquire(timeout=-1 if timeout is None else max(timeout, 0))
+
+
+class Blocking(Executor):
     blocks = True
+
+    def __init__(self, run_coroutine: Callable[..., Any]) -> None:
+        self._run_coroutine = run_coroutine
+
+    async def wait(self, future: Future, timeout: float | None = None) -> None:
+        block_on(future, timeout)
+
+    async def result(self, future: Future) -> Any:
+        block_on(future)
+        return future.result()
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
 
-    async def call(
-        self, function: Callable[..., Any] | None, coroutine: Callable[..., Awaitable[Any]] | None, *args: Any
-    ) -> Any:
-        if function is not None:
-            return function(*args)
-        from foldline.kernel.concurrency.asyncio_executor import on_shared_loop
-
-        assert coroutine is not None
-        return on_shared_loop(coroutine, *args)
+    async def call(self, function: Sync, coroutine: Async, *args: Any) -> Any:
+        return self._run_coroutine(coroutine, *args) if function is None else function(*args)
 
     async def sleep(self, clock: Clock, seconds: float) -> None:
         clock.sleep(seconds)
 
-    def bell(self) -> Bell:
-        return _ThreadBell()
-
-    def spawn(self, work: Coroutine[Any, Any, T], bell: Bell | None = None, then: Then[T] = None) -> Job[T]:
-        job: Job[T] = Job(bell or _ThreadBell(), then)
-        context = contextvars.copy_context()
-        in_thread(lambda: context.run(finish, job.run(work)))
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> Job:
+        job = Job()
+        in_thread(partial(contextvars.copy_context().run, finish, job.run(work)))
         return job
-
-
-BLOCKING: Executor = _Blocking()
-
-
-def async_executor() -> Executor:
-    """Loaded on first use: importing asyncio takes longer than a whole blocking run."""
-    from foldline.kernel.concurrency.asyncio_executor import ASYNC
-
-    return ASYNC

@@ -1,22 +1,26 @@
 """The rules: what may be appended to a thread, given what it holds.
 
-A rule is a generator over a thread and the time. Each event that it yields is folded before it
-goes on, so it always reads the thread as its own events have left it. A rule does no I/O, and may
-be run again if another writer got in first.
+A command is a rule with its arguments. A rule is a plain function that reads `tx.thread`, emits events
+through `tx.emit` and returns a result. It runs no user code, does no I/O, reads no clock and takes no
+lock, and it is run again if another writer got in first.
 """
 
-from foldline.kernel.decide import edits, effects, interrupts, runs, steps
+from foldline.kernel.decide import edits, effects, interrupts, keys, records, runs
 from foldline.kernel.decide.effects import Policy, to_undo
+from foldline.kernel.decide.matching import alike, same_question
 from foldline.kernel.decide.runs import no_thread, require_existing
 
 __all__ = [
     "Policy",
+    "alike",
     "edits",
     "effects",
     "interrupts",
+    "keys",
     "no_thread",
+    "records",
     "require_existing",
     "runs",
-    "steps",
+    "same_question",
     "to_undo",
 ]

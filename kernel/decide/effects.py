@@ -18,15 +18,19 @@ the effect as disputed, in whatever state it is, and that stops the thread until
 
 import enum
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from foldline.kernel.control import NOT_DONE, RetryPolicy, default_retry_on, micros
-from foldline.kernel.errors import AttemptsExhausted, EffectInDoubt, NotFound, StateConflict
+from foldline.kernel.decide import keys
+from foldline.kernel.errors import AttemptsExhausted, EffectInDoubt, NotFound, StateConflict, ThreadErased
 from foldline.kernel.model import events as e
+from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import node_of
-from foldline.kernel.model.thread import Effect, Thread
+from foldline.kernel.model.thread import Call, Effect, Thread
 from foldline.kernel.values import Stored, digest, freeze_error, plain
 
 _DEFAULT_RETRY = RetryPolicy()
@@ -69,6 +73,9 @@ class Move(enum.Enum):
     GIVE_UP = enum.auto()
     STOP = enum.auto()  # for a person, or a late result
     REFUSE = enum.auto()
+    BACK_OFF = enum.auto()  # before the next attempt
+    SHARE = enum.auto()  # another call holds the business key
+    HALT = enum.auto()  # the run is stopping
 
 
 _MOVES = {
@@ -103,24 +110,90 @@ def ref(effect: Effect, attempt: int | None = None) -> tuple[str, str, str, int]
     return effect.task, effect.slot, effect.key, effect.attempt if attempt is None else attempt
 
 
-def intent(
-    policy: Policy, seen: Effect | None, at: tuple[str, str, str], args: Stored, undoes: str | None, now: int
-) -> e.EffectIntended:
+class Caller(Struct, frozen=True):
+    """What the caller of an effect has done about it, and may do."""
+
+    asked: bool = False  # it has reconciled since the last attempt
+    backed_off: bool = False
+    only_doubts: bool = False  # a call that is found not to have happened is left to its node
+    active: Container[str] = ()  # calls that the run's tasks are working on
+    skew: int = 0  # how far the database's clock is ahead of the caller's, in microseconds
+
+
+def advance(tx: Tx, call: Call, policy: Policy, caller: Caller) -> tuple[Move, Effect | None]:
+    """Takes an effect as far as the log alone can. With CALL, the intent is among the events."""
+    thread = tx.thread
+    while True:
+        effect = thread.effects.get(call.id)
+        if caller.only_doubts and effect and not effect.unknown:
+            return Move.RETURN, effect
+        move = next_move(effect, policy, caller.asked)
+        if effect and move is Move.DOUBT:
+            doubted(tx, effect, effect.attempt, "its node was stopped during the call")
+        elif effect and move is Move.GIVE_UP:
+            tx.emit(given_up(effect, f"its {effect.tries} attempts are used up"))
+        elif move is not Move.CALL:
+            return move, effect
+        elif effect and effect.tries and effect.state != "not_done" and not caller.backed_off:
+            return Move.BACK_OFF, effect
+        elif thread.disputes if caller.only_doubts or call.undoes else thread.stopping:
+            return Move.HALT, effect
+        elif policy.key is not None and not keys.is_free(thread, call, caller.active):
+            return Move.SHARE, effect
+        else:
+            tx.emit(_intent(policy, effect, call, tx.now, caller.skew))
+            if not (call.undoes and not effect and _hold_if_shared(tx, thread.effects[call.id], call.undoes)):
+                return Move.CALL, thread.effects[call.id]
+
+
+def _intent(policy: Policy, seen: Effect | None, call: Call, now: int, skew: int) -> e.EffectIntended:
     deadline = None if policy.timeout is None else now + micros(policy.timeout)
     first = seen is None or seen.args is None
     return e.EffectIntended(
-        *at,
+        call.task,
+        call.slot,
+        call.key,
         attempt=seen.attempt + 1 if seen else 1,
-        args=args if first else None,
+        args=call.args if first else None,
         origin=policy.origin if first else "",
         business=policy.key is not None,
         undoable=policy.compensate is not None,
         idempotent=policy.idempotent,
         deadline=deadline,
-        settles_at=deadline + micros(policy.settle) if deadline and policy.reconcile else None,
-        undoes=undoes if first else None,
+        settles_at=deadline + skew + micros(policy.settle) if deadline and policy.reconcile else None,
+        undoes=call.undoes if first else None,
         last=policy.idempotent and (seen.tries if seen else 0) + 1 >= policy.attempts.max_attempts,
     )
+
+
+def reuse(tx: Tx, call: Call, result: Stored, source: str) -> None:
+    tx.emit(e.EffectReused(call.task, call.slot, call.key, 0, result, source))
+
+
+def take_over(tx: Tx, call: Call, original: Effect) -> None:
+    """Gives a call the outcome of an equal one that its node made from another place in its code."""
+    if original.state == "failed":
+        tx.emit(e.EffectFailed(call.task, call.slot, call.key, 0, original.error, True, original.id))
+    else:
+        tx.emit(e.EffectReused(call.task, call.slot, call.key, 0, original.result, tx.thread.id, original.id))
+
+
+def report(tx: Tx, call: str, seed: str, rule: Callable[..., None], *args: Any) -> Effect:
+    """Applies one of the rules below for an outcome, which needs no ownership of the thread."""
+    effect = tx.thread.effects.get(call)
+    if effect is None or tx.thread.seed != seed:
+        raise ThreadErased(f"thread {tx.thread.id} was erased while it ran")
+    rule(tx, effect, *args)
+    return tx.thread.effects[call]
+
+
+def reopen(tx: Tx, call: str, since: int = 0) -> bool:
+    """Lets a retry call anew after a sure failure. Its caller may have acted on one from before `since`."""
+    effect = tx.thread.effects.get(call)
+    if effect is None or effect.state != "failed" or effect.at < since:
+        return False
+    tx.emit(e.EffectNotDone(*ref(effect), "retry"))
+    return True
 
 
 def _is_open(effect: Effect, attempt: int) -> bool:
@@ -132,56 +205,58 @@ def _happened(effect: Effect) -> bool:
 
 
 def succeeded(
-    thread: Thread, effect: Effect, attempt: int, result: Stored, problem: str | None, may_reclaim: bool
-) -> Iterator[e.Event]:
+    tx: Tx, effect: Effect, attempt: int, result: Stored, problem: str | None, may_reclaim: bool
+) -> None:
     """An attempt returned. `problem` says why its result cannot be stored."""
+    thread = tx.thread
     if _is_open(effect, attempt) or (effect.idempotent and effect.id in thread.unsettled):
         if problem is None:
-            yield e.EffectCompleted(*ref(effect, attempt), result)
+            tx.emit(e.EffectCompleted(*ref(effect, attempt), result))
         else:
-            yield e.EffectInDoubt(*ref(effect, attempt), problem, manual=True)
+            tx.emit(e.EffectInDoubt(*ref(effect, attempt), problem, manual=True))
     elif not (_happened(effect) and (effect.attempt == attempt or effect.idempotent)):
         reason = f"attempt {attempt} succeeded after it was settled as not done: {plain(result)!r:.200}"
         reclaims = may_reclaim and effect.business and effect.key not in thread.keys
-        yield e.EffectDisputed(*ref(effect, attempt), reason, result, reclaims)
+        tx.emit(e.EffectDisputed(*ref(effect, attempt), reason, result, reclaims))
 
 
-def surely_failed(
-    thread: Thread, effect: Effect, attempt: int, error: Stored, final: bool
-) -> Iterator[e.Event]:
+def surely_failed(tx: Tx, effect: Effect, attempt: int, error: Stored, final: bool) -> None:
     if _is_open(effect, attempt):
-        yield e.EffectFailed(*ref(effect), error, final)
+        tx.emit(e.EffectFailed(*ref(effect), error, final))
     elif _happened(effect) and effect.attempt == attempt and not effect.idempotent:
         reason = f"attempt {attempt} failed with {error['type']} after it was settled as done"
-        yield e.EffectDisputed(*ref(effect), reason)
+        tx.emit(e.EffectDisputed(*ref(effect), reason))
 
 
-def doubted(thread: Thread, effect: Effect, attempt: int, reason: str) -> Iterator[e.Event]:
+def doubted(tx: Tx, effect: Effect, attempt: int, reason: str) -> None:
     if effect.state == "intended" and effect.attempt == attempt:
-        yield e.EffectInDoubt(*ref(effect), reason)
+        tx.emit(e.EffectInDoubt(*ref(effect), reason))
 
 
-def never_sent(thread: Thread, effect: Effect, attempt: int) -> Iterator[e.Event]:
+def never_sent(tx: Tx, effect: Effect, attempt: int) -> None:
     if _is_open(effect, attempt):
-        yield e.EffectNotDone(*ref(effect), "caller")
+        tx.emit(e.EffectNotDone(*ref(effect), "caller"))
 
 
-def reconciled(
-    thread: Thread, effect: Effect, attempt: int, found: Stored, asked_at: int, running: bool
-) -> Iterator[e.Event]:
+def reconciled(tx: Tx, effect: Effect, attempt: int, found: Stored, asked_at: int, running: bool) -> None:
     """A slow call can land after the provider said "not found", so that counts only once it is old."""
     if effect.state != "in_doubt" or effect.attempt != attempt:
         return
     if found is not NOT_DONE:
-        yield e.EffectCompleted(*ref(effect), found, "reconcile")
+        tx.emit(e.EffectCompleted(*ref(effect), found, "reconcile"))
     elif effect.settles_at is not None and asked_at >= effect.settles_at and not (running or effect.manual):
-        yield e.EffectNotDone(*ref(effect), "reconcile")
+        tx.emit(e.EffectNotDone(*ref(effect), "reconcile"))
 
 
-def cut_off(thread: Thread, reason: str) -> Iterator[e.Event]:
+def reconcile_failed(tx: Tx, effect: Effect, error: str) -> None:
+    if effect.state == "in_doubt" and not (effect.reason or "").endswith(error):
+        tx.emit(e.ReconcileFailed(*ref(effect), error))
+
+
+def cut_off(tx: Tx, reason: str) -> None:
     """The owner goes, or has gone, with calls under way."""
-    for effect in thread.doubts():
-        yield from doubted(thread, effect, effect.attempt, reason)
+    for effect in tx.thread.doubts():
+        doubted(tx, effect, effect.attempt, reason)
 
 
 def given_up(effect: Effect, why: str) -> e.EffectFailed:
@@ -189,22 +264,23 @@ def given_up(effect: Effect, why: str) -> e.EffectFailed:
     return e.EffectFailed(*ref(effect), freeze_error(error))
 
 
-def close_unfinished(thread: Thread) -> Iterator[e.Event]:
+def close_unfinished(tx: Tx) -> None:
     """At the end of a run, calls that will not be tried again give up their keys."""
-    for effect in [thread.effects[call] for call in thread.unsettled]:
+    for effect in [tx.thread.effects[call] for call in tx.thread.unsettled]:
         if not effect.unknown:
-            yield given_up(effect, "its run has ended")
+            tx.emit(given_up(effect, "its run has ended"))
 
 
 def resolve(
-    thread: Thread,
+    tx: Tx,
     key: str,
     result: Stored,
     actor: str | None,
     comment: str | None,
     attempt: int | None = None,
-) -> Iterator[e.Event]:
+) -> None:
     """A person's verdict, on `attempt` if they name one. The same verdict again changes nothing."""
+    thread = tx.thread
     effect = next((doubt for doubt in thread.doubts() if doubt.key == key), None)
     if effect is None:
         known = [effect for effect in thread.effects.values() if effect.key == key]
@@ -226,13 +302,13 @@ def resolve(
             "check with the provider again"
         )
     if result is not NOT_DONE:
-        yield e.EffectCompleted(*ref(effect), result, "person", actor, comment)
+        tx.emit(e.EffectCompleted(*ref(effect), result, "person", actor, comment))
     elif effect.state == "in_doubt" or (effect.state == "completed" and effect.disputed == effect.attempt):
-        yield e.EffectNotDone(*ref(effect), "person", actor, comment)
+        tx.emit(e.EffectNotDone(*ref(effect), "person", actor, comment))
     if effect.dispute is not None:
-        yield e.DisputeClosed(*ref(effect), actor, comment)
+        tx.emit(e.DisputeClosed(*ref(effect), actor, comment))
         if thread.ended:
-            yield from close_unfinished(thread)
+            close_unfinished(tx)
 
 
 def _must_have_happened(effect: Effect) -> bool:
@@ -251,17 +327,19 @@ def to_undo(thread: Thread) -> list[Effect]:
     return sorted(made, key=lambda effect: effect.order, reverse=True)
 
 
-def hold_if_shared(thread: Thread, undo: Effect, undoes: str) -> Iterator[e.Event]:
+def _hold_if_shared(tx: Tx, undo: Effect, undoes: str) -> bool:
     """Another call relies on the result, or may be the same one to the provider. So a person decides."""
+    thread = tx.thread
     effect = thread.effects[undoes]
     if effect.shared_with is not None:
         why = f"a run of thread {effect.shared_with} reused the result of {effect.name}"
     elif effect.business and thread.keys.get(effect.key) != effect.id:
         why = f"{effect.name} was made twice under its key, and the provider may have counted it once"
     else:
-        return
+        return False
     advice = "Resolve it as not done to have it called, or as done to go on without it"
-    yield e.EffectInDoubt(*ref(undo), f"it has not been called, because {why}. {advice}", manual=True)
+    tx.emit(e.EffectInDoubt(*ref(undo), f"it has not been called, because {why}. {advice}", manual=True))
+    return True
 
 
 def doubt_error(thread_id: str, effect: Effect) -> EffectInDoubt:

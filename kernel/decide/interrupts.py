@@ -2,13 +2,14 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 from foldline.kernel.errors import AlreadyAnswered, InvalidAnswer
 from foldline.kernel.model import events as e
+from foldline.kernel.model.fold import Tx
+from foldline.kernel.model.ids import hashed, inside
 from foldline.kernel.model.thread import Thread
-from foldline.kernel.values import Stored, digest, freeze, plain
+from foldline.kernel.values import Stored, digest, plain
 
 SchemaCheck = Callable[[Stored, Stored], str | None]
 """Given a JSON Schema and an answer, says what is wrong with the answer."""
@@ -17,14 +18,23 @@ _ID = re.compile("[0-9a-f]{32}")
 
 
 def answer(
-    thread: Thread,
-    now: int,
+    tx: Tx, id: str, value: Stored, actor: str | None, comment: str | None, check: SchemaCheck
+) -> None:
+    if event := checked_answer(tx, id, value, actor, comment, check):
+        tx.emit(event)
+
+
+def checked_answer(
+    tx: Tx,
     id: str,
     value: Stored,
     actor: str | None,
     comment: str | None,
     check: SchemaCheck,
-) -> Iterator[e.Event]:
+    with_edit: bool = False,
+) -> e.Resumed | None:
+    """None if the question has this very answer already."""
+    thread, now = tx.thread, tx.now
     where = f"interrupt {id} of thread {thread.id}"
     if (earlier := thread.answers.get(id)) is not None:
         if earlier.expired:
@@ -32,7 +42,7 @@ def answer(
         if digest(earlier.value) != digest(value):
             by = f" by {earlier.actor}" if earlier.actor else ""
             raise AlreadyAnswered(f"{where} was already answered{by}: {plain(earlier.value)!r:.200}")
-        return
+        return None
     if id not in thread.questions:
         raise InvalidAnswer(f"thread {thread.id} has no open interrupt {id}. {_open_ones(thread)}")
     asked = thread.questions[id].asked
@@ -46,13 +56,14 @@ def answer(
         )
     if asked.schema is not None and (problem := check(asked.schema, value)):
         raise InvalidAnswer(f"the answer to {where} does not fit its response_schema: {problem}")
-    yield e.Resumed(asked.task, id, value, actor, comment)
+    edited = with_edit and thread.questions[id].edits == thread.edits  # else the answerer missed an edit
+    return e.Resumed(asked.task, id, value, actor, comment, edited)
 
 
-def addressed(thread: Thread, resume: Any) -> dict[str, Stored]:
+def addressed(thread: Thread, resume: Stored) -> dict[str, Stored]:
     """The answers in `Command(resume=)`, by interrupt id."""
     if isinstance(resume, dict) and any(_is_meant_as_id(thread, key) for key in resume):
-        return {str(id): freeze(value) for id, value in resume.items()}
+        return resume
     asked = [q.asked for q in thread.questions.values() if q.asked.kind == "question"]
     asked = asked or [q.asked for q in thread.questions.values() if q.asked.kind == "breakpoint"]
     if not asked:
@@ -61,7 +72,7 @@ def addressed(thread: Thread, resume: Any) -> dict[str, Stored]:
         raise InvalidAnswer(
             f"this answer must name its interrupt: Command(resume={{id: answer}}). {_open_ones(thread)}"
         )
-    return {asked[0].id: freeze(resume)}
+    return {asked[0].id: resume}
 
 
 def _is_meant_as_id(thread: Thread, key: object) -> bool:
@@ -77,16 +88,22 @@ def _open_ones(thread: Thread) -> str:
     return f"Open on thread {thread.id}: {listed}" if asked else f"It is {thread.status}, with none open"
 
 
-def expire(thread: Thread, now: int) -> Iterator[e.Event]:
-    for asked in [question.asked for question in thread.questions.values()]:
-        if asked.deadline is not None and asked.deadline <= now:
-            yield e.InterruptExpired(asked.task, asked.id)
+def breakpoint(thread: Thread, path: str, node: str, value: Stored = None) -> e.Interrupted:
+    """An interrupt before the open step."""
+    id = hashed(thread.id, thread.seed, path, thread.scopes[path].checkpoint)
+    return e.Interrupted(f"{inside(path)}{node}:", id, value, kind="breakpoint")
 
 
-def carry_on(thread: Thread, actor: str | None, comment: str | None) -> Iterator[e.Event]:
+def expire(tx: Tx) -> None:
+    for asked in [question.asked for question in tx.thread.questions.values()]:
+        if asked.deadline is not None and asked.deadline <= tx.now:
+            tx.emit(e.InterruptExpired(asked.task, asked.id))
+
+
+def carry_on(tx: Tx, actor: str | None, comment: str | None) -> None:
     """A caller, unlike a worker, passes breakpoints and looks at once at keys that others held."""
-    for asked in [question.asked for question in thread.questions.values()]:
+    for asked in [question.asked for question in tx.thread.questions.values()]:
         if asked.kind == "breakpoint":
-            yield e.Resumed(asked.task, asked.id, None, actor, comment)
+            tx.emit(e.Resumed(asked.task, asked.id, None, actor, comment))
         elif asked.kind == "key":
-            yield e.InterruptExpired(asked.task, asked.id)
+            tx.emit(e.InterruptExpired(asked.task, asked.id))

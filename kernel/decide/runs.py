@@ -1,8 +1,5 @@
 """Starting, claiming, releasing, cancelling and erasing."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
-
 from foldline.kernel.decide import effects
 from foldline.kernel.errors import (
     NotFound,
@@ -14,11 +11,11 @@ from foldline.kernel.errors import (
     UnknownNode,
 )
 from foldline.kernel.model import events as e
-from foldline.kernel.model.ids import ROOT, path_of, request_label
+from foldline.kernel.model.fold import Tx
+from foldline.kernel.model.ids import ROOT, request_label
 from foldline.kernel.model.index import whole_index
 from foldline.kernel.model.thread import Thread
-from foldline.kernel.plan.graph import Codec, Plan
-from foldline.kernel.plan.writes import pairs_of, writes_of
+from foldline.kernel.plan.graph import Plan
 from foldline.kernel.values import Stored
 
 
@@ -63,23 +60,21 @@ def require_withdrawable(thread: Thread, what: str, path: str = ROOT) -> None:
     raise ThreadBlocked(f"thread {thread.id} cannot take {what}: {why}")
 
 
+def require_nothing_to_undo(thread: Thread, what: str) -> None:
+    """Once another run has begun, a cancel no longer reaches the effects of this one."""
+    if thread.effects and not thread.ended and (made := effects.to_undo(thread)):
+        raise ThreadBlocked(
+            f"thread {thread.id} cannot take {what}: its run is unfinished, and may have to undo the effect "
+            f"{made[0].name} (key {made[0].key}). Continue it with invoke(None, config), or cancel it"
+        )
+
+
 def made_in_open_step(thread: Thread, path: str) -> str | None:
     scope = thread.scopes.get(path)
-    if scope is None or not scope.tasks or not thread.effects:
-        return None
-    depth = path.count("|") + 1 if path else 0
-    for effect in thread.effects.values():
-        if effect.run != thread.run or effect.state in ("failed", "void", "reused", "compensated"):
-            continue
-        task = effect.task
-        kept = thread.scopes.get(path_of(task))
-        while kept and kept.call and not task.startswith(kept.call.rpartition("/")[0]):
-            task = kept.call  # a subgraph that keeps its state belongs to the task that last called it
-            kept = thread.scopes.get(path_of(task))
-        parts = task.split("|")[: depth + 1]
-        node, _, visit = parts[-1].partition(":")
-        if "|".join([*parts[:-1], f"{node}:{visit.partition('/')[0]}"]) in scope.tasks:
-            return f"{effect.name} (key {effect.key})"
+    for task in scope.tasks if scope and thread.under else ():
+        for effect in map(thread.effects.__getitem__, thread.under.get(task, ())):
+            if effect.state not in ("failed", "void", "reused", "compensated"):
+                return f"{effect.name} (key {effect.key})"
     return None
 
 
@@ -92,57 +87,79 @@ def is_duplicate(thread: Thread, request: str | None, digest: str | None) -> boo
     return earlier is not None
 
 
-def input_of(
-    plan: Plan, codec: Codec, values: Mapping[str, Stored], input: Any
-) -> tuple[e.Writes, dict[str, Stored]]:
-    """The writes of START, and first values for the keys with reducers that have none yet."""
-    pairs = [pair for pair in pairs_of(plan, input, "the input") if pair[0] in plan.input.keys]
-    defaults = {key: codec.freeze(make()) for key, make in plan.initials.items() if key not in values}
-    return writes_of(plan, codec, values, pairs, "the input"), defaults
+def use_graph(tx: Tx, plan: Plan) -> None:
+    if tx.thread.shape != plan.version or tx.thread.graph != plan.name:
+        tx.emit(e.GraphUsed(plan.name, plan.version))
 
 
-def use_graph(plan: Plan, thread: Thread) -> Iterator[e.Event]:
-    if thread.shape != plan.version or thread.graph != plan.name:
-        yield e.GraphUsed(plan.name, plan.version)
+def start(tx: Tx, plan: Plan, event: e.RunStarted) -> None:
+    thread = tx.thread
+    if thread.scopes:
+        require_withdrawable(thread, "new input")
+        require_nothing_to_undo(thread, "new input")
+        if thread.status == "ready" and thread.scopes[ROOT].source == "input":
+            raise ThreadBusy(f"thread {thread.id} has a run that was started and waits for a worker")
+    use_graph(tx, plan)
+    tx.emit(event)
 
 
-def evict(thread: Thread) -> Iterator[e.Event]:
+def claim(tx: Tx, owner: str, call: str | None = None) -> None:
+    tx.emit(e.Claimed(owner, call))
+    if tx.thread.unsettled:
+        effects.cut_off(tx, "the process ended during the call")
+
+
+def release(tx: Tx, reason: str = "the run stopped during the call") -> None:
+    if tx.thread.unsettled:
+        effects.cut_off(tx, reason)
+    tx.emit(e.Released())
+
+
+def release_if_owner(tx: Tx, owner: str) -> None:
+    if tx.thread.owner == owner:
+        release(tx)
+
+
+def evict(tx: Tx) -> None:
     """The owner is dead, and nobody takes its place."""
-    if thread.owner:
-        yield from release(thread, "the process ended during the call")
+    if tx.thread.owner:
+        release(tx, "the process ended during the call")
 
 
-def claim(thread: Thread, owner: str) -> Iterator[e.Event]:
-    yield e.Claimed(owner)
-    if thread.unsettled:
-        yield from effects.cut_off(thread, "the process ended during the call")
-
-
-def release(thread: Thread, reason: str = "the run stopped during the call") -> Iterator[e.Event]:
-    if thread.unsettled:
-        yield from effects.cut_off(thread, reason)
-    yield e.Released()
-
-
-def cancel(thread: Thread, actor: str | None, comment: str | None) -> Iterator[e.Event]:
+def cancel(tx: Tx, actor: str | None, comment: str | None) -> None:
     """With nothing to stop, settle or undo, it is over at once; else whoever runs the thread ends it."""
+    thread = tx.thread
     require_existing(thread)
     if thread.undo is not None:
         return
-    yield e.CancelRequested(actor, comment)
+    tx.emit(e.CancelRequested(actor, comment))
     if not thread.owner and not thread.doubts() and not effects.to_undo(thread):
-        yield from effects.close_unfinished(thread)
-        yield e.RunCancelled()
+        effects.close_unfinished(tx)
+        tx.emit(e.RunCancelled())
 
 
-def retry(thread: Thread, actor: str | None, comment: str | None) -> Iterator[e.Event]:
+def retry(tx: Tx, actor: str | None, comment: str | None) -> None:
+    thread = tx.thread
     require_existing(thread)
     if thread.failure is None:
         raise StateConflict(f"thread {thread.id} is {thread.status}; only a failed thread can be retried")
-    yield e.RetryRequested(actor, comment)
+    tx.emit(e.RetryRequested(actor, comment))
 
 
-def erase(thread: Thread, reusable: bool, actor: str | None, comment: str | None) -> Iterator[e.Event]:
-    if thread.scopes or (thread.erased and reusable):
-        requests = [] if reusable else sorted(map(request_label, thread.requests))
-        yield e.Erased(thread.hash, whole_index(thread)[1], reusable, actor, comment, requests)
+def park(tx: Tx, position: int, failure: Stored) -> bool:
+    """Fails a thread that no worker can run, unless it has moved on from this position."""
+    thread = tx.thread
+    if thread.position != position or not thread.scopes or thread.ended or thread.failure == failure:
+        return False
+    evict(tx)
+    tx.emit(e.RunFailed(failure))
+    return True
+
+
+def erase(tx: Tx, reusable: bool, actor: str | None, comment: str | None) -> bool:
+    thread = tx.thread
+    if not (thread.scopes or (thread.erased and reusable)):
+        return False
+    requests = [] if reusable else sorted(map(request_label, thread.requests))
+    tx.emit(e.Erased(thread.hash, whole_index(thread)[1], reusable, actor, comment, requests))
+    return True

@@ -1,73 +1,176 @@
-"""The end of a step, its preview when it cannot end, and breakpoints."""
+"""The end of a step, and whether a graph goes on after it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from functools import partial
-from typing import Any
+import enum
+from collections.abc import Container, Iterable
+from copy import copy
 
+from msgspec import Struct
+
+from foldline.kernel.control import ParentCommand
+from foldline.kernel.decide import effects, interrupts, runs
+from foldline.kernel.errors import GraphRecursionError
 from foldline.kernel.model import events as e
+from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import written
-from foldline.kernel.model.ids import hashed, inside
-from foldline.kernel.model.thread import Scope, Task, Thread
-from foldline.kernel.plan.graph import Breakpoints, Codec, Plan
-from foldline.kernel.plan.joins import successors
-from foldline.kernel.plan.reducing import BadWrite, changes_of
-from foldline.kernel.plan.writes import read, update_of
-from foldline.kernel.values import Stored
+from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread
+from foldline.kernel.plan import races
+from foldline.kernel.plan.graph import Plan
+from foldline.kernel.plan.step_end import StepEnd
+from foldline.kernel.values import freeze_error
 
 
-def end_step(plan: Plan, codec: Codec, scope: Scope, path: str) -> e.StepEnded:
-    tasks = scope.tasks.values()
-    changes = changes_of(plan, codec, scope.values, tasks)
-    names, held = successors(plan, tasks, scope.held)
-    return e.StepEnded(names, changes, path, held)
+class Verdict(enum.Enum):
+    DONE = enum.auto()
+    PAUSED = enum.auto()
+    FAILED = enum.auto()
+    STOPPED = enum.auto()  # by a cancel, an abort, a dispute or a doubt that no task waits for
+    DRAINED = enum.auto()
 
 
-def preview(plan: Plan, codec: Codec, thread: Thread, path: str) -> Iterator[e.Event]:
+class Outcome(Struct, frozen=True):
+    """How a task's attempts ended."""
+
+    task: Task  # as it will be once the events are folded
+    events: list[e.Event]
+    error: BaseException | None = None
+    escape: ParentCommand | None = None
+
+
+class Circumstances(Struct, frozen=True):
+    """What the caller that runs a graph knows, and the log does not."""
+
+    path: str
+    last_step: int  # that the recursion limit allows
+    recursion_limit: int
+    error: BaseException | None = None  # of the first task that failed
+    escaped: bool = False  # a task has addressed the parent graph
+    leaving: bool = False  # the caller has gone
+    draining: bool = False
+    revisits: bool = False  # paused tasks run once, although nothing has been answered
+    tried: Container[str] = ()  # paused tasks that have run in this call, and doubts that it cannot settle
+
+
+class Progress(Struct, frozen=True):
+    """With no verdict, the graph goes on."""
+
+    verdict: Verdict | None = None
+    error: BaseException | None = None
+    ended: Scope | None = None  # the step that ended, with its tasks and the state before it
+
+
+def runnable(plan: Plan, thread: Thread, path: str, revisits: bool, tried: Container[str]) -> list[Task]:
+    """A paused task runs again when a wait has closed; or once, to see whether its pause still holds."""
     scope = thread.scopes[path]
-    if tasks := written(scope):
-        with suppress(BadWrite):  # the step's end will report it
-            yield e.StepPaused(changes_of(plan, codec, scope.values, tasks), path)
+    if scope.breakpoint in thread.questions:
+        return []
+    tasks = []
+    for task in scope.tasks.values():
+        if (waits := task.waits) is None:
+            if task.state not in FINISHED:
+                tasks.append(task)
+        elif not all(map(thread.is_open, waits)) or (
+            task.id not in tried and (revisits or any(wait in thread.unsettled for wait in waits))
+        ):
+            tasks.append(task)
+    if plan.has_races and (won := races.won(plan, scope)):
+        return [task for task in tasks if plan.nodes[task.node].race not in won]
+    return tasks
 
 
-def gate(thread: Thread, path: str, node: str, value: Stored = None) -> e.Interrupted:
-    """A breakpoint before the open step."""
-    id = hashed(thread.id, thread.seed, path, thread.scopes[path].checkpoint)
-    return e.Interrupted(f"{inside(path)}{node}:", id, value, kind="breakpoint")
+def record(tx: Tx, outcomes: Iterable[Outcome]) -> None:
+    for outcome in outcomes:
+        for event in outcome.events:
+            if type(event) is not e.RunAborted or tx.thread.undo is None:
+                tx.emit(event)
 
 
-def breakpoint_at(
-    plan: Plan,
-    codec: Codec,
-    thread: Thread,
-    path: str,
-    ended: Iterable[Task],
-    before: Breakpoints,
-    after: Breakpoints,
-) -> tuple[e.Interrupted | None, Exception | None]:
-    """Where to stop, and the error of a predicate, which stops too: a guard that fails lets nothing by.
+def begin(tx: Tx, plan: Plan, end: StepEnd | None, given: Circumstances) -> Progress:
+    """Applies input in the commit that logs it. Without `end`, START has routers, which must run first."""
+    scope = tx.thread.scopes[given.path]
+    if end is None:
+        return Progress()
+    tx.emit(e.NodeRouted(next(iter(scope.tasks))))
+    return finish(tx, plan, (), end, given)
 
-    A predicate in `after` is given the node's update; one in `before`, the node's input.
-    """
-    scope = thread.scopes[path]
 
-    def update(task: Task) -> Any:
-        return dict(update_of(codec, task.writes or ()))
+def finish(tx: Tx, plan: Plan, outcomes: Iterable[Outcome], end: StepEnd, given: Circumstances) -> Progress:
+    """Logs the last outcomes of a graph's tasks. Then ends the step, and says whether to go on."""
+    record(tx, outcomes)
+    thread, path, error = tx.thread, given.path, given.error
+    if thread.undo is not None or thread.disputes:
+        return Progress(Verdict.STOPPED, error)
+    scope, ended, preview = thread.scopes[path], None, end.changes
+    if thread.questions and not path:  # a subgraph's deadline wakes the task that calls it
+        interrupts.expire(tx)
+    if error or given.escaped or not scope.tasks or (thread.unsettled and thread.doubts(path)):
+        preview = None if end.refusal else preview
+    elif end.event is not None:
+        ended = copy(scope)
+        tx.emit(end.event)
+        if end.stop is not None:
+            tx.emit(interrupts.breakpoint(thread, path, end.stop.node, end.stop.value))
+            error = end.stop.error
+    elif end.refusal is not None:
+        error = end.refusal.error
+        tx.emit(e.NodeFailed(end.refusal.task.id, freeze_error(error), "rewrite"))
+    if not (error or given.escaped or scope.breakpoint in thread.questions) and scope.step > given.last_step:
+        error = _too_deep(plan, thread, given.recursion_limit)
+    verdict = Verdict.FAILED if error else _verdict(plan, thread, scope, given, ended is not None)
+    if verdict is not None:
+        if error and not path and thread.failure is None:
+            tx.emit(e.RunFailed(freeze_error(error)))
+        if preview is not None and written(scope):
+            tx.emit(e.StepPaused(preview, path))
+        if not path:
+            verdict = _end_call(tx, verdict, given.tried)
+    return Progress(verdict, error, ended)
 
-    def input(task: Task) -> Any:
-        return codec.thaw(task.sent.arg) if task.sent else read(plan, codec, plan.state, scope.values)
 
-    stops: list[tuple[str, Callable[[Any], Any] | None, Callable[[], Any]]] = [
-        (name, tests[name], partial(subject, task))
-        for tasks, tests, subject in ((ended, after, update), (scope.tasks.values(), before, input))
-        for task in tasks
-        if (name := plan.nodes[task.node].name) in tests and task.state != "skipped"
-    ]
-    for name, test, argument in stops:
-        try:
-            if test is not None and (verdict := test(argument())):
-                return gate(thread, path, name, codec.freeze(verdict)), None
-        except Exception as error:
-            error.add_note(f"in the predicate of the breakpoint at {name}")
-            return gate(thread, path, name), error
-    return next((gate(thread, path, name) for name, test, _ in stops if test is None), None), None
+def _verdict(plan: Plan, thread: Thread, scope: Scope, given: Circumstances, is_new: bool) -> Verdict | None:
+    """`is_new`: the open step has only just been scheduled."""
+    if given.escaped:
+        return Verdict.DRAINED
+    if scope.breakpoint in thread.questions:
+        return Verdict.PAUSED
+    if not scope.tasks:
+        return Verdict.PAUSED if thread.unsettled and thread.doubts(given.path) else Verdict.DONE
+    if given.leaving:
+        return Verdict.DRAINED
+    if not (is_new or runnable(plan, thread, given.path, given.revisits, given.tried)):
+        return Verdict.PAUSED
+    return Verdict.DRAINED if given.draining else None
+
+
+def _too_deep(plan: Plan, thread: Thread, limit: int) -> GraphRecursionError:
+    return GraphRecursionError(
+        f"Recursion limit of {limit} reached by graph {plan.name!r}{thread.id and ' in thread '}{thread.id}. "
+        "If it needs more steps, raise recursion_limit in the config"
+    )
+
+
+def _end_call(tx: Tx, verdict: Verdict, tried: Container[str]) -> Verdict:
+    """Releases the thread in the commit that brings the verdict, unless doubts are yet to be tried."""
+    thread = tx.thread
+    if verdict is Verdict.DONE:
+        effects.close_unfinished(tx)
+        tx.emit(e.RunCompleted())
+    elif verdict is Verdict.PAUSED and thread.unsettled and any(x.id not in tried for x in thread.doubts()):
+        return Verdict.STOPPED
+    runs.release(tx)
+    return verdict
+
+
+def after_ledger(tx: Tx, error: BaseException | None, failure: Exception | None) -> Progress:
+    """After doubts were tried and compensations made. `failure` is that of a compensation."""
+    thread = tx.thread
+    if failure:
+        tx.emit(e.RunFailed(freeze_error(failure)))
+    elif thread.undoing and not thread.doubts():
+        if effects.to_undo(thread):  # a late result came meanwhile
+            return Progress(Verdict.STOPPED, error)
+        effects.close_unfinished(tx)
+        tx.emit(e.RunCancelled())
+    elif not thread.stopping:
+        return Progress(None, error)
+    runs.release(tx)
+    return Progress(Verdict.STOPPED, failure or error)

@@ -1,56 +1,59 @@
-"""The one driver: it runs nodes and effects, and commits what the rules decide.
+"""The driver: it runs users' nodes, effects, subtasks and subgraphs, and submits commands to the session.
 
-It is written once, as coroutines over a `Host`. The blocking host never suspends, so the same code
-serves `invoke` on the caller's thread and `ainvoke` on an event loop.
+It is written once, as coroutines over an `Executor`. The blocking executor never suspends, so the same
+code serves `invoke` on the caller's thread and `ainvoke` on an event loop. `subtasks` and `futures`
+import asyncio, so they load only when they are asked for.
 """
 
-from foldline.kernel.driver import caching, context, editing, futures, keys, opening, registry
-from foldline.kernel.driver.calls import Arguments, Routine, submit
+from foldline.kernel.driver import caching, commands, registry
+from foldline.kernel.driver.arguments import digest_if_storable
+from foldline.kernel.driver.attempts import attempt, show_life
+from foldline.kernel.driver.commands import require_idle
 from foldline.kernel.driver.context import (
     CURRENT,
     EFFECT_KEY,
     Context,
     Halt,
-    Visit,
+    LoopState,
+    RunState,
+    StreamClosed,
     current,
-    perform,
-    recorded,
 )
-from foldline.kernel.driver.editing import require_idle
 from foldline.kernel.driver.effects import call_effect
+from foldline.kernel.driver.identity import recorded
 from foldline.kernel.driver.interrupts import ask
 from foldline.kernel.driver.loop import Loop
-from foldline.kernel.driver.opening import Opening
+from foldline.kernel.driver.opening import start_run
+from foldline.kernel.driver.other_threads import NestedRun
 from foldline.kernel.driver.run import Run
 from foldline.kernel.driver.settings import Settings
-from foldline.kernel.driver.subgraphs import Subrun, digest_if_storable
+from foldline.kernel.driver.subgraphs import Subrun
 
 __all__ = [
     "CURRENT",
     "EFFECT_KEY",
-    "Arguments",
     "Context",
     "Halt",
     "Loop",
-    "Opening",
-    "Routine",
+    "LoopState",
+    "NestedRun",
     "Run",
+    "RunState",
     "Settings",
+    "StreamClosed",
     "Subrun",
-    "Visit",
     "ask",
+    "attempt",
     "caching",
     "call_effect",
-    "context",
+    "commands",
     "current",
     "digest_if_storable",
-    "editing",
     "futures",
-    "keys",
-    "opening",
-    "perform",
     "recorded",
     "registry",
     "require_idle",
-    "submit",
+    "show_life",
+    "start_run",
+    "subtasks",
 ]

@@ -1,18 +1,25 @@
 """One attempt of a user's function: run it, watch its timeouts, and wait for the calls that it left."""
 
+import contextvars
 import sys
 import time
-from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import replace
+import types
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from typing import Any
 
 from foldline.kernel.concurrency.clock import Clock
-from foldline.kernel.concurrency.executor import Bell, Executor, async_executor
+from foldline.kernel.concurrency.executor import Executor, flow
+from foldline.kernel.concurrency.executors import async_executor
+from foldline.kernel.concurrency.task_group import Limit, TaskGroup, Work
 from foldline.kernel.control import GraphBubbleUp, RetryPolicy, TimeoutPolicy
-from foldline.kernel.driver.context import Context, Halt, Visit, call_within, perform
-from foldline.kernel.driver.watching import Watcher, paced
+from foldline.kernel.driver.context import CURRENT, Context, Halt
 from foldline.kernel.errors import NodeCancelledError, NodeTimeoutError
+from foldline.kernel.model.fold import Tx
 from foldline.kernel.plan.graph import Action
+
+_NOTHING = nullcontext()
 
 
 def pause_before_retry(
@@ -23,6 +30,16 @@ def pause_before_retry(
     return policy.pause(attempts, clock.chance()) if policy and attempts < policy.max_attempts else None
 
 
+def surroundings(context: Context, kind: str, name: str) -> AbstractContextManager[object]:
+    """The wrappers, such as tracing, that go around user code."""
+    if not context.loop.settings.wrappers:
+        return _NOTHING
+    with ExitStack() as stack:
+        for wrapper in context.loop.settings.wrappers:
+            stack.enter_context(wrapper(kind, name, context))
+        return stack.pop_all()
+
+
 async def attempt(
     executor: Executor,
     context: Context,
@@ -30,50 +47,88 @@ async def attempt(
     action: Action,
     input: Any,
     timeout: TimeoutPolicy | None = None,
-    bell: Bell | None = None,
+    supervisor: TaskGroup | None = None,
 ) -> Any:
     """Whatever the function catches or returns, a pause or a stop within it holds.
 
-    With a bell, whoever stops the visit and rings has the function given up, once its calls have ended.
+    With a supervisor, whoever stops the context and wakes that group has the function given up.
     """
-    visit, watcher = context.visit, context.loop.watcher
-    if watcher is not None and watcher.paces and action.acall:
-        action = _paced(action, action.acall, watcher)
     try:
-        if timeout is None and bell is None:
-            if executor.blocks and action.call is not None:
-                result = call_within(context, kind, action, action.call, input)
-            else:
-                result = await perform(executor, context, kind, action, input)
-        else:
+        if timeout is not None or supervisor is not None:
+            group = supervisor or TaskGroup(executor, Limit(1))
+            work = partial(_perform, executor, context, kind, action, input)
             name = action.name if kind == "task" else context.task.node
-            work = perform(executor, context, kind, action, input)
-            result = await _supervised(executor, visit, name, work, timeout, bell)
+            result = await _supervised(group, context, name, work, timeout, supervisor is not None)
+        elif executor.blocks and action.call is not None:
+            result = contextvars.copy_context().run(_call, context, kind, action, input)
+        else:
+            result = await _perform(executor, context, kind, action, input)
     except _Overdue as overdue:
         # Neither a retry nor a handler may act while a call is unknown. No intent follows this look.
-        run = context.loop.run
-        if doubts := await run.io(executor, run.session.read, context.doubts):
-            visit.waits += doubts
+        if doubts := await context.loop.run.submit(executor, _doubts_under, context.task.id):
+            context.pause_for(doubts)
             raise Halt from overdue.error
         raise overdue.error from None
     except (Exception, GraphBubbleUp, BaseExceptionGroup):
-        await _join(executor, visit)
+        await _join(executor, context)
         raise
     except BaseException as error:
-        if _cancelled_itself(error) and not (visit.stopped or context.thread.unsettled):
+        if _cancelled_itself(error) and not (context.cancelled or context.thread.unsettled):
             raise NodeCancelledError(context.task.node) from error
-        visit.stopped = True  # the caller was interrupted or cancelled
+        context.stopped = True  # the caller was interrupted or cancelled
         raise
-    if visit.busy or visit.waits or visit.stopped or visit.fatal:
-        await _join(executor, visit)
+    if context.unmet or context.stopped or context.fatal or context.parent:
+        await _join(executor, context)
     return result
 
 
-def _paced(action: Action, acall: Callable[..., Any], watcher: Watcher) -> Action:
-    async def held(*args: Any, **kwargs: Any) -> Any:
-        return await paced(acall(*args, **kwargs), lambda: watcher.room(async_executor()))
+def _call(context: Context, kind: str, action: Action, input: Any) -> Any:
+    """Runs in a copy of the caller's context variables, so what the function sets stays with it."""
+    context.flow = flow()
+    CURRENT.set(context)
+    function: Any = action.call
+    if action.inject is None and not context.loop.settings.wrappers:
+        return function(input)
+    with surroundings(context, kind, action.name):
+        return function(input, **(action.inject(context) if action.inject else {}))
 
-    return replace(action, acall=held)
+
+async def _acall(context: Context, kind: str, action: Action, input: Any) -> Any:
+    context.flow, context.is_async = flow(), True
+    CURRENT.set(context)
+    function: Any = action.acall
+    if action.inject is None and not context.loop.settings.wrappers:
+        return await function(input)
+    with surroundings(context, kind, action.name):
+        return await function(input, **(action.inject(context) if action.inject else {}))
+
+
+def _perform(executor: Executor, context: Context, kind: str, action: Action, input: Any) -> Any:
+    return executor.call(action.call and _call, action.acall and _isolated, context, kind, action, input)
+
+
+@types.coroutine
+def _isolated(context: Context, kind: str, action: Action, input: Any) -> Generator[Any, Any, Any]:
+    """Awaits an async function in a copy of the context variables, without the cost of an asyncio task.
+
+    A coroutine's stream writer is a plain function, which cannot wait without stopping the event loop
+    and the reader with it. So a coroutine that is too far ahead is held where it has suspended itself.
+    """
+    run, watcher = contextvars.copy_context().run, context.loop.watcher
+    steps = _acall(context, kind, action, input)
+    error: BaseException | None = None
+    while True:
+        try:
+            awaited = run(steps.send, None) if error is None else run(steps.throw, error)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            error = None
+            yield awaited
+            if watcher is not None and watcher.paces:
+                yield from watcher.room(async_executor()).__await__()
+        except BaseException as thrown:
+            error = thrown
 
 
 def _cancelled_itself(error: BaseException) -> bool:
@@ -83,51 +138,64 @@ def _cancelled_itself(error: BaseException) -> bool:
     return asyncio._get_running_loop() is None or not asyncio.current_task().cancelling()
 
 
-async def _calls_ended(executor: Executor, visit: Visit) -> None:
-    bell, pause = executor.bell(), 0.0002
-    while visit.busy:
-        await bell.wait(pause)
-        pause = min(pause * 2, 0.02)
+def _doubts_under(tx: Tx, task: str) -> tuple[str, ...]:
+    return tuple([call for call in tx.thread.under.get(task, ()) if tx.thread.effects[call].unknown])
 
 
-async def _join(executor: Executor, visit: Visit) -> None:
-    """Calls that the node left running get to log their outcomes."""
-    if visit.busy:
-        await _calls_ended(executor, visit)
-    if visit.waits or visit.stopped or visit.fatal:
+async def _join(executor: Executor, context: Context) -> None:
+    """Calls that the function left running get to log their outcomes, unless it cancelled them."""
+    for cancel in context.abandoned:
+        cancel()
+    if context.subtasks:
+        context.subtasks.delivery.release()
+    while running := [call for call in context.busy if not call.done]:
+        for call in running:
+            await executor.wait(call)
+    if context.waits or context.stopped or context.fatal or (context.depth and context.cancelled):
         raise Halt
 
 
 async def _supervised(
-    executor: Executor,
-    visit: Visit,
+    group: TaskGroup,
+    context: Context,
     name: str,
-    work: Coroutine[Any, Any, Any],
+    work: Work,
     policy: TimeoutPolicy | None,
-    bell: Bell | None,
+    stoppable: bool,
 ) -> Any:
     """A coroutine that is given up is cancelled. A thread runs on, but can start no more effects."""
-    began = visit.progress = visit.heartbeat = time.monotonic()
-    job = executor.spawn(work, bell)
+    began = context.progress = context.heartbeat = time.monotonic()
+    job = group.spawn(work)
     try:
         while not job.done:
-            if bell is not None and visit.stopped:
-                await _join(executor, visit)
-            await job.bell.wait(None if policy is None else _time_left(policy, visit, name, began))
+            if stoppable and context.stopped:
+                await _join(group.executor, context)
+            await group.collect(None if policy is None else _time_left(policy, context, name, began))
     finally:
-        job.cancel()
+        group.cancel()
     return job.result()
 
 
-def _time_left(policy: TimeoutPolicy, visit: Visit, name: str, began: float) -> float:
-    alive = visit.heartbeat if policy.refresh_on == "heartbeat" else max(visit.progress, visit.heartbeat)
+def _time_left(policy: TimeoutPolicy, context: Context, name: str, began: float) -> float:
+    alive = (
+        context.heartbeat if policy.refresh_on == "heartbeat" else max(context.progress, context.heartbeat)
+    )
     run, idle = (cap if isinstance(cap, float) else None for cap in (policy.run_timeout, policy.idle_timeout))
     due, kind = min((t + cap, kind) for kind, t, cap in (("run", began, run), ("idle", alive, idle)) if cap)
     now = time.monotonic()
     if due <= now:
-        visit.stopped = True
+        context.stopped = True
         raise _Overdue(NodeTimeoutError(name, now - began, kind, run_timeout=run, idle_timeout=idle))
     return due - now
+
+
+def show_life(context: Context, sign: str = "progress") -> None:
+    """Puts off idle timeouts. A subtask's signs of life count for its callers too."""
+    now = time.monotonic()
+    for each in context.lineage():
+        setattr(each, sign, now)
+        if not each.depth:
+            return
 
 
 class _Overdue(BaseException):
@@ -135,3 +203,11 @@ class _Overdue(BaseException):
 
     def __init__(self, error: NodeTimeoutError) -> None:
         self.error = error
+
+
+def stems_from(error: BaseException | None, origin: BaseException) -> bool:
+    """Also through `raise ... from` and exception groups."""
+    if error is None or error is origin:
+        return error is origin
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else (error.__cause__,)
+    return any(cause is not error and stems_from(cause, origin) for cause in inner)

@@ -1,85 +1,210 @@
-"""What user code can reach of its run: the context of the task in which it is called."""
+"""The state of a call of a graph at its three levels: the call, each graph in it, and each attempt.
 
+`Run`, `Loop` and `TaskRunner` add the behaviour. Effects, questions and subtasks need only this state.
+"""
+
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Protocol
 
 from msgspec import Struct
 
-from foldline.kernel.concurrency.executor import Executor, flow
+from foldline.kernel.concurrency.executor import Executor
+from foldline.kernel.concurrency.future import Future
+from foldline.kernel.concurrency.task_group import Limit, TaskGroup
 from foldline.kernel.control import GraphBubbleUp
-from foldline.kernel.driver import registry
-from foldline.kernel.errors import EffectConflict, FoldlineError, OutsideRun
-from foldline.kernel.log.session import KeyClaimed, Rule
+from foldline.kernel.decide import records
+from foldline.kernel.decide.effects import Policy
+from foldline.kernel.decide.matching import Unmet
+from foldline.kernel.decide.steps import Progress
+from foldline.kernel.driver.delivery import Delivery
+from foldline.kernel.driver.settings import Settings
+from foldline.kernel.errors import FoldlineError, OutsideRun, UnavailableValue
+from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.session import KeyClaimed, Rule, Session
 from foldline.kernel.model import events as e
-from foldline.kernel.model.ids import call_id, inside, name_of
-from foldline.kernel.model.thread import Task, Thread
-from foldline.kernel.plan.graph import Action
-from foldline.kernel.values import digest, freeze
-
-if TYPE_CHECKING:
-    from foldline.kernel.driver.loop import Loop
-
-T = TypeVar("T")
-_GRACE = 5.0
-"""Seconds that a concurrent call waits for its siblings to claim their records."""
+from foldline.kernel.model.thread import Question, Scope, Task, Thread
+from foldline.kernel.plan.graph import Codec, Plan
+from foldline.kernel.values import CopyCache, Stored
 
 
 class Halt(GraphBubbleUp):
     """Unwinds a node that must pause or stop. Catching it changes nothing: the context remembers."""
 
 
-class Visit(Struct, eq=False):
-    """What the parts of one attempt of a task share: its node, its router and its `@task`s."""
-
-    notes: list[e.Event] = []  # events that go with the task's next commit
-    waits: list[str] = []
-    busy: list[object] = []  # calls under way, which the task waits for
-    fatal: BaseException | None = None  # fails the task, whatever the node catches
-    stopped: bool = False  # nothing more may start
-    progress: float = 0.0  # when it last showed signs of life, on the monotonic clock
-    heartbeat: float = 0.0
-    failure: tuple[BaseException, str] | None = None  # a sure failure after which no effect began
+class StreamClosed(BaseException):
+    """Raised where a loop waits for the reader of its stream, if that reader has left."""
 
 
-def after_notes(visits: Sequence[Visit], rule: Rule) -> tuple[Rule, Callable[[], None]]:
-    """The rule with the visits' notes before it, and what forgets them once they are stored."""
-    taken: list[tuple[Visit, int]] = []
+class RunState:
+    """One call of the outermost graph: an invoke, a stream or a worker's turn."""
 
-    def noted(thread: Thread, now: int) -> Iterator[e.Event]:
-        taken[:] = [(visit, len(visit.notes)) for visit in visits]
-        for visit, count in taken:
-            for note in visit.notes[:count]:
-                if type(note) is not e.Interrupted or (note.id not in thread.answers and not thread.undo):
-                    yield note
-        yield from rule(thread, now)
+    cancelled = False  # the caller has gone
+    revisits = False  # paused tasks run once, although nothing has been answered
+    obstacle: Exception | None = None  # why a pause is no ordinary one, for the caller
+    abort: BaseException | None = None  # what a node of a subgraph raised to end the run
+    past: Thread | None = None  # the thread as an earlier run left it, if the call is a duplicate of that
 
-    def forget() -> None:
-        for visit, count in taken:
-            del visit.notes[:count]
+    def __init__(self, event_store: EventStore | None, session: Session, owner: str, codec: Codec) -> None:
+        self.event_store, self.session, self.owner, self.codec = event_store, session, owner, codec
+        self.lock = threading.Lock()  # on the records and subtasks of contexts
+        self.policies: dict[str, Policy] = {}  # of the effects that this call has met
+        self.active: set[str] = set()  # effects and subgraphs that a task is working on now
+        self.tried: set[str] = set()  # paused tasks that have run, and doubts that this call cannot settle
+        self.causes: dict[str, BaseException] = {}  # of those doubts
+        self.answers_used: set[str] = set()
 
-    return noted, forget
+    async def submit(self, executor: Executor, rule: Rule, *args: Any, fenced: bool = True) -> Any:
+        """The rule's result, once its events are durable. If `fenced`, only as the thread's owner."""
+        request = self.session.send(rule, args, fenced, executor.blocks)
+        if request.done and request.error is None:
+            return request.value
+        return request.result() if request.done else await executor.result(request)
+
+    def met(self, context: "Context", record: str) -> None:
+        """The context has come to this call or question, which the log may or may not have."""
+
+    async def io(self, executor: Executor, function: Callable[..., Any], *args: Any) -> Any:
+        return await executor.io(function, *args) if self.session.blocking else function(*args)
+
+
+class Watcher(Protocol):
+    """Makes a stream of what one loop does. Its methods are called from any thread."""
+
+    live: bool  # whether this loop's own reader is given chunks while a node runs
+    paces: bool  # whether any reader is
+
+    def child(self, loop: "LoopState") -> "Watcher | None": ...
+
+    def entered(self) -> None:
+        """The loop is about to run, or has nothing to run."""
+
+    def stepping(self) -> None:
+        """Tasks of the open step are about to run."""
+
+    def committed(
+        self, events: Sequence[e.Event], ended: Scope | None, answered: Sequence[Question] = ()
+    ) -> None:
+        """These events of the loop are durable. `ended` is the step that they ended."""
+
+    def left(self) -> None:
+        """The loop has its verdict."""
+
+    def began(self, context: "Context", input: Any) -> None: ...
+
+    def produced(self, context: "Context", result: Any) -> None:
+        """A node has returned. Its writes are not yet logged."""
+
+    def called(self, context: "Context", name: str, input: Any) -> None:
+        """A `@task` starts."""
+
+    def returned(self, context: "Context", name: str, result: Any, error: BaseException | None) -> None: ...
+
+    def custom(self, context: "Context", chunk: Any) -> None: ...
+
+    def pending(self) -> bool:
+        """Whether chunks wait for this loop's own reader."""
+
+    async def deliver(self) -> None:
+        """Suspends the loop until that reader has taken them. Raises StreamClosed if it leaves."""
+
+    def listen(self, wake: Callable[[], None]) -> None:
+        """Has `wake` called when a chunk comes."""
+
+    def abandon(self) -> None:
+        """Nobody will read any further chunk."""
+
+    async def room(self, executor: Executor) -> None:
+        """Waits while a reader is too far behind."""
+
+
+Caught = tuple[object, e.CallFailed]
+"""A subtask's failure that a flow has looked at; with None for the flow, that the context's caller had."""
+
+
+class LoopState:
+    """One graph or subgraph within a call."""
+
+    progress = Progress()
+    watcher: Watcher | None = None
+    last_step = 0  # that the recursion limit allows
+    reader_left = False
+    fatal: BaseException | None = None  # of a task; a subgraph's caller cannot catch it either
+    caught: tuple[Caught, ...] = ()
+
+    def __init__(
+        self,
+        run: RunState,
+        plan: Plan,
+        path: str,
+        settings: Settings,
+        executor: Executor,
+        parent: "Context | None" = None,
+    ) -> None:
+        self.run, self.plan, self.path, self.settings = run, plan, path, settings
+        self.executor, self.parent = executor, parent
+        self.copies = CopyCache() if run.codec.exact else None
+        self.cached: set[str] = set()  # tasks whose writes came from the cache
+        self.dropped: dict[str, Unmet] = {}  # by visit; see `of_dropped_tasks`
+
+    @property
+    def scope(self) -> Scope:
+        return self.run.session.thread.scopes[self.path]
+
+    @property
+    def steps_left(self) -> int:
+        """After the open one."""
+        scope = self.run.session.thread.scopes.get(self.path)
+        return self.last_step - scope.step if scope else 0
+
+    @property
+    def orphaned(self) -> bool:
+        """Whether this subgraph's caller was stopped. Its step may be over, so nothing more is logged."""
+        return self.parent is not None and self.parent.cancelled
+
+
+class Subtasks(Struct):
+    """The `@task`s and tool calls that one attempt has started."""
+
+    delivery: Delivery
+    limits: dict[object, Limit]  # shared by all depths under one attempt of a node
+    groups: dict[Limit, TaskGroup] = {}
 
 
 class Context(Struct, eq=False, weakref=True):
-    loop: "Loop"
+    """One attempt of a node, router, error handler or subtask: what its user code can reach of the run."""
+
+    loop: LoopState
     task: Task
     id: str
-    visit: Visit
-    halted: bool = False
-    cut_off: tuple[str, ...] = ()  # calls that were cancelled midway; nothing may start after them
-    flow: object = None
-    error: BaseException | None = None  # for an error handler
+    parent: "Context | None" = None  # the caller of the subtask, or of the subgraph that the task is in
+    caught: tuple[Caught, ...] = ()
+    is_new: bool = False  # a subtask of which the log had no record
+    depth: int = 0  # of subtasks
+    holds_place: bool = False  # a subtask that counts against a limit, itself or through its caller
     routine: str | None = None  # the name of the `@task` that runs in it
+    error: BaseException | None = None  # for an error handler
     first_attempt_at: int | None = None
     config: dict[str, Any] | None = None  # as the API has built it for this context
-    _counters: dict[str, int] | None = None  # made for the first slot; most tasks take none
-    _unclaimed: dict[str, set[str]] = {}
+    flow: object = None  # the thread or asyncio task that runs its function
+    is_async: bool = False
+    blocked: int = 0  # whether that flow is waiting for a subtask or a subgraph
+    progress: float = 0.0  # its last sign of life, on the monotonic clock
+    heartbeat: float = 0.0
 
-    def child(self, name: str) -> "Context":
-        return Context(self.loop, self.task, call_id(self.id, name), self.visit)
+    unmet: Unmet | None = None  # these two are made on first use
+    subtasks: Subtasks | None = None
+    unrouted: e.NodeCompleted | None = None  # a router's node's writes, until they have to be logged
+    busy: list[Future] = []  # calls under way, which the attempt waits for
+    abandoned: tuple[Callable[[], object], ...] = ()  # cancels the async calls that it stopped awaiting
+    failure: tuple[BaseException, str, bool] | None = None  # a sure failure, its call, and if it was replayed
+
+    halted: bool = False  # Halt has been raised in it
+    waits: tuple[str, ...] = ()  # the interrupts and doubts that it pauses for
+    cut_off: tuple[str, ...] = ()  # calls that were cancelled midway; nothing may start after them
+    fatal: BaseException | None = None  # fails the task, whatever the node catches
+    stopped: bool = False  # nothing more may start in it or below it
 
     @property
     def thread(self) -> Thread:
@@ -89,121 +214,66 @@ class Context(Struct, eq=False, weakref=True):
     def where(self) -> str:
         return f"node {self.task.node} of thread {self.thread.id}"
 
+    def lineage(self) -> Iterator["Context"]:
+        """This context, and then each that it is nested in."""
+        context: Context | None = self
+        while context is not None:
+            yield context
+            context = context.parent
+
+    @property
+    def cancelled(self) -> bool:
+        """Cancellation is nested: it holds for all that a stopped or failed context has started."""
+        context: Context | None = self
+        while context is not None:
+            if context.stopped or context.fatal is not None:
+                return True
+            context = context.parent
+        return self.loop.run.cancelled
+
     def halt(self, waits: Iterable[str] = (), fatal: BaseException | None = None) -> NoReturn:
         """With neither waits nor an error, the task just stops, and stays open."""
-        self.halted = True
-        waits = list(waits)
-        self.visit.waits += waits
-        if fatal is not None:
-            self.visit.fatal = self.visit.fatal or fatal
-        elif not waits:
-            self.visit.stopped = True
+        self.halted, waits = True, tuple(waits)
+        if waits:
+            self.pause_for(waits)
+        elif fatal is None:
+            self.stopped = True
+        self.fatal = self.fatal or fatal
         raise Halt(f"{self.where} must stop here; let this exception pass")
+
+    def pause_for(self, waits: tuple[str, ...]) -> None:
+        with self.loop.run.lock:
+            self.waits += waits
 
     def check(self) -> None:
         """A safe point."""
-        if self.halted or self.visit.stopped or self.visit.fatal:
+        if self.halted or self.fatal:
             raise Halt(f"{self.where} has been stopped")
+        if self.cancelled:
+            self.halt()
         if self.cut_off:
             self.halt(self.cut_off)
-        parent = self.loop.parent
-        while parent is not None and not parent.visit.stopped:
-            parent = parent.loop.parent
-        if parent is not None or self.loop.run.cancelled:
-            self.halt()
 
-    async def commit(self, executor: Executor, rule: Rule, *, fenced: bool = True) -> list[e.Event]:
+    def thaw(self, stored: Stored) -> Any:
+        """A record for user code, which must not mistake a missing class for a failure of its call."""
+        try:
+            return self.loop.run.codec.thaw(stored)
+        except UnavailableValue as error:
+            self.halt(fatal=error)
+
+    def note(self, event: e.Event) -> None:
+        """Logs an event with the run's next commit, and so before any effect that could depend on it."""
+        if not self.cancelled:
+            self.loop.run.session.note(records.note, self.id, event)
+
+    async def submit(self, executor: Executor, rule: Rule, *args: Any, fenced: bool = True) -> Any:
         """A node must not mistake trouble with the log for a failure of its own call."""
         try:
-            return await self.loop.run.commit(executor, rule, self.visits() if fenced else (), fenced)
+            return await self.loop.run.submit(executor, rule, *args, fenced=fenced)
         except KeyClaimed:
             raise
         except FoldlineError as error:
             self.halt(fatal=error)
-
-    def read(self, look: Callable[[Thread], T | None]) -> T | None:
-        """A record that the log holds: never one from another lane's commit, which may yet be refused."""
-        session = self.loop.run.session
-        thread = session.thread
-        found = look(thread)
-        if found is None or session.is_stored(thread):
-            return found
-        try:
-            return session.read(look)
-        except FoldlineError as error:
-            self.halt(fatal=error)
-
-    async def aread(self, executor: Executor, look: Callable[[Thread], T | None]) -> T | None:
-        """The same, with the wait kept off an event loop."""
-        run = self.loop.run
-        thread = run.session.thread
-        found = look(thread)
-        return (
-            found
-            if found is None or run.session.is_stored(thread)
-            else await run.io(executor, self.read, look)
-        )
-
-    def doubts(self, thread: Thread) -> list[str]:
-        """The calls of its task, and of all within it, whose outcome is unknown."""
-        within = (f"{self.task.id}/", inside(self.task.id))
-        return [doubt.id for doubt in thread.doubts() if doubt.id.startswith(within)]
-
-    def visits(self) -> list[Visit]:
-        """Its own and those of the tasks that it runs inside, whose notes must be logged first."""
-        return [*self.loop.outer_visits, self.visit]
-
-    # A call's slot is its name, a digest of its arguments, and its count among equals.
-
-    def _recorded_slots(self) -> dict[str, set[str]]:
-        thread = self.thread
-        unclaimed: dict[str, set[str]] = {}
-        for slot in thread.slots.get(self.id, ()):
-            if thread.effects[call_id(self.id, slot)].state not in ("void", "not_done", "retrying"):
-                unclaimed.setdefault(name_of(slot), set()).add(slot)
-        for slot in thread.calls.get(self.id, ()):
-            unclaimed.setdefault(name_of(slot), set()).add(slot)
-        return unclaimed
-
-    def slot(self, name: str, arguments: str = "") -> str:
-        with self.loop.run.lock:
-            if self._counters is None:
-                self._counters, self._unclaimed = {}, self._recorded_slots()
-            equals = f"{name}#{arguments}"
-            count = self._counters[equals] = self._counters.get(equals, -1) + 1
-            slot = f"{equals}#{count}"
-            if name in self._unclaimed:
-                self._unclaimed[name].discard(slot)
-        return slot
-
-    def require_no_renamed_record(self, name: str) -> None:
-        """A logged call of an effect that the program no longer has may be this very call."""
-        for slots in self._unclaimed.values():
-            for slot in list(slots)[:1]:
-                effect = self.thread.effects.get(call_id(self.id, slot))
-                if effect is not None and not registry.named(effect):
-                    message = (
-                        f"{self.where} calls {name}, but it has already called {effect.name}, which this "
-                        f"program does not have. If that was renamed, give it name={effect.name!r}"
-                    )
-                    self.halt(fatal=EffectConflict(message))
-
-    async def require_no_other_record(self, executor: Executor, slot: str) -> None:
-        """A call that the log does not hold is new only if no logged call of its name is left over."""
-        name = name_of(slot)
-        waited = 0.0 if flow() != self.flow else _GRACE
-        while self._unclaimed.get(name):
-            self.check()
-            if waited >= _GRACE:
-                message = (
-                    f"{self.where} calls {name} with other arguments than it did before it was cut off. "
-                    "Compute arguments only from the state, foldline.now(), foldline.uuid4() and other "
-                    "effects; or cancel the run"
-                )
-                self.halt(fatal=EffectConflict(message))
-            pause = min(max(waited, 0.001), 0.25)
-            await executor.sleep(self.loop.run.session.clock, pause)
-            waited += pause
 
 
 CURRENT: ContextVar[Context | None] = ContextVar("foldline_task", default=None)
@@ -219,65 +289,3 @@ def current(what: str) -> Context:
         raise OutsideRun(f"{what} can only be used in a node of a running graph")
     context.check()
     return context
-
-
-def recorded(name: str, args: tuple[Any, ...], produce: Callable[[], T]) -> T:
-    """A value that holds on replay. It is durable before any effect that could depend on it."""
-    context = CURRENT.get()
-    if context is None or context.loop.run.event_store is None or EFFECT_KEY.get() is not None:
-        return produce()
-    codec = context.loop.run.codec
-    slot = context.slot(f"={name}", digest(freeze(list(args)))[:16] if args else "")
-    known = context.thread.recorded
-    if (id := call_id(context.id, slot)) in known:
-        stored = known[id]
-    else:
-        stored = codec.freeze(produce())
-        context.visit.notes.append(e.ValueRecorded(context.id, slot, stored))
-    value: T = codec.thaw(stored)
-    return value
-
-
-def call_within(context: Context, kind: str, action: Action, function: Callable[..., Any], input: Any) -> Any:
-    context.flow = flow()
-    before = CURRENT.get()  # it changes inside the `try`, so that Ctrl-C cannot leave it set
-    try:
-        CURRENT.set(context)
-        if action.inject is None and not context.loop.settings.wrappers:
-            return function(input)
-        with surroundings(context, kind, action.name):
-            return function(input, **(action.inject(context) if action.inject else {}))
-    finally:
-        CURRENT.set(before)
-
-
-async def _acall(
-    context: Context, kind: str, action: Action, function: Callable[..., Any], input: Any
-) -> Any:
-    context.flow = flow()
-    token = CURRENT.set(context)
-    try:
-        with surroundings(context, kind, action.name):
-            return await function(input, **(action.inject(context) if action.inject else {}))
-    finally:
-        CURRENT.reset(token)
-
-
-_NOTHING = nullcontext()
-
-
-def surroundings(context: Context, kind: str, name: str) -> AbstractContextManager[object]:
-    if not context.loop.settings.wrappers:
-        return _NOTHING
-    with ExitStack() as stack:
-        for wrapper in context.loop.settings.wrappers:
-            stack.enter_context(wrapper(kind, name, context))
-        return stack.pop_all()
-
-
-async def perform(executor: Executor, context: Context, kind: str, action: Action, input: Any) -> Any:
-    """Runs a node or a router with its context in reach."""
-    call = action.call and partial(call_within, context, kind, action, action.call)
-    return await executor.call(
-        call, action.acall and partial(_acall, context, kind, action, action.acall), input
-    )

@@ -1,50 +1,64 @@
-"""The handle on a `@task`: a standard future, of asyncio if the caller runs on an event loop.
+"""What the caller of a `@task` holds: a standard future, of asyncio if the caller runs on an event loop.
 
-Both kinds tell their call when its failure is looked at, since a pause holds for the caller from then on.
+Both kinds tell their subtask when they are waited for and when their outcome is looked at.
 """
 
 import asyncio
 import concurrent.futures
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 _logger = logging.getLogger("foldline.tasks")
 
 
-class _Failure:
+class Source(Protocol):
+    what: str
+
+    def awaited(self) -> AbstractContextManager[object]: ...
+
+    def noticed(self) -> None: ...
+
+
+class _Unread:
     """A failure that nobody ever looks at is reported, since it does not fail the node."""
 
-    def __init__(self, error: BaseException, what: str, noticed: Callable[[], None]) -> None:
-        self._error, self._what = error, what
-        self._noticed: Callable[[], None] | None = noticed
-
-    def notice(self) -> None:
-        noticed, self._noticed = self._noticed, None
-        if noticed:
-            noticed()
+    def __init__(self, error: BaseException, what: str) -> None:
+        self.error: BaseException | None = error
+        self._what = what
 
     def __del__(self) -> None:
-        if self._noticed and isinstance(self._error, Exception):
-            _logger.error("%s failed, and nothing asked for its result", self._what, exc_info=self._error)
+        if isinstance(self.error, Exception):
+            _logger.error("%s failed, and nothing asked for its result", self._what, exc_info=self.error)
 
 
 class _Watched:
-    _failure: _Failure | None = None
+    source: Source | None = None  # until the outcome has been looked at
+    _unread: _Unread | None = None
 
-    def fail(self: Any, error: BaseException, what: str, noticed: Callable[[], None]) -> None:
-        self._failure = _Failure(error, what, noticed)
+    def fail(self: Any, error: BaseException) -> None:
+        self._unread = _Unread(error, self.source.what)
         self.set_exception(error)
 
     def result(self, *timeout: Any, **options: Any) -> Any:
         self.exception(*timeout, **options)
         return super().result()  # type: ignore[misc]
 
-    def exception(self, *timeout: Any, **options: Any) -> BaseException | None:
-        error: BaseException | None = super().exception(*timeout, **options)  # type: ignore[misc]
-        if self._failure:
-            self._failure.notice()
+    def exception(self: Any, *timeout: Any, **options: Any) -> BaseException | None:
+        if not self.done() and (source := self.source):
+            with source.awaited():
+                super().exception(*timeout, **options)  # type: ignore[misc]
+        error: BaseException | None = super().exception()  # type: ignore[misc]
+        self._notice()
         return error
+
+    def _notice(self) -> None:
+        source, self.source = self.source, None
+        if self._unread:
+            self._unread.error = None
+        if source:
+            source.noticed()
 
 
 class ThreadFuture(_Watched, concurrent.futures.Future[Any]):
@@ -56,9 +70,17 @@ class LoopFuture(_Watched, asyncio.Future[Any]):
     def begin(self) -> bool:
         return not self.cancelled()
 
-    def fail(self, error: BaseException, what: str, noticed: Callable[[], None]) -> None:
-        super().fail(error, what, noticed)
+    def fail(self, error: BaseException) -> None:
+        super().fail(error)
         asyncio.Future.exception(self)  # or asyncio would report it too, and a pause as well
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        if not self.done() and (source := self.source):
+            with source.awaited():
+                if not self.done():
+                    self._asyncio_future_blocking = True
+                    yield self
+        return self.result()
 
 
 async def results(futures: Sequence[ThreadFuture | LoopFuture]) -> list[Any]:

@@ -1,29 +1,94 @@
-"""Pausing a node: for a person, or for a time."""
+"""Pausing a node: for a person, or for a time. A question is matched with its answer by its content."""
 
+import logging
 from typing import Any
 
 from msgspec.structs import replace
 
+from foldline.kernel.decide import records
+from foldline.kernel.decide.matching import Unmet, alike, is_due_to_edit
+from foldline.kernel.driver import identity
 from foldline.kernel.driver.context import Context
 from foldline.kernel.model import events as e
-from foldline.kernel.model.ids import hashed
-from foldline.kernel.model.thread import Answer
-from foldline.kernel.values import same
+from foldline.kernel.model.ids import ROOT, hashed
+from foldline.kernel.model.thread import Answer, Question, question_of
+
+_logger = logging.getLogger("foldline.interrupts")
+_KEEPS_CHANGING = (
+    "This question has changed each time that its node ran again, so no answer to it could be used. "
+    "Give interrupt() a key= that says what identifies it, or compute what varies in a @task or with "
+    "foldline.now()."
+)
 
 
-def ask(context: Context, label: str, timeout: int | None = None, **question: Any) -> Answer:
+def ask(context: Context, timeout: int | None = None, **content: Any) -> Answer:
     """The answer, if the log has one; otherwise the task pauses. `timeout` is in microseconds."""
-    thread, loop = context.thread, context.loop
-    id = hashed(
-        thread.id, thread.seed, thread.scopes[loop.path].opened, context.id, context.slot(f"?{label}")
+    run, thread = context.loop.run, context.thread
+    asked = e.Interrupted(context.id, "", **content)
+    with run.lock:
+        unmet = identity.unmet_of(context)
+        logged = unmet.take_question(asked) if unmet.questions else None
+        if logged is None:
+            logged, asked = _as_new(context, unmet, asked, timeout)
+    if context.subtasks:
+        context.subtasks.delivery.advance()
+    if context.caught:
+        identity.keep_caught_failures(context)
+    if logged is not None:
+        before = logged.asked
+        run.met(context, before.id)
+        asked = replace(
+            asked, id=before.id, deadline=before.deadline, replaces=before.replaces, note=before.note
+        )
+        if (answer := thread.answers.get(before.id)) is not None:
+            run.answers_used.add(before.id)
+            if answer.unused:
+                context.note(e.AnswerUsed(context.id, before.id))
+            if answer.edits is not None and not alike(before.value, asked.value):
+                context.note(asked)
+            return answer
+    # One that is known by its key shows its latest value.
+    if logged is None or asked.id not in thread.questions or not alike(logged.asked.value, asked.value):
+        run.session.note(records.ask, asked)
+    return context.halt([asked.id])
+
+
+def _as_new(
+    context: Context, unmet: Unmet, asked: e.Interrupted, timeout: int | None
+) -> tuple[Question | None, e.Interrupted]:
+    """For a question that matches none in the log: the question to log, or one that an edit has changed."""
+    loop, thread = context.loop, context.thread
+    earlier = unmet.earlier_forms(asked) if unmet.questions else []
+    for old in earlier:
+        answer, edit = thread.answers.get(old.asked.id), thread.scopes[ROOT].edit
+        if answer and edit and answer.edits == thread.edits and is_due_to_edit(old.asked, asked, edit):
+            return unmet.questions.pop(old.asked.id), asked
+    if context.parent is not None and not earlier:
+        earlier = _in_replaced_calls(context, asked)
+    old_form = earlier[0] if earlier and asked.kind == "question" else None
+    note = asked.note
+    if (
+        old_form
+        and old_form.wasted
+        and old_form.asked.id in thread.answers
+        and old_form.edits == thread.edits
+    ):
+        _logger.warning("%s: %s", context.where, note := _KEEPS_CHANGING)
+    scope = thread.scopes.get(loop.path)
+    unmet.asks += 1
+    return None, replace(
+        asked,
+        id=hashed(thread.id, thread.seed, scope and scope.opened, context.id, unmet.asks),
+        deadline=None if timeout is None else loop.run.session.clock.now() + timeout,
+        replaces=old_form and old_form.asked.id,
+        note=note,
     )
-    if (answer := thread.answers.get(id)) is not None:
-        return answer
-    deadline = None if timeout is None else loop.run.session.clock.now() + timeout
-    asked = e.Interrupted(context.id, id, deadline=deadline, **question)
-    earlier = thread.questions.get(id)
-    if earlier is None:
-        context.visit.notes.append(asked)
-    elif asked.kind == "question" and not (loop.run.event_store and same(earlier.asked.value, asked.value)):
-        context.visit.notes.append(replace(asked, deadline=earlier.asked.deadline))  # the state was edited
-    return context.halt([id])
+
+
+def _in_replaced_calls(context: Context, asked: e.Interrupted) -> list[Question]:
+    """A subgraph that is called with other input starts anew, and leaves its question behind."""
+    diverged = [each for each in context.lineage() if each.unmet and each.unmet.diverged]
+    waited = diverged[-1].task.waits if diverged else None
+    waits = (id for id in waited or () if id not in context.loop.run.answers_used)
+    found = filter(None, (question_of(context.thread, id) for id in waits if id in context.thread.answers))
+    return [old for old in found if (old.asked.kind, old.asked.name) == (asked.kind, asked.name)]

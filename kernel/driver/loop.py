@@ -1,331 +1,252 @@
-"""The step loop of one graph or subgraph: run what is runnable, commit it, end the step."""
+"""The step loop of one graph or subgraph: run what is runnable, commit the outcomes, end the step."""
 
-import enum
-from collections.abc import AsyncGenerator, Awaitable, Iterable, Iterator, Sequence
-from contextlib import aclosing
+from collections import deque
+from collections.abc import Awaitable, Collection, Sequence
 from functools import partial
-from operator import attrgetter
-from typing import TYPE_CHECKING
+from math import inf
+from typing import Any
 
-from foldline.kernel.concurrency.executor import Executor
-from foldline.kernel.concurrency.pool import may_hold_the_logs_locks
+from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
 from foldline.kernel.control import ParentCommand
-from foldline.kernel.decide import races, steps
-from foldline.kernel.decide.interrupts import expire
-from foldline.kernel.driver.context import Context, Visit
-from foldline.kernel.driver.lanes import Lanes
-from foldline.kernel.driver.settings import Settings
-from foldline.kernel.driver.tasks import Turn
-from foldline.kernel.driver.watching import Watcher
-from foldline.kernel.errors import Abort, GraphRecursionError
+from foldline.kernel.decide import races, runs, steps
+from foldline.kernel.decide.steps import Circumstances, Outcome, Progress, Verdict
+from foldline.kernel.driver.context import LoopState, StreamClosed
+from foldline.kernel.driver.task_runner import TaskRunner
 from foldline.kernel.log.session import Rule
 from foldline.kernel.model import events as e
+from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import START
-from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread
-from foldline.kernel.plan.graph import Join, Plan
-from foldline.kernel.plan.reducing import BadWrite
-from foldline.kernel.values import CopyCache, freeze_error
+from foldline.kernel.model.thread import Scope, Task, Write
+from foldline.kernel.plan.races import won
+from foldline.kernel.plan.step_end import StepEnd, end_of_step
+from foldline.kernel.plan.writes import for_parent
 
-if TYPE_CHECKING:
-    from foldline.kernel.driver.run import Run
-
-
-_state, _visit, _stopped = attrgetter("state"), attrgetter("visit"), attrgetter("stopped")
+_BACKLOG = 512
+"""Outcomes that may wait for their commit. No more tasks start, so a slow reader or log holds them back."""
 
 
-class Verdict(enum.Enum):
-    DONE = enum.auto()
-    PAUSED = enum.auto()
-    FAILED = enum.auto()
-    STOPPED = enum.auto()  # by a cancel, an abort, a dispute or a doubt that no task waits for
-    DRAINED = enum.auto()
+class Loop(LoopState):
+    _setbacks: tuple[Outcome, ...] = ()  # of tasks that failed, or addressed the parent graph
 
-
-class Loop:
-    def __init__(
-        self,
-        run: "Run",
-        plan: Plan,
-        path: str,
-        settings: Settings,
-        executor: Executor,
-        parent: Context | None = None,
-    ) -> None:
-        self.run, self.plan, self.path, self.settings = run, plan, path, settings
-        self.executor, self.parent = executor, parent
-        self.steps_left = settings.recursion_limit  # after the open one
-        self.copies = CopyCache() if run.codec.exact else None
-        self.failures: dict[str, BaseException] = {}  # by task
-        self.cached: set[str] = set()  # tasks whose writes came from the cache
-        self._tried: set[str] = set()  # paused tasks that have run in this call
-        self.outer_visits: Sequence[Visit] = () if parent is None else parent.visits()
-        self.verdict: Verdict | None = None
-        self.error: BaseException | None = None
-        self.escape: ParentCommand | None = None
-        self.watcher: Watcher | None = None
-        self.stopped = False  # its reader has left
-        self._last_step: int | None = None  # that the recursion limit allows
-        self._won: frozenset[Join] = frozenset()  # the races of the open step that are over
-        if plan.has_users_reducers or settings.before or settings.after:
-            run.decides_by_users_code = True
-
-    @property
-    def scope(self) -> Scope:
-        return self.run.session.thread.scopes[self.path]
-
-    @property
-    def orphaned(self) -> bool:
-        """Whether this subgraph's caller was stopped. Its step may be over, so nothing more is logged."""
-        return any(map(_stopped, self.outer_visits))
-
-    async def steps(self) -> AsyncGenerator[None, None]:
-        """Runs until there is a verdict. It yields whenever the watcher has chunks."""
-        watcher = self.watcher
-        if self._last_step is None and self.verdict is None:
-            self._set_limit(self.scope)
+    async def execute(self) -> None:
+        """Runs until there is a verdict."""
+        watcher, run, plan = self.watcher, self.run, self.plan
         if watcher:
             watcher.entered()
-        while self.verdict is None:
-            tasks = self._runnable(self.run.session.thread) if self._may_run() else []
+        while self.progress.verdict is None:
+            thread = run.session.thread
+            control = self.settings.control
+            held_back = (
+                thread.scopes[self.path].step > self.last_step
+                or thread.undo is not None
+                or thread.disputes
+                or run.cancelled
+                or (control and control.drain_reason)
+                or (self.parent and self.orphaned)
+            )
+            tasks = [] if held_back else steps.runnable(plan, thread, self.path, run.revisits, run.tried)
             if watcher:
                 if tasks:
                     watcher.stepping()
                 if watcher.pending():
-                    yield
+                    await self._deliver()
                     continue  # the reader may have asked for a drain
                 await watcher.room(self.executor)
             if len(tasks) == 1 and not (watcher and watcher.live):
-                await self._commit([await Turn(self, tasks[0]).take()], True)
+                await self._finish([await TaskRunner(self, tasks[0]).run()])
             elif tasks:
-                async with aclosing(self._side_by_side(tasks)) as parallel:
-                    async for _ in parallel:
-                        yield
+                await self._side_by_side(tasks)
             else:
-                await self._commit([], True)
-            if watcher and not self.stopped and watcher.pending():
-                yield
+                await self._finish([])
+            if watcher and watcher.pending():
+                await self._deliver()
         if watcher:
             watcher.left()
             if watcher.pending():
-                yield
+                await self._deliver()
 
-    def _set_limit(self, scope: Scope) -> None:
+    @property
+    def escape(self) -> ParentCommand | None:
+        """What the step's tasks have addressed to the parent graph."""
+        if not (escapes := [each for each in self._setbacks if each.escape]):
+            return None
+        order = list(self.scope.tasks)
+        escapes.sort(key=lambda outcome: order.index(outcome.task.id))
+        commands = [outcome.escape.command for outcome in escapes if outcome.escape]
+        return ParentCommand(for_parent(self.plan, commands, "a step"))
+
+    def set_limit(self, step: int, source: str) -> None:
         """As LangGraph counts: taking input is a step, and so is finding that nothing is left to run."""
-        self.steps_left = self.settings.recursion_limit + (scope.source not in ("input", "fork"))
-        self._last_step = scope.step + self.steps_left
+        self.last_step = step + self.settings.recursion_limit + (source not in ("input", "fork"))
 
-    def _may_run(self) -> bool:
-        control = self.settings.control
-        return self.steps_left >= 0 and not (
-            self.run.session.thread.stopping
-            or self.run.cancelled
-            or (control and control.drain_reason)
-            or (self.parent and self.orphaned)
+    def end_of_input(self, values: dict[str, Any], writes: list[Write]) -> StepEnd | None:
+        """The end of the step that takes input. None if START has routers, which make that a task."""
+        if self.plan.nodes[START].routers:
+            return None
+        settings, start = self.settings, Task("", START, None, "done", writes)
+        return end_of_step(
+            self.plan, self.run.codec, Scope(values), self.path, [start], settings.before, settings.after
         )
 
-    def _runnable(self, thread: Thread) -> list[Task]:
-        scope = thread.scopes[self.path]
-        if scope.gate is not None and scope.gate in thread.questions:
-            return []
-        tasks = []
-        for task in scope.tasks.values():
-            if task.state not in FINISHED if task.waits is None else self._wakes(thread, task, task.waits):
-                tasks.append(task)
-        if self.plan.has_races and (won := races.won(self.plan, scope)):
-            return [task for task in tasks if self.plan.nodes[task.node].race not in won]
-        return tasks
+    @property
+    def ends_steps_by_users_code(self) -> bool:
+        """Such code may block, so it stays off an event loop."""
+        return bool(self.plan.has_users_reducers or self.settings.before or self.settings.after)
 
-    def _wakes(self, thread: Thread, task: Task, waits: list[str]) -> bool:
-        """A paused task runs again when a wait has closed; or once, to see whether its pause still holds."""
-        if not all(map(thread.is_open, waits)):
-            return True
-        return task.id not in self._tried and (self.run.revisits or any(w in thread.unsettled for w in waits))
+    def circumstances(self) -> Circumstances:
+        run, settings, error, escaped = self.run, self.settings, None, False
+        if self._setbacks:
+            errors = {outcome.task.id: outcome.error for outcome in self._setbacks if outcome.error}
+            error = next((errors[id] for id in self.scope.tasks if id in errors), None)
+            escaped = len(errors) < len(self._setbacks)
+        leaving, draining = (
+            self.reader_left or run.cancelled,
+            bool(settings.control and settings.control.drain_reason),
+        )
+        return Circumstances(
+            self.path,
+            self.last_step,
+            settings.recursion_limit,
+            error,
+            escaped,
+            leaving,
+            draining,
+            run.revisits,
+            run.tried,
+        )
 
-    async def _side_by_side(self, tasks: list[Task]) -> AsyncGenerator[None, None]:
-        watcher = self.watcher
-        lanes = Lanes(self, tasks)
+    async def _finish(self, outcomes: Sequence[Outcome]) -> None:
+        """With no task running any more: commits the last outcomes, and with them the end of the step."""
+        plan, settings = self.plan, self.settings
+        if plan.has_races:  # which outcomes count is decided first, since the reducers need to know
+            await self._record(outcomes, last=True)
+            outcomes = ()
+        if self.parent and self.orphaned:
+            self.progress = Progress(Verdict.DRAINED)
+            return
+        scope = self.run.session.thread.scopes[self.path]
+        tasks = scope.tasks.copy()
+        for outcome in outcomes:
+            tasks[outcome.task.id] = task = outcome.task
+            if task.state != "done":
+                self._take_note(outcome)
+        ending = (plan, self.run.codec, scope, self.path, tasks.values(), settings.before, settings.after)
+        if self.executor.blocks or not self.ends_steps_by_users_code:
+            end = end_of_step(*ending)
+        else:
+            end = await self.run.io(self.executor, end_of_step, *ending)
+        progress = await self.submit(steps.finish, plan, outcomes, end, self.circumstances())
+        self.progress = progress or Progress(Verdict.DRAINED)
+
+    async def _record(self, outcomes: Sequence[Outcome], last: bool = False) -> None:
+        if self.plan.has_races:
+            outcomes = await self.submit(races.judge, self.plan, self.path, outcomes, last) or ()
+        else:
+            await self.submit(steps.record, outcomes)
+        for outcome in outcomes:
+            self._take_note(outcome)
+
+    def _take_note(self, outcome: Outcome) -> None:
+        if outcome.error or outcome.escape:
+            self._setbacks += (outcome,)
+        elif outcome.events and type(outcome.events[-1]) is e.NodePaused:
+            self.run.tried.add(outcome.task.id)
+
+    def submit(self, rule: Rule, *args: Any) -> Awaitable[Any]:
+        """Gives None if this is a subgraph whose caller has been stopped."""
+        if self.parent is None and self.watcher is None:
+            return self.run.submit(self.executor, rule, *args)
+        return self._submit_and_tell(rule, args)
+
+    async def _submit_and_tell(self, rule: Rule, args: tuple[Any, ...]) -> Any:
+        result, events = await self.run.submit(self.executor, self._unless_orphaned, rule, args)
+        if self.watcher:
+            self.watcher.committed(events, result.ended if type(result) is Progress else None)
+        return result
+
+    def _unless_orphaned(self, tx: Tx, rule: Rule, args: tuple[Any, ...]) -> tuple[Any, list[e.Event]]:
+        start = len(tx.events)
+        return None if self.orphaned else rule(tx, *args), tx.events[start:]
+
+    async def _deliver(self) -> None:
+        """While the reader has control, another call of that reader may take the thread over."""
+        run, watcher = self.run, self.watcher
+        assert watcher is not None
+        if self.parent is not None or run.event_store is None:
+            await watcher.deliver()
+            return
+        leases = run.event_store.leases
+        leases.suspend(run.owner)
+        await watcher.deliver()
+        leases.suspended.discard(run.owner)
+        if run.owner not in leases.active:
+            raise runs.busy(run.session.thread.id)
+
+    async def _side_by_side(self, tasks: list[Task]) -> None:
+        """Tasks that end together are committed together."""
+        watcher, width = self.watcher, self.settings.max_concurrency or self._default_width(tasks)
+        group, waiting, running = TaskGroup(self.executor, Limit(width)), deque(tasks), set[TaskRunner]()
+        lost: Collection[object] = ()
+        open_jobs = 0
+
+        async def run(task: Task) -> Outcome | None:
+            race = self.plan.nodes[task.node].race
+            runner = TaskRunner(self, task, TaskGroup(self.executor, Limit(inf)) if race else None)
+            running.add(runner)  # before the check, so that no stop can pass between the two
+            try:
+                return None if self.reader_left or self.run.cancelled or race in lost else await runner.run()
+            finally:
+                running.discard(runner)
+
+        def stop(races: Collection[object] | None = None) -> None:
+            for runner in list(running):
+                if races is None or self.plan.nodes[runner.task.node].race in races:
+                    runner.stop()
+
         if watcher:
-            watcher.listen(lanes.bell)
+            watcher.listen(group.wake)
         try:
             while True:
-                if watcher and not self.stopped and watcher.pending():
-                    try:
-                        yield
-                    except GeneratorExit:  # the reader has left; what is under way is still logged
-                        self.stopped = True
-                        if may_hold_the_logs_locks():  # then the tasks could not end while this waits
-                            raise
-                        lanes.stop()
-                        watcher.abandon()
-                else:
-                    await lanes.bell.wait()
-                turns, over = lanes.collect()
-                if turns or over:
-                    await self._commit(turns, over)
-                    if over:
-                        return
-                    lanes.stop_losers(self._won)
-                    if self.failures or self.escape or self.verdict or self.run.session.thread.stopping:
-                        lanes.start_no_more()
-                lanes.go_on()
+                while waiting and open_jobs < width + _BACKLOG:
+                    group.spawn(partial(run, waiting.popleft()))
+                    open_jobs += 1
+                delivered = bool(watcher and watcher.pending())
+                if delivered and not await self._delivered_or_left():
+                    stop()
+                jobs, idle = await group.collect(0 if delivered else None)
+                open_jobs -= len(jobs)
+                outcomes = [outcome for job in jobs if (outcome := job.result())]
+                if idle and not waiting:
+                    await self._finish(outcomes)
+                    break
+                if outcomes:
+                    await self._record(outcomes)
+                if self.plan.has_races and not self.orphaned:
+                    stop(lost := won(self.plan, self.scope))
+                if self._setbacks or self.orphaned or self.run.session.thread.stopping:
+                    waiting.clear()
+                    group.drop_queued()
         except BaseException:
             if watcher:
                 watcher.abandon()
-            await lanes.cancel()
+            self.reader_left = True
+            stop()
+            group.cancel()
+            while not (self.executor.blocks or (await group.collect())[1]):
+                pass
             raise
+        if self.reader_left:
+            raise StreamClosed
 
-    def _commit(self, turns: Sequence[Turn], last: bool) -> Awaitable[object]:
-        rule, visits = partial(self._decide, turns, last), [*map(_visit, turns)]
-        if self.parent is None and self.watcher is None:
-            return self.run.commit(self.executor, rule, visits)
-        return self.commit(rule, visits)
+    async def _delivered_or_left(self) -> bool:
+        """False if the reader has left. What is under way is then still logged."""
+        try:
+            await self._deliver()
+        except StreamClosed:
+            self.reader_left = True
+        return not self.reader_left
 
-    def _decide(self, turns: Sequence[Turn], last: bool, thread: Thread, now: int) -> Iterator[e.Event]:
-        if self.plan.has_races:
-            yield from self._judge(thread, turns)
-        else:
-            for turn in turns:
-                yield from self._count(thread, turn)
-        if last:
-            yield from self.conclude(thread, now)
-
-    def _count(self, thread: Thread, turn: Turn) -> list[e.Event]:
-        """Takes note of how the turn ended, and gives its events."""
-        if turn.error is not None:
-            self.failures[turn.task.id] = turn.error
-            return [event for event in turn.events if type(event) is not e.RunAborted or thread.undo is None]
-        if turn.escape is not None:
-            self.escape = self.escape or turn.escape
-        elif turn.visit.waits:
-            self._tried.add(turn.task.id)
-        return turn.events
-
-    def _judge(self, thread: Thread, turns: Sequence[Turn]) -> Iterator[e.Event]:
-        """`_count` for a graph with any-of joins. Successes come first, since they make failures moot."""
-        plan, scope = self.plan, thread.scopes[self.path]
-        won = races.won(plan, scope)
-        for turn in sorted(turns, key=lambda turn: turn.error is not None):
-            task, failed = scope.tasks[turn.task.id], turn.error is not None
-            race = None if isinstance(turn.error, Abort) else plan.nodes[task.node].race
-            if race and (race in won or (failed and races.has_rival(plan, scope, task, race))):
-                yield from races.withdrawn(task, turn.events)
-                continue
-            if race and failed:
-                yield from races.reopened(plan, scope, race)
-            yield from self._count(thread, turn)
-            if race and task.state == "done":
-                won.add(race)
-        self._won = frozenset(won)
-
-    async def commit(self, rule: Rule, visits: Sequence[Visit] = ()) -> None:
-        """Commits a rule that may end a step, as the watcher looks on."""
-        if self.parent is not None:
-            rule, visits = self._unless_orphaned(rule), [*self.outer_visits, *visits]
-            if self.orphaned:
-                self.verdict = Verdict.DRAINED
-                return
-        await self.run.commit(self.executor, self.watched(rule), visits)
-        if self.watcher:
-            self.watcher.decided(self, True)
-
-    def _unless_orphaned(self, rule: Rule) -> Rule:
-        def guarded(thread: Thread, now: int) -> Iterator[e.Event]:
-            if self.orphaned:
-                self.verdict = Verdict.DRAINED
-            else:
-                yield from rule(thread, now)
-
-        return guarded
-
-    def watched(self, rule: Rule) -> Rule:
-        watcher = self.watcher
-        if watcher is None:
-            return rule
-
-        def observed(thread: Thread, now: int) -> Iterator[e.Event]:
-            watcher.decided(self, False)
-            for event in rule(thread, now):
-                watcher.foresees(thread, event)
-                yield event
-                watcher.saw(thread, event)
-
-        return observed
-
-    def begin(self, thread: Thread, now: int) -> Iterator[e.Event]:
-        """Input that needs no router is applied in the commit that logs it."""
-        scope = thread.scopes[self.path]
-        self._set_limit(scope)
-        if not self.plan.nodes[START].routers:
-            (task,) = scope.tasks.values()
-            yield e.NodeRouted(task.id)
-            yield from self.conclude(thread, now)
-
-    def conclude(self, thread: Thread, now: int) -> Iterator[e.Event]:
-        """With no task of this loop under way: end the step, go on, or say why not."""
-        self.verdict = self.error = None
-        scope = thread.scopes[self.path]
-        opened = scope.opened
-        if self.failures:
-            self.error = next(self.failures[id] for id in scope.tasks if id in self.failures)
-        if thread.stopping:
-            self.verdict = Verdict.STOPPED
-            return
-        if self.plan.has_races:
-            yield from [e.NodeSkipped(task.id) for task in races.beaten(self.plan, scope)]
-        if thread.questions and self.parent is None:  # a subgraph's deadline wakes the task that calls it
-            yield from expire(thread, now)
-        held_up = self.error or self.escape or (thread.unsettled and thread.doubts(self.path))
-        if scope.tasks and not held_up and FINISHED.issuperset(map(_state, scope.tasks.values())):
-            ended = scope.tasks.values()
-            try:
-                event = steps.end_step(self.plan, self.run.codec, scope, self.path)
-            except BadWrite as bad:
-                self.error = bad.error
-                yield e.NodeFailed(bad.task.id, freeze_error(bad.error), "rewrite")
-            else:
-                yield event
-                if self.settings.before or self.settings.after:
-                    yield from self._break(thread, ended)
-        if self._last_step is not None:
-            self.steps_left = self._last_step - scope.step
-        self.verdict = self._verdict(thread, scope, scope.opened != opened)
-        if self.verdict is None:
-            return
-        if self.error and self.parent is None and thread.failure is None:
-            yield e.RunFailed(freeze_error(self.error))
-        if self.verdict is not Verdict.DONE:
-            yield from steps.preview(self.plan, self.run.codec, thread, self.path)
-        if self.parent is None:
-            yield from self.run.finish(thread, self)
-
-    def _break(self, thread: Thread, ended: Iterable[Task]) -> Iterator[e.Event]:
-        before, after = self.settings.before, self.settings.after
-        stop, self.error = steps.breakpoint_at(
-            self.plan, self.run.codec, thread, self.path, ended, before, after
-        )
-        if stop is not None:
-            yield stop
-
-    def _verdict(self, thread: Thread, scope: Scope, fresh: bool) -> Verdict | None:
-        """None if the loop goes on. `fresh` says that the open step has only just been scheduled."""
-        if self.error:
-            return Verdict.FAILED
-        if self.escape:
-            return Verdict.DRAINED
-        if scope.gate is not None and scope.gate in thread.questions:
-            return Verdict.PAUSED
-        if self.steps_left < 0:
-            self.error = GraphRecursionError(
-                f"Recursion limit of {self.settings.recursion_limit} reached by graph {self.plan.name!r}"
-                f"{thread.id and ' in thread '}{thread.id}. If it needs more steps, raise recursion_limit "
-                "in the config"
-            )
-            return Verdict.FAILED
-        if not scope.tasks:
-            return Verdict.PAUSED if thread.unsettled and thread.doubts(self.path) else Verdict.DONE
-        if self.stopped or self.run.cancelled:
-            return Verdict.DRAINED
-        if not (fresh or self._runnable(thread)):
-            return Verdict.PAUSED
-        control = self.settings.control
-        return Verdict.DRAINED if control and control.drain_reason else None
+    def _default_width(self, tasks: Sequence[Task]) -> int:
+        actions = (self.plan.nodes[name].action for name in {task.node for task in tasks})
+        coroutines = not self.executor.blocks and all(action and action.acall for action in actions)
+        return len(tasks) if coroutines else MAX_THREADS

@@ -7,16 +7,21 @@ import weakref
 from collections.abc import Iterable, Iterator
 
 from foldline.kernel.decide.effects import Policy
+from foldline.kernel.driver.arguments import attributes_of
 from foldline.kernel.model.thread import Effect
 from foldline.kernel.plan.graph import Plan
 
 ATTRIBUTE = "__foldline_effect__"
 _DEFINED: weakref.WeakSet[Policy] = weakref.WeakSet()
-_DEPTH = 8
+_DEPTH, _WIDEST = 8, 200
 
 
 def define(policy: Policy) -> None:
     _DEFINED.add(policy)
+
+
+def is_defined(effect: Effect) -> bool:
+    return any(policy.name == effect.name for policy in list(_DEFINED))
 
 
 def find(plan: Plan, effect: Effect) -> list[Policy]:
@@ -52,16 +57,21 @@ def _reachable(roots: Iterable[object]) -> Iterator[Policy]:
 
 
 def _used_by(item: object) -> Iterable[object]:
+    """What the source of a function names, or what an object holds."""
     if isinstance(item, types.FunctionType):
         names = _names(item.__code__)
         named = [item.__globals__[name] for name in names if name in item.__globals__]
         modules = [vars(module) for module in named if isinstance(module, types.ModuleType)]
         members = [module[name] for module in modules for name in names if name in module]
-        return [*named, *members, *gc.get_referents(*item.__closure__ or ()), *(item.__defaults__ or ())]
+        return [*named, *members, *attributes_of(item).values(), *vars(item).values()]
+    if isinstance(item, types.MethodType):
+        return item.__func__, item.__self__
+    if isinstance(item, functools.partial):
+        return item.func, item.args, item.keywords
     if isinstance(item, types.ModuleType | type):
         return ()
-    parts = gc.get_referents(item)
-    return parts if len(parts) < 200 else ()
+    held = item if isinstance(item, dict | list | tuple | set) else attributes_of(item)
+    return () if len(held) > _WIDEST else list(held.values() if isinstance(held, dict) else held)
 
 
 @functools.lru_cache(maxsize=1024)

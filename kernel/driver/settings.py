@@ -29,6 +29,7 @@ class Settings(Struct):
     actor: str | None = None
     comment: str | None = None
     attended: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
+    run: int | None = None  # for a worker: the run whose logged config it has taken
     # The kernel only hands these to nodes.
     config: Mapping[str, Any] = {}
     context: Any = None

@@ -1,32 +1,38 @@
-"""A graph that is called inside a node. It shares the caller's stream and owner, under a path."""
+"""A graph that is called inside a node. It shares the caller's thread and owner, under a path."""
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from foldline.kernel.concurrency.executor import Executor, flow
+from foldline.kernel.concurrency.future import Future
 from foldline.kernel.control import Command
-from foldline.kernel.decide import runs
+from foldline.kernel.decide import steps
+from foldline.kernel.decide.matching import Unmet, alike
+from foldline.kernel.decide.steps import Progress, Verdict
+from foldline.kernel.driver import identity
+from foldline.kernel.driver.arguments import digest_if_storable
 from foldline.kernel.driver.context import Context
-from foldline.kernel.driver.loop import Loop, Verdict
+from foldline.kernel.driver.loop import Loop
 from foldline.kernel.driver.settings import Settings
-from foldline.kernel.driver.tasks import TROUBLE
-from foldline.kernel.errors import GraphDrained, InvalidArgument, UnknownNode, UnstorableValue
+from foldline.kernel.driver.task_runner import TROUBLE
+from foldline.kernel.errors import FoldlineError, GraphDrained, InvalidArgument, UnknownNode
 from foldline.kernel.model import events as e
-from foldline.kernel.model.ids import START, call_id, nodes_along
-from foldline.kernel.model.thread import Question, Thread
+from foldline.kernel.model.fold import Tx
+from foldline.kernel.model.fold.steps import resolved
+from foldline.kernel.model.ids import START, call_id
+from foldline.kernel.model.thread import Question, Scope, start_of
 from foldline.kernel.plan.graph import Plan
-from foldline.kernel.values import Stored, digest, freeze
+from foldline.kernel.plan.step_end import StepEnd
+from foldline.kernel.plan.updates import input_of
+from foldline.kernel.values import Stored, freeze, thaw
 
-
-def digest_if_storable(value: Any) -> str:
-    with suppress(UnstorableValue):
-        return digest(freeze(value))[:16]
-    return ""
+_NAME, _FIRST = "graph", "graph##0"
 
 
 class Subrun:
-    """Calls made one after another are known by their order; concurrent ones by their input."""
+    """A call is known by its input. One that the log does not have starts anew, at a path of its own."""
 
     values: dict[str, Stored]
     questions: tuple[Question, ...] = ()  # a pause passes on to the caller's task instead
@@ -45,85 +51,167 @@ class Subrun:
             raise InvalidArgument(
                 f"the subgraph in {context.where} takes input, not a Command; resume the outermost graph"
             )
-        self._context, self._input, self._keeps_state = context, input, keeps_state
+        self._context, self._plan, self._input, self._keeps_state = context, plan, input, keeps_state
         self.codec = context.loop.run.codec
         self._concurrent = flow() != context.flow
-        known_by = digest_if_storable([plan.name, plan.version, input]) if self._concurrent else ""
-        self._slot = context.slot("graph", known_by)
-        path = context.id if self._slot == "graph##0" else f"{context.id}|{self._slot.removeprefix('graph')}"
-        if keeps_state:
-            path = "|".join(nodes_along(context.id))
-        self.loop = Loop(context.loop.run, plan, path, settings, executor, context)
+        # A subgraph that is a node is that node's one call, whatever an edit has done to the state around it.
+        is_node = context.id == context.task.id and context.loop.plan.nodes[context.task.node].subgraph
+        has_records = context.id in context.thread.calls or context.id in context.thread.under
+        self._given = self._stored_input() if has_records and self.codec.exact else None
+        self._is_node = bool(is_node)
+        self._digest = digest_if_storable(input) if self._concurrent else ""
+        self._slot = identity.take(context, self._choose_slot)
+        self._id = call_id(context.id, self._slot)
+        self.loop = Loop(context.loop.run, plan, self._path, settings, executor, context)
+        if context.caught:
+            self.loop.caught = tuple([(None, event) for event in identity.caught_by(context)])
         if context.loop.watcher:
             self.loop.watcher = context.loop.watcher.child(self.loop)
 
-    async def steps(self) -> AsyncGenerator[None, None]:
+    def _stored_input(self) -> dict[str, Stored]:
+        writes, _ = input_of(self._plan, self.codec, {}, self._input)
+        return {key: value for key, value, _ in resolved({}, writes)}
+
+    def _choose_slot(self, unmet: Unmet) -> str:
+        """Also sets the path."""
+        logged, thread = unmet.calls.get(_NAME, {}), self._context.thread
+        found = next((slot for slot, input in logged.items() if self._is_call(slot, input)), None)
+        kept = self._kept_path(found and call_id(unmet.context, found)) if self._keeps_state else None
+        start = self._given is not None and start_of(
+            self._given, thread.scopes.get(kept or "-", Scope()).step + 1
+        )
+
+        def is_free(slot: str) -> bool:
+            """The effects of a call from before a fork go only to a call that begins as it did."""
+            is_the_same = (self._is_node and not kept) or thread.starts.get(
+                call_id(unmet.context, slot), start
+            ) == start
+            return is_the_same and slot not in logged
+
+        slot = found or next(filter(is_free, unmet.free_slots(f"{_NAME}#{self._digest}")))
+        self._path = kept or self._path_of(slot)
+        return slot
+
+    def _is_call(self, slot: str, logged: Stored) -> bool:
+        scope = None if self._keeps_state else self._context.thread.scopes.get(self._path_of(slot))
+        if self._given is None:  # there is no log, so its node is being retried
+            return slot.split("#")[1] == self._digest
+        if self._is_node:
+            return True
+        if scope is not None and not self._is_this_graph(scope):
+            return False
+        if logged is None:  # it was imported, or forked in format 1
+            return True
+        untracked = self._plan.untracked
+        then, now = (
+            {key: input[key] for key in input if key not in untracked} for input in (logged, self._given)
+        )
+        with suppress(FoldlineError):  # a class in it may have gained a field since
+            return alike(then, now) or alike(freeze(thaw(then)), now)
+        return False
+
+    def _is_this_graph(self, scope: Scope) -> bool:
+        """A deploy may have changed some of its nodes, but not its name and all of them."""
+        nodes = {*scope.visits, *(task.node for task in scope.tasks.values())} - {START}
+        return scope.graph in ("", self._plan.name) and not (nodes and nodes.isdisjoint(self._plan.nodes))
+
+    def _path_of(self, slot: str) -> str:
+        return self._context.id if slot == _FIRST else f"{self._context.id}|{slot.removeprefix(_NAME)}"
+
+    def _kept_path(self, call: str | None) -> str:
+        """Kept state is under the names of the nodes that lead to it, at one path for each graph."""
+        scopes, shape = self._context.thread.scopes, self._plan.shape
+        used = identity.unmet_of(next(each for each in self._context.lineage() if not each.depth)).graphs
+        found: list[str] = []
+        for path in self._kept_paths():
+            if path not in scopes and path not in used:
+                break
+            if path in scopes and scopes[path].call == call:
+                found.insert(0, path)
+            elif used[path] is shape if path in used else self._is_this_graph(scopes[path]):
+                found.append(path)
+        path = found[0] if found else path
+        used[path] = shape
+        return path
+
+    def _kept_paths(self) -> Iterator[str]:
+        parts = (part for part in self._context.id.split("|") if part[0] != "#" or part.startswith("#s"))
+        base = "|".join(part.partition(":")[0] for part in parts)
+        return (f"{base}|#s{number}" if number else base for number in count())
+
+    async def execute(self) -> None:
         context, loop = self._context, self.loop
-        id = call_id(context.id, self._slot)
-        if (known := await context.aread(loop.executor, lambda thread: thread.results.get(id))) is not None:
-            self.values = known
+        run = loop.run
+        if type(known := context.thread.results.get(self._id)) is e.CallCompleted:
+            self.values = known.result
             return
-        if self._keeps_state and loop.path in loop.run.settling:
+        if self._keeps_state and loop.path in run.active:
             raise InvalidArgument(f"subgraph {loop.path} keeps its state, so it cannot run twice at once")
-        context.visit.busy.append(self)
-        loop.run.settling.add(loop.path)
+        context.busy.append(ended := Future())
+        context.blocked += not self._concurrent
+        run.active.add(loop.path)
         try:
             context.check()
-            await self._enter(id)
-            async with aclosing(loop.steps()) as steps:
-                async for _ in steps:
-                    yield
+            await self._enter()
+            await loop.execute()
         except TROUBLE as trouble:
             context.halt(fatal=trouble)
         finally:
-            loop.run.settling.discard(loop.path)
-            context.visit.busy.remove(self)
+            run.active.discard(loop.path)
+            context.blocked -= not self._concurrent
+            context.busy.remove(ended)
+            ended.resolve()
         self._report()
 
-    async def _enter(self, id: str) -> None:
-        context, loop = self._context, self.loop
-        scope = context.thread.scopes.get(loop.path)
-        if scope is not None and scope.call == id:
-            if missing := sorted(
-                {task.node for task in scope.tasks.values()} - loop.plan.nodes.keys() - {START}
-            ):
+    async def _enter(self) -> None:
+        context, loop, plan = self._context, self.loop, self._plan
+        scope = context.thread.scopes.get(loop.path) or Scope()
+        if scope.call == self._id and self._slot in context.thread.calls.get(context.id, ()):
+            if missing := sorted({task.node for task in scope.tasks.values()} - plan.nodes.keys() - {START}):
                 raise UnknownNode(
                     f"the subgraph in {context.where} stands at {missing}, which it no longer has"
                 )
-            loop.verdict = None if scope.tasks or scope.gate else Verdict.DONE
+            loop.set_limit(scope.step, scope.source)
+            loop.progress = Progress(None if scope.tasks or scope.breakpoint else Verdict.DONE)
             return
-        if self._concurrent:
-            await context.require_no_other_record(loop.executor, self._slot)
+        loop.set_limit(scope.step + 1, "input")
+        if loop.executor.blocks or not loop.ends_steps_by_users_code:
+            start = self._start(scope.values)
+        else:
+            start = await loop.run.io(loop.executor, self._start, scope.values)
+        loop.progress = await loop.submit(self._begin, *start) or Progress(Verdict.DRAINED)
 
-        def start(thread: Thread, now: int) -> Iterator[e.Event]:
-            values = thread.scopes[loop.path].values if loop.path in thread.scopes else {}
-            writes, defaults = runs.input_of(loop.plan, self.codec, values, self._input)
-            if self._concurrent:
-                yield e.CallStarted(context.id, self._slot)
-            yield e.SubgraphStarted(loop.path, context.id, self._slot, writes, defaults)
-            yield from loop.begin(thread, now)
+    def _start(self, values: dict[str, Stored]) -> tuple[e.SubgraphStarted, StepEnd | None]:
+        loop, plan = self.loop, self._plan
+        writes, defaults = input_of(plan, self.codec, values, self._input)
+        event = e.SubgraphStarted(loop.path, self._context.id, self._slot, writes, defaults, plan.name)
+        return event, loop.end_of_input(values := defaults | values, resolved(values, writes))
 
-        await loop.commit(start)
+    def _begin(self, tx: Tx, event: e.SubgraphStarted, end: StepEnd | None) -> Progress:
+        tx.emit(event)
+        return steps.begin(tx, self._plan, end, self.loop.circumstances())
 
     def _report(self) -> None:
         context, loop = self._context, self.loop
         if loop.orphaned:
             context.halt()
-        thread, scope, control = context.thread, loop.scope, loop.settings.control
-        if loop.verdict is Verdict.DONE:
+        thread, scope, control, progress = context.thread, loop.scope, loop.settings.control, loop.progress
+        if progress.verdict is Verdict.DONE:
             self.values = scope.values
             if self._keeps_state:
-                context.visit.notes.append(e.CallCompleted(context.id, self._slot, scope.values))
-        elif loop.verdict is Verdict.FAILED and loop.error is not None:
-            raise loop.error
-        elif loop.escape is not None:
-            raise loop.escape
-        elif loop.verdict is Verdict.PAUSED:
+                context.note(e.CallCompleted(context.id, self._slot, scope.values))
+        elif progress.verdict is Verdict.FAILED and loop.fatal is not None:
+            context.halt(fatal=loop.fatal)
+        elif progress.verdict is Verdict.FAILED and progress.error is not None:
+            raise progress.error
+        elif (escape := loop.escape) is not None:
+            raise escape
+        elif progress.verdict is Verdict.PAUSED:
             waits = [wait for task in scope.tasks.values() for wait in task.waits or ()]
-            gates = [scope.gate] if scope.gate is not None and scope.gate in thread.questions else []
-            context.halt([*waits, *gates, *(doubt.id for doubt in thread.doubts(loop.path))])
+            stops = [scope.breakpoint] if scope.breakpoint in thread.questions and scope.breakpoint else []
+            context.halt([*waits, *stops, *(doubt.id for doubt in thread.doubts(loop.path))])
         elif control and control.drain_reason and control is not context.loop.settings.control:
             raise GraphDrained(control.drain_reason)
         else:
-            loop.run.abort = loop.run.abort or loop.error
+            loop.run.abort = loop.run.abort or progress.error
             context.halt()

@@ -1,6 +1,6 @@
 """Storage: the backend port, a thread's session, the writer, the cache of folds, and leases."""
 
-from foldline.kernel.log import history, session
+from foldline.kernel.log import appends, history
 from foldline.kernel.log.commits import (
     FINGERPRINT_BYTES,
     HALF_IMPORTED,
@@ -30,8 +30,7 @@ from foldline.kernel.log.port import (
     Tail,
 )
 from foldline.kernel.log.readonly import REPLAYING
-from foldline.kernel.log.scratch import Scratch
-from foldline.kernel.log.session import Rule, edit
+from foldline.kernel.log.session import Session, edit
 
 __all__ = [
     "ASLEEP",
@@ -54,9 +53,9 @@ __all__ = [
     "Lease",
     "Moment",
     "Refusal",
-    "Rule",
-    "Scratch",
+    "Session",
     "Tail",
+    "appends",
     "chained",
     "count_of",
     "edit",
@@ -73,5 +72,4 @@ __all__ = [
     "origin",
     "place",
     "public",
-    "session",
 ]

@@ -1,8 +1,7 @@
-"""One process's hold on a log: its backend, its clock, its heartbeat, and threads lately folded."""
+"""An open log in one process: its backend, writer, leases and cache, and the reads that all callers share."""
 
 import heapq
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -13,24 +12,18 @@ import msgspec
 
 from foldline.kernel.concurrency.clock import Clock
 from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.log.cache import FoldCache, Folded
 from foldline.kernel.log.commits import Envelope
 from foldline.kernel.log.leases import Leases
 from foldline.kernel.log.listing import lists_of
-from foldline.kernel.log.port import Backend, Commit, Head
+from foldline.kernel.log.port import Append, Backend, Commit, Head, Refusal
 from foldline.kernel.log.writer import Writer
 from foldline.kernel.model.events import Batch
 from foldline.kernel.model.thread import Thread
-from foldline.kernel.plan.graph import Plan
 
 T = TypeVar("T")
 SHAPES = b"g"
 FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 32, 512, 4 * 2**20
-_LARGE_COMMIT = 2**16
-_RECENT_THREADS = 128
-_RECENT_BYTES = 32 * 2**20
-_RECENT_MICROS = 10_000_000
-"""The fence compares positions, and a database that was restored may hold another history at the
-same one. So a fold is not trusted for long, nor across an outage."""
 
 
 class Probe(Protocol):
@@ -40,30 +33,6 @@ class Probe(Protocol):
         """Wraps a "graph" (the subject is its Run), or a "node", "edge" or "effect" (a Context)."""
 
     def committed(self, thread: Thread, batch: Batch) -> None: ...
-
-
-class Folded(msgspec.Struct):
-    thread: Thread
-    snapshot_size: int = 0
-    tail_size: int = 0  # of the commits since the snapshot
-    largest: int = 0  # among them
-    kept_at: int = 0
-
-    def wants_snapshot(self, size: int) -> bool:
-        """After a commit of this size. Snapshots wait for as many bytes as they take, so the work is linear.
-
-        A large commit opens as quickly as a snapshot of it would, so it is not stored again at once.
-        """
-        if size > self.largest:
-            self.largest = size
-        spared = 2 * self.largest if self.largest > _LARGE_COMMIT else 0
-        return self.tail_size > self.snapshot_size + spared
-
-    def snapshot(self, envelope: Envelope) -> bytes | None:
-        snapshot = envelope.snapshot(self.thread)
-        self.snapshot_size = len(snapshot) if snapshot else 2 * self.tail_size
-        self.tail_size = self.largest = 0
-        return snapshot
 
 
 class EventStore:
@@ -84,17 +53,14 @@ class EventStore:
         self.lease = lease
         self.probes: tuple[Probe, ...] = ()
         self.closed = False
-        self._shapes: set[str] = set()
+        self.shapes: set[str] = set()  # versions that the log is known to have
         self._begin_process()
         _OPEN.add(self)
 
     def _begin_process(self) -> None:
         self.writer = Writer(self.backend)
         self.leases = Leases(self.backend, self.clock, self.lease)
-        self.calling: list[str] = []  # the keys of effects whose calls run in this process
-        self._recent: dict[str, Folded] = {}
-        self._recent_bytes = 0
-        self._lock = threading.Lock()
+        self.cache = FoldCache()
 
     def with_retry(self, call: Callable[..., T], *args: Any) -> T:
         waited, pause = 0.0, 0.02
@@ -104,12 +70,19 @@ class EventStore:
             try:
                 return call(*args)
             except LogUnavailable:
-                with self._lock:
-                    self._recent, self._recent_bytes = {}, 0
                 if waited >= self.retry_seconds:
                     raise
             self.clock.sleep(pause)
             waited, pause = waited + pause, min(pause * 2, 1.0)
+
+    def append_again(self, append: Append) -> Refusal | None:
+        """Repeats an append whose reply was lost, until the log answers."""
+        refusal = self.with_retry(self.writer.write, append)
+        if refusal is Refusal.MOVED:  # perhaps by this very commit
+            found = self.with_retry(self.backend.read, append.head.thread_id, append.expected, 1)
+            if found and found[0].hash == append.head.hash:
+                return None
+        return refusal
 
     def load(self, thread_id: str) -> Folded:
         folded, commits = self.from_snapshot(thread_id)
@@ -131,12 +104,12 @@ class EventStore:
 
         `at` must neither change the thread nor keep any part of it.
         """
-        folded = self.take(thread_id)
+        folded = self.cache.take(thread_id)
         head = folded and self.head(thread_id)
         if not (folded and head and head.hash == folded.thread.hash):
             folded = self.load(thread_id)
         seen = at(folded.thread)
-        self.keep(folded)
+        self.cache.keep(folded)
         return seen
 
     def commits(self, thread_id: str, after: int = 0) -> Iterator[Commit]:
@@ -192,36 +165,13 @@ class EventStore:
                 return
             after, limit = page[-1][0], next_page(limit, sum(len(value) for _, value in page))
 
-    def take(self, thread_id: str) -> Folded | None:
-        """The thread as this process last left it. It may be stale, and is the taker's alone."""
-        with self._lock:
-            folded = self._forget(thread_id)
-        return folded if folded and self.clock.now() - folded.kept_at < _RECENT_MICROS else None
-
-    def keep(self, folded: Folded) -> None:
-        folded.kept_at = self.clock.now()
-        with self._lock:
-            self._forget(folded.thread.id)
-            self._recent[folded.thread.id] = folded
-            self._recent_bytes += folded.snapshot_size + folded.tail_size
-            while len(self._recent) > _RECENT_THREADS or self._recent_bytes > _RECENT_BYTES:
-                self._forget(next(iter(self._recent)))
-
-    def _forget(self, thread_id: str) -> Folded | None:
-        if (folded := self._recent.pop(thread_id, None)) is not None:
-            self._recent_bytes -= folded.snapshot_size + folded.tail_size
-        return folded
-
-    def has_shape(self, plan: Plan) -> bool:
-        """Whether this process knows, without asking, that the log has it."""
-        return plan.version in self._shapes
-
-    def save_shape(self, plan: Plan) -> None:
-        if not self.has_shape(plan):
-            if self.shape(plan.version) is None:
-                record = {_shape_key(plan.version): self.envelope.seal(msgspec.msgpack.encode(plan.shape))}
+    def save_shape(self, version: str, shape: dict[str, Any]) -> None:
+        """Stores a graph's nodes and edges, for readers that do not have its code."""
+        if version not in self.shapes:
+            if self.shape(version) is None:
+                record = {_shape_key(version): self.envelope.seal(msgspec.msgpack.encode(shape))}
                 self.with_retry(self.backend.put_records, record)
-            self._shapes.add(plan.version)
+            self.shapes.add(version)
 
     def shape(self, version: str) -> dict[str, Any] | None:
         key = _shape_key(version)

@@ -39,7 +39,9 @@ def fork_at(event_store: EventStore, thread_id: str, checkpoint: int) -> e.Forke
         if thread.checkpoints >= checkpoint:
             if any(scope.checkpoint == checkpoint for scope in thread.scopes.values()):
                 positions = {path: position_of(scope) for path, scope in thread.scopes.items()}
-                return e.Forked(thread.run, thread.request, positions, thread.config)
+                return e.Forked(
+                    thread.run, thread.request, positions, thread.config, thread.calls, thread.results
+                )
             break
     raise NotFound(f"thread {thread_id} has no checkpoint {checkpoint}")
 

@@ -1,13 +1,19 @@
-"""Liveness: one heartbeat per process, on the database's clock. Safety never rests on it."""
+"""Liveness: one heartbeat per process, on the database's clock. A thread's safety never rests on it."""
 
 import contextlib
 import itertools
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from foldline.kernel.concurrency.clock import Clock
 from foldline.kernel.errors import LogError
 from foldline.kernel.log.port import Backend, Lease
+
+_SKEW_HOLDS_FOR, _NEGLIGIBLE_SKEW = 10_000_000, 1_000_000  # microseconds
+
+_READING: ContextVar[tuple[str, ...]] = ContextVar("foldline_reading", default=())
+"""The owners whose streams this thread or asyncio task reads."""
 
 
 class Leases:
@@ -18,7 +24,10 @@ class Leases:
         self.lease = lease
         self.interval = min(lease / 4, 1.0)
         self.active: set[str] = set()
-        self.chores: list[Callable[[], object]] = []  # releases that the database was not there for
+        self.chores: list[Callable[[], object]] = []  # writes that the heartbeat repeats until they succeed
+        self.calls: list[str] = []  # labels of effects whose calls run on past their timeouts
+        self.suspended: set[str] = set()  # owners that wait for the reader of their stream
+        self._skew, self._skew_at = 0, -_SKEW_HOLDS_FOR
         self._backend = backend
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
@@ -49,6 +58,18 @@ class Leases:
 
     def leave(self, owner: str) -> None:
         self.active.discard(owner)
+        self.suspended.discard(owner)
+
+    def suspend(self, owner: str) -> None:
+        """Called in the context of a stream's reader, who may leave the stream without closing it."""
+        self.suspended.add(owner)
+        if owner not in (reading := _READING.get()):
+            _READING.set((*filter(self.active.__contains__, reading), owner))
+
+    def preempt(self, owner: str) -> None:
+        """Ends the ownership of a stream whose own reader has turned to another call on the thread."""
+        if owner in self.suspended and owner in _READING.get():
+            self.leave(owner)
 
     def is_local(self, owner: str) -> bool:
         return owner.partition(".")[0] == self.process
@@ -61,6 +82,43 @@ class Leases:
     def is_alive(self, owner: str) -> bool:
         return owner in self.active if self.is_local(owner) else self.lease_of(owner) is not None
 
+    def extend_call(self, label: str) -> None:
+        """Shows other processes that an overdue call, which is listed in `calls`, is still running."""
+        if self._backend.blocking:
+            with contextlib.suppress(LogError):  # the next heartbeat does it
+                self._backend.beat(label, self.lease)
+
+    def is_calling(self, label: str) -> bool:
+        if label in self.calls or not self._backend.blocking:
+            return label in self.calls
+        lease = self._backend.lease(label)
+        return lease is not None and lease.expires_at > lease.now
+
+    def end_call(self, label: str) -> None:
+        self.calls.remove(label)
+        if self._backend.blocking and label not in self.calls:
+            self.chores.append(lambda: label in self.calls or self._backend.beat(label, 0))
+
+    def database_time(self, clock: Clock) -> int:
+        """A log in this process's memory has no clock of its own."""
+        if not self._backend.blocking:
+            return clock.now()
+        while (lease := self._backend.lease(self.process)) is None:
+            self._backend.beat(self.process, self.lease)
+        return lease.now
+
+    def skew(self, now: int) -> int | None:
+        """At most how far the database's clock is ahead. None if it is time to `measure_skew`."""
+        return (
+            self._skew if 0 <= now - self._skew_at < _SKEW_HOLDS_FOR or not self._backend.blocking else None
+        )
+
+    def measure_skew(self, clock: Clock) -> int:
+        before = clock.now()
+        skew = self.database_time(clock) - before
+        self._skew, self._skew_at = 0 if -_NEGLIGIBLE_SKEW < skew < 0 else skew, before
+        return self._skew
+
     def close(self) -> None:
         self._closed.set()
         if (heart := self._heart) is not None:
@@ -69,12 +127,14 @@ class Leases:
     def _beat(self) -> None:
         while not self._closed.wait(self.interval):
             with self._lock:
-                if not (self.active or self._entered or self.chores):
+                if not (self.active or self._entered or self.chores or self.calls):
                     self._heart = None
                     return
                 self._entered = False
             with contextlib.suppress(LogError):
                 self._backend.beat(self.process, self.lease)
+                for label in list(self.calls):
+                    self._backend.beat(label, self.lease)
                 while self.chores:
                     self.chores[0]()
                     del self.chores[0]

@@ -1,14 +1,14 @@
-"""Load, decide, append: the one loop through which anything is written to a thread."""
+"""Load, decide, append: the one route by which anything is written to a thread."""
 
 import threading
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, TypeVar
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from msgspec.structs import replace
-
-from foldline.kernel.concurrency.executor import End
-from foldline.kernel.concurrency.pool import in_thread
+from foldline.kernel.concurrency.clock import Clock
+from foldline.kernel.concurrency.executor import block_on, in_background
+from foldline.kernel.concurrency.future import Future, drive
+from foldline.kernel.control import GraphBubbleUp
 from foldline.kernel.errors import (
     FoldlineError,
     LogDamaged,
@@ -17,275 +17,303 @@ from foldline.kernel.errors import (
     ThreadBusy,
     ThreadErased,
 )
-from foldline.kernel.log.commits import chained, origin
-from foldline.kernel.log.event_store import EventStore, Folded
-from foldline.kernel.log.listing import head_of
+from foldline.kernel.log.appends import append_of
+from foldline.kernel.log.cache import Folded
+from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.phases import CACHEABLE, CLOSED, CURRENT, GUESSED, MOVES, NEEDS_LOAD, OWNING, STALE
 from foldline.kernel.log.port import Append, Refusal
 from foldline.kernel.log.readonly import refuse_in_replay
-from foldline.kernel.log.writer import Outcome
-from foldline.kernel.model.events import Batch, Erased, Event
-from foldline.kernel.model.fold import FOLDS, close_commit
-from foldline.kernel.model.index import INDEXED, index_changes
+from foldline.kernel.model.events import Batch
+from foldline.kernel.model.fold import Tx, close_commit
 from foldline.kernel.model.thread import Thread
+from foldline.kernel.values.form import encode
 
+P = ParamSpec("P")
 T = TypeVar("T")
-Rule = Callable[[Thread, int], Iterable[Any]]
-"""Given the thread and the time, yields events."""
-Attempt = Callable[[Append], Refusal | None]
+Rule = Callable[..., Any]
+"""Takes a Tx and a command's arguments, emits events and returns a result. It may be run more than once."""
 
-_MOST_REPEATS = 10
-_LARGEST_ON_A_LOOP = 2**20  # stored bytes of a thread
-_SNAPSHOT_AFTER = 4096
-"""Bytes of commits, below which no snapshot is worth taking."""
+_MOST_REFUSALS = 10
+_MAX_SHARED_BYTES = 2**20  # a commit that holds this much takes no further command
+_LARGEST_ON_A_LOOP = 2**20  # stored bytes of a thread whose commits an event loop may encode
 
 
 class KeyClaimed(FoldlineError):
     """Another thread holds a business key that the commit claims."""
 
 
+class Request(Future, eq=False):
+    """A command in the mailbox. It resolves to the rule's result once the rule's events are durable."""
+
+    rule: Rule
+    args: tuple[Any, ...]
+    fenced: bool  # only the thread's owner may commit it
+    alone: bool = False  # a commit that it shared has failed, so each of them gets one of its own
+
+
 class Session:
-    """A thread's fold, kept in step with the log.
+    """A thread's fold and a mailbox of commands for it. `phases.py` has its state machine.
 
-    A journal may begin from a guess: the thread as this process last saw it, or an empty one. The
-    compare-and-swap of its first append proves the guess; any other conclusion is checked by loading.
-
-    A rule's events are folded before they are stored, so `thread` may be ahead of the log. What
-    another lane acts on, it takes through `read`.
-
-    An owner's journal ends with its hold on the thread. `thread` then stays as it was, so that
-    tasks which still run never see the steps of the next owner.
+    Whoever finds no commit in flight decides all queued commands into one. Their events are folded
+    before they are stored, so `thread` may be ahead of the log; a command's result never is.
+    Once an owner has lost or released the thread, `thread` no longer changes.
     """
+
+    transaction: Callable[[Thread, int], Tx] = Tx
+    may_own = False  # whether the log may name this session's owner
+    _lost: FoldlineError | None = None  # why no fenced command can be committed any more
+    _in_flight: list[Request] | None = None
+    _outdated = False
+    _refused_at = _refusals = -1
 
     def __init__(
         self,
-        event_store: EventStore,
+        store: EventStore | None,
         thread_id: str,
-        *,
         owner: str = "",
         likely_new: bool = False,
-        tx: object = None,
+        tx: Any = None,
     ) -> None:
-        refuse_in_replay(f"thread {thread_id}")
-        self.event_store = event_store
-        self.clock = event_store.clock
-        self.blocking = event_store.backend.blocking
-        self._owner = owner
-        self._tx = tx
-        self.may_hold = False  # whether the log may name the owner
-        self._held = self._proven = self._over = False
-        self._trouble: LogError | None = None  # a fenced commit may or may not be stored, so none may follow
-        self._successor: Thread | None = None  # the thread as it was found in other hands
-        self._refused_at = self._repeats = -1
-        self.lock = threading.Lock()
-        guess = event_store.take(thread_id)
+        """Without a store, events are only folded. `tx` is the application's own open transaction."""
+        self._store, self._owner, self._tx = store, owner, tx
+        self._mailbox: deque[Request] = deque()
+        self._notes: list[tuple[Rule, tuple[Any, ...]]] = []
+        self._lock = threading.Lock()
+        if store is None:
+            self.clock, self.blocking, self.phase, guess = Clock(), False, CURRENT, None
+        else:
+            refuse_in_replay(thread_id)
+            self.clock, self.blocking, guess = (
+                store.clock,
+                store.backend.blocking,
+                store.cache.take(thread_id),
+            )
+            self.phase = GUESSED if guess or likely_new else STALE
         self._folded = guess or Folded(Thread(thread_id))
         self.thread = self._folded.thread
-        self._sound = guess is not None or likely_new  # False also while it holds events that are not stored
 
-    def commit(self, rule: Rule, fenced: bool = False, then: Callable[[], None] | None = None) -> list[Any]:
-        """Durably appends what the rule decides; if `fenced`, only while the owner holds the thread.
+    @classmethod
+    def detached(cls, thread: Thread, owner: str, transaction: Callable[[Thread, int], Tx]) -> "Session":
+        """Owns a copy of a thread, and stores nothing."""
+        session = cls(None, thread.id, owner)
+        session.thread, session._folded, session.transaction = thread, Folded(thread), transaction
+        session.phase, thread.owner = OWNING, owner
+        return session
 
-        `then` is called once a fenced commit is stored, before any other is decided.
-        """
-        with self.lock:
-            while (self._held and self._sound and not self._trouble) or self._catch_up(fenced):
-                batch, append = self._decide(rule)
-                if self._proven if append is None else self._store(batch, append, fenced, self._append):
-                    if then is not None:
-                        then()
-                    return batch.events
-                self._sound = False
-        if fenced:
-            raise lost(self._successor or self.thread)
-        return edit(self.event_store, self.thread.id, rule)  # such as a call's late result
+    def send(self, rule: Rule, args: tuple[Any, ...], fenced: bool, may_block: bool) -> Request:
+        """Queues a command. With `may_block` the caller does the I/O itself, if no commit is in flight."""
+        request = Request(rule, args, fenced)
+        self._mailbox.append(request)
+        drive(self._serve(request if may_block else None))
+        return request
 
-    def start_commit(self, rule: Rule, fenced: bool, then: Callable[[], None] | None, end: End) -> None:
-        """`commit` without waiting, for an event loop. It decides here unless that could take long.
-
-        Another thread stores the commit and gives up the lock, since blocking code on the loop may
-        want that lock before the loop runs again.
-        """
-
-        def landed(outcome: Outcome) -> None:
-            if outcome is None:
-                end(finish, lambda _: None)
-            else:
-                again = (lambda _: outcome) if isinstance(outcome, Refusal) else self._append_again
-                in_thread(partial(end, finish, again))
-
-        def finish(attempt: Attempt) -> list[Any]:
-            try:
-                if append is not None and self._store(batch, append, fenced, attempt):
-                    if then is not None:
-                        then()
-                    return batch.events
-            finally:
-                self.lock.release()
-            return self.commit(rule, fenced, then)
-
-        is_small = self._folded.snapshot_size + self._folded.tail_size < _LARGEST_ON_A_LOOP
-        if is_small and not self.event_store.closed and self.lock.acquire(blocking=False):
-            try:
-                if self._sound and self._catch_up(fenced):
-                    batch, append = self._decide(rule)
-                    if append is not None:
-                        return self.event_store.writer.submit(append, landed)
-            except BaseException:
-                self.lock.release()
-                raise
-            self.lock.release()
-        return in_thread(partial(end, self.commit, rule, fenced, then))
-
-    def is_stored(self, thread: Thread) -> bool:
-        """Whether all that was just read from this object is in the log. A failed commit replaces it."""
-        return self._sound and thread is self.thread
-
-    def read(self, look: Callable[[Thread], T]) -> T:
-        """Looks at stored events only, so it waits for a commit that is under way."""
-        with self.lock:
-            if not (self._sound or self._over):
-                self._load()
-            if not self._sound:
-                raise lost(self._successor or self.thread)
-            return look(self.thread)
+    def note(self, rule: Rule, *args: Any) -> None:
+        """Queues a command that needs no commit of its own: it goes first in the owner's next one."""
+        self._notes.append((rule, args))
 
     def forget(self) -> None:
         """The next commit is decided on the thread as the log has it then."""
-        with self.lock:
-            self._sound = False
+        self._outdated = True
+
+    @property
+    def idle(self) -> bool:
+        return self._in_flight is None and not self._mailbox
 
     def close(self) -> None:
-        with self.lock:
-            if self._sound and self._proven and self._tx is None:
-                self.event_store.keep(self._folded)
-            self._over, self._sound = True, False
+        with self._lock:
+            phase, self.phase = self.phase, CLOSED
+            cacheable = phase in CACHEABLE and self._in_flight is None and self._tx is None
+        if cacheable and self._store:
+            self._store.cache.keep(self._folded)
 
-    def _catch_up(self, fenced: bool) -> bool:
-        """Whether a commit may be decided, once the thread is loaded if it has to be."""
-        if fenced and self._trouble:
-            raise self._trouble
-        if not (self._sound or self._over):
-            self._load()
-        return not self._over and (not fenced or self.thread.owner == self._owner)
+    def _serve(self, own: Request | None) -> Iterator[Future]:
+        """Commits until the mailbox is empty. Only for `own` does it wait in the caller's thread."""
+        mailbox = self._mailbox
+        while mailbox:
+            batch: list[Request] = []
+            try:
+                with self._lock:
+                    if self._in_flight is not None:
+                        return
+                    self._in_flight = batch
+                while mailbox and not (batch and (batch[0].alone or mailbox[0].alone)):
+                    batch.append(mailbox[0])
+                    del mailbox[0]
+                if batch:
+                    yield from self._commit(batch, not self.blocking or (own is not None and not own.done))
+            except BaseException as error:
+                for request in batch:
+                    request.error = error
+                if own is not None and not isinstance(error, Exception) and own not in batch:
+                    own.error = error  # the caller's thread was interrupted, whoever's commit it was making
+                    batch.append(own)
+            finally:
+                if self._in_flight is batch:
+                    self._in_flight = None
+            for request in batch:
+                request.resolve()
 
-    def _load(self) -> None:
-        folded = self.event_store.load(self.thread.id)
-        self.may_hold = folded.thread.owner == self._owner
-        if self._held and not self.may_hold:
-            self._over, self._successor = True, folded.thread
+    def _commit(self, batch: list[Request], inline: bool) -> Iterator[Future]:
+        """One try. Requests that need another go back to the mailbox, and the others stay in `batch`."""
+        if self._outdated:
+            self.phase, self._outdated = MOVES[self.phase]["decide"], False
+        if self.phase in NEEDS_LOAD:
+            if self._lost and all(request.fenced for request in batch):
+                raise self._lost
+            yield from _io(inline, self._load)
+        elif not inline and self._folded.snapshot_size + self._folded.tail_size > _LARGEST_ON_A_LOOP:
+            yield in_background(tuple)
+        store, folded, before = self._store, self._folded, self.phase
+        thread = folded.thread
+        listed = (thread.status, thread.owner, thread.graph)
+        self.phase = MOVES[before]["decide"]
+        tx = self.transaction(thread, self.clock.now())
+        notes = self._decide(tx, batch, before is OWNING and not self._lost, before is not GUESSED)
+        if notes is None or (before is GUESSED and not tx.events):
+            return self._retry(batch, keep_failed=before is not GUESSED)
+        if not tx.events:
+            self.phase = CLOSED if self.phase is CLOSED else before
+            return None
+        content = Batch(tx.now, tx.events, thread.request)
+        owned = thread.owner == self._owner
+        self.may_own |= owned
+        if store is None:
+            close_commit(thread, thread.position + 1, b"", tx.now)
         else:
-            self._folded, self.thread = folded, folded.thread
-            self._sound = self._proven = True
+            try:
+                append = append_of(folded, content, store.envelope, listed)
+            except Exception as error:
+                return self._blame(batch, error)
+            if (refusal := (yield from self._append(store, append, batch, inline))) is not None:
+                return (yield from self._refused(append, refusal, batch, inline))
+            for probe in store.probes:
+                probe.committed(thread, content)
+        self.phase, self.may_own = MOVES[self.phase]["owned" if owned else "stored"], owned
+        del self._notes[:notes]
+        return None
 
-    def _decide(self, rule: Rule) -> tuple[Batch, Append | None]:
-        """Folds the rule's events. There is nothing to append if it has none, or failed on a guess."""
-        thread, now = self.thread, self.clock.now()
-        before = (thread.status, thread.owner, thread.graph)
-        events: list[Any] = []
-        try:
-            for event in rule(thread, now):
-                self._sound = False
-                FOLDS[type(event)](thread, event, now)
-                events.append(event)
-        except Exception:
-            if self._proven:
-                raise
-            events = []
-        batch = Batch(now, events, thread.request)
-        if not events:
-            return batch, None
-        body, expected, previous = self.event_store.envelope.encode(batch), thread.position, thread.hash
-        close_commit(thread, expected + 1, chained(thread.hash or origin(thread.id), body), now)
-        if thread.owner == self._owner:
-            self.may_hold = True
-        reindex = not thread.owner or before != (thread.status, thread.owner, thread.graph)
-        append = Append(expected, head_of(thread), body, reindex, expected_hash=previous or None)
-        if not INDEXED.isdisjoint(map(type, events)):
-            labels, claims, releases = index_changes(thread, events)
-            erase = type(events[0]) is Erased
-            append = replace(append, labels=labels, claims=claims, releases=releases, erase=erase)
-            if erase:
-                self._folded = Folded(thread)
-        folded = self._folded
-        folded.tail_size += len(body)
-        if folded.tail_size > _SNAPSHOT_AFTER and folded.wants_snapshot(len(body)):
-            append = replace(append, snapshot=folded.snapshot(self.event_store.envelope))
-        return batch, append
+    def _decide(self, tx: Tx, batch: list[Request], owning: bool, proven: bool) -> int | None:
+        """Runs the rules, and gives the number of notes taken. None if the fold must be loaded again."""
+        thread, events, notes, size = tx.thread, tx.events, 0, 0
+        owner = thread.owner
+        if self._notes and owning and any(request.fenced for request in batch):
+            for rule, args in self._notes[:]:
+                rule(tx, *args)
+                notes += 1
+        for index, request in enumerate(batch):
+            start, request.error = len(events), None
+            try:
+                if request.fenced and not owning:
+                    raise self._lost or _lost(thread)
+                request.value = request.rule(tx, *request.args)
+            except (Exception, GraphBubbleUp) as error:
+                request.error = error
+                if len(events) > start or not proven:
+                    return None
+            if request is not batch[-1]:
+                size += len(encode(events[start:])) if self._store else 0
+                if size > _MAX_SHARED_BYTES or thread.owner != owner:
+                    self._mailbox.extendleft(reversed(batch[index + 1 :]))
+                    del batch[index + 1 :]
+        return notes
 
-    def _store(self, batch: Batch, append: Append, fenced: bool, attempt: Attempt) -> bool:
+    def _retry(self, batch: list[Request], *, keep_failed: bool = False) -> None:
+        """Puts requests back, to be decided on a fresh fold."""
+        again = [request for request in batch if not (keep_failed and request.error)]
+        batch[:] = [request for request in batch if keep_failed and request.error]
+        for request in reversed(again):
+            request.error = None
+            self._mailbox.appendleft(request)
+
+    def _blame(self, batch: list[Request], error: Exception) -> None:
+        """One command caused this error. If the commit had several, each is tried alone."""
+        if len(batch) == 1:
+            raise error
+        for request in batch:
+            request.alone = True
+        self._retry(batch)
+
+    def _append(
+        self, store: EventStore, append: Append, batch: list[Request], inline: bool
+    ) -> Generator[Future, None, Refusal | None]:
         try:
-            refusal = attempt(append)
+            if self._tx is not None:
+                return store.backend.append_within(self._tx, append)
+            if store.closed:
+                raise LogError("this log has been closed")
+            try:
+                if not self.blocking:
+                    return store.backend.append((append,))[0]
+                if inline:
+                    return store.writer.write(append)
+                yield (queued := store.writer.submit(append))
+                refusal: Refusal | None = queued.result()
+                return refusal
+            except LogUnavailable:
+                pass
+            return (yield from _io(inline, store.append_again, append))
         except BaseException as error:
-            if fenced:
-                cut_short = LogError(
-                    f"a commit to thread {self.thread.id} was interrupted, so this call stops"
-                )
-                self._trouble = error if isinstance(error, LogError) else cut_short
+            if any(request.fenced for request in batch):  # it may or may not be stored, so none may follow
+                stopped = LogError(f"a commit to thread {self.thread.id} was interrupted, so this call stops")
+                self._lost = error if isinstance(error, LogError) else stopped
             raise
-        if refusal is not None:
-            self._refused(append, refusal)
-            return False
-        if not (self._held and append.head.owner == self._owner):
-            holds = append.head.owner == self._owner
-            self._over = self._held
-            self._held = self.may_hold = holds
-            self._proven = True
-        self._sound = True
-        for probe in self.event_store.probes:
-            probe.committed(self.thread, batch)
-        return True
 
-    def _refused(self, append: Append, refusal: Refusal) -> None:
+    def _refused(
+        self, append: Append, refusal: Refusal, batch: list[Request], inline: bool
+    ) -> Iterator[Future]:
         thread_id, position = self.thread.id, append.expected
         if refusal is Refusal.CLAIMED:
-            self._load()  # the caller goes on, and must not see the intent that was refused
-            raise KeyClaimed(f"another thread holds a key that thread {thread_id} claims")
-        self._repeats = self._repeats + 1 if position == self._refused_at else 0
+            yield from _io(inline, self._load)  # tasks go on, and must not see the refused intent
+            return self._blame(
+                batch, KeyClaimed(f"another thread holds a key that thread {thread_id} claims")
+            )
+        self._refusals = self._refusals + 1 if position == self._refused_at else 0
         self._refused_at = position
-        if self._repeats < _MOST_REPEATS:
-            return
+        if self._refusals < _MOST_REFUSALS:
+            return self._retry(batch)
         # Appends are refused, yet loading shows nothing new.
         if self._tx is not None:
             raise ThreadBusy(f"thread {thread_id} was already started in this transaction; commit it first")
         raise LogDamaged(f"thread {thread_id} has lost the commits after {position}. Run: foldline verify")
 
-    def _append(self, append: Append) -> Refusal | None:
-        event_store = self.event_store
-        if self._tx is not None:
-            return event_store.backend.append_within(self._tx, append)
-        if not event_store.closed:
-            try:
-                return (
-                    event_store.writer.append(append)
-                    if self.blocking
-                    else event_store.backend.append((append,))[0]
-                )
-            except LogUnavailable:
-                pass
-        return self._append_again(append)
-
-    def _append_again(self, append: Append) -> Refusal | None:
-        event_store = self.event_store
-        refusal = event_store.with_retry(event_store.writer.append, append)
-        if refusal is Refusal.MOVED:  # perhaps by this very commit, whose reply was lost
-            found = event_store.with_retry(
-                event_store.backend.read, append.head.thread_id, append.expected, 1
-            )
-            if found and found[0].hash == append.head.hash:
-                return None
-        return refusal
+    def _load(self) -> None:
+        folded = self._folded = self._store.load(self.thread.id) if self._store else self._folded
+        self.may_own = folded.thread.owner == self._owner
+        self.phase = MOVES[self.phase]["owned" if self.may_own else "loaded"]
+        if self.phase is CLOSED:
+            self._lost = self._lost or _lost(folded.thread)
+        else:
+            self.thread = folded.thread
 
 
-def lost(thread: Thread) -> FoldlineError:
+def _io(inline: bool, function: Callable[..., T], *args: Any) -> Generator[Future, None, T]:
+    if inline:
+        return function(*args)
+    yield (future := in_background(function, *args))
+    result: T = future.result()
+    return result
+
+
+def _lost(thread: Thread) -> FoldlineError:
     if not thread.scopes:
         return ThreadErased(f"thread {thread.id} was erased while it ran")
     return ThreadBusy(f"thread {thread.id} was taken over while this call ran it, so this call stops")
 
 
-def edit(event_store: EventStore, thread_id: str, rule: Rule) -> list[Event]:
-    """One commit to a thread."""
-    session = Session(event_store, thread_id)
+def commit(session: Session, rule: Callable[Concatenate[Tx, P], T], *args: P.args, **_: P.kwargs) -> T:
+    """One command that needs no ownership. It blocks."""
+    request = session.send(rule, args, False, True)
+    block_on(request)
+    result: T = request.result()
+    return result
+
+
+def edit(
+    store: EventStore, thread_id: str, rule: Callable[Concatenate[Tx, P], T], *args: P.args, **_: P.kwargs
+) -> T:
+    """One command in a session of its own."""
+    session = Session(store, thread_id)
     try:
-        return session.commit(rule)
+        return commit(session, rule, *args, **_)
     finally:
         session.close()

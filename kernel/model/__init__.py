@@ -2,7 +2,7 @@
 
 from foldline.kernel.model import events
 from foldline.kernel.model.events import Batch, Erased, Interrupted
-from foldline.kernel.model.fold import close_commit, fold
+from foldline.kernel.model.fold import Tx, close_commit, fold
 from foldline.kernel.model.fold.steps import take_input
 from foldline.kernel.model.ids import (
     END,
@@ -13,6 +13,7 @@ from foldline.kernel.model.ids import (
     call_id,
     checked_id,
     checked_thread_id,
+    enclosing,
     hashed,
     inside,
     key_label,
@@ -22,6 +23,7 @@ from foldline.kernel.model.ids import (
     path_of,
     request_label,
     reuse_label,
+    task_of,
 )
 from foldline.kernel.model.index import whole_index
 from foldline.kernel.model.thread import (
@@ -54,11 +56,13 @@ __all__ = [
     "Status",
     "Task",
     "Thread",
+    "Tx",
     "Write",
     "call_id",
     "checked_id",
     "checked_thread_id",
     "close_commit",
+    "enclosing",
     "events",
     "fold",
     "hashed",
@@ -71,6 +75,7 @@ __all__ = [
     "request_label",
     "reuse_label",
     "take_input",
+    "task_of",
     "wake_at",
     "whole_index",
 ]

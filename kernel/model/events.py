@@ -18,6 +18,7 @@ class Sent(Part, frozen=True):
     node: str
     arg: Stored
     timeout: Stored = None
+    digest: str = ""  # of the argument; it names the task, which is otherwise named by its index
 
 
 Target = str | Sent
@@ -47,6 +48,7 @@ class GraphUsed(Event, frozen=True):
 
 class Claimed(Event, frozen=True):
     owner: str
+    call: str | None = None  # set if a node of another thread makes this call, which then counts only once
 
 
 class Released(Event, frozen=True):
@@ -120,6 +122,7 @@ class SubgraphStarted(Event, frozen=True):
     slot: str
     writes: Writes
     defaults: dict[str, Stored] = {}
+    graph: str = ""  # its name
 
 
 # Steps
@@ -179,6 +182,7 @@ class StateUpdated(Event, frozen=True):
     actor: str | None = None
     comment: str | None = None
     added: list[Target] = []  # tasks that join the open step
+    visits: dict[str, int] | None = None  # the counts of visits go back to these, as in a fork
 
 
 class Scheduled(Part, frozen=True):
@@ -201,15 +205,7 @@ class Position(Part, frozen=True):
     run: int
     call: str
     children: list[str]
-
-
-class Forked(Event, frozen=True):
-    """The thread goes on from an earlier checkpoint, in that checkpoint's run."""
-
-    run: int
-    request: str | None
-    positions: dict[str, Position]
-    config: dict[str, Stored] = {}
+    graph: str = ""
 
 
 # What a task records as it runs
@@ -227,11 +223,41 @@ class CallStarted(Event, frozen=True):
 
 
 class CallCompleted(Event, frozen=True):
-    """The result of a `@task`, or of a subgraph that keeps its state."""
+    """The result of a `@task`, of a subgraph that keeps its state, or of a call to another thread."""
 
     task: str
     slot: str
     result: Stored
+    after: int = 0  # how far the caller had got when it was given the result; see driver/delivery.py
+    unmet: list[str] = []  # effects from its earlier attempts that it did not make this time
+
+
+class CallDelivered(Event, frozen=True):
+    """Corrects `CallCompleted.after`, if the caller went on while the result was being stored."""
+
+    task: str
+    slot: str
+    after: int
+
+
+class CallFailed(Event, frozen=True):
+    """The caller caught this failure of a `@task` and went on, so a replay raises it again."""
+
+    task: str
+    slot: str
+    error: Stored
+    after: int = 0
+
+
+class Forked(Event, frozen=True):
+    """The thread goes on from an earlier checkpoint, in that checkpoint's run."""
+
+    run: int
+    request: str | None
+    positions: dict[str, Position]
+    config: dict[str, Stored] = {}
+    calls: dict[str, dict[str, Stored]] = {}  # those of the nodes around a subgraph, as in Thread
+    results: dict[str, CallCompleted | CallFailed] = {}
 
 
 # Interrupts
@@ -248,6 +274,9 @@ class Interrupted(Event, frozen=True):
     deadline: int | None = None
     schema: Stored = None
     kind: InterruptKind = "question"
+    key: str | None = None  # a digest that identifies it in place of its value
+    replaces: str | None = None  # the question that it is a changed form of
+    note: str | None = None  # why it is asked again, if the change does not show that
 
 
 class Resumed(Event, frozen=True):
@@ -256,6 +285,23 @@ class Resumed(Event, frozen=True):
     value: Stored = None
     actor: str | None = None
     comment: str | None = None
+    edited: bool = (
+        False  # the answerer also edited the state, so the answer holds if that changes the question
+    )
+
+
+class AnswerUnused(Event, frozen=True):
+    """The node ran again and did not ask the question that was answered."""
+
+    task: str
+    id: str
+
+
+class AnswerUsed(Event, frozen=True):
+    """The node asked it after all."""
+
+    task: str
+    id: str
 
 
 class InterruptExpired(Event, frozen=True):
@@ -298,11 +344,16 @@ class EffectCompleted(EffectEvent, frozen=True):
 class EffectFailed(EffectEvent, frozen=True):
     error: Stored
     final: bool = True
+    original: str | None = None  # as in EffectReused
 
 
 class EffectInDoubt(EffectEvent, frozen=True):
     reason: str
     manual: bool = False  # it must not be called again, even if idempotent
+
+
+class ReconcileFailed(EffectEvent, frozen=True):
+    error: str
 
 
 class EffectNotDone(EffectEvent, frozen=True):
@@ -327,6 +378,7 @@ class DisputeClosed(EffectEvent, frozen=True):
 class EffectReused(EffectEvent, frozen=True):
     result: Stored
     source: str  # the claimant's thread
+    original: str | None = None  # an equal call of this node's visit, from code that has since moved
 
 
 class EffectShared(EffectEvent, frozen=True):
@@ -340,9 +392,9 @@ AnyEvent = (
     | RunStarted | RunCompleted | RunFailed | RetryRequested | CancelRequested | RunAborted | RunCancelled
     | SubgraphStarted | NodeCompleted | NodeRouted | NodeFailed | NodePaused | NodeSkipped
     | StepEnded | StepPaused | StateUpdated | Forked | ValueRecorded | CallStarted | CallCompleted
-    | Interrupted | Resumed | InterruptExpired
+    | CallDelivered | CallFailed | Interrupted | Resumed | InterruptExpired | AnswerUnused | AnswerUsed
     | EffectIntended | EffectCompleted | EffectFailed | EffectInDoubt | EffectNotDone
-    | EffectDisputed | DisputeClosed | EffectReused | EffectShared
+    | EffectDisputed | DisputeClosed | EffectReused | EffectShared | ReconcileFailed
 )  # fmt: skip
 
 

@@ -1,8 +1,9 @@
 """How ids are checked, built and taken apart.
 
-A task's id is `node:run.visit`, with `.index` for a Send. Inside a subgraph it follows the
-subgraph's path and a bar; that path is the id of the calling task. Work inside a task (its router,
-its error handler, a `@task`) adds `/name`. Nothing in an id depends on step numbers or timing.
+A task's id is `node:run.visit`; a Send adds `.digest` of its argument. Inside a subgraph it follows the
+subgraph's path and a bar; that path is the id of the calling task. A context is a task, or work inside
+one (its router, its error handler, a `@task`), which adds `/name`. Nothing in an id depends on step
+numbers or timing.
 """
 
 import re
@@ -70,6 +71,24 @@ def node_of(task_id: str) -> str:
     return task_id.rpartition("|")[2].partition(":")[0]
 
 
+def task_of(context: str) -> str:
+    """The task that a router, an error handler or a `@task` belongs to."""
+    end = context.find("/", context.find(":", context.rfind("|") + 1))
+    return context if end < 0 else context[:end]
+
+
+def sends_of(task_id: str) -> str:
+    """What the ids of all Sends to this visit of the node begin with."""
+    before, colon, numbers = task_id.rpartition(":")
+    return before + colon + ".".join(numbers.split(".")[:2]) + "."
+
+
+def enclosing(context: str) -> list[str]:
+    """The context, and those that it is nested in up to its task."""
+    task = task_of(context)
+    return [context, *(context[:end] for end in range(len(task), len(context)) if context[end] == "/")]
+
+
 def nodes_along(path: str) -> list[str]:
     """The nodes through which a path or a task is reached, outermost first."""
     return [part.partition(":")[0] for part in path.split("|") if part and part[0] != "#"]
@@ -82,6 +101,11 @@ def inside(path: str) -> str:
 
 def call_id(task_id: str, slot: str) -> str:
     return f"{task_id}/{slot}"
+
+
+def content_of(slot: str) -> str:
+    """The slot without its count: equal calls agree in this."""
+    return slot.rpartition("#")[0]
 
 
 def name_of(slot: str) -> str:

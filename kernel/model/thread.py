@@ -4,9 +4,9 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from foldline.kernel.model.events import Held, Interrupted, Sent, Target
-from foldline.kernel.model.ids import SYSTEM, call_id, inside, name_of
-from foldline.kernel.values import Stored
+from foldline.kernel.model.events import CallCompleted, CallFailed, Held, Interrupted, Sent, Target
+from foldline.kernel.model.ids import SYSTEM, call_id, inside, name_of, path_of
+from foldline.kernel.values import Stored, digest
 
 Status = Literal[
     "ready", "running", "waiting", "in_doubt", "failed", "compensating", "done", "cancelled", "erased"
@@ -29,9 +29,22 @@ class Task(Struct, array_like=True, gc=False):
     waits: list[str] | None = None
     failures: int = 0  # in a row, under its retry policy
     error: Stored = None
+    index: int = 0  # of its Send, among those of the step
 
 
 FINISHED = frozenset({"done", "handled", "skipped"})
+
+
+class Question(Struct, frozen=True, array_like=True, gc=False):
+    asked: Interrupted
+    at: int
+    edits: int = 0  # the thread's count of edits when it was asked
+    previous: Interrupted | None = None  # the form in which it was asked before it changed
+    wasted: int = 0  # answers in a row that were given to earlier forms, with no edit in between
+
+    @property
+    def takes_answer(self) -> bool:
+        return self.asked.kind in ("question", "breakpoint")
 
 
 class Scope(Struct, array_like=True, gc=False):
@@ -51,8 +64,12 @@ class Scope(Struct, array_like=True, gc=False):
     run: int = 0
     call: str = ""  # the call that started this subgraph
     children: list[str] = []  # subgraphs that end with the open step
-    gate: str | None = None  # the breakpoint before the open step
+    breakpoint: str | None = None  # the id of the interrupt before the open step
     preview: dict[str, Stored] | None = None
+    graph: str = ""  # the name of a subgraph
+    first_step: int = -1  # of its present call
+    edit: tuple[Stored, Stored] | None = None  # the keys that the last edit under open questions changed
+    asked: dict[str, dict[str, Question]] = {}  # in the open step, open or not: by context, then by id
 
     @property
     def current(self) -> dict[str, Stored]:
@@ -64,8 +81,19 @@ EffectState = Literal[
 ]
 
 
+class Call(Struct, frozen=True, gc=False):
+    """An effect as its caller has it, whether or not the ledger does."""
+
+    id: str
+    task: str
+    slot: str
+    key: str
+    args: Stored
+    undoes: str | None = None
+
+
 class Effect(Struct, frozen=True, array_like=True, gc=False):
-    """One call in the ledger. `rules/effects.py` has the moves between its states."""
+    """One call in the ledger. `decide/effects.py` has the moves between its states."""
 
     task: str
     slot: str
@@ -95,6 +123,7 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
     order: int = 0  # among the thread's completions
     shared_with: str | None = None
     undone_by: str | None = None
+    copy: str | None = None  # the call that took over its outcome
 
     @property
     def id(self) -> str:
@@ -115,19 +144,13 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
         return self.idempotent and not (self.last or self.manual)
 
 
-class Question(Struct, frozen=True, array_like=True, gc=False):
-    asked: Interrupted
-    at: int
-
-    @property
-    def takes_answer(self) -> bool:
-        return self.asked.kind in ("question", "breakpoint")
-
-
 class Answer(Struct, frozen=True, array_like=True, gc=False):
     value: Stored
     actor: str | None = None
     expired: bool = False
+    task: str = ""  # the context that asked
+    edits: int | None = None  # if it came with an edit: the thread's count of edits after that
+    unused: bool = False
 
 
 class Request(Struct, frozen=True, array_like=True, gc=False):
@@ -151,6 +174,7 @@ class Thread(Struct, array_like=True):
     graph: str = ""
     shape: str = ""
     owner: str | None = None
+    caller: str | None = None  # the last owner's entry in `invocations`
     crashes: int = 0  # takeovers since it last made progress
     erased: bool = False
     spent: list[str] = []  # hashed business keys from before an erasure
@@ -171,11 +195,15 @@ class Thread(Struct, array_like=True):
     questions: dict[str, Question] = {}
     answers: dict[str, Answer] = {}
     recorded: dict[str, Stored] = {}
-    calls: dict[str, list[str]] = {}  # per task, its @tasks and subgraphs in the open step
-    results: dict[str, Stored] = {}  # of those calls
+    edits: int = 0
+    # Per context, the slots of its @tasks and subgraphs in the open step, with each subgraph's input.
+    calls: dict[str, dict[str, Stored]] = {}
+    results: dict[str, CallCompleted | CallFailed] = {}  # of those calls
+    invocations: dict[str, int] = {}  # calls from nodes of other threads, and the run that each ended in
 
     effects: dict[str, Effect] = {}
-    slots: dict[str, list[str]] = {}  # per task, its effects
+    under: dict[str, list[str]] = {}  # per task or call, the effects made in it at any depth
+    starts: dict[str, str] = {}  # how each subgraph call with effects began; see `start_of`
     keys: dict[str, str] = {}  # the business keys that this thread holds, and by which call
     unsettled: dict[str, None] = {}  # calls whose outcome is not final, in order
     disputes: int = 0
@@ -193,7 +221,7 @@ class Thread(Struct, array_like=True):
         return self.undo is not None or self.disputes > 0
 
     def doubts(self, path: str = "") -> list[Effect]:
-        effects = (self.effects[call] for call in list(self.unsettled))  # a lane may commit meanwhile
+        effects = (self.effects[call] for call in list(self.unsettled))  # a task may commit meanwhile
         return [effect for effect in effects if effect.unknown and effect.task.startswith(inside(path))]
 
     def is_open(self, wait: str) -> bool:
@@ -207,12 +235,25 @@ class Thread(Struct, array_like=True):
     def can_move(self) -> bool:
         """Whether running the graph now would get anywhere."""
         scope = self.scopes.get("")
-        if scope is None or self.ended or self.stopping or scope.gate in self.questions:
+        if scope is None or self.ended or self.stopping or scope.breakpoint in self.questions:
             return False
         tasks = scope.tasks.values()
         return any(map(self.is_runnable, tasks)) or (
             all(task.state in FINISHED for task in tasks) and not self.doubts()
         )
+
+
+def start_of(input: Stored, first_step: int) -> str:
+    """After a fork, a subgraph call that begins in the same way is the same call, and has the same ids."""
+    return f"{first_step} {digest(input)}"
+
+
+def question_of(thread: Thread, id: str) -> Question | None:
+    """A question that is open, or was answered in a step that is."""
+    if (answer := thread.answers.get(id)) is None:
+        return thread.questions.get(id)
+    scope = thread.scopes.get(path_of(answer.task))
+    return scope.asked.get(answer.task, {}).get(id) if scope else None
 
 
 def status_of(thread: Thread) -> str:

@@ -1,5 +1,6 @@
 """The compiled graph, and how its writes, reducers and joins work."""
 
+from foldline.kernel.plan import updates
 from foldline.kernel.plan.evolving import schema_losses
 from foldline.kernel.plan.graph import (
     EXACT,
@@ -13,9 +14,11 @@ from foldline.kernel.plan.graph import (
     Plan,
     Router,
     View,
+    run_codec,
 )
 from foldline.kernel.plan.joins import triggers
 from foldline.kernel.plan.reducers import append, merge, replace
+from foldline.kernel.plan.step_end import preview_of
 from foldline.kernel.plan.writes import read, routed, state_after, update_of
 
 __all__ = [
@@ -32,11 +35,14 @@ __all__ = [
     "View",
     "append",
     "merge",
+    "preview_of",
     "read",
     "replace",
     "routed",
+    "run_codec",
     "schema_losses",
     "state_after",
     "triggers",
     "update_of",
+    "updates",
 ]

@@ -1,6 +1,7 @@
 """From the state to a node's input, and from what it returned to writes and targets."""
 
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from hashlib import blake2b
 from os import urandom
 from typing import Any
 
@@ -16,6 +17,7 @@ from foldline.kernel.plan.evolving import as_declared
 from foldline.kernel.plan.graph import WHOLE, Codec, Key, Node, Plan, Router, View
 from foldline.kernel.plan.reducing import BadWrite, with_writes
 from foldline.kernel.values import ATOMS, CopyCache, Stored
+from foldline.kernel.values.form import encode
 from foldline.kernel.values.placeholders import AsWritten
 
 _OVERWRITE = "__overwrite__"
@@ -177,9 +179,11 @@ def targets_of(plan: Plan, codec: Codec, goto: Any, who: str) -> list[Target]:
         if sent:
             timeout = codec.freeze(TimeoutPolicy.coerce(target.timeout))
             try:
-                targets.append(Sent(node.name, codec.freeze(target.arg), timeout))
+                arg = codec.freeze(target.arg)
             except (UnstorableValue, LimitExceeded) as error:
                 raise type(error)(f"{who} sends {name} a value that cannot be logged: {error}") from None
+            name = blake2b(encode(arg), digest_size=6).hexdigest() if codec.exact else ""
+            targets.append(Sent(node.name, arg, timeout, name))
         else:
             targets.append(node.name)
     return targets
@@ -212,7 +216,7 @@ def result_of(
     several = isinstance(result, list | tuple) and any(isinstance(part, Command) for part in result)
     parts = result if several else (result,)
     if outward := [part for part in parts if isinstance(part, Command) and part.graph is not None]:
-        raise ParentCommand(_for_parent(plan, outward, who))
+        raise ParentCommand(for_parent(plan, outward, who))
     writes: Writes = []
     goto: list[Target] = []
     for part in parts:
@@ -227,10 +231,10 @@ def result_of(
     return writes, goto
 
 
-def _for_parent(plan: Plan, commands: Sequence[Command[Any]], who: str) -> Command[Any]:
+def for_parent(plan: Plan, commands: Sequence[Command[Any]], who: str) -> Command[Any]:
     """Tools that hand over in one step each give a Command of their own."""
     for command in commands:
-        if command.graph != Command.PARENT:
+        if command.graph not in (Command.PARENT, None):
             raise InvalidUpdateError(f"{who} names the graph {command.graph!r}; only Command.PARENT is known")
     if len(commands) == 1:
         return Command(update=commands[0].update, goto=commands[0].goto)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from foldline.kernel.concurrency.executor import BLOCKING, finish
+from foldline.kernel.concurrency.executor import block_on
+from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.pool import in_thread
 from foldline.kernel.errors import LogError
 from foldline.kernel.log.event_store import EventStore
@@ -54,7 +55,7 @@ class Dispatcher:
         self._queues = deque(queues)
         self._free = self._slots = concurrency
         self._runner = runner
-        self._bell = BLOCKING.bell()
+        self._woken = Future()
         self._ended: deque[tuple[Queue, str, bool]] = deque()
         self._spread = 1  # among how many of the earliest threads the next is drawn; it grows with rivals
         self._poll_cost = 0.0
@@ -63,7 +64,7 @@ class Dispatcher:
     def stop(self) -> None:
         """Takes no lock, so a signal handler may call it."""
         self._runner.control.request_drain("the worker is stopping")
-        self._bell.ring()
+        self._woken.resolve()
 
     @property
     def serving(self) -> bool:
@@ -81,7 +82,7 @@ class Dispatcher:
                 self._collect()
                 pause = min([self._look(queue) for queue in self._queues])
                 if not (self._hand_out() and self._free):
-                    finish(self._bell.wait(pause))
+                    self._wait(pause)
         finally:
             self.stop()
         logger.info("stopping once the steps under way have ended")
@@ -97,16 +98,17 @@ class Dispatcher:
                 self._collect()
                 idle = self._free == self._slots
                 for queue in self._queues:
+                    with_retry = queue.graph.event_store.with_retry
                     if idle:
                         queue.ticker.retry_busy()  # the runs that they waited for may have ended
-                        queue.ticker.fire(began[queue])
+                        with_retry(queue.ticker.fire, began[queue])
                         queue.swept_at = float("-inf")
-                    self._refill(queue)
+                    with_retry(self._refill, queue)
                 started = self._hand_out()
                 turns += started
                 if idle and not started:
                     break
-                finish(self._bell.wait(_LONGEST_PAUSE))
+                self._wait(_LONGEST_PAUSE)
         except Exception:
             self.stop()
             self._wait_for_slots()
@@ -116,10 +118,15 @@ class Dispatcher:
         self._wait_for_slots()
         return turns
 
+    def _wait(self, seconds: float) -> None:
+        """Less, if a slot is freed, the log has news or the worker is stopped."""
+        block_on(self._woken, seconds)
+        self._woken = Future()
+
     def _wait_for_slots(self) -> None:
         self._collect()
         while self._free < self._slots:
-            finish(self._bell.wait(_LONGEST_PAUSE))
+            self._wait(_LONGEST_PAUSE)
             self._collect()
 
     def _listen(self, event_store: EventStore) -> None:
@@ -130,7 +137,7 @@ class Dispatcher:
                 time.sleep(_LONGEST_PAUSE)
             if self._spread > 1:  # all workers hear at once; the one that waits least goes first
                 time.sleep(event_store.clock.chance() * min(self._spread / 1000, _SHORTEST_PAUSE))
-            self._bell.ring()
+            self._woken.resolve()
 
     def _look(self, queue: Queue) -> float:
         """Gives the seconds until the next look."""
@@ -200,7 +207,7 @@ class Dispatcher:
             first = self._runner.attend(queue.graph, head)
         finally:
             self._ended.append((queue, head.thread_id, first))
-            self._bell.ring()
+            self._woken.resolve()
 
     def _collect(self) -> None:
         while self._ended:

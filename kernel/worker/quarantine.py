@@ -1,4 +1,4 @@
-"""Lets a thread that may be killing its process run alone, so that no other takes the blame."""
+"""Quarantine. A thread suspected of crashing its worker runs alone, so that the next crash is its own."""
 
 import threading
 from collections.abc import Callable, Iterator

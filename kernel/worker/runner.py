@@ -1,8 +1,8 @@
-"""Giving one thread its turn with no caller present, and parking a thread that cannot have one."""
+"""Running one thread with no caller present, and failing (parking) a thread that this code cannot run."""
 
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from types import TracebackType
@@ -10,7 +10,8 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from foldline.kernel.concurrency.executor import BLOCKING, Executor, exhaust, finish
+from foldline.kernel.concurrency.executor import Executor, finish
+from foldline.kernel.concurrency.executors import BLOCKING
 from foldline.kernel.control import RunControl
 from foldline.kernel.decide import runs
 from foldline.kernel.driver.run import Run
@@ -20,6 +21,7 @@ from foldline.kernel.errors import (
     LogDamaged,
     LogError,
     LogUnavailable,
+    NewerFormat,
     RunCancelled,
     ThreadBusy,
     ThreadErased,
@@ -29,11 +31,10 @@ from foldline.kernel.errors import (
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.port import Append, Head
 from foldline.kernel.log.session import edit
-from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import ROOT
 from foldline.kernel.model.thread import FINISHED, Thread, wake_at
 from foldline.kernel.plan.graph import Plan
-from foldline.kernel.values import freeze_error
+from foldline.kernel.values import describe_error, freeze_error
 from foldline.kernel.worker.quarantine import Quarantine
 
 logger = logging.getLogger("foldline.worker")
@@ -99,7 +100,7 @@ class Runner:
         try:
             return self._attend(graph, head)
         except Exception as error:
-            logger.error("thread %s is left for later: %s", head.thread_id, _described(error))
+            logger.error("thread %s is left for later: %s", head.thread_id, describe_error(error))
             self._back_off(graph, head)
             return True
 
@@ -118,15 +119,15 @@ class Runner:
                 found = run.session.thread
                 if found.position < head.position:  # the journal has no guess
                     found = _loaded(graph.event_store, head)
-                first, run.opening.run_number = found.position == head.position, found.run
+                first, run.loop.settings.run = found.position == head.position, found.run
                 if crashed.crashes:
                     run.loop.settings.wrappers += (_on_progress(run, admit_others),)
-                self.complete(exhaust(run.steps()))
+                self.complete(run.execute())
         except (ThreadBusy, ThreadErased, GraphDrained) as error:
-            if run is None or error is not run.loop.error:
+            if run is None or error is not run.loop.progress.error:
                 return isinstance(error, GraphDrained)
             _tell_of(run.session.thread, error)
-        except LogUnavailable:
+        except (LogUnavailable, NewerFormat):
             raise
         except BaseException as error:
             if run is not None and _is_recorded(run, error):
@@ -136,6 +137,8 @@ class Runner:
                 return True
         assert run is not None
         thread = run.session.thread
+        if run.obstacle is not None:
+            logger.warning("thread %s waits: %s", thread.id, describe_error(run.obstacle))
         wake = wake_at(thread)
         if thread.position == head.position or (wake is not None and wake <= thread.since):
             self._back_off(graph, head)
@@ -163,10 +166,10 @@ class Runner:
         if (
             _park_in_index(event_store, head)
             if damaged
-            else _park(event_store, head.thread_id, position, error)
+            else edit(event_store, head.thread_id, runs.park, position, freeze_error(error))
         ):
             self._backoffs.pop((graph, head.thread_id), None)
-            logger.error("thread %s is parked: %s", head.thread_id, _described(error))
+            logger.error("thread %s is parked: %s", head.thread_id, describe_error(error))
 
 
 def _loaded(event_store: EventStore, head: Head) -> Thread:
@@ -180,12 +183,12 @@ def _loaded(event_store: EventStore, head: Head) -> Thread:
 
 def _is_recorded(run: Run, error: BaseException) -> bool:
     """Whether the error only reports how the run left the thread."""
-    return error is run.loop.error or isinstance(error, EffectInDoubt | RunCancelled)
+    return error is run.loop.progress.error or isinstance(error, EffectInDoubt | RunCancelled)
 
 
 def _tell_of(thread: Thread, error: BaseException) -> None:
     cause = (type(error), error, _beyond_kernel(error.__traceback__)) if thread.status == "failed" else None
-    logger.warning("thread %s is %s: %s", thread.id, thread.status, _described(error), exc_info=cause)
+    logger.warning("thread %s is %s: %s", thread.id, thread.status, describe_error(error), exc_info=cause)
 
 
 def _beyond_kernel(trace: TracebackType | None) -> TracebackType | None:
@@ -194,10 +197,6 @@ def _beyond_kernel(trace: TracebackType | None) -> TracebackType | None:
     while backoff and backoff.tb_frame.f_globals.get("__name__", "").startswith("foldline."):
         backoff = backoff.tb_next
     return backoff or trace
-
-
-def _described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
 
 
 def _on_progress(run: Run, then: Callable[[], None]) -> Callable[..., AbstractContextManager[object]]:
@@ -218,18 +217,9 @@ def _parked(thread: Thread) -> ThreadParked:
     )
 
 
-def _park(event_store: EventStore, thread_id: str, position: int, error: BaseException) -> bool:
-    failure = freeze_error(error)
-
-    def decide(thread: Thread, now: int) -> Iterator[e.Event]:
-        if thread.position == position and thread.scopes and not thread.ended and thread.failure != failure:
-            yield from runs.evict(thread)
-            yield e.RunFailed(failure)
-
-    return bool(edit(event_store, thread_id, decide))
-
-
 def _park_in_index(event_store: EventStore, head: Head) -> bool:
     """Nothing can follow a damaged commit. The index says failed, and `verify` says why."""
     failed = replace(head, status="failed", since=event_store.clock.now(), owner=None, wake_at=None)
-    return event_store.backend.append([Append(head.position, failed, None)])[0] is None
+    return (
+        event_store.backend.append([Append(head.position, failed, None, expected_hash=head.hash)])[0] is None
+    )

@@ -195,7 +195,7 @@ def test_abort_in_a_task_compensates(memory):
 
 
 def test_results_go_by_arguments_and_other_arguments_are_refused(memory, monkeypatch):
-    monkeypatch.setattr("foldline.kernel.driver.context._GRACE", 0.01)
+    monkeypatch.setattr("foldline.kernel.driver.delivery.GRACE", 0.01)
     order, ran = ["a", "b"], []
     upper = task(lambda name, client: ran.append(name) or name.upper())
 

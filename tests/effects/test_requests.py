@@ -77,12 +77,16 @@ def test_a_duplicate_of_an_aborted_run_is_never_told_that_it_succeeded(log):
 
 @in_memory
 def test_a_duplicate_of_a_run_that_new_input_withdrew_is_never_told_that_it_succeeded(log):
-    orders = Orders(log, confirm)
-    orders.invoke({"request_id": "r1", "n": 1}, thread())
-    orders.invoke({"request_id": "r2", "n": 2}, thread())
+    told = []
+    notify = effect(
+        lambda n: told.append(n), name="notify"
+    )  # a run that has something to undo is not withdrawn
+    graph = chain(log, lambda state: notify(state["n"]), confirm)
+    graph.invoke({"request_id": "r1", "n": 1}, thread())
+    graph.invoke({"request_id": "r2", "n": 2}, thread())
     with pytest.raises(foldline.FoldlineError, match="r1"):
-        orders.invoke({"request_id": "r1", "n": 1}, thread())
-    assert orders.charged == [1, 2]
+        graph.invoke({"request_id": "r1", "n": 1}, thread())
+    assert told == [1, 2]
 
 
 @in_memory

@@ -21,7 +21,7 @@ from foldline import END, START, Command, Send, StateGraph
 def restart(log, log_url):
     """Gives the log as a new process finds it: nothing that was folded is at hand."""
     if log_url == "memory:":
-        yield lambda: (log.event_store.take("t"), log)[1]
+        yield lambda: (log.event_store.cache.take("t"), log)[1]
     else:
         with foldline.connect(log_url) as other:
             yield lambda: other

@@ -45,7 +45,7 @@ def index(lines, name, position):
 
 
 def test_a_log_moves_to_any_other_and_all_goes_on(source, open_shop, log_url, file, tmp_path):
-    edit(source.log.event_store, SYSTEM + "notes", lambda thread, now: [Noted("topic", 1)])
+    edit(source.log.event_store, SYSTEM + "notes", lambda tx: tx.emit(Noted("topic", 1)))
     seal = source.log.seal()
     exported = source.log.export(file)
     assert verify_export(file, seal).problems == []

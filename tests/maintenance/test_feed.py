@@ -108,7 +108,7 @@ def test_a_cursor_outlives_the_erasure_of_its_commit(shop):
 
 def test_eventsourcing_reads_the_same_events_and_neither_shows_system_threads(shop):
     shop.order("a")
-    edit(shop.log.event_store, SYSTEM + "notes", lambda thread, now: [Noted("topic", 1)])
+    edit(shop.log.event_store, SYSTEM + "notes", lambda tx: tx.emit(Noted("topic", 1)))
     shop.order("b")
     expected = [(e.thread_id, e.position, e.type) for e in shop.log.feed(everything=True)]
     assert {thread_id for thread_id, _, _ in expected} == {"a", "b"}

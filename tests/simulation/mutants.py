@@ -1,120 +1,183 @@
-"""Ways to break the kernel. Each edits the source of one function, and names the invariant that tells."""
+"""Ways to break the kernel. Each replaces one function, and names the invariant that tells."""
 
-import functools
-import inspect
-import textwrap
+from collections.abc import Callable
 from contextlib import contextmanager
+from dataclasses import replace as replace_policy
 from typing import NamedTuple
+from unittest.mock import patch
 
+from msgspec.structs import replace
+
+from foldline import LogUnavailable
 from foldline.adapters.logs.memory import MemoryBackend
-from foldline.kernel.decide import effects, interrupts, runs
-from foldline.kernel.driver import context, keys
-from foldline.kernel.driver.effects import Call, call_effect
+from foldline.kernel.decide import effects, interrupts, keys, records, runs
+from foldline.kernel.decide.matching import Unmet
+from foldline.kernel.driver.effects import EffectRunner
+from foldline.kernel.errors import AlreadyAnswered
+from foldline.kernel.log import appends
 from foldline.kernel.log.commits import Envelope
+from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.session import Session
-from foldline.kernel.model.fold import effects as effect_folds
+from foldline.kernel.log.writer import Writer
+from foldline.kernel.model import events as e
+from foldline.kernel.model.fold import runs as run_folds
 
 
 class Mutant(NamedTuple):
-    function: object
-    old: str
-    new: str
+    owner: object
+    name: str
+    faulty: Callable  # is given the real function, and then that function's arguments
     invariant: str
 
 
-MUTANTS = {
-    "the call comes before its intent": Mutant(
-        Call._attempt,
-        "    try:\n",
-        "    if not seen:\n        await self._call_user(policy.function, 'effect')\n    try:\n",
-        "intent first",
-    ),
-    "no fence on the head": Mutant(
-        MemoryBackend._append,
-        "append.expected != (0 if before is None else before.position)",
-        "False",
-        "one writer",
-    ),
-    "no fence on the owner": Mutant(
-        Session._load,
-        "if self._held and not self.may_hold:",
-        "if self._held:\n        folded.thread.owner = self._owner\n    if False:",
-        "one writer",
-    ),
-    "settle is ignored": Mutant(effects.reconciled, "asked_at >= effect.settles_at", "True", "no repeat"),
-    "any doubt is met by calling again": Mutant(
-        effects.next_move, "policy.idempotent and effect.idempotent and more", "more", "no repeat"
-    ),
-    "a call that was cut off is made again": Mutant(
-        effects.doubted,
-        "e.EffectInDoubt(*ref(effect), reason)",
-        "e.EffectNotDone(*ref(effect), 'caller')",
-        "no repeat",
-    ),
-    "business keys are not claimed": Mutant(
-        Session._decide, "INDEXED.isdisjoint(map(type, events))", "True", "fold"
-    ),
-    "a business key is free within its thread": Mutant(
-        keys.require_free, "if taken or", "if False and", "no repeat"
-    ),
-    "equal calls share one record": Mutant(
-        call_effect, "digest(stored)[:16])", "digest(stored)[:16])[:-1] + '0'", "same ending"
-    ),
-    "recorded values are not logged": Mutant(
-        context.recorded, "context.visit.notes.append(", "[].append(", "errors"
-    ),
-    "a lost reply is taken for a refusal": Mutant(
-        Session._append_again, "found[0].hash == append.head.hash", "False", "no repeat"
-    ),
-    "a lost connection is taken for success": Mutant(
-        Session._append,
-        "except LogUnavailable:\n            pass",
-        "except LogUnavailable:\n            return None",
-        "fold",
-    ),
-    "a snapshot forgets the ledger": Mutant(
-        Envelope.restore, "return thread if", "thread.completions = 0\n    return thread if", "fold"
-    ),
-    "a second answer is acknowledged": Mutant(
-        interrupts.answer, "digest(earlier.value) != digest(value)", "False", "one answer"
-    ),
-    "compensation goes oldest first": Mutant(
-        effects.to_undo, "reverse=True", "reverse=False", "compensation"
-    ),
-    "compensation undoes earlier runs": Mutant(
-        effects.to_undo, "x.run == thread.run and ", "", "compensation"
-    ),
-    "a cancel is dropped while the thread runs": Mutant(
-        runs.cancel,
-        "if thread.undo is not None:",
-        "if thread.undo is not None or thread.owner:",
-        "nothing lost",
-    ),
-    "a duplicate request starts a run": Mutant(
-        runs.is_duplicate, "return earlier is not None", "return False", "no repeat"
-    ),
-    "a late success is dropped": Mutant(effects.succeeded, "elif not (", "elif False and (", "no repeat"),
-    "no worker is woken for a doubt": Mutant(
-        effect_folds.plan_reconciliation, "if times else None", "if False else None", "progress"
-    ),
-}
+MUTANTS = {}
 
 
-@functools.cache
-def _code(mutant):
-    function = mutant.function
-    source = textwrap.dedent(inspect.getsource(function))
-    assert source.count(mutant.old) == 1, f"{function.__qualname__} no longer has {mutant.old!r} once"
-    defined = {}
-    exec(source.replace(mutant.old, mutant.new), function.__globals__, defined)
-    return defined[function.__name__].__code__
+def mutant(owner, name, invariant):
+    def register(faulty):
+        MUTANTS[faulty.__name__.replace("_", " ")] = Mutant(owner, name, faulty, invariant)
+
+    return register
 
 
 @contextmanager
 def mutated(mutant):
-    function = mutant.function
-    original, function.__code__ = function.__code__, _code(mutant)
-    try:
+    real = getattr(mutant.owner, mutant.name)
+    with patch.object(mutant.owner, mutant.name, lambda *args, **kw: mutant.faulty(real, *args, **kw)):
         yield
+
+
+@mutant(EffectRunner, "settle", "intent first")
+async def the_call_comes_before_its_intent(real, runner, **options):
+    if runner.call.id not in runner.context.thread.effects:
+        await runner._call_user(runner.policy.function, "effect")
+    return await real(runner, **options)
+
+
+@mutant(MemoryBackend, "_append", "one writer")
+def no_fence_on_the_head(real, backend, append):
+    head = backend._heads.get(append.head.thread_id)
+    return real(backend, replace(append, expected=head.position if head else 0, expected_hash=None))
+
+
+@mutant(Session, "_load", "one writer")
+def no_fence_on_the_owner(real, session):
+    def load(thread_id):
+        folded = store.load(thread_id)
+        if session.phase == "owning_stale":
+            folded.thread.owner = session._owner
+        return folded
+
+    store, session._store = session._store, _With(session._store, load=load)
+    try:
+        real(session)
     finally:
-        function.__code__ = original
+        session._store = store
+
+
+class _With:
+    """An object with some of its attributes replaced."""
+
+    def __init__(self, original, **replaced):
+        vars(self).update(replaced, _original=original)
+
+    def __getattr__(self, name):
+        return getattr(self._original, name)
+
+
+@mutant(effects, "reconciled", "no repeat")
+def settle_is_ignored(real, tx, effect, attempt, found, asked_at, running):
+    real(tx, effect, attempt, found, effect.settles_at, running)
+
+
+@mutant(effects, "next_move", "no repeat")
+def any_doubt_is_met_by_calling_again(real, effect, policy, asked):
+    return real(effect and replace(effect, idempotent=True), replace_policy(policy, idempotent=True), asked)
+
+
+@mutant(effects, "doubted", "no repeat")
+def a_call_that_was_cut_off_is_made_again(real, tx, effect, attempt, reason):
+    if effect.state == "intended":
+        effects.never_sent(tx, effect, attempt)
+
+
+@mutant(appends, "index_changes", "fold")
+def business_keys_are_not_claimed(real, thread, events):
+    return real(thread, events)[0], [], []
+
+
+@mutant(keys, "is_free", "no repeat")
+def a_business_key_is_free_within_its_thread(real, thread, call, active):
+    return True
+
+
+@mutant(Unmet, "free_slots", "same ending")
+def equal_calls_share_one_record(real, unmet, content):
+    return (
+        iter([f"{content}#0"]) if content[0] not in "@=" and content[:6] != "graph#" else real(unmet, content)
+    )
+
+
+@mutant(records, "note", "errors")
+def recorded_values_are_not_logged(real, tx, context, event):
+    if not isinstance(event, e.ValueRecorded):
+        real(tx, context, event)
+
+
+@mutant(EventStore, "append_again", "no repeat")
+def a_lost_reply_is_taken_for_a_refusal(real, store, append):
+    return store.with_retry(store.writer.write, append)
+
+
+@mutant(Writer, "write", "fold")
+def a_lost_connection_is_taken_for_success(real, writer, append):
+    try:
+        return real(writer, append)
+    except LogUnavailable:
+        return None
+
+
+@mutant(Envelope, "restore", "fold")
+def a_snapshot_forgets_the_ledger(real, envelope, thread_id, snapshot):
+    thread = real(envelope, thread_id, snapshot)
+    return thread and replace(thread, completions=0)
+
+
+@mutant(interrupts, "checked_answer", "one answer")
+def a_second_answer_is_acknowledged(real, *args):
+    try:
+        return real(*args)
+    except AlreadyAnswered:
+        return None
+
+
+@mutant(effects, "to_undo", "compensation")
+def compensation_goes_oldest_first(real, thread):
+    return real(thread)[::-1]
+
+
+@mutant(effects, "to_undo", "compensation")
+def compensation_undoes_earlier_runs(real, thread):
+    return [effect for run in range(thread.run, 0, -1) for effect in real(replace(thread, run=run))]
+
+
+@mutant(runs, "cancel", "nothing lost")
+def a_cancel_is_dropped_while_the_thread_runs(real, tx, *args):
+    if not tx.thread.owner:
+        real(tx, *args)
+
+
+@mutant(runs, "is_duplicate", "no repeat")
+def a_duplicate_request_starts_a_run(real, thread, request, digest):
+    return False
+
+
+@mutant(effects, "succeeded", "no repeat")
+def a_late_success_is_dropped(real, tx, effect, attempt, *args):
+    if effect.attempt == attempt and effect.state in ("intended", "in_doubt"):
+        real(tx, effect, attempt, *args)
+
+
+@mutant(run_folds, "plan_reconciliation", "progress")
+def no_worker_is_woken_for_a_doubt(real, thread, at):
+    thread.ask_at = None

@@ -12,7 +12,7 @@ from greenlet import getcurrent
 
 import foldline
 from foldline import NOT_DONE, Command
-from foldline.kernel.concurrency.executor import BLOCKING, async_executor, exhaust, finish
+from foldline.kernel.concurrency import BLOCKING, async_executor, finish
 from foldline.testing.processes import Killed
 from simulation.programs import Flaky
 from simulation.provider import IDEMPOTENT_ATTEMPTS, Declined
@@ -188,7 +188,7 @@ class People:
         run = machine.graph.resumption(thread_id, async_executor() if self.program.asynchronous else BLOCKING)
 
         async def work():
-            await exhaust(run.steps())
+            await run.execute()
             return True
 
         if self._drive(lambda: finish(work()), work) and self.world.database.head(thread_id) == head:

@@ -15,7 +15,7 @@ from unittest.mock import patch
 from greenlet import getcurrent, greenlet
 
 import foldline.kernel.concurrency.asyncio_executor
-import foldline.kernel.driver.calls  # noqa: F401 - these load lazily, and must be here to be patched
+import foldline.kernel.driver.subtasks  # noqa: F401 - these load lazily, and must be here to be patched
 from foldline.kernel.control import micros
 from foldline.testing import VirtualClock
 from foldline.testing.processes import Killed

@@ -111,7 +111,7 @@ def _replaced(tree, data):
 
 @settings(max_examples=400)
 @given(histories(), st.data(), st.booleans())
-def test_nonsense_under_a_good_hash_raises_nothing_but_log_damaged(commits, data, well_formed):
+def test_nonsense_under_a_good_hash_is_reported_as_damaged_or_newer(commits, data, well_formed):
     index = data.draw(st.integers(0, len(commits) - 1))
     body = commits[index].body
     if well_formed:
@@ -120,7 +120,7 @@ def test_nonsense_under_a_good_hash_raises_nothing_but_log_damaged(commits, data
         body = body[:1] + data.draw(damaged(body[1:]))
     try:
         thread = EventStore(Stream(rechained(commits, index, body))).load("a").thread
-    except foldline.LogDamaged as error:
+    except (foldline.LogDamaged, foldline.NewerFormat) as error:  # an unknown event may be a newer one
         assert "of thread a" in str(error)
     else:
         assert thread.position == len(commits)

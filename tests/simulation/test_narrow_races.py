@@ -2,21 +2,16 @@
 
 import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import pytest
 from flows import Crash, Declined, chain, side_by_side, thread, types_of
 
 from foldline import NOT_DONE, Command, EffectInDoubt, InvalidArgument, LogUnavailable, effect
-from foldline.kernel.log.session import Session
 from foldline.testing import Sandbox
-from simulation.mutants import Mutant, mutated
-
-READS_AHEAD = Mutant(Session.is_stored, "self._sound and thread is self.thread", "True", "fold")
 
 
-@pytest.mark.parametrize(("mutant", "result"), [(None, "verdict"), (READS_AHEAD, "late")])
-def test_a_node_never_gets_a_late_result_that_loses_to_a_verdict(mutant, result):
+def test_a_node_never_gets_a_late_result_that_loses_to_a_verdict():
     log = Sandbox().log
     backend = log.event_store.backend
     resolved, appending, returned = threading.Event(), threading.Event(), threading.Event()
@@ -24,7 +19,7 @@ def test_a_node_never_gets_a_late_result_that_loses_to_a_verdict(mutant, result)
     def slow_append(batch):
         del backend.append
         appending.set()
-        returned.wait(10 if mutant else 0.1)
+        returned.wait(0.1)
         return backend.append(batch)
 
     def reconcile():
@@ -44,8 +39,7 @@ def test_a_node_never_gets_a_late_result_that_loses_to_a_verdict(mutant, result)
         returned.set()
         return {"value": value}
 
-    with mutated(mutant) if mutant else nullcontext():
-        assert chain(log, pay).invoke({}, thread())["value"] == result
+    assert chain(log, pay).invoke({}, thread())["value"] == "verdict"
     assert log.thread("t").effects[0].result == "verdict"
 
 

@@ -108,6 +108,9 @@ class Witness:
             if (done := (kind, thread.id, thread.scopes[""].opened, event.task)) in self._done:
                 self.fail("no repeat", f"{event} was logged twice")
             self._done.add(done)
+        elif kind is e.Interrupted and event.kind == "question":
+            if self._asked.setdefault(event.value, event.id) != event.id:
+                self.fail("asked once", f"{event.value} was asked again, as {event.id}")
         elif kind is e.Erased:
             self.erased.add(thread.id)
         elif kind is e.RunStarted and thread.runs != len(thread.requests):
@@ -160,7 +163,7 @@ class Witness:
             self._outputs.setdefault(thread_id, []).append(output.get("seen", []))
 
     def forget_answers(self):
-        self._answers = {}
+        self._answers, self._asked = {}, {}
 
     def heard(self, question, answer):
         if self._answers.setdefault(question, answer) != answer:

@@ -5,7 +5,7 @@ import functools
 import random
 
 from foldline import Log, LogUnavailable
-from foldline.kernel.log import session as session
+from foldline.kernel.log import appends
 from foldline.testing import Fault
 from foldline.testing.faults import KINDS
 from foldline.testing.processes import Database, Killed, Process
@@ -27,12 +27,12 @@ class Machine(Process):
     sound = True  # it has met no fault that could lose a reply
     frozen_until = cut_until = 0
 
-    def __init__(self, world):
+    def __init__(self, world, graph=None):
         super().__init__(world.database, lease=LEASE)
         self.world = world
         self.event_store.retry_seconds = 2
         self.log = Log(self.event_store)
-        self.graph = copy.copy(world.program.graph)
+        self.graph = copy.copy(graph or world.program.graph)
         self.graph.checkpointer = self.log
 
     def __getattr__(self, name):
@@ -115,7 +115,7 @@ class World:
         return self.machines[index]
 
     def run(self, expected=None):
-        usual, session._SNAPSHOT_AFTER = session._SNAPSHOT_AFTER, self._snapshot_after
+        usual, appends.SNAPSHOT_AFTER = appends.SNAPSHOT_AFTER, self._snapshot_after
         try:
             self.clock.spawn(lambda: self._live(expected))
             self.clock.run(until=lambda: self.witness.violation)
@@ -124,7 +124,7 @@ class World:
                     "progress", f"{len(self.clock.strands)} threads spin, or wait for each other"
                 )
         finally:
-            session._SNAPSHOT_AFTER = usual
+            appends.SNAPSHOT_AFTER = usual
             for machine in self.machines:
                 machine.kill()
             self.clock.close()

@@ -62,7 +62,7 @@ def test_check_looks_into_subgraphs(memory):
         ({"compensate": print}, {}, False, "no longer has its compensate="),
         ({"compensate": print}, None, False, "may have to be undone, but this code defines no effect"),
         ({"timeout": 5, "reconcile": lambda: 1 / 0}, {}, True, "no longer has its reconcile="),
-        ({}, None, False, "made by a node that will run again"),
+        ({}, None, False, "node pay would fail with TypeError"),
         ({}, {}, False, None),
     ],
 )

@@ -1,4 +1,4 @@
-"""Folds of the effect ledger. `rules/effects.py` has the table of its states."""
+"""Folds of the effect ledger. `decide/effects.py` has the table of its states."""
 
 from typing import Any
 
@@ -6,19 +6,34 @@ from msgspec.structs import replace
 
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold.table import folds
-from foldline.kernel.model.ids import call_id
-from foldline.kernel.model.thread import Effect, Thread
+from foldline.kernel.model.ids import call_id, enclosing, path_of, sends_of, task_of
+from foldline.kernel.model.thread import Effect, Thread, start_of
 
 _UNSETTLED = frozenset({"intended", "in_doubt", "not_done", "retrying"})
 _LONGEST_PAUSE = 3600
+RECONCILE_RAISED = "; and reconcile raised "
 
 
 def _of(thread: Thread, event: e.EffectEvent, at: int) -> Effect:
     effect = thread.effects.get(call_id(event.task, event.slot))
     if effect is None:
-        thread.slots.setdefault(event.task, []).append(event.slot)
+        if getattr(event, "undoes", None) is None:
+            _index(thread, event.task, call_id(event.task, event.slot))
         effect = Effect(event.task, event.slot, event.key, thread.run, thread.request, "void", at)
     return effect
+
+
+def _index(thread: Thread, context: str, call: str) -> None:
+    """Lists the effect under each context, task and subgraph call that it is made in."""
+    while context:
+        task, scope = task_of(context), thread.scopes.get(path_of(context))
+        is_send = scope is not None and task in scope.tasks and scope.tasks[task].sent is not None
+        for outer in [*enclosing(context), sends_of(task)] if is_send else enclosing(context):
+            thread.under.setdefault(outer, []).append(call)
+        context = scope.call if scope else ""
+        if scope and context and context not in thread.starts:
+            caller, _, slot = context.rpartition("/")
+            thread.starts[context] = start_of(thread.calls.get(caller, {}).get(slot), scope.first_step)
 
 
 def _move(thread: Thread, old: Effect, at: int, **changes: Any) -> None:
@@ -96,6 +111,7 @@ def failed(thread: Thread, event: e.EffectFailed, at: int) -> None:
     effect = _of(thread, event, at)
     state = "in_doubt" if effect.unsure else "failed" if event.final else "retrying"
     _move(thread, effect, at, state=state, error=event.error)
+    _link(thread, event)
     if state == "failed" and not effect.dispute and thread.keys.get(effect.key) == effect.id:
         del thread.keys[effect.key]
 
@@ -103,6 +119,13 @@ def failed(thread: Thread, event: e.EffectFailed, at: int) -> None:
 @folds
 def in_doubt(thread: Thread, event: e.EffectInDoubt, at: int) -> None:
     _move(thread, _of(thread, event, at), at, state="in_doubt", reason=event.reason, manual=event.manual)
+
+
+@folds
+def reconcile_failed(thread: Thread, event: e.ReconcileFailed, at: int) -> None:
+    effect = _of(thread, event, at)
+    reason = (effect.reason or "").partition(RECONCILE_RAISED)[0]
+    _move(thread, effect, effect.at, reason=reason + RECONCILE_RAISED + event.error)
 
 
 @folds
@@ -134,6 +157,14 @@ def dispute_closed(thread: Thread, event: e.DisputeClosed, at: int) -> None:
 @folds
 def reused(thread: Thread, event: e.EffectReused, at: int) -> None:
     _move(thread, _of(thread, event, at), at, state="reused", key=event.key, result=event.result)
+    _link(thread, event)
+
+
+def _link(thread: Thread, event: e.EffectReused | e.EffectFailed) -> None:
+    if event.original:
+        original, copy = thread.effects[event.original], thread.effects[call_id(event.task, event.slot)]
+        _move(thread, original, original.at, copy=copy.id)
+        _move(thread, copy, copy.at, args=original.args, origin=original.origin)
 
 
 @folds

@@ -6,8 +6,8 @@ from foldline.kernel.model import events as e
 from foldline.kernel.model.fold.effects import plan_reconciliation
 from foldline.kernel.model.fold.steps import scope_at, take_input, withdraw_step
 from foldline.kernel.model.fold.table import folds
-from foldline.kernel.model.ids import ROOT, call_id, path_of
-from foldline.kernel.model.thread import Answer, Question, Request, Thread, Undo
+from foldline.kernel.model.ids import ROOT, call_id, path_of, task_of
+from foldline.kernel.model.thread import Answer, Question, Request, Scope, Thread, Undo, question_of
 
 
 @folds
@@ -21,6 +21,9 @@ def claimed(thread: Thread, event: e.Claimed, at: int) -> None:
     if thread.owner:
         thread.crashes += 1
     thread.owner = event.owner
+    thread.caller = event.call
+    if event.call:
+        thread.invocations[event.call] = thread.run
     thread.failure = None
 
 
@@ -53,6 +56,8 @@ def _enter_run(thread: Thread, run: int, event: e.RunStarted | e.Forked) -> None
         thread.requests[thread.request] = replace(thread.requests[thread.request], replaced=True)
     thread.run, thread.request, thread.config = run, event.request, event.config
     thread.ended = thread.failure = thread.undo = None
+    if thread.owner and thread.caller:
+        thread.invocations[thread.caller] = run
 
 
 @folds
@@ -70,6 +75,13 @@ def forked(thread: Thread, event: e.Forked, at: int) -> None:
     withdraw_step(thread, ROOT, thread.scopes[ROOT])
     thread.checkpoints += 1  # a number of its own, so that the fork's questions get new ids
     thread.scopes = {path: scope_at(place, thread.checkpoints) for path, place in event.positions.items()}
+    thread.calls = {context: slots.copy() for context, slots in event.calls.items()}
+    thread.results = event.results.copy()
+    for scope in thread.scopes.values():
+        context, _, slot = scope.call.rpartition("/")
+        caller = thread.scopes.get(path_of(context))
+        if context and caller and task_of(context) in caller.tasks:  # format 1 did not list the calls
+            thread.calls.setdefault(context, {}).setdefault(slot, None)
     if not thread.scopes[ROOT].tasks:
         thread.ended = "done"
 
@@ -121,29 +133,66 @@ def value_recorded(thread: Thread, event: e.ValueRecorded, at: int) -> None:
 
 @folds
 def call_started(thread: Thread, event: e.CallStarted, at: int) -> None:
-    thread.calls.setdefault(event.task, []).append(event.slot)
+    thread.calls.setdefault(event.task, {})[event.slot] = None
 
 
 @folds
 def call_completed(thread: Thread, event: e.CallCompleted, at: int) -> None:
-    thread.results[call_id(event.task, event.slot)] = event.result
+    call = call_id(event.task, event.slot)
+    thread.results[call] = event
+    if event.unmet:  # they are now the caller's to account for
+        thread.under[call] = [effect for effect in thread.under[call] if effect not in event.unmet]
+
+
+@folds
+def call_delivered(thread: Thread, event: e.CallDelivered, at: int) -> None:
+    call = call_id(event.task, event.slot)
+    thread.results[call] = replace(thread.results[call], after=event.after)
+
+
+@folds
+def call_failed(thread: Thread, event: e.CallFailed, at: int) -> None:
+    thread.results[call_id(event.task, event.slot)] = event
 
 
 @folds
 def interrupted(thread: Thread, event: e.Interrupted, at: int) -> None:
-    before = thread.questions.get(event.id)
-    thread.questions[event.id] = Question(event, before.at if before else at)
+    scope = thread.scopes.get(path_of(event.task)) or Scope()
+    if before := question_of(thread, event.id):
+        question = replace(before, asked=event, edits=thread.edits)
+    elif event.replaces and (old := question_of(thread, event.replaces)):
+        wasted = event.replaces in thread.answers and old.edits == thread.edits
+        question = Question(event, at, thread.edits, old.asked, old.wasted + 1 if wasted else 0)
+    else:
+        question = Question(event, at, thread.edits)
     if event.kind == "breakpoint":
-        thread.scopes[path_of(event.task)].gate = event.id
+        scope.breakpoint = event.id
+    else:
+        scope.asked.setdefault(event.task, {})[event.id] = question
+    if event.id in thread.answers:  # this is the form that the answerer's own edit gave it
+        thread.answers[event.id] = replace(thread.answers[event.id], edits=None)
+    else:
+        thread.questions[event.id] = question
 
 
 @folds
 def resumed(thread: Thread, event: e.Resumed, at: int) -> None:
     del thread.questions[event.id]
-    thread.answers[event.id] = Answer(event.value, event.actor)
+    edits = thread.edits + 1 if event.edited else None
+    thread.answers[event.id] = Answer(event.value, event.actor, False, event.task, edits)
 
 
 @folds
 def interrupt_expired(thread: Thread, event: e.InterruptExpired, at: int) -> None:
     del thread.questions[event.id]
-    thread.answers[event.id] = Answer(None, expired=True)
+    thread.answers[event.id] = Answer(None, None, True, event.task)
+
+
+@folds
+def answer_unused(thread: Thread, event: e.AnswerUnused, at: int) -> None:
+    thread.answers[event.id] = replace(thread.answers[event.id], unused=True)
+
+
+@folds
+def answer_used(thread: Thread, event: e.AnswerUsed, at: int) -> None:
+    thread.answers[event.id] = replace(thread.answers[event.id], unused=False)

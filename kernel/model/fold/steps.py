@@ -59,15 +59,17 @@ def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
         for child in scope.children:
             withdraw_step(thread, child, thread.scopes.pop(child))
         scope.children = []
-    if thread.questions or thread.calls:
+    if thread.questions or thread.calls or thread.results:
         if path == ROOT:
             thread.questions, thread.calls, thread.results = {}, {}, {}
         else:
             waits = (wait for task in scope.tasks.values() for wait in task.waits or ())
-            for id in (scope.gate or "", *waits):
+            for id in (scope.breakpoint or "", *waits):
                 thread.questions.pop(id, None)
+    if scope.asked or scope.edit:
+        scope.asked, scope.edit = {}, None
     scope.tasks = {}
-    scope.gate = None
+    scope.breakpoint = None
 
 
 def _open_step(
@@ -79,14 +81,20 @@ def _open_step(
 
 
 def _schedule(path: str, scope: Scope, targets: Iterable[e.Target], sends: int = 0) -> None:
-    prefix = path and inside(path)
+    prefix, tasks = path and inside(path), scope.tasks
+    equals: dict[str, int] = {}
     for target in targets:
-        if not isinstance(target, str):
-            id = f"{prefix}{target.node}:{scope.run}.{scope.visits.get(target.node, 0)}.{sends}"
-            scope.tasks[id] = Task(id, target.node, target)
-            sends += 1
-        elif (id := f"{prefix}{target}:{scope.run}.{scope.visits.get(target, 0)}") not in scope.tasks:
-            scope.tasks[id] = Task(id, target)
+        if isinstance(target, str):
+            if (id := f"{prefix}{target}:{scope.run}.{scope.visits.get(target, 0)}") not in tasks:
+                tasks[id] = Task(id, target)
+            continue
+        node = target.node
+        id = first = f"{prefix}{node}:{scope.run}.{scope.visits.get(node, 0)}.{target.digest or sends}"
+        while id in tasks:
+            equals[first] = equals.get(first, 0) + 1
+            id = f"{first}-{equals[first]}"
+        tasks[id] = Task(id, node, target, index=sends)
+        sends += 1
 
 
 def take_input(thread: Thread, path: str, writes: e.Writes, defaults: dict[str, Stored], at: int) -> Scope:
@@ -120,7 +128,11 @@ def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
 
 @folds
 def subgraph_started(thread: Thread, event: e.SubgraphStarted, at: int) -> None:
-    take_input(thread, event.path, event.writes, event.defaults, at).call = call_id(event.task, event.slot)
+    scope = take_input(thread, event.path, event.writes, event.defaults, at)
+    scope.call, scope.graph, scope.first_step = call_id(event.task, event.slot), event.graph, scope.step
+    (start,) = scope.tasks.values()
+    input = {key: value for key, value, _ in start.writes or ()}
+    thread.calls.setdefault(event.task, {})[event.slot] = input if input or event.graph else None
     if event.path.startswith(event.task):
         thread.scopes[path_of(event.task)].children.append(event.path)
 
@@ -212,8 +224,11 @@ def written(scope: Scope) -> list[Task]:
 @folds
 def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
     scope = thread.scopes.setdefault(event.path, Scope(step=-1))
-    scope.values = after_writes(scope.values, (), event.patch)
+    before, scope.values = scope.values, after_writes(scope.values, (), event.patch)
+    thread.edits += 1
     if event.next is None:
+        old, new = ({key: values.get(key) for key in event.patch} for values in (before, scope.values))
+        scope.edit = (old, new) if any(task.waits for task in scope.tasks.values()) else None
         mark_checkpoint(thread, scope, at, event.source)
         if event.added:
             _schedule(event.path, scope, event.added, sum(t.sent is not None for t in scope.tasks.values()))
@@ -224,6 +239,8 @@ def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
     # A task that is withdrawn before it ran keeps its id for its next turn.
     tasks = scope.tasks.values()
     _count_visits(scope, {t.node for t in tasks if t.state in FINISHED or t.node in event.as_nodes})
+    if event.visits is not None:
+        scope.visits = event.visits.copy()
     scope.last, scope.held = event.as_nodes, event.held
     _open_step(thread, event.path, scope, event.next, at, event.source)
     if event.path == ROOT:
@@ -248,6 +265,7 @@ def position_of(scope: Scope) -> e.Position:
         run=scope.run,
         call=scope.call,
         children=scope.children.copy(),
+        graph=scope.graph,
     )
 
 
@@ -256,6 +274,8 @@ def scope_at(position: e.Position, opened: int) -> Scope:
         t.id: Task(t.id, t.node, None, "wrote", t.input) if t.node == START else Task(t.id, t.node, t.sent)
         for t in position.tasks
     }
+    for index, task in enumerate(task for task in tasks.values() if task.sent):
+        task.index = index
     return Scope(
         values=position.values,
         tasks=tasks,
@@ -268,4 +288,5 @@ def scope_at(position: e.Position, opened: int) -> Scope:
         run=position.run,
         call=position.call,
         children=position.children.copy(),
+        graph=position.graph,
     )

@@ -1,0 +1,136 @@
+"""Would today's code find the records of a thread's open step?
+
+Only tasks that have records run, and only until they have come to all of them. No effect is called,
+and no subtask that has not been started before.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from foldline.deploys._offline import OfflineRun
+from foldline.kernel.driver import Context, Loop, Settings
+from foldline.kernel.errors import FoldlineError
+from foldline.kernel.log import EventStore
+from foldline.kernel.model import FINISHED, ROOT, Thread, enclosing, node_of, path_of, task_of
+from foldline.kernel.model import events as e
+from foldline.kernel.plan import Plan
+from foldline.kernel.values import plain
+
+
+class _Enough(FoldlineError):
+    """The node has met all of its records, or has come to a call that is surely new."""
+
+
+def mismatches(event_store: EventStore, plan: Plan, settings: Settings, thread: Thread) -> list[str]:
+    """It changes the thread that it is given."""
+    run = _DryRun(event_store, plan, settings, thread)
+    while run.remaining():  # a loop starts no more tasks once one has ended in this way
+        run.perform()
+    run.session.close()
+    return list(dict.fromkeys(run.problems))
+
+
+class _DryRun(OfflineRun):
+    revisits = True
+
+    def __init__(self, event_store: EventStore, plan: Plan, settings: Settings, thread: Thread) -> None:
+        self.problems: list[str] = []
+        self.unmet: dict[str, set[str]] = {}  # by task of the outermost graph
+        self._failed_before = {
+            task.id: task.error for scope in thread.scopes.values() for task in scope.tasks.values()
+        }
+        for context, record in _records(thread):
+            self.unmet.setdefault(_outermost(thread, context), set()).add(record)
+        for scope in thread.scopes.values():
+            thread.questions.pop(scope.breakpoint or "", None)
+            for task in scope.tasks.values():
+                if task.state not in FINISHED and _outermost(thread, task.id) not in self.unmet:
+                    task.state, task.writes = "skipped", None
+        for call in thread.unsettled:  # so that nothing is tried about a doubt
+            if thread.effects[call].unknown:
+                thread.effects[call] = replace(thread.effects[call], dispute="unsettled")
+        super().__init__(event_store, plan, settings, thread)
+        self._left = len(thread.scopes[ROOT].tasks) + 1
+
+    def remaining(self) -> bool:
+        """Prepares another pass, if there are tasks left to run and the last pass has ended some."""
+        loop, before = self.loop, self._left
+        self._left = sum(task.state not in FINISHED for task in loop.scope.tasks.values())
+        self.loop = Loop(self, loop.plan, ROOT, loop.settings, loop.executor)
+        self.loop.set_limit(loop.scope.step, "input")
+        return 0 < self._left < before and not self.control.drain_requested
+
+    def met(self, context: Context, record: str) -> None:
+        thread = context.thread
+        unmet = self.unmet.get(_outermost(thread, context.id), set())
+        unmet.discard(record)
+        if record in thread.results:
+            unmet.difference_update(thread.under.get(record, ()))
+        if not unmet:
+            context.halt(fatal=_Enough())
+
+    def starting(self, context: Context, kind: str, name: str) -> None:
+        """A new subtask runs only while there are effects that a deploy may have moved into it."""
+        unmet = self.unmet.get(_outermost(context.thread, context.id), set())
+        if kind != "task" or (context.is_new and unmet.isdisjoint(context.thread.effects)):
+            context.halt(fatal=_Enough())
+
+    def play(self, thread: Thread, event: e.Event) -> Iterator[e.Event]:
+        if isinstance(event, e.EffectIntended):
+            raise _Enough
+        if isinstance(event, e.NodeFailed):
+            before = self._failed_before.get(event.task)
+            if event.error["type"] != _Enough.__name__ and not (
+                before and before["type"] == event.error["type"]
+            ):
+                problem = f"{event.error['type']}: {event.error['message']}"
+                self.problems.append(f"node {node_of(event.task)} would fail with {problem}")
+            yield (
+                replace(event, then="fail", escaped=None)
+                if path_of(event.task)
+                else e.NodeSkipped(event.task)
+            )
+        elif isinstance(event, e.Interrupted):
+            if event.replaces and event.id not in thread.questions:
+                self.problems.append(
+                    f"node {node_of(event.task)} would ask a changed question, {plain(event.value)!r:.200}, "
+                    "and could not use an answer to the earlier one"
+                )
+            yield event
+        elif not isinstance(event, e.RunAborted | e.RunFailed):
+            yield event
+
+
+def _records(thread: Thread) -> Iterator[tuple[str, str]]:
+    """What the tasks that will run again have logged, each with its context."""
+    for scope in thread.scopes.values():
+        for task in scope.tasks.values():
+            if task.state not in FINISHED:
+                for effect in map(thread.effects.__getitem__, thread.under.get(task.id, ())):
+                    if task_of(effect.task) == task.id and effect.state != "void":
+                        yield task.id, effect.id
+    for call, result in thread.results.items():
+        if _will_run(thread, result.task):
+            yield result.task, call
+    for scope in thread.scopes.values():
+        for context, asked in scope.asked.items():
+            for id in asked if _will_run(thread, context) else ():
+                if id in thread.questions or (id in thread.answers and not thread.answers[id].unused):
+                    yield context, id
+
+
+def _will_run(thread: Thread, context: str) -> bool:
+    scope = thread.scopes.get(path_of(context))
+    task = scope.tasks.get(task_of(context)) if scope else None
+    return (
+        task is not None
+        and task.state not in FINISHED
+        and thread.results.keys().isdisjoint(enclosing(context))
+    )
+
+
+def _outermost(thread: Thread, context: str) -> str:
+    while (path := path_of(context)) != ROOT and path in thread.scopes:
+        context = thread.scopes[path].call
+    return task_of(context)

@@ -1,0 +1,151 @@
+"""Identity: which logged record, if any, belongs to a call or question of a node that runs again.
+
+Records are matched by content: their name, a digest of their arguments, and their count among equals.
+Each attempt of a context keeps an `Unmet` of the records that it has not come to yet. What is left in it
+when the attempt makes a new call is how a changed program, or changed data, shows.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any
+
+from foldline.kernel.model import events as e
+from foldline.kernel.model.ids import call_id, name_of, sends_of
+from foldline.kernel.model.thread import Effect, Question, Scope, Thread
+from foldline.kernel.values import Stored, digest, plain, same
+
+NOT_MADE = frozenset({"void", "not_done", "retrying"})
+DIVERGED = "diverged"
+"""The slot of a recorded value that marks a context which has once made a new call ahead of its records."""
+
+
+class Unmet:
+    def __init__(self, thread: Thread, scope: Scope | None, context: str) -> None:
+        self.context = context
+        self.effects = _made(thread, context) if context in thread.under else {}
+        """At any depth. Those under a call are handed to that call when it is met."""
+        self._foreign: set[str] = set()  # left here by another call of this subgraph, before a fork
+        if scope and scope.call and context in thread.under:
+            self._foreign = {*thread.under[context]}.difference(thread.under.get(scope.call, ()))
+            self.effects = {id: effect for id, effect in self.effects.items() if id not in self._foreign}
+        self.calls: dict[str, dict[str, Stored]] = {}
+        """@tasks, subgraphs and other threads: by name, then by slot."""
+        if context in thread.calls:
+            for slot, input in list(thread.calls[context].items()):
+                self.calls.setdefault(name_of(slot), {})[slot] = input
+        self.questions: dict[str, Question] = dict(scope.asked.get(context, ())) if scope else {}
+        self.asks = len(self.questions)
+        self.diverged = call_id(context, DIVERGED) in thread.recorded
+        self._taken: set[str] = set()
+        self._first_free: dict[str, int] = {}
+        self.graphs: dict[str, object] = {}  # for each kept state that the attempt has used, whose it is
+
+    def free_slots(self, content: str) -> Iterator[str]:
+        """The slots for equal calls that this attempt has not taken, in order."""
+        first = self._first_free.get(content, 0)
+        while f"{content}#{first}" in self._taken:
+            first = self._first_free[content] = first + 1
+        slots = (slot for number in count(first) if (slot := f"{content}#{number}") not in self._taken)
+        return (
+            (slot for slot in slots if call_id(self.context, slot) not in self._foreign)
+            if self._foreign
+            else slots
+        )
+
+    def take(self, thread: Thread, slot: str) -> dict[str, Effect]:
+        """Marks a record as met. Gives the effects that this accounts for."""
+        self._taken.add(slot)
+        if self.calls:
+            self.calls.get(name_of(slot), {}).pop(slot, None)
+        if not thread.effects:
+            return {}
+        call = call_id(self.context, slot)
+        ids = (id for id in (call, *thread.under.get(call, ())) if id not in self._foreign)
+        met = {id: thread.effects[id] for id in ids if id in thread.effects}
+        for id in met:
+            self.effects.pop(id, None)
+        return met
+
+    def diverges_at(self, thread: Thread, slot: str) -> bool:
+        """Whether this is the first time that the context makes a new call ahead of its records."""
+        if self.diverged or not (self.effects or any(self.calls.values())) or slot.startswith("="):
+            return False
+        call = call_id(self.context, slot)
+        self.diverged = not (
+            call in thread.effects or call in thread.under or slot in thread.calls.get(self.context, ())
+        )
+        return self.diverged
+
+    def take_question(self, asked: e.Interrupted) -> Question | None:
+        """The first logged question with the same content."""
+        for id, question in self.questions.items():
+            if same_question(question.asked, asked):
+                return self.questions.pop(id)
+        return None
+
+    def earlier_forms(self, asked: e.Interrupted) -> list[Question]:
+        """Unmet questions that this one may be a changed form of, newest first."""
+        unmet = reversed(self.questions.values())
+        return [old for old in unmet if (old.asked.kind, old.asked.name) == (asked.kind, asked.name)]
+
+    def like(self, name: str, is_defined: Callable[[Effect], bool]) -> list[Effect]:
+        """Unmet effects that a new call could be a repeat of: namesakes, and those that the program lacks."""
+        others = {effect.name: effect for effect in self.effects.values() if effect.name != name}
+        defined = {other for other, effect in others.items() if is_defined(effect)}
+        return [effect for effect in self.effects.values() if effect.name not in defined]
+
+
+def of_dropped_tasks(thread: Thread, scope: Scope, task_id: str) -> Unmet:
+    """Effects of this visit of a node, made by Sends that a fork or an edit has since replaced."""
+    sends = sends_of(task_id)
+    unmet = Unmet(thread, None, sends)
+    unmet.effects |= _made(thread, sends[:-1])
+    for task in scope.tasks if unmet.effects else ():
+        for id in thread.under.get(task, ()):
+            unmet.effects.pop(id, None)
+    return unmet
+
+
+def _made(thread: Thread, context: str) -> dict[str, Effect]:
+    """Of an effect and the one that took over its result, only the latter is listed."""
+    effects = (thread.effects[id] for id in list(thread.under.get(context, ())))
+    return {effect.id: effect for effect in effects if effect.state not in NOT_MADE and not effect.copy}
+
+
+def alike(a: Stored, b: Stored) -> bool:
+    """Equal, but for the order of keys and the ids that messages invent."""
+    return same(a, b) or digest(a) == digest(b)
+
+
+def is_due_to_edit(shown: e.Interrupted, asked: e.Interrupted, edit: tuple[Stored, Stored]) -> bool:
+    """Whether each word and number that is new in the question is one that the edit wrote.
+
+    Otherwise the question has changed for another reason too, such as rows that come in another order.
+    """
+    new = _new_words([plain(shown.value), plain(shown.choices)], [plain(asked.value), plain(asked.choices)])
+    return new <= _new_words(plain(edit[0]), plain(edit[1]))
+
+
+def _new_words(old: Any, new: Any) -> set[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {word for key, part in new.items() for word in _new_words(old.get(key), part)}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return {word for pair in zip(old, new, strict=True) for word in _new_words(*pair)}
+    return _words(new) - _words(old)
+
+
+def _words(value: Any) -> set[str]:
+    """A number counts as one word however it is formatted: 1200, 1,200 and 1200.00 are the same."""
+    if isinstance(value, dict | list):
+        return {
+            word for part in (value.values() if isinstance(value, dict) else value) for word in _words(part)
+        }
+    text = re.sub(r"(?<=\d),(?=\d{3})|(?<=\d)\.0+\b|(?<=\.\d)0+\b", "", "" if value is None else str(value))
+    return set(re.findall(r"\w+", text))
+
+
+def same_question(logged: e.Interrupted, asked: e.Interrupted) -> bool:
+    if (logged.kind, logged.name) != (asked.kind, asked.name) or not alike(logged.choices, asked.choices):
+        return False
+    return logged.key == asked.key if logged.key and asked.key else alike(logged.value, asked.value)

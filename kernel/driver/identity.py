@@ -1,0 +1,245 @@
+"""Finding the records of a node that runs again. `decide/matching.py` has the rule; this adds the waiting.
+
+Before a call of which the log has no record is made, the records that the node has not come to are
+looked through, at every level that the call is nested in. Either one of them is the same call from code
+that has moved, or none can be, or the run stops with EffectConflict before anything is called.
+"""
+
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any, NoReturn, TypeVar
+
+from foldline.kernel.concurrency.executor import Executor, flow
+from foldline.kernel.decide import records
+from foldline.kernel.decide.matching import DIVERGED, Unmet, of_dropped_tasks
+from foldline.kernel.driver import arguments, delivery, registry
+from foldline.kernel.driver.arguments import Traits
+from foldline.kernel.driver.context import CURRENT, EFFECT_KEY, Context
+from foldline.kernel.errors import EffectConflict, FoldlineError
+from foldline.kernel.model import events as e
+from foldline.kernel.model.ids import call_id, content_of, sends_of
+from foldline.kernel.model.thread import Effect
+from foldline.kernel.values import digest, freeze, thaw
+
+T = TypeVar("T")
+_ADVICE = (
+    "Compute arguments only from the state, foldline.now(), foldline.uuid4() and other effects, and keep "
+    "the order of the calls; or cancel the run"
+)
+
+
+def unmet_of(context: Context) -> Unmet:
+    """The run's lock is held."""
+    if context.unmet is None:
+        thread, task = context.thread, context.task
+        unmet = context.unmet = Unmet(thread, thread.scopes.get(context.loop.path), context.id)
+        if unmet.effects and context.id == task.id:  # its routers and its handler account for their own
+            routers = context.loop.plan.nodes[task.node].routers
+            for slot in ("handler", *(router.suffix[1:] for router in routers)):
+                unmet.take(thread, slot)
+        if context.unrouted:
+            context.note(context.unrouted)
+            context.unrouted = None
+    return context.unmet
+
+
+def take(context: Context, choose: Callable[[Unmet], str]) -> str:
+    """Takes the slot that `choose` picks, as the next record of the context."""
+    with context.loop.run.lock:
+        unmet = unmet_of(context)
+        slot = choose(unmet)
+        met = unmet.take(context.thread, slot)
+        if unmet.diverges_at(context.thread, slot):
+            context.note(e.ValueRecorded(context.id, DIVERGED, True))
+        shared = [effect for effect in met.values() if effect.copy and not _take_copy(context, effect, met)]
+    if shared:
+        _conflict(
+            context, f"has given the record of {shared[0].name} to an equal call, and now needs it again"
+        )
+    if context.subtasks:
+        context.subtasks.delivery.advance()
+    context.loop.run.met(context, call_id(context.id, slot))
+    return slot
+
+
+def take_slot(context: Context, content: str, traits: Traits | None = None) -> str:
+    """The slot of the first equal call that is not yet taken, or else a new one."""
+    if not traits:
+        return take(context, lambda unmet: next(unmet.free_slots(content)))
+    slot = take(context, lambda unmet: _slot_by_traits(context, unmet.free_slots(content), traits))
+    if _traits_at(context, slot) is None:
+        note_traits(context, slot, traits)
+    return slot
+
+
+def _slot_by_traits(context: Context, slots: Iterator[str], traits: Traits) -> str:
+    passed: list[tuple[str, Traits]] = []
+    for slot in slots:
+        if (logged := _traits_at(context, slot)) is None:
+            break
+        if arguments.fits(logged, traits):
+            return slot
+        passed.append((slot, logged))
+    same_client = all(logged == passed[0][1] for _, logged in passed)
+    return (
+        passed[0][0]
+        if passed and same_client and arguments.fits(passed[0][1], traits, strictly=False)
+        else slot
+    )
+
+
+def _traits_at(context: Context, slot: str) -> Traits | None:
+    traits: Traits | None = context.thread.recorded.get(f"{call_id(context.id, slot)}/traits")
+    return traits
+
+
+def note_traits(context: Context, slot: str, traits: Traits) -> None:
+    context.note(e.ValueRecorded(context.id, f"{slot}/traits", traits))
+
+
+def recorded(name: str, args: tuple[Any, ...], produce: Callable[[], T]) -> T:
+    """A value that holds on replay. It is durable before any effect that could depend on it."""
+    context = CURRENT.get()
+    if context is None or context.loop.run.event_store is None or EFFECT_KEY.get() is not None:
+        return produce()
+    slot = take_slot(context, f"={name}#{digest(freeze(list(args)))[:16] if args else ''}")
+    known = context.thread.recorded
+    if (id := call_id(context.id, slot)) in known:
+        stored = known[id]
+    else:
+        context.note(e.ValueRecorded(context.id, slot, stored := freeze(produce())))
+    value: T = context.thaw(stored)
+    return value
+
+
+def keep_caught_failures(context: Context) -> None:
+    """The caller goes on to an effect or a question, so the failures that led there must hold on replay."""
+    for event in caught_by(context):
+        context.loop.run.session.note(records.end_call, event)
+    context.caught = tuple([each for each in context.caught if each[0] not in (None, flow())])
+
+
+def caught_by(context: Context) -> list[e.CallFailed]:
+    return [event for catcher, event in context.caught if catcher is None or catcher == flow()]
+
+
+def open_failure(context: Context) -> tuple[BaseException, str, bool] | None:
+    """The context's sure failure, unless an earlier attempt caught it and got further than this one."""
+    failure, unmet = context.failure, context.unmet
+    return None if failure and failure[2] and unmet and (unmet.effects or unmet.questions) else failure
+
+
+def _levels(context: Context) -> Iterator[tuple[Unmet, Context | None, bool]]:
+    """The unmet records around a call, innermost first, each with the context that may still come to them.
+
+    The flag says whether a call with other arguments is suspect there. At an outer level whose code has
+    always kept to its records, what is unmet belongs to siblings that are yet to start. The lock is held.
+    """
+    for outer in context.lineage():
+        unmet, loop, thread = unmet_of(outer), outer.loop, outer.thread
+        yield unmet, outer, outer is context or unmet.diverged
+        visit = sends_of(outer.task.id)
+        if not outer.depth and (visit in thread.under or outer.task.sent) and loop.path in thread.scopes:
+            dropped = loop.dropped.get(visit) or of_dropped_tasks(thread, loop.scope, outer.task.id)
+            yield loop.dropped.setdefault(visit, dropped), None, True
+
+
+def _take_copy(context: Context, effect: Effect, met: Container[str]) -> bool:
+    """False if the call that took over this record has been met already, so that two calls claim it."""
+    while effect.copy:
+        effect = context.thread.effects[effect.copy]
+    return effect.id in met or any(unmet.effects.pop(effect.id, None) for unmet, _, _ in _levels(context))
+
+
+def _may_still_come(owner: Context, context: Context) -> bool:
+    """Whether the owner's function is running beside the calling flow."""
+    return not owner.blocked and (owner is not context or flow() != owner.flow)
+
+
+async def _patiently(context: Context, executor: Executor, look: Callable[[bool], T | None]) -> T:
+    """Until `look` has an answer, which it must have once it is told that the wait is over."""
+    waited, run = 0.0, context.loop.run
+    while True:
+        context.check()
+        with run.lock:
+            if (answer := look(waited >= delivery.GRACE)) is not None:
+                return answer
+        pause = min(max(waited, 0.001), 0.25)
+        await executor.sleep(run.session.clock, pause)
+        waited += pause
+
+
+async def earlier_call(context: Context, executor: Executor, name: str, slot: str) -> Effect | None:
+    """For an effect that has no record at its slot: the record that it left elsewhere, if any."""
+    content = content_of(slot)
+
+    @cache
+    def is_equal(call: str) -> bool:
+        effect = context.thread.effects[call]
+        if f"{call}/traits" in context.thread.recorded:  # `take_slot` has found it to be another object's
+            return False
+        with suppress(FoldlineError):  # a class of its arguments may have gained a field since
+            return content in (
+                content_of(effect.slot),
+                f"{effect.name}#{digest(freeze(thaw(effect.args)))[:16]}",
+            )
+        return False
+
+    def look(overdue: bool) -> list[Effect] | None:
+        in_the_way, undecided = list[Effect](), False
+        for unmet, owner, suspect in _levels(context):
+            for effect in unmet.like(name, registry.is_defined) if unmet.effects else ():
+                equal = effect.name == name and is_equal(effect.id)
+                moved = owner is None or (effect.task == context.id and content_of(effect.slot) != content)
+                final = overdue or (owner is not None and not _may_still_come(owner, context))
+                if equal and (moved or final) and (effect.task == context.id or _has_outcome(effect)):
+                    return [unmet.effects.pop(effect.id)]
+                if equal or suspect:
+                    in_the_way.append(effect)
+                    undecided |= not final and (owner is not None or len(context.loop.scope.tasks) > 1)
+        if undecided:
+            return None
+        if in_the_way:
+            raise _Blocked(in_the_way[0])
+        return []
+
+    try:
+        return next(iter(await _patiently(context, executor, look)), None)
+    except _Blocked as blocked:
+        other = blocked.effect
+        if other.name == name:
+            what = f"calls {name} with other arguments than it did before (key {other.key}). {_ADVICE}"
+        else:
+            what = (
+                f"calls {name}, but it has already called {other.name}, which this program does not have. "
+                f"If that was renamed, give it name={other.name!r}"
+            )
+    return context.halt(fatal=EffectConflict(f"{context.where} {what}"))
+
+
+async def require_no_other_call(
+    context: Context, executor: Executor, name: str, counts: Callable[[str], bool] = lambda slot: True
+) -> None:
+    """A subtask, or a call to another thread, is new only if no logged one of its name is left over."""
+
+    def look(overdue: bool) -> bool | None:
+        if not any(map(counts, unmet_of(context).calls.get(name, ()))):
+            return True
+        return None if _may_still_come(context, context) and not overdue else False
+
+    if not await _patiently(context, executor, look):
+        _conflict(context, f"calls {name.lstrip('@')} with other arguments than it did before. {_ADVICE}")
+
+
+def _has_outcome(effect: Effect) -> bool:
+    return effect.state in ("completed", "reused", "failed") and effect.dispute is None
+
+
+class _Blocked(Exception):
+    def __init__(self, effect: Effect) -> None:
+        self.effect = effect
+
+
+def _conflict(context: Context, what: str) -> NoReturn:
+    context.halt(fatal=EffectConflict(f"{context.where} {what}"))

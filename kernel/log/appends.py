@@ -1,0 +1,33 @@
+"""From the events of a transaction to what the backend stores: a body, a head, indexes and a snapshot."""
+
+from msgspec.structs import replace
+
+from foldline.kernel.log.cache import Folded
+from foldline.kernel.log.commits import Envelope, chained, origin
+from foldline.kernel.log.listing import head_of
+from foldline.kernel.log.port import Append
+from foldline.kernel.model.events import Batch, Erased
+from foldline.kernel.model.fold import close_commit
+from foldline.kernel.model.index import INDEXED, index_changes
+
+SNAPSHOT_AFTER = 4096
+"""Bytes of commits, below which no snapshot is worth taking."""
+
+
+def append_of(folded: Folded, batch: Batch, envelope: Envelope, listed: object) -> Append:
+    """Closes the commit in the fold. `listed` is the thread's status, owner and graph before it."""
+    thread, events = folded.thread, batch.events
+    body, expected, previous = envelope.encode(batch), thread.position, thread.hash
+    close_commit(thread, expected + 1, chained(previous or origin(thread.id), body), batch.at)
+    reindex = not thread.owner or listed != (thread.status, thread.owner, thread.graph)
+    append = Append(expected, head_of(thread), body, reindex, expected_hash=previous or None)
+    if not INDEXED.isdisjoint(map(type, events)):
+        labels, claims, releases = index_changes(thread, events)
+        erase = type(events[0]) is Erased
+        append = replace(append, labels=labels, claims=claims, releases=releases, erase=erase)
+        if erase:
+            folded.snapshot_size = folded.tail_size = folded.largest = 0
+    folded.tail_size += len(body)
+    if folded.tail_size > SNAPSHOT_AFTER and folded.wants_snapshot(len(body)):
+        append = replace(append, snapshot=folded.snapshot(envelope))
+    return append
