@@ -6,6 +6,7 @@ provider    the outside system that effects call
 world       processes and their faults
 people      clients, workers, approvers and an operator
 witness     the invariants
+changing    the same parts, for a world whose rows, questions and code change
 
-A long run, from the tests folder: python -m simulation 100000
+A long run, from the tests folder: python -m simulation 100000 [--world fixed]
 """

@@ -7,8 +7,12 @@ import time
 import traceback
 from collections import Counter
 
-from simulation.scheduler import Scheduler, virtual_threads
-from simulation.world import simulate
+from simulation import world
+from simulation.changing import world as changing
+from simulation.changing.stand_ins import virtual_workers
+from simulation.scheduler import Scheduler
+
+WORLDS = {"changing": changing.simulate, "fixed": world.simulate}
 
 
 def show(transcript):
@@ -16,19 +20,24 @@ def show(transcript):
         print(f"{(at - transcript[0][0]) / 1e6:9.4f}", *(what if isinstance(what, tuple) else [what]))
 
 
+def listed(counts):
+    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m simulation", description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--world", choices=WORLDS, default="changing")
     arguments = parser.parse_args()
     logging.disable()  # faults leave tasks whose failure nobody asks for
-    began, failures, events = time.monotonic(), 0, Counter()
-    with virtual_threads():
+    began, failures, events = time.monotonic(), Counter(), Counter()
+    with virtual_workers():
         for done, seed in enumerate(range(arguments.first, arguments.first + arguments.count), 1):
             try:
-                witness = simulate(seed).witness
+                witness = WORLDS[arguments.world](seed).witness
             except Exception as error:
-                failures += 1
+                failures[getattr(error, "invariant", type(error).__name__)] += 1
                 print(f"seed {seed}: {type(error).__name__}: {error}"[:300], flush=True)
                 if arguments.count == 1:
                     show(Scheduler.current.transcript)
@@ -39,8 +48,10 @@ def main():
                     show(Scheduler.current.transcript)
             if done % 1000 == 0 or done == arguments.count:
                 spent = f"{time.monotonic() - began:.0f} s ({time.process_time():.0f} s of CPU)"
-                print(f"{done:,} histories, {failures} failed, {spent}", flush=True)
-    print(", ".join(f"{count:,} {name}" for name, count in events.most_common()))
+                print(f"{done:,} histories, {failures.total()} failed, {spent}", flush=True)
+    print(listed(events))
+    if failures:
+        print(f"Failed: {listed(failures)}")
     return 1 if failures else 0
 
 
