@@ -8,6 +8,7 @@ from contextlib import suppress
 from types import MethodType
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
+from foldline._inputs.result_types import ResultType
 from foldline.graph._actions import is_async
 from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.control import Duration, RetryPolicy, seconds
@@ -159,6 +160,7 @@ def _policy(function: Callable[..., Any], options: Options) -> Policy:
         reconcile=reconcile.__wrapped__ if hasattr(reconcile, registry.ATTRIBUTE) else reconcile,  # type: ignore[union-attr]
         settle=seconds(options.get("settle", 60), f"settle= of effect {name}", zero=True),
         compensate=None if undo is None else _compensation(undo, span, fails_on),
+        returns=ResultType(function),
     )
 
 

@@ -11,7 +11,7 @@ from foldline._maintenance.log_identity import admit
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.concurrency import async_executor
 from foldline.kernel.control import NOT_DONE, Duration, micros, micros_at, seconds
-from foldline.kernel.decide import interrupts, runs
+from foldline.kernel.decide import effects, interrupts, runs
 from foldline.kernel.driver import commands
 from foldline.kernel.errors import InvalidArgument, StateConflict
 from foldline.kernel.log import EventStore, count_of, edit, place, public
@@ -194,17 +194,31 @@ class Log:
         comment: str | None = None,
         *,
         attempt: int | None = None,
+        correct: bool = False,
+        if_match: str | None = None,
     ) -> str:
         """Ends a doubt with the call's result, or with NOT_DONE. Gives the id of the effect's thread.
 
         With `attempt`, the verdict is refused if the doubt is by now about another attempt.
+        With `correct`, it replaces a result that a person gave before. `if_match` is as in `cancel`.
         """
         if attempt is not None and (type(attempt) is not int or attempt < 1):
             raise InvalidArgument(f"attempts are counted from 1; {attempt!r} is none")
         if not isinstance(key, str) or not key:
             raise InvalidArgument(f"an effect's key is text, not {key!r}")
+        if correct and result is NOT_DONE:
+            raise InvalidArgument("only a result can be corrected, not whether the call happened")
         stored = result if result is NOT_DONE else freeze(result)
-        return commands.resolve(self.event_store, key, stored, *signed(actor, comment), attempt)
+        who = signed(actor, comment)
+
+        def verdict(tx: Tx) -> None:
+            _require_match(tx.thread, if_match)
+            if correct:
+                effects.correct(tx, key, stored, *who, schema_error)
+            else:
+                effects.resolve(tx, key, stored, *who, attempt, schema_error)
+
+        return commands.resolve(self.event_store, key, verdict)
 
     def cancel(
         self,
@@ -222,7 +236,7 @@ class Log:
 
         def decide(tx: Tx) -> None:
             thread = tx.thread
-            if thread.undo is None:
+            if thread.undo is None or thread.undo.aborted:  # else the rule tells a repeat from a conflict
                 _require_match(thread, if_match)
             commands.evict_if_dead(tx, self.event_store)
             runs.cancel(tx, *who)

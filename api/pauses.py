@@ -58,10 +58,11 @@ def interrupt(
         given = context.thaw(answer.value)
         try:
             given = given if response_schema is None else answers.converted(response_schema, given)
-        except ValueError as error:  # a validator that JSON Schema cannot express; so it is asked again
-            note = f"The last answer was refused: {error}"
+        except Exception as error:  # from a validator that JSON Schema cannot express; so it is asked again
+            reason = answers.refusal(error)
+            note = f"The last answer was refused: {reason}"
             run.obstacle = InvalidAnswer(
-                f"the answer in {context.where} was refused, and is asked anew: {error}"
+                f"the answer in {context.where} was refused, and is asked anew: {reason}"
             )
         else:
             if isinstance(run.obstacle, InvalidAnswer):

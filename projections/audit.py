@@ -35,6 +35,8 @@ _BOOKKEEPING = (
     e.CallStarted,
     e.NodeRouted,
     e.Noted,
+    e.CallDelivered,
+    e.ResultDeclared,
 )
 _HIDDEN = "<hidden>"
 _TASK_NAME = re.compile("/@(.+?)#")

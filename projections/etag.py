@@ -1,10 +1,11 @@
-"""A thread's etag: a digest of what a person decides by when they cancel or retry it."""
+"""A thread's etag: a digest of what a person decides by when they change it."""
 
 from foldline.kernel.model import Thread, hashed
+from foldline.kernel.values import digest
 
 
 def etag(thread: Thread) -> str:
-    """It changes with the run, its status, its open questions and the effects that a cancel would undo.
+    """It changes with the run, its status, its open questions, what a cancel would undo and entered results.
 
     It stays the same while a run is under way between two pauses, or a busy run could never be cancelled.
     """
@@ -18,4 +19,5 @@ def etag(thread: Thread) -> str:
             [id for id, question in thread.questions.items() if question.takes_answer],
             sum(effect.undoable and effect.state == "completed" for effect in thread.effects.values()),
         )
-    return hashed(thread.seed, thread.run, state)[:16]
+    entered = [digest(effect.result) for effect in thread.effects.values() if effect.correctable]
+    return hashed(thread.seed, thread.run, state, entered)[:16]

@@ -26,6 +26,8 @@ class EffectRecord:
     request_id: str | None
     compensates: str | None  # the key of the effect that this one undoes
     compensation: str | None
+    result_schema: Any = None  # from its return annotation, once a doubt about it was left to a person
+    correctable: bool = False  # a person gave its result
 
 
 def compensation_of(thread: Thread, effect: Effect) -> str | None:
@@ -70,4 +72,6 @@ def effect_record(thread: Thread, effect: Effect, render: Callable[[Stored], Any
         request_id=effect.request,
         compensates=thread.effects[effect.undoes].key if effect.undoes else None,
         compensation=compensation_of(thread, effect),
+        result_schema=render(effect.result_schema),
+        correctable=effect.correctable,
     )

@@ -9,10 +9,9 @@ from typing import Any, get_args
 
 import msgspec
 
-from foldline._inputs.schema_errors import schema_error as schema_error
 from foldline._inputs.schema_formats import add_formats, pydantic_schema
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.values import alternatives, hints_of, unwrapped
+from foldline.kernel.values import alternatives, describe_error, hints_of, unwrapped
 
 
 def _adapter(schema: Any) -> Any:
@@ -84,6 +83,19 @@ def converted(schema: Any, answer: Any) -> Any:
         with suppress(ValueError):
             return converted(member, answer)
     return msgspec.convert(answer, members[-1], from_attributes=dataclasses.is_dataclass(answer))
+
+
+def refusal(error: Exception) -> str:
+    """Why `converted` failed, for the person who answered: by field, without JSON paths or links."""
+    if type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors"):
+        problems = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()]
+    elif isinstance(error, msgspec.ValidationError):
+        message, _, path = str(error).partition(" - at `$")
+        problems = [(path.strip(".`"), message)]
+    else:
+        problems = [("", describe_error(error))]
+    texts = (f"{field}: " * bool(field) + text.removeprefix("Value error, ") for field, text in problems)
+    return "; ".join(texts)[:2000]
 
 
 def _distance(member: Any, answer: Any) -> int:

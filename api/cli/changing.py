@@ -114,6 +114,9 @@ def resolve(
             "--attempt", metavar="N", help="The attempt that you checked. Refused if there is a later."
         ),
     ] = None,
+    correct: Annotated[
+        bool, typer.Option("--correct", help="Replace a result that a person gave before.")
+    ] = False,
     text: AsText = False,
     url: LogUrl = None,
     actor: Actor = None,
@@ -128,7 +131,7 @@ def resolve(
     result = NOT_DONE if done is None else done if text else value_of(text_of(done))
     with open_log(url) as log:
         try:
-            thread_id = log.resolve(key, result, actor, comment, attempt=attempt)
+            thread_id = log.resolve(key, result, actor, comment, attempt=attempt, correct=correct)
         except NotFound as error:
             raise NotFound(f"{error}. `foldline show THREAD` gives the keys of a thread's doubts") from None
         _report(log, thread_id, "resolved", json, key=key, done=not not_done)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from foldline._inputs.answer_schemas import schema_error
 from foldline._inputs.choices import shown_as
+from foldline._inputs.schema_errors import schema_error
 from foldline.kernel.errors import InvalidArgument, LimitExceeded
 from foldline.kernel.model import Interrupted
 from foldline.kernel.values import MAX_DEPTH, MAX_SIZE, Stored, freeze, plain, thaw

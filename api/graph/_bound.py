@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, get_args
 
-from foldline._inputs.answer_schemas import schema_error
+from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline.graph import _configs as configs
 from foldline.graph import _langchain as langchain

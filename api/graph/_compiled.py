@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from foldline._inputs.answer_schemas import schema_error
+from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline.graph import _configs as configs
 from foldline.graph import _langchain as langchain

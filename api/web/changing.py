@@ -11,7 +11,14 @@ from foldline._inputs.choices import shown_as
 from foldline._inputs.schema_errors import field_errors
 from foldline._inputs.submissions import config_for
 from foldline.kernel.control import NOT_DONE
-from foldline.kernel.errors import InvalidAnswer, InvalidArgument, LogError, NotFound
+from foldline.kernel.errors import (
+    AlreadyAnswered,
+    InvalidAnswer,
+    InvalidArgument,
+    LogError,
+    NotFound,
+    StateConflict,
+)
 from foldline.kernel.log import public
 from foldline.kernel.model import checked_thread_id
 from foldline.kernel.values import Stored, freeze, thaw
@@ -44,19 +51,23 @@ class Answer(Signed, kw_only=True):
     value: Any
 
 
-class Verdict(Signed, kw_only=True):
-    """If `done`, with the call's `result`. With `attempt`, it is refused once a later one has been made."""
+class Conditional(Signed, kw_only=True):
+    """`if_match` is the thread's `etag` as the sender saw it. If it has another by now, this is refused."""
+
+    if_match: str | None = None
+
+
+class Verdict(Conditional, kw_only=True):
+    """If `done`, with the call's `result`. With `attempt`, it is refused once a later one has been made.
+
+    With `correct`, it replaces a result that a person gave before.
+    """
 
     key: str
     done: bool
     result: Any = UNSET
     attempt: int | None = None
-
-
-class Conditional(Signed, kw_only=True):
-    """`if_match` is the thread's `etag` as the sender saw it. If it has another by now, this is refused."""
-
-    if_match: str | None = None
+    correct: bool = False
 
 
 class Changed(Struct):
@@ -69,6 +80,8 @@ def _naming_fields(schema: Stored, value: Any) -> Iterator[None]:
     """Adds the wrong fields to a refusal, so that a form can mark them."""
     try:
         yield
+    except (AlreadyAnswered, StateConflict):
+        raise
     except (InvalidAnswer, InvalidArgument) as error:
         raise FieldsRefused(error, field_errors(schema, freeze(value)) if schema else []) from error
 
@@ -94,7 +107,7 @@ def start_run(call: Call, body: Start) -> Changed:
 
 @operation("POST", "/api/threads/{thread_id}/answer")
 def answer_interrupt(call: Call, thread_id: str, body: Answer) -> Changed:
-    """Answers an open interrupt. The same answer again changes nothing.
+    """Answers an open interrupt. The same answer again from the same actor changes nothing.
 
     A choice that JSON cannot hold, such as a Decimal or an enum, is given as the API shows it.
     """
@@ -113,11 +126,21 @@ def resolve_effect(call: Call, thread_id: str, body: Verdict) -> Changed:
     """Ends a doubt: the call was made, with this result, or it was not and may be made again."""
     if body.done == (body.result is UNSET):
         raise InvalidArgument('send "done": true with the call\'s "result", or "done": false without one')
-    effects = call.log.thread(thread_id, json=True).effects
-    if all(effect.key != body.key for effect in effects):
+    effects = [effect for effect in call.log.thread(thread_id, json=True).effects if effect.key == body.key]
+    if not effects:
         raise NotFound(f"thread {thread_id} has no effect with the key {body.key}")
     result = body.result if body.done else NOT_DONE
-    return _changed(call, call.log.resolve(body.key, result, *body.by(call), attempt=body.attempt))
+    schema = next((effect.result_schema for effect in effects if effect.result_schema and body.done), None)
+    with _naming_fields(freeze(schema), result):
+        thread_id = call.log.resolve(
+            body.key,
+            result,
+            *body.by(call),
+            attempt=body.attempt,
+            correct=body.correct,
+            if_match=body.if_match,
+        )
+    return _changed(call, thread_id)
 
 
 @operation("POST", "/api/threads/{thread_id}/retry")

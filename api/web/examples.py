@@ -19,13 +19,16 @@ class Example(Struct):
 
 
 def example_result(event_store: EventStore, thread_id: str, name: str) -> Example:
-    """Only a call that was never in doubt counts: what a person entered may be a mistake."""
+    """A result that a person entered does not count, since it may be a mistake."""
     if (head := event_store.head(thread_id)) is None:
         raise no_thread(thread_id)
     finished = islice(event_store.heads("done", graph=head.graph, newest_first=True), _THREADS_SEARCHED)
     for each in chain([head], finished):
         for effect in reversed(event_store.load(each.thread_id).thread.effects.values()):
-            never_in_doubt = effect.reason is None
-            if effect.name == name and effect.state in ("completed", "compensated") and never_in_doubt:
+            if (
+                effect.name == name
+                and effect.state in ("completed", "compensated")
+                and effect.resolved_by is None
+            ):
                 return Example(True, brief(plain(effect.result)))
     return Example(False)

@@ -8,7 +8,7 @@
     void         as if never called                 intended, reused
     in_doubt     may or may not have happened       completed, not_done, failed; intended if idempotent
     not_done     found not to have happened         the same; failed, if `retry` has no more
-    completed    happened; a replay returns it      compensated; not_done, if a person takes that back
+    completed    happened; a replay returns it      compensated; not_done or completed, by a person
     reused       another call holds its key         -
     compensated  happened and was undone            -
 
@@ -20,20 +20,39 @@ import enum
 import shlex
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from foldline.kernel.control import NOT_DONE, RetryPolicy, default_retry_on, micros
 from foldline.kernel.decide import keys
-from foldline.kernel.errors import AttemptsExhausted, EffectInDoubt, NotFound, StateConflict, ThreadErased
+from foldline.kernel.decide.interrupts import SchemaCheck
+from foldline.kernel.errors import (
+    AttemptsExhausted,
+    EffectInDoubt,
+    InvalidArgument,
+    NotFound,
+    StateConflict,
+    ThreadBusy,
+    ThreadErased,
+)
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import node_of
 from foldline.kernel.model.thread import Call, Effect, Thread
-from foldline.kernel.values import Stored, digest, freeze_error, plain
+from foldline.kernel.values import Stored, digest, freeze_error, plain, same
 
 _DEFAULT_RETRY = RetryPolicy()
+
+
+class ResultType(Protocol):
+    """What an effect is declared to return."""
+
+    @property
+    def schema(self) -> Stored: ...
+
+    def restore(self, result: Any) -> Any:
+        """A result that a person entered as JSON, as an instance of the type."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +70,7 @@ class Policy:
     reconcile: Callable[..., Any] | None = None
     settle: float = 60.0
     compensate: "Policy | None" = None
+    returns: ResultType | None = None
 
     @property
     def attempts(self) -> RetryPolicy:
@@ -148,7 +168,8 @@ def advance(tx: Tx, call: Call, policy: Policy, caller: Caller) -> tuple[Move, E
 
 def _intent(policy: Policy, seen: Effect | None, call: Call, now: int, skew: int) -> e.EffectIntended:
     deadline = None if policy.timeout is None else now + micros(policy.timeout)
-    first = seen is None or seen.args is None
+    # A compensation is given the effect's result, which may have been corrected since its last attempt.
+    first = seen is None or seen.args is None or bool(call.undoes and not same(seen.args, call.args))
     return e.EffectIntended(
         call.task,
         call.slot,
@@ -253,6 +274,11 @@ def reconcile_failed(tx: Tx, effect: Effect, error: str) -> None:
         tx.emit(e.ReconcileFailed(*ref(effect), error))
 
 
+def declare_result(tx: Tx, effect: Effect, schema: Stored) -> None:
+    if not same(effect.result_schema, schema):
+        tx.emit(e.ResultDeclared(*ref(effect), schema))
+
+
 def cut_off(tx: Tx, reason: str) -> None:
     """The owner goes, or has gone, with calls under way."""
     for effect in tx.thread.doubts():
@@ -277,19 +303,18 @@ def resolve(
     result: Stored,
     actor: str | None,
     comment: str | None,
-    attempt: int | None = None,
+    attempt: int | None,
+    check: SchemaCheck,
 ) -> None:
-    """A person's verdict, on `attempt` if they name one. The same verdict again changes nothing."""
+    """A person's verdict, on `attempt` if they name one. Their own verdict again changes nothing."""
     thread = tx.thread
     effect = next((doubt for doubt in thread.doubts() if doubt.key == key), None)
     if effect is None:
-        known = [effect for effect in thread.effects.values() if effect.key == key]
-        if not known:
-            raise NotFound(f"no effect has the key {key}")
-        last = known[-1]
-        if last.state == "not_done" if result is NOT_DONE else _has_result(last, result):
-            return
-        raise StateConflict(f"effect {last.name} (key {key}) is not in doubt: it is {last.state}")
+        last = _last_with_key(thread, key)
+        if not _is_repeat(last, result, actor):
+            by = f", as {last.resolved_by} resolved it" if last.resolved_by else ""
+            raise StateConflict(f"effect {last.name} (key {key}) is not in doubt: it is {last.state}{by}")
+        return
     if effect.state == "intended":
         raise StateConflict(f"effect {effect.name} (key {key}) is being called now; wait for its outcome")
     if result is NOT_DONE and _must_have_happened(effect):  # the verdict may be older than the late result
@@ -302,6 +327,7 @@ def resolve(
             "check with the provider again"
         )
     if result is not NOT_DONE:
+        _require_fit(effect, result, check)
         tx.emit(e.EffectCompleted(*ref(effect), result, "person", actor, comment))
     elif effect.state == "in_doubt" or (effect.state == "completed" and effect.disputed == effect.attempt):
         tx.emit(e.EffectNotDone(*ref(effect), "person", actor, comment))
@@ -309,6 +335,40 @@ def resolve(
         tx.emit(e.DisputeClosed(*ref(effect), actor, comment))
         if thread.ended:
             close_unfinished(tx)
+
+
+def correct(
+    tx: Tx, key: str, result: Stored, actor: str | None, comment: str | None, check: SchemaCheck
+) -> None:
+    """Replaces a result that a person gave. Replays and the compensation get the new one."""
+    effect = _last_with_key(tx.thread, key)
+    if effect.resolved_by is not None and _is_repeat(effect, result, actor):
+        return
+    if not effect.correctable:
+        why = "a person did not give it" if effect.state == "completed" else f"it is {effect.state}"
+        raise StateConflict(f"the result of effect {effect.name} (key {key}) cannot be corrected: {why}")
+    if tx.thread.owner:
+        raise ThreadBusy(f"thread {tx.thread.id} is running, and may be using the result; try again later")
+    _require_fit(effect, result, check)
+    tx.emit(e.EffectCompleted(*ref(effect), result, "person", actor, comment, corrects=True))
+
+
+def _last_with_key(thread: Thread, key: str) -> Effect:
+    """A call that only reused a result is passed over for the one that was made."""
+    known = [effect for effect in thread.effects.values() if effect.key == key]
+    if not known:
+        raise NotFound(f"no effect has the key {key}")
+    return next((effect for effect in reversed(known) if effect.state != "reused"), known[-1])
+
+
+def _is_repeat(effect: Effect, result: Stored, actor: str | None) -> bool:
+    agrees = effect.state == "not_done" if result is NOT_DONE else _has_result(effect, result)
+    return agrees and (effect.resolved_by is None or actor in (None, effect.resolved_by))
+
+
+def _require_fit(effect: Effect, result: Stored, check: SchemaCheck) -> None:
+    if effect.result_schema is not None and (problem := check(effect.result_schema, result)):
+        raise InvalidArgument(f"the result does not fit what effect {effect.name} returns: {problem}")
 
 
 def _must_have_happened(effect: Effect) -> bool:

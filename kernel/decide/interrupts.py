@@ -33,13 +33,13 @@ def checked_answer(
     check: SchemaCheck,
     with_edit: bool = False,
 ) -> e.Resumed | None:
-    """None if the question has this very answer already."""
+    """None if this is a repeat: the same answer, and from nobody else."""
     thread, now = tx.thread, tx.now
     where = f"interrupt {id} of thread {thread.id}"
     if (earlier := thread.answers.get(id)) is not None:
         if earlier.expired:
             raise AlreadyAnswered(f"{where} passed its deadline before this answer came")
-        if digest(earlier.value) != digest(value):
+        if digest(earlier.value) != digest(value) or actor not in (None, earlier.actor):
             by = f" by {earlier.actor}" if earlier.actor else ""
             raise AlreadyAnswered(f"{where} was already answered{by}: {plain(earlier.value)!r:.200}")
         return None

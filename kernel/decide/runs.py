@@ -131,6 +131,8 @@ def cancel(tx: Tx, actor: str | None, comment: str | None) -> None:
     thread = tx.thread
     require_existing(thread)
     if thread.undo is not None:
+        if not thread.undo.aborted and actor not in (None, thread.undo.actor):
+            raise StateConflict(f"the run of thread {thread.id} was already {thread.undo.reason:.300}")
         return
     tx.emit(e.CancelRequested(actor, comment))
     if not thread.owner and not thread.doubts() and not effects.to_undo(thread):

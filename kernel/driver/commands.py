@@ -1,9 +1,9 @@
 """Changes to a thread that need no run: they append, and whoever runs the thread next carries on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from foldline.kernel.decide import effects, runs
+from foldline.kernel.decide import runs
 from foldline.kernel.driver import opening
 from foldline.kernel.driver.settings import Settings
 from foldline.kernel.errors import NotFound
@@ -13,7 +13,6 @@ from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import ROOT, key_label
 from foldline.kernel.plan.graph import EXACT, Plan
 from foldline.kernel.plan.updates import applied
-from foldline.kernel.values import Stored
 
 
 def evict_if_dead(tx: Tx, event_store: EventStore) -> None:
@@ -56,19 +55,12 @@ def start(event_store: EventStore, plan: Plan, settings: Settings, input: Any, w
         session.close()
 
 
-def resolve(
-    event_store: EventStore,
-    key: str,
-    result: Stored,
-    actor: str | None,
-    comment: str | None,
-    attempt: int | None = None,
-) -> str:
-    """Gives the id of the effect's thread."""
+def resolve(event_store: EventStore, key: str, verdict: Callable[[Tx], None]) -> str:
+    """Applies a verdict to the thread that has the effect with this key, and gives that thread's id."""
 
     def decide(tx: Tx) -> None:
         evict_if_dead(tx, event_store)
-        effects.resolve(tx, key, result, actor, comment, attempt)
+        verdict(tx)
 
     known: list[str] = []
     for thread_id in _threads_that_may_hold(event_store, key):

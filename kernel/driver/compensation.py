@@ -6,10 +6,11 @@ from foldline.kernel.decide import effects as rules
 from foldline.kernel.decide.effects import Policy
 from foldline.kernel.driver import registry
 from foldline.kernel.driver.context import Context, Halt, LoopState
-from foldline.kernel.driver.effects import EffectRunner
+from foldline.kernel.driver.effects import EffectRunner, result_of
 from foldline.kernel.errors import CompensationFailed
 from foldline.kernel.model.ids import call_id, node_of
 from foldline.kernel.model.thread import Call, Effect, Task
+from foldline.kernel.values import freeze, thaw
 
 
 def _policy(loop: LoopState, effect: Effect) -> Policy:
@@ -73,7 +74,10 @@ async def _undo(loop: LoopState, effect: Effect) -> None:
     args, kwargs = effect.args
     earlier = effect.undone_by and loop.run.session.thread.effects[effect.undone_by]
     slot = earlier.slot if earlier else f"{policy.name}#undo-{effect.order}#0"
-    arguments = [[effect.result, *args], kwargs]
+    result = effect.result
+    if effect.resolved_by is not None:
+        result = freeze(result_of(effect, _policy(loop, effect), thaw(result)))
+    arguments = [[result, *args], kwargs]
     call = Call(call_id(effect.task, slot), effect.task, slot, f"{effect.key}:undo", arguments, effect.id)
     runner = _runner(loop, policy, call)
     await loop.run.submit(loop.executor, rules.reopen, call.id)  # if it has surely failed before

@@ -94,7 +94,13 @@ async def call_effect(
             runner.error is None,
         )  # `gather` raises the first
         raise failure
-    return context.thaw(effect.result)
+    return result_of(effect, policy, context.thaw(effect.result))
+
+
+def result_of(effect: Effect, policy: Policy, value: Any) -> Any:
+    """What a person entered as JSON is given the declared type, also where another call reuses it."""
+    entered = effect.resolved_by is not None or (effect.state == "reused" and type(value) is dict)
+    return policy.returns.restore(value) if entered and policy.returns else value
 
 
 class EffectRunner:
@@ -152,6 +158,9 @@ class EffectRunner:
             else:
                 if move is Move.STOP:
                     self.run.tried.add(effect.id)
+                    schema = policy.returns and policy.returns.schema
+                    if schema is not None or effect.result_schema is not None:
+                        await self._report(rules.declare_result, schema)
                 return effect  # type: ignore[no-any-return]
 
     def _advance(self, tx: Tx, caller: Caller) -> tuple[Move, Effect | None]:

@@ -339,6 +339,7 @@ class EffectCompleted(EffectEvent, frozen=True):
     by: Witness = "caller"
     actor: str | None = None
     comment: str | None = None
+    corrects: bool = False  # it replaces the result that a person gave before
 
 
 class EffectFailed(EffectEvent, frozen=True):
@@ -350,6 +351,12 @@ class EffectFailed(EffectEvent, frozen=True):
 class EffectInDoubt(EffectEvent, frozen=True):
     reason: str
     manual: bool = False  # it must not be called again, even if idempotent
+
+
+class ResultDeclared(EffectEvent, frozen=True):
+    """The JSON Schema that a person's result must fit. Only a doubt that is left to a person logs it."""
+
+    schema: Stored
 
 
 class ReconcileFailed(EffectEvent, frozen=True):
@@ -394,7 +401,7 @@ AnyEvent = (
     | StepEnded | StepPaused | StateUpdated | Forked | ValueRecorded | CallStarted | CallCompleted
     | CallDelivered | CallFailed | Interrupted | Resumed | InterruptExpired | AnswerUnused | AnswerUsed
     | EffectIntended | EffectCompleted | EffectFailed | EffectInDoubt | EffectNotDone
-    | EffectDisputed | DisputeClosed | EffectReused | EffectShared | ReconcileFailed
+    | EffectDisputed | DisputeClosed | EffectReused | EffectShared | ReconcileFailed | ResultDeclared
 )  # fmt: skip
 
 

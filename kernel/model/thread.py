@@ -124,6 +124,8 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
     shared_with: str | None = None
     undone_by: str | None = None
     copy: str | None = None  # the call that took over its outcome
+    result_schema: Stored = None
+    resolved_by: str | None = None  # the person whose verdict stands; empty if they gave no name
 
     @property
     def id(self) -> str:
@@ -137,6 +139,10 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
     def unknown(self) -> bool:
         """Whether the log cannot say if it happened."""
         return self.state in ("intended", "in_doubt") or self.dispute is not None
+
+    @property
+    def correctable(self) -> bool:
+        return self.state == "completed" and self.resolved_by is not None and self.dispute is None
 
     @property
     def repeatable(self) -> bool:
@@ -162,6 +168,7 @@ class Request(Struct, frozen=True, array_like=True, gc=False):
 class Undo(Struct, frozen=True, array_like=True, gc=False):
     reason: str
     aborted: bool  # by a node, not from outside
+    actor: str | None = None
 
 
 class Thread(Struct, array_like=True):

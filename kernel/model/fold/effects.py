@@ -92,12 +92,18 @@ def intended(thread: Thread, event: e.EffectIntended, at: int) -> None:
         _move(thread, thread.effects[effect.undoes], at, undone_by=effect.id)
 
 
+def _person(event: e.EffectCompleted | e.EffectNotDone) -> str | None:
+    return event.actor or "" if event.by == "person" else None
+
+
 @folds
 def completed(thread: Thread, event: e.EffectCompleted, at: int) -> None:
     effect = _of(thread, event, at)
     thread.completions += 1
     state = "compensated" if effect.state == "compensated" else "completed"
-    _move(thread, effect, at, state=state, result=event.result, unsure=False, order=thread.completions)
+    order = effect.order if event.corrects else thread.completions
+    outcome = {"state": state, "result": event.result, "resolved_by": _person(event)}
+    _move(thread, effect, at, unsure=False, order=order, **outcome)
     if effect.undoes:
         _move(thread, thread.effects[effect.undoes], at, state="compensated")
     elif (
@@ -122,6 +128,12 @@ def in_doubt(thread: Thread, event: e.EffectInDoubt, at: int) -> None:
 
 
 @folds
+def result_declared(thread: Thread, event: e.ResultDeclared, at: int) -> None:
+    effect = _of(thread, event, at)
+    _move(thread, effect, effect.at, result_schema=event.schema)
+
+
+@folds
 def reconcile_failed(thread: Thread, event: e.ReconcileFailed, at: int) -> None:
     effect = _of(thread, event, at)
     reason = (effect.reason or "").partition(RECONCILE_RAISED)[0]
@@ -135,7 +147,7 @@ def not_done(thread: Thread, event: e.EffectNotDone, at: int) -> None:
         _move(thread, effect, at, state="in_doubt")
     else:
         tries = 0 if event.by in ("person", "retry") else effect.tries
-        _move(thread, effect, at, state="not_done", unsure=False, tries=tries)
+        _move(thread, effect, at, state="not_done", unsure=False, tries=tries, resolved_by=_person(event))
 
 
 @folds

@@ -104,7 +104,7 @@ def retry_requested(thread: Thread, event: e.RetryRequested, at: int) -> None:
 @folds
 def cancel_requested(thread: Thread, event: e.CancelRequested, at: int) -> None:
     reason = "cancelled" + (f" by {event.actor}" if event.actor else "")
-    _begin_undo(thread, Undo(f"{reason}: {event.comment}" if event.comment else reason, aborted=False))
+    _begin_undo(thread, Undo(f"{reason}: {event.comment}" if event.comment else reason, False, event.actor))
 
 
 @folds
