@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -25,6 +25,7 @@ from foldline.kernel.values import ATOMS, plain
 from foldline.projections.checkpoints import checkpoint_id
 from foldline.projections.failures import error_report
 from foldline.projections.ledger import compensation_of
+from foldline.projections.questions import AskedAgain, asked_again
 
 _BOOKKEEPING = (
     e.GraphUsed,
@@ -64,6 +65,8 @@ class AuditEvent:
     cursor: str | None = None  # in the feed: where to go on after this event
     path: tuple[str, ...] = ()  # the nodes through which its subgraph is reached
     sent: e.Sent | None = None  # the Send that made its task, if the event ends or pauses that task
+    asked_again: AskedAgain | None = None  # of a question that replaces another
+    unused: bool = False  # of an answer: its question had changed, or a validator refused it
 
     @property
     def data(self) -> dict[str, Any]:
@@ -74,12 +77,16 @@ class AuditEvent:
             data["writes"] = dict(data["writes"])
         if isinstance(self.event, e.EffectEvent):
             data["effect"] = name_of(self.event.slot)
-        elif isinstance(self.event, e.CallCompleted | e.ValueRecorded):
-            data["call"] = name_of(self.event.slot)[1:]  # without the sign of its kind
-        if "error" in data:
+        elif isinstance(self.event, e.CallCompleted | e.CallFailed | e.ValueRecorded):
+            data["call"] = name_of(self.event.slot).lstrip("@=")  # the signs of a task and of a value
+        if isinstance(data.get("error"), dict):
             data["error"] |= asdict(error_report(fields["error"]))
         if tasks := _TASK_NAME.findall(fields.get("task", "").rpartition("|")[2]):
             data["tasks"] = tasks
+        if self.asked_again is not None:
+            data["changes"] = msgspec.json.decode(msgspec.json.encode(self.asked_again.changes))
+        if self.unused:
+            data["unused"] = True
         if self.sent is not None:
             data["argument"] = plain(self.sent.arg)
         return data
@@ -141,7 +148,13 @@ def entry(
         cursor=cursor,
         path=tuple(nodes_along(path)) if path else (),
         sent=sent,
+        asked_again=_asked_again(thread, event) if thread and type(event) is e.Interrupted else None,
     )
+
+
+def _asked_again(thread: Thread, event: e.Interrupted) -> AskedAgain | None:
+    question = thread.questions.get(event.id)
+    return asked_again(thread, question) if question else None
 
 
 def _without_config(event: e.Event) -> e.Event:
@@ -176,6 +189,26 @@ def is_bookkeeping(event: e.Event, thread: Thread | None = None) -> bool:
     if type(event) is e.Claimed:
         return thread is None or not thread.crashes
     return isinstance(event, _BOOKKEEPING)
+
+
+class UnusedAnswers:
+    """Marks the answers that later events show not to have been used."""
+
+    def __init__(self) -> None:
+        self._ids: set[str] = set()
+
+    def see(self, thread: Thread, event: e.Event) -> None:
+        if type(event) is e.AnswerUnused:
+            self._ids.add(event.id)
+        elif type(event) is e.AnswerUsed:
+            self._ids.discard(event.id)
+        elif type(event) is e.Interrupted and event.note:  # as when a validator refused the answer
+            again = _asked_again(thread, event)
+            self._ids.update([again.replaces] if again else [])
+
+    def mark(self, entry: AuditEvent) -> AuditEvent:
+        unused = type(entry.event) is e.Resumed and entry.event.id in self._ids
+        return replace(entry, unused=True) if unused else entry
 
 
 def is_decision(event: e.Event) -> bool:

@@ -8,10 +8,12 @@ import msgspec
 from foldline.kernel.control import Interrupt
 from foldline.projections.failures import ErrorReport, Failure
 from foldline.projections.ledger import EffectRecord
+from foldline.projections.questions import AskedAgain
 
 ROOM = 16_000
 """A value whose JSON has at most this many bytes is left whole."""
 
+_MOST_CHANGES = 50
 _LEAST_ROOM = 320
 _LEAST_PER_ITEM = 40
 
@@ -60,6 +62,19 @@ def brief_failure(failure: Failure) -> Failure:
 def brief_error(error: ErrorReport) -> ErrorReport:
     cause, members = error.cause and brief_error(error.cause), list(map(brief_error, error.members))
     return replace(error, message=brief(error.message, 4000), cause=cause, members=members)
+
+
+def brief_asked_again(
+    found: dict[str, AskedAgain], interrupts: list[Interrupt[Any]]
+) -> dict[str, AskedAgain]:
+    """Only for these interrupts."""
+    return {each.id: _brief_changes(found[each.id]) for each in interrupts if each.id in found}
+
+
+def _brief_changes(again: AskedAgain) -> AskedAgain:
+    listed, rest = again.changes[:_MOST_CHANGES], again.changes[_MOST_CHANGES:]
+    changes = [replace(each, before=brief(each.before), after=brief(each.after)) for each in listed]
+    return replace(again, changes=changes, answer=brief(again.answer), more=len(rest))
 
 
 def brief_interrupt(interrupt: Interrupt[Any], room: int = ROOM) -> Interrupt[Any]:

@@ -8,8 +8,9 @@ from msgspec import Struct
 from foldline.kernel.control import Interrupt
 from foldline.kernel.model import ROOT, Scope, Thread
 from foldline.kernel.values import plain
-from foldline.projections.brief import brief, brief_effect, brief_interrupt
+from foldline.projections.brief import brief, brief_asked_again, brief_effect, brief_interrupt
 from foldline.projections.ledger import EffectRecord
+from foldline.projections.questions import AskedAgain
 from foldline.projections.threads import details
 
 Need = Literal["answer", "resolve", "retry"]
@@ -33,6 +34,7 @@ class Case(Struct, frozen=True):
     failed_nodes: list[str] = []
     compensating: bool = False
     interrupts: list[Interrupt[Any]] = []
+    asked_again: dict[str, AskedAgain] = {}
     doubts: list[EffectRecord] = []
     more: int = 0  # questions, or for "resolve" doubts, that are not listed
     position: int = 0
@@ -57,6 +59,7 @@ def case_of(thread: Thread, need: Need, most: int) -> Case:
         failed_nodes=list(dict.fromkeys(task.node for task in tasks if task.error and thread.failure)),
         compensating=thread.undoing,
         interrupts=list(map(brief_interrupt, seen.interrupts[:most])),
+        asked_again=brief_asked_again(seen.asked_again, seen.interrupts[:most]),
         doubts=list(map(brief_effect, doubts[:most])),
         more=len(doubts[most:] if need == "resolve" else seen.interrupts[most:]),
         position=seen.position,

@@ -12,6 +12,7 @@ from foldline.kernel.values import Stored
 from foldline.projections.etag import etag
 from foldline.projections.failures import Failure, failures
 from foldline.projections.ledger import EffectRecord, described, ledger
+from foldline.projections.questions import AskedAgain, asked_again
 
 Render = Callable[[Stored], Any]
 """`thaw` for values as the program wrote them, or `plain` for JSON."""
@@ -35,6 +36,7 @@ class ThreadDetails(ThreadSummary):
     effects: list[EffectRecord]
     error: str | None  # why it failed, or was cancelled
     failures: list[Failure]
+    asked_again: dict[str, AskedAgain]  # by the id of an open interrupt
     position: int  # of its last commit
     etag: str  # give it to `cancel` or `retry` as `if_match`
 
@@ -82,6 +84,7 @@ def details(thread: Thread, render: Render) -> ThreadDetails:
         effects=ledger(thread, render),
         error=described(thread.failure) or (thread.undo.reason if thread.undo else None),
         failures=failures(thread, render),
+        asked_again={q.asked.id: again for q in questions if (again := asked_again(thread, q))},
         position=thread.position,
         etag=etag(thread),
     )

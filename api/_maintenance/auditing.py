@@ -11,9 +11,9 @@ from itertools import islice, takewhile
 from msgspec.structs import replace
 
 from foldline.kernel.log import FIRST_PAGE, Commit, EventStore, Moment, folding
-from foldline.kernel.model import Thread
+from foldline.kernel.model import ROOT, Thread
 from foldline.kernel.model import events as e
-from foldline.projections.audit import AuditEvent, concerns, trail
+from foldline.projections.audit import AuditEvent, UnusedAnswers, concerns, trail
 
 _VALUES: dict[type[e.Event], dict[str, object]] = {
     e.RunStarted: {"writes": []},
@@ -26,17 +26,40 @@ _VALUES: dict[type[e.Event], dict[str, object]] = {
 
 
 def of_thread(event_store: EventStore, thread_id: str, everything: bool) -> Iterator[AuditEvent]:
-    return trail(_moments(event_store, thread_id, event_store.commits(thread_id)), everything=everything)
+    return _trail(event_store, thread_id, event_store.commits(thread_id), None, everything)
 
 
 def of_request(
     event_store: EventStore, request_id: str, thread_ids: list[str], everything: bool
 ) -> list[AuditEvent]:
-    trails = []
-    for thread_id in thread_ids:
-        moments = _moments(event_store, thread_id, _commits_for(event_store, thread_id, request_id))
-        trails.append(list(trail(moments, request_id=request_id, everything=everything)))
+    trails = [
+        list(_trail(event_store, id, _commits_for(event_store, id, request_id), request_id, everything))
+        for id in thread_ids
+    ]
     return list(heapq.merge(*trails, key=lambda entry: entry.at))
+
+
+def _trail(
+    event_store: EventStore,
+    thread_id: str,
+    commits: Iterable[Commit],
+    request_id: str | None,
+    everything: bool,
+) -> Iterator[AuditEvent]:
+    """Whether an answer was used is known only when its step ends, so entries are held back until then."""
+    unused, held = UnusedAnswers(), list[AuditEvent]()
+    for moment in _moments(event_store, thread_id, commits):
+        thread, _, event = moment
+        unused.see(thread, event)
+        for entry in trail([moment], request_id=request_id, everything=everything):
+            if held or type(event) is e.Resumed:
+                held.append(entry)
+            else:
+                yield entry
+        if held and type(event) is e.StepEnded and event.path == ROOT:
+            yield from map(unused.mark, held)
+            held = []
+    yield from map(unused.mark, held)
 
 
 def _moments(event_store: EventStore, thread_id: str, commits: Iterable[Commit]) -> Iterator[Moment]:

@@ -20,7 +20,14 @@ from foldline.kernel.log import EventStore, Moment, folding, head_of, public
 from foldline.kernel.model import FINISHED, ROOT, Scope, Thread, checked_thread_id, request_label
 from foldline.kernel.model import events as e
 from foldline.kernel.values import plain
-from foldline.projections.audit import AuditEvent, is_bookkeeping, is_decision, request_of, trail
+from foldline.projections.audit import (
+    AuditEvent,
+    UnusedAnswers,
+    is_bookkeeping,
+    is_decision,
+    request_of,
+    trail,
+)
 from foldline.projections.checkpoints import checkpoint_id
 from foldline.projections.paths import Change, Drawing, PathTaken, changes
 
@@ -85,6 +92,7 @@ class History:
         self._request = ""  # of the latest run
         self._outcomes: dict[str, tuple[str, int]] = {}  # by request: how its run ended, and when
         self._decisions: list[tuple[int, int]] = []  # the position and the number of what people did
+        self._unused = UnusedAnswers()
         self._erased: set[str] = set()  # the labels of the requests that the tombstone stands for
 
     def catch_up(self) -> None:
@@ -96,6 +104,7 @@ class History:
                         self._reset(thread)
                         self._erased = set(event.requests)
                     self._path.see(thread, event)
+                    self._unused.see(thread, event)
                     self._note_outcome(batch.at)
                     if is_decision(event):
                         self._decisions.append((commit.position, self.events))
@@ -158,7 +167,7 @@ class History:
         shown = (
             (thread, batch, event) for thread, batch, event in moments if not is_bookkeeping(event, thread)
         )
-        return list(trail(islice(shown, start, stop))) if start < stop else []
+        return list(map(self._unused.mark, trail(islice(shown, start, stop)))) if start < stop else []
 
     def checkpoint(self, number: int | None) -> Checkpoint:
         path, root = self._path, self._thread.scopes.get(ROOT)

@@ -14,7 +14,14 @@ from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import NotFound
 from foldline.kernel.model import STATUSES, Status, checked_id, checked_thread_id
 from foldline.projections.audit import AuditEvent
-from foldline.projections.brief import ROOM, brief, brief_effect, brief_failure, brief_interrupt
+from foldline.projections.brief import (
+    ROOM,
+    brief,
+    brief_asked_again,
+    brief_effect,
+    brief_failure,
+    brief_interrupt,
+)
 from foldline.projections.inbox import Need
 from foldline.projections.spreadsheet import audit_csv
 from foldline.projections.statistics import Statistics
@@ -159,6 +166,7 @@ def _brief_thread(thread: ThreadDetails, most: int, room: int) -> ThreadDetails:
         values=_brief_values(thread.values, ROOM),
         interrupts=[brief_interrupt(interrupt, room) for interrupt in thread.interrupts[:most]],
         effects=list(map(brief_effect, doubts[:most] + newest)),
+        asked_again=brief_asked_again(thread.asked_again, thread.interrupts[:most]),
         error=brief(thread.error),
         failures=list(map(brief_failure, thread.failures[:most])),
     )

@@ -75,7 +75,7 @@ def test_an_approval_by_keyboard_alone_survives_live_updates(visit, shop):
 def test_losing_a_race_keeps_the_comment_and_names_the_winner(visit, shop):
     id = shop.order("t", 500).interrupts[0].id
     page = visit("inbox")
-    page.get_by_role("button", name="rejected").click()
+    page.get_by_role("button", name="approved").click()
     page.get_by_label("Comment").fill("my reasons")
     page.get_by_label("Your name").fill("ann")
     shop.log.answer("t", id, "approved", actor="bob")

@@ -11,7 +11,7 @@ from flows import State, chain, thread
 from pages import PHONE, confirm, panel, send, signatures
 from playwright.sync_api import expect
 
-from foldline import START, Send, StateGraph, effect, interrupt
+from foldline import START, EffectInDoubt, Send, StateGraph, Worker, effect, interrupt
 from foldline.web import User
 
 ANN = {"login": lambda request: User("ann", "operator"), "link": ""}
@@ -236,3 +236,79 @@ def test_a_login_keeps_the_links_target_and_one_that_ends_keeps_what_was_typed(v
     page.bring_to_front()
     confirm(page, "Send answer")
     assert signatures(shop.log, "t") == [("Resumed", "李雷", "checked")]
+
+
+def test_a_question_that_changed_shows_how_and_that_its_answer_was_not_used(visit, log):
+    order = {"amount": 10, "note": "x" * 200 + " by post " + "y" * 200, "lines": ["chair", "desk"]}
+    graph = chain(log, lambda state: interrupt(order, name="manager", choices=["approved"]) and None)
+    old = graph.invoke({"n": 1}, thread())["__interrupt__"][0].id
+    log.answer("t", old, "approved", "bob")
+    order.update(amount=99_999, note=order["note"].replace("post", "air"), lines=["lamp", "chair", "desk"])
+    graph.invoke(None, thread())
+    page = visit("inbox", **ANN)
+    page.get_by_role("button", name="approved").click()
+    again = panel(page.get_by_role("dialog"), "Asked again")
+    expect(again).to_contain_text('The answer of bob, "approved", was not used')
+    expect(again.locator("del")).to_have_text(["10", f"…{'x' * 36} by post {'y' * 39}…"])
+    expect(again.locator("ins")).to_have_text(["99999", f"…{'x' * 36} by air {'y' * 39}…", "lamp"])
+    confirm(page, "Send answer", name=None)
+    graph.invoke(None, thread())
+    page.get_by_label("Request or thread id").fill("t")
+    page.keyboard.press("Enter")
+    answers = page.locator(".entry > p > span", has_text="was answered")
+    expect(answers).to_have_text(["<lambda> was answered by bob Not used", "<lambda> was answered by ann"])
+    expect(panel(page, "Audit trail")).to_contain_text("asks manager again")
+
+
+class Refund(pydantic.BaseModel):
+    iban: str
+    amount: Decimal
+
+    @pydantic.field_validator("iban")
+    @classmethod
+    def _is_german(cls, iban):
+        if not iban.startswith("DE"):
+            raise ValueError("must begin with DE")
+        return iban
+
+
+def test_an_answer_that_a_validator_refuses_comes_back_with_the_reason(visit, log):
+    graph = chain(log, lambda state: {"value": interrupt("Where to?", response_schema=Refund).iban})
+    graph.invoke({"n": 1}, thread())
+    page = visit("thread", {"id": "t"}, **ANN)
+    with Worker(graph):
+        page.get_by_role("button", name="Answer…").click()
+        page.get_by_label("Iban").fill("FR12")
+        page.get_by_label("Amount").fill("12.50")
+        confirm(page, "Send answer", name=None)
+        expect(panel(page, "Asked again")).to_contain_text("was refused: iban: must begin with DE")
+        page.get_by_role("button", name="Answer…").click()
+        expect(page.get_by_label("Amount")).to_have_value("12.50")
+        page.get_by_label("Iban").fill("DE12")
+        confirm(page, "Send answer", name=None)
+        expect(panel(page, "Timeline")).to_contain_text("Run completed")
+    assert [event.unused for event in log.audit("t") if event.type == "Resumed"] == [True, False]
+
+
+def test_a_declared_result_gets_a_form_and_can_be_corrected(visit, log):
+    @effect
+    def charge() -> Refund:
+        raise TimeoutError
+
+    with pytest.raises(EffectInDoubt):
+        chain(log, lambda state: charge()).invoke({"n": 1}, thread())
+    page = visit("thread", {"id": "t"}, **ANN)
+    page.get_by_role("button", name="Resolve…").click()
+    page.get_by_label("It happened").check()
+    page.get_by_label("Iban").fill("DE1")
+    page.get_by_label("Amount").fill("five")
+    send(page, "Resolve", name=None)
+    expect(page.get_by_role("alert")).to_contain_text("Amount must be a number")
+    page.get_by_label("Amount").fill("5")
+    confirm(page, "Resolve", name=None)
+    page.get_by_role("button", name="Correct…").click()
+    page.get_by_label("Iban").fill("DE2")
+    page.get_by_label("Amount").fill("5")
+    confirm(page, "Correct it", name=None)
+    expect(panel(page, "Timeline")).to_contain_text("charge had its result corrected by ann")
+    assert log.thread("t").effects[0].result == {"iban": "DE2", "amount": "5"}

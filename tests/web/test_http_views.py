@@ -327,3 +327,31 @@ def test_the_csv_has_the_subgraphs_path_and_its_json_parses_to_the_data(api, log
     assert (row["path"], json.loads(row["data"])["writes"]) == ("outer", {"value": texts})
     cells = [cell for row in csv.reader(io.StringIO(text), delimiter=";") for cell in row]
     assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@＝"))]
+
+
+def test_every_view_shows_a_changed_question_and_its_unused_answer(api, log):
+    rows = [{"sku": "a", "count": 1}, {"sku": "b", "count": 1}]
+    graph = chain(log, lambda state: interrupt({"rows": rows}) and None)
+    old = graph.invoke({"n": 1}, thread())["__interrupt__"][0].id
+    log.answer("t", old, "yes", "li")
+    rows[1]["count"] = True
+    new = graph.invoke(None, thread())["__interrupt__"][0].id
+    changes = [{"path": ["value", "rows", 1, "count"], "kind": "changed", "before": 1, "after": True}]
+
+    again = log.thread("t").asked_again[new]
+    assert (again.replaces, again.answer, again.actor, len(again.changes)) == (old, "yes", "li", 1)
+    for seen in (api.get("/api/threads/t").json(), api.get("/api/inbox").json()["cases"][0]):
+        assert seen["asked_again"][new]["changes"] == changes
+    log.answer("t", new, "yes", "li")
+    graph.invoke(None, thread())
+    for events in (
+        [(event.type, event.data) for event in log.audit("t")],
+        [(event.type, event.data) for event in log.events("t")],
+        [(event["type"], event["data"]) for event in api.get("/api/audit/t").json()["events"]],
+        [
+            (row["type"], json.loads(row["data"]))
+            for row in csv.DictReader(api.get("/api/audit/t/csv").iter_lines())
+        ],
+    ):
+        assert [data.get("unused") for kind, data in events if kind == "Resumed"] == [True, None]
+        assert [data.get("changes") for kind, data in events if kind == "Interrupted"] == [None, changes]

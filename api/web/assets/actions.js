@@ -28,11 +28,14 @@ export const answer = (thread, interrupt, chosen) => ({
   concerns: (event) => event.type !== "Resumed" || event.data.id === interrupt.id,
   prepare() {
     const { choices, response_schema: schema } = interrupt;
+    // An answer that a validator refused is offered for editing. One to a question that has changed is not.
+    const again = thread.asked_again[interrupt.id];
+    const refused = again?.answered && !again.changes.length ? again.answer : undefined;
     const { view, read, labels } = choices ? choiceForm(choices, chosen)
-      : schema ? (schemaForm(schema, "Answer") ?? jsonForm(schema, "Answer")) : textForm("Answer");
+      : schema ? (schemaForm(schema, "Answer", refused) ?? jsonForm(schema, "Answer", refused)) : textForm("Answer");
     return {
       position: thread.position, subject: "The answer", labels,
-      view: html`${interrupt.value != null && html`<div class="inset"><${Question} interrupt=${interrupt} /></div>`}${view}`,
+      view: html`<div class="inset"><${Question} thread=${thread} interrupt=${interrupt} /></div>${view}`,
       read: (form) => [["interrupt_id", JSON.stringify(interrupt.id)], ["value", read(form)]],
     };
   },
@@ -103,6 +106,19 @@ export const resolve = (thread, effect) => ({
 });
 
 const ifMatch = ({ etag }) => () => [["if_match", JSON.stringify(etag)]];
+
+export const correct = (thread, effect) => ({
+  thread, verb: "resolve", title: `Correct the result of ${effect.name}`, confirm: "Correct it", done: "Result corrected",
+  async prepare() {
+    const { view, read, labels } = await resultForm(thread, effect);
+    return {
+      position: thread.position, subject: "The result", labels,
+      view: html`<div class="inset"><${Value} value=${{ arguments: argumentsOf(effect), "result now": effect.result }} open=${3} /></div>
+        <p>Its compensation, and a step that has not ended, get the new result. What finished steps wrote to the state stays.</p>${view}`,
+      read: (form) => [["key", JSON.stringify(effect.key)], ["done", true], ["correct", true], ["result", read(form)], ...ifMatch(thread)()],
+    };
+  },
+});
 
 // Retry and cancel read the thread when their dialog opens, and name that state in what they send.
 export const retry = (thread) => ({

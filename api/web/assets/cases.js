@@ -71,7 +71,7 @@ const NEEDS = {
   answer: {
     status: "waiting", title: "Waiting longest", none: "No question is open.", hint: html`<a href="#/inbox">Open the inbox</a>`,
     rows: (thread) => thread.interrupts.map((interrupt) => html`<${Row} key=${interrupt.id} thread=${thread}
-      title=${interrupt.name ?? interrupt.node} detail=${html`${interrupt.previous && html`<span class="tag">Asked again</span> `}${gist(interrupt.value)}`}><${Choices} thread=${thread} interrupt=${interrupt} /><//>`),
+      title=${interrupt.name ?? interrupt.node} detail=${html`${thread.asked_again[interrupt.id] && html`<span class="badge" data-tone="in_doubt">Asked again</span> `}${gist(interrupt.value)}`}><${Choices} thread=${thread} interrupt=${interrupt} /><//>`),
   },
 };
 
@@ -104,7 +104,7 @@ const Card = ({ thread, interrupt }) => html`<article class="panel question">
     <div class="who"><${ThreadLink} id=${thread.thread_id} /><small>${thread.graph} · ${interrupt.node}</small></div>
     <${Badge} status="waiting">${interrupt.name ?? "Question"}<//>
   </header>
-  <div class="body">${interrupt.value === null ? gist(null) : html`<${Question} interrupt=${interrupt} />`}</div>
+  <div class="body"><${Question} thread=${thread} interrupt=${interrupt} /></div>
   <footer>
     <small class="note"><span>Waiting <${Age} time=${interrupt.asked_at} /></span><${Deadline} interrupt=${interrupt} /></small>
     <div class="tools"><${Choices} thread=${thread} interrupt=${interrupt} /></div>

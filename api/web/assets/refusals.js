@@ -8,7 +8,7 @@ const DECISIONS = {
   RetryRequested: () => "retried it",
   CancelRequested: () => "cancelled it",
   StateUpdated: () => "edited its state",
-  EffectCompleted: ({ effect, result }) => `resolved ${effect} as done, with ${cut(asText(result), 200)},`,
+  EffectCompleted: ({ effect, result, corrects }) => `${corrects ? "corrected" : "resolved"} ${effect} with the result ${cut(asText(result), 200)}`,
   EffectNotDone: ({ effect }) => `resolved ${effect} as not done`,
 };
 

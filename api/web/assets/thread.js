@@ -1,5 +1,5 @@
 // One thread: what it needs, its path through the graph, its state at each checkpoint, its effects and events.
-import { Act, cancel, resolve, retry } from "./actions.js";
+import { Act, cancel, correct, resolve, retry } from "./actions.js";
 import { get, query, useLive } from "./api.js";
 import { Choices, Deadline } from "./cases.js";
 import { Diagram } from "./diagram.js";
@@ -27,7 +27,7 @@ const Needs = ({ thread }) => html`
     tools=${html`<${Act} kind="primary" action=${() => retry(thread)}>Retry…<//>`}><${Failures} failures=${thread.failures} /><//>`}
   ${thread.interrupts.map((interrupt) => html`<${Callout} key=${interrupt.id} status="waiting"
     title=${`${interrupt.node} waits for ${interrupt.name ?? "an answer"}`} tools=${html`<${Choices} thread=${thread} interrupt=${interrupt} />`}>
-    ${interrupt.value !== null && html`<${Question} interrupt=${interrupt} />`}<small><${Deadline} interrupt=${interrupt} /></small><//>`)}`;
+    <${Question} thread=${thread} interrupt=${interrupt} /><small><${Deadline} interrupt=${interrupt} /></small><//>`)}`;
 
 const Change = ({ change: { key, kind, before, after, by }, credited }) => html`<li>
   <div><b>${key}</b>${credited && html`<small>by ${by.join(", ")}</small>`}</div>
@@ -70,7 +70,7 @@ function Slider({ checkpoint, chosen, choose }) {
 
 const COMPENSATION = { due: "compensating", compensating: "compensating", failed: "failed", "in doubt": "in_doubt" };
 
-function Effect({ effect }) {
+function Effect({ thread, effect }) {
   const { name, key, status, attempts, compensates, compensation } = effect;
   const facts = {
     key,
@@ -84,16 +84,18 @@ function Effect({ effect }) {
       <b>${name}</b><${Badge} status=${status} />
       ${!compensates && compensation && compensation !== status && html`<${Badge} status=${COMPENSATION[compensation] ?? "ready"}>Compensation: ${compensation}<//>`}
       <small>${effect.node} · ${counted(attempts, "attempt")}</small>
+      ${effect.correctable && html`<${Act} action=${() => correct(thread, effect)}>Correct…<//>`}
     </div>
     <${Value} value=${Object.fromEntries(Object.entries(facts).filter(([, fact]) => fact != null))} />
   </li>`;
 }
 
-function Effects({ effects, more }) {
+function Effects({ thread, more }) {
+  const { effects } = thread;
   const [shown, show] = usePlace("effects", 5);
   const showMore = () => (shown >= effects.length ? more() : show(shown * 4));
   return html`<${Panel} title="Effects" aside=${html`<small>Newest first</small>`}>
-    <ul class="effects">${effects.toReversed().slice(0, shown).map((effect) => html`<${Effect} effect=${effect} />`)}</ul>
+    <ul class="effects">${effects.toReversed().slice(0, shown).map((effect) => html`<${Effect} thread=${thread} effect=${effect} />`)}</ul>
     ${(effects.length > shown || more) && html`<${More} onClick=${showMore} />`}
   <//>`;
 }
@@ -151,5 +153,5 @@ export function Thread({ id }) {
       ? html`<div class="panel"><${Empty}>This thread's data was erased.<//></div>`
       : html`<${LoadMore.Provider} value=${() => setRoom(room * 4)}><${Needs} thread=${thread} /><//>
         ${moreOf(thread.interrupts, thread.failures) && html`<div class="panel"><${More} onClick=${() => setMost(most * 4)} /></div>`}
-        <${History} id=${id}>${thread.effects.length > 0 && html`<${Effects} effects=${thread.effects} more=${moreOf(thread.effects)} />`}<//>`}<//>`;
+        <${History} id=${id}>${thread.effects.length > 0 && html`<${Effects} thread=${thread} more=${moreOf(thread.effects)} />`}<//>`}<//>`;
 }

@@ -3,6 +3,7 @@ import { clock, date, instant, number } from "./format.js";
 import { ErrorReport } from "./errors.js";
 import { Button, html, ThreadLink } from "./parts.js";
 import { Writes } from "./patches.js";
+import { Differences } from "./questions.js";
 import { argumentsOf, Value } from "./values.js";
 
 export const PAGE = 100;
@@ -16,6 +17,11 @@ const isEmpty = (value) => value == null || (typeof value === "object" && !Objec
 const value = (name) => (data) => !isEmpty(data[name]) && html`<${Value} value=${data[name]} open=${1} />`;
 const writes = (name) => (data) => !isEmpty(data[name]) && html`<${Writes} writes=${data[name]} />`;
 const error = (data) => html`<${ErrorReport} error=${data.error} />`;
+const asks = ({ name, changes }) => `asks ${name ?? "a question"}${changes ? " again" : ""}`;
+const question = (data) => (Array.isArray(data.changes)
+  ? html`${data.note && html`<p class="text">${data.note}</p>`}<${Differences} changes=${data.changes} />`
+  : value("value")(data));
+const completed = ({ by, corrects }) => (corrects ? "had its result corrected" : by === "caller" ? "succeeded" : "was found to have happened");
 const callArguments = ({ args }) => args && value("given")({ given: argumentsOf({ args: args[0], kwargs: args[1] }) });
 
 // Per type of event: its tone, its line, and what is shown beneath.
@@ -37,13 +43,17 @@ const DESCRIPTIONS = {
   SubgraphStarted: ["ready", ({ node }) => html`<b>${node}</b> entered its subgraph`, writes("writes")],
   ValueRecorded: ["ready", (event) => node(html`recorded <b>${event.data.call}</b>`)(event), value("value")],
   CallCompleted: ["ready", (event) => node(html`ran <b>${event.data.call}</b>`)(event), value("result")],
-  Interrupted: ["waiting", (event) => node(ASKED[event.data.kind] ?? `asks ${event.data.name ?? "a question"}`)(event), value("value")],
+  CallFailed: ["failed", (event) => node(html`caught the failure of <b>${event.data.call}</b>`)(event), error],
+  Interrupted: ["waiting", (event) => node(ASKED[event.data.kind] ?? asks(event.data))(event), question],
   Resumed: ["waiting", node("was answered"), value("value")],
+  AnswerUnused: ["in_doubt", node("did not use an earlier answer: that question has changed, or is no longer asked")],
+  AnswerUsed: ["waiting", node("asked the answered question after all, and used its answer")],
   InterruptExpired: ["waiting", node("reached its deadline")],
   EffectIntended: ["ready", (event) => effect(event.data.undoes ? "is called to compensate" : "is called")(event), callArguments],
-  EffectCompleted: ["done", (event) => effect(event.data.by === "caller" ? "succeeded" : "was found to have happened")(event), value("result")],
+  EffectCompleted: ["done", (event) => effect(completed(event.data))(event), value("result")],
   EffectFailed: ["failed", effect("failed"), error],
   EffectInDoubt: ["in_doubt", effect("is in doubt"), value("reason")],
+  ReconcileFailed: ["in_doubt", effect("could not be reconciled"), value("error")],
   EffectNotDone: ["in_doubt", (event) => effect(event.data.by === "retry" ? "is safe to call again" : "was found not to have happened")(event)],
   EffectDisputed: ["in_doubt", effect("is disputed"), value("reason")],
   DisputeClosed: ["done", effect("is no longer disputed")],
@@ -58,7 +68,7 @@ function Entry({ event, named }) {
     <time datetime=${event.at} title=${instant(event.at)}>${clock(event.at)}</time>
     <div class="entry">
       <p>
-        <span>${line(event)}${event.actor && html` by <b>${event.actor}</b>`}</span>
+        <span>${line(event)}${event.actor && html` by <b>${event.actor}</b>`}${event.data.unused && html` <span class="badge" data-tone="in_doubt">Not used</span>`}</span>
         ${named && html`<${ThreadLink} id=${event.thread_id} />`}<code>${event.type}</code>
       </p>
       ${event.comment && html`<blockquote class="text">${event.comment}</blockquote>`}
