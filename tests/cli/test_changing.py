@@ -57,7 +57,10 @@ def test_an_answer_is_signed_and_given_once(log):
     done = foldline("answer", "t", id, "approved", "--actor", "李", "--comment", "好", "--log", log.url)
     assert "ready" in done.stdout
     assert graph.invoke(None, thread())["value"] == "approved"
-    assert foldline_json("answer", "t", "q", "approved", "--log", log.url)["status"] == "done"
+    assert (
+        foldline_json("answer", "t", "q", "approved", "--actor", "李", "--log", log.url)["status"] == "done"
+    )
+    assert "by 李" in in_process("answer", "t", "q", "approved", "--actor", "wu", "--log", log.url, code=1)
     assert "by 李" in in_process("answer", "t", "q", "rejected", "--log", log.url, code=1)
     assert (last(log, "Resumed").actor, last(log, "Resumed").comment) == ("李", "好")
 
