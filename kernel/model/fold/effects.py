@@ -104,6 +104,8 @@ def completed(thread: Thread, event: e.EffectCompleted, at: int) -> None:
     order = effect.order if event.corrects else thread.completions
     outcome = {"state": state, "result": event.result, "resolved_by": _person(event)}
     _move(thread, effect, at, unsure=False, order=order, **outcome)
+    if event.corrects and effect.copy:
+        _move(thread, thread.effects[effect.copy], at, result=event.result)
     if effect.undoes:
         _move(thread, thread.effects[effect.undoes], at, state="compensated")
     elif (
