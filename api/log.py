@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from foldline._async_forms import async_form
 from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.log_identity import admit
 from foldline.adapters.logs.urls import open_backend
-from foldline.kernel.concurrency import async_executor
 from foldline.kernel.control import NOT_DONE, Duration, micros, micros_at, seconds
 from foldline.kernel.decide import effects, interrupts, runs
 from foldline.kernel.driver import commands
@@ -293,8 +293,14 @@ class Log:
 
         delete_thread(self.event_store, checked_thread_id(thread_id), force)
 
-    async def adelete_thread(self, thread_id: str, *, force: bool = False) -> None:
-        await async_executor().io(lambda: self.delete_thread(thread_id, force=force))
+    # The same calls for asyncio.
+
+    athread = async_form(thread)
+    aanswer = async_form(answer)
+    aresolve = async_form(resolve)
+    acancel = async_form(cancel)
+    aretry = async_form(retry)
+    adelete_thread = async_form(delete_thread)
 
     # Maintenance. Each reads the whole log in bounded memory, beside live writers.
 

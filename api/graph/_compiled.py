@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from foldline._async_forms import async_form
 from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline.graph import _configs as configs
@@ -96,6 +97,8 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
             settings.logged["context"] = freeze(context)
         commands.start(self.event_store, self.plan, settings, input, tx)
         return settings.thread_id
+
+    astart = async_form(start)
 
     def resumption(self, thread_id: str, executor: Executor, control: RunControl | None = None) -> Run:
         """A worker's run of a thread, under the config that was logged with its input. It blocks."""
