@@ -285,16 +285,16 @@ def cut_off(tx: Tx, reason: str) -> None:
         doubted(tx, effect, effect.attempt, reason)
 
 
-def given_up(effect: Effect, why: str) -> e.EffectFailed:
+def given_up(effect: Effect, why: str, seen: bool = True) -> e.EffectFailed:
     error = AttemptsExhausted(f"effect {effect.name} (key {effect.key}) did not happen, and {why}")
-    return e.EffectFailed(*ref(effect), freeze_error(error))
+    return e.EffectFailed(*ref(effect), freeze_error(error), seen=seen)
 
 
 def close_unfinished(tx: Tx) -> None:
     """At the end of a run, calls that will not be tried again give up their keys."""
     for effect in [tx.thread.effects[call] for call in tx.thread.unsettled]:
         if not effect.unknown:
-            tx.emit(given_up(effect, "its run has ended"))
+            tx.emit(given_up(effect, "its run has ended", seen=False))
 
 
 def resolve(

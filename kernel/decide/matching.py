@@ -38,6 +38,7 @@ class Unmet:
         self.asks = len(self.questions)
         self.diverged = call_id(context, DIVERGED) in thread.recorded
         self._taken: set[str] = set()
+        self._reclaimed: dict[str, str] = {}  # for a copy of a record, the original that was met instead
         self._first_free: dict[str, int] = {}
         self.graphs: dict[str, object] = {}  # for each kept state that the attempt has used, whose it is
 
@@ -66,6 +67,16 @@ class Unmet:
         for id in met:
             self.effects.pop(id, None)
         return met
+
+    def owns(self, effect: Effect) -> bool:
+        """Whether this context made the call, in this call of its subgraph."""
+        return effect.task == self.context and effect.id not in self._foreign
+
+    def take_copy(self, copy: str, original: str) -> bool:
+        """Counts a copy as met through its original, which each level around the original comes to."""
+        if self.effects.pop(copy, None):
+            self._reclaimed[copy] = original
+        return self._reclaimed.get(copy) == original
 
     def diverges_at(self, thread: Thread, slot: str) -> bool:
         """Whether this is the first time that the context makes a new call ahead of its records."""

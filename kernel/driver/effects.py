@@ -51,7 +51,7 @@ async def call_effect(
         known, earlier = thread.effects.get(id), None
         if (known is None or known.state in NOT_MADE) and thread.under:
             earlier = await identity.earlier_call(context, executor, policy.name, slot)
-            if earlier and earlier.task == context.id:
+            if earlier and context.unmet and context.unmet.owns(earlier):
                 id, slot = earlier.id, earlier.slot
                 known, earlier = earlier, None
         if logged := known or earlier:

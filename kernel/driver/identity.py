@@ -126,8 +126,13 @@ def caught_by(context: Context) -> list[e.CallFailed]:
 
 def open_failure(context: Context) -> tuple[BaseException, str, bool] | None:
     """The context's sure failure, unless an earlier attempt caught it and got further than this one."""
-    failure, unmet = context.failure, context.unmet
-    return None if failure and failure[2] and unmet and (unmet.effects or unmet.questions) else failure
+    failure = context.failure
+    if failure and failure[2]:
+        with context.loop.run.lock:
+            moved = (unmet.effects for unmet, _, suspect in _levels(context) if suspect)
+            if unmet_of(context).questions or any(moved):
+                return None
+    return failure
 
 
 def _levels(context: Context) -> Iterator[tuple[Unmet, Context | None, bool]]:
@@ -147,9 +152,10 @@ def _levels(context: Context) -> Iterator[tuple[Unmet, Context | None, bool]]:
 
 def _take_copy(context: Context, effect: Effect, met: Container[str]) -> bool:
     """False if the call that took over this record has been met already, so that two calls claim it."""
-    while effect.copy:
-        effect = context.thread.effects[effect.copy]
-    return effect.id in met or any(unmet.effects.pop(effect.id, None) for unmet, _, _ in _levels(context))
+    last = effect
+    while last.copy:
+        last = context.thread.effects[last.copy]
+    return last.id in met or any(unmet.take_copy(last.id, effect.id) for unmet, _, _ in _levels(context))
 
 
 def _may_still_come(owner: Context, context: Context) -> bool:
@@ -191,9 +197,10 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
         for unmet, owner, suspect in _levels(context):
             for effect in unmet.like(name, registry.is_defined) if unmet.effects else ():
                 equal = effect.name == name and is_equal(effect.id)
-                moved = owner is None or (effect.task == context.id and content_of(effect.slot) != content)
+                own = unmet_of(context).owns(effect)
+                moved = owner is None or (own and content_of(effect.slot) != content)
                 final = overdue or (owner is not None and not _may_still_come(owner, context))
-                if equal and (moved or final) and (effect.task == context.id or _has_outcome(effect)):
+                if equal and (moved or final) and (own or _has_outcome(effect)):
                     return [unmet.effects.pop(effect.id)]
                 if equal or suspect:
                     in_the_way.append(effect)

@@ -77,16 +77,15 @@ class Subrun:
         logged, thread = unmet.calls.get(_NAME, {}), self._context.thread
         found = next((slot for slot, input in logged.items() if self._is_call(slot, input)), None)
         kept = self._kept_path(found and call_id(unmet.context, found)) if self._keeps_state else None
-        start = self._given is not None and start_of(
-            self._given, thread.scopes.get(kept or "-", Scope()).step + 1
-        )
+        first_step = thread.scopes.get(kept or "-", Scope()).step + 1
 
         def is_free(slot: str) -> bool:
             """The effects of a call from before a fork go only to a call that begins as it did."""
-            is_the_same = (self._is_node and not kept) or thread.starts.get(
-                call_id(unmet.context, slot), start
-            ) == start
-            return is_the_same and slot not in logged
+            earlier, path = thread.starts.get(call_id(unmet.context, slot)), kept or self._path_of(slot)
+            if earlier is None or slot in logged:
+                return slot not in logged
+            start = start_of(self._given, first_step, path)
+            return earlier.path == path if self._is_node and not kept else earlier == start
 
         slot = found or next(filter(is_free, unmet.free_slots(f"{_NAME}#{self._digest}")))
         self._path = kept or self._path_of(slot)
@@ -96,6 +95,8 @@ class Subrun:
         scope = None if self._keeps_state else self._context.thread.scopes.get(self._path_of(slot))
         if self._given is None:  # there is no log, so its node is being retried
             return slot.split("#")[1] == self._digest
+        if self._cannot_go_on(slot):
+            return False
         if self._is_node:
             return True
         if scope is not None and not self._is_this_graph(scope):
@@ -109,6 +110,20 @@ class Subrun:
         with suppress(FoldlineError):  # a class in it may have gained a field since
             return alike(then, now) or alike(freeze(thaw(then)), now)
         return False
+
+    def _cannot_go_on(self, slot: str) -> bool:
+        """Whether the logged call would start again under other task ids, and so miss its effects.
+
+        Another call has since used its kept state, or a deploy has added or removed checkpointer=True.
+        """
+        thread, call = self._context.thread, call_id(self._context.id, slot)
+        if self._path_of(slot) in thread.scopes:
+            return self._keeps_state
+        if call in thread.results:
+            return False
+        if any(scope.call == call for scope in thread.scopes.values()):
+            return not self._keeps_state
+        return call in thread.under
 
     def _is_this_graph(self, scope: Scope) -> bool:
         """A deploy may have changed some of its nodes, but not its name and all of them."""

@@ -236,7 +236,10 @@ class Subtask:
                     raise
                 failure = context.failure
                 effect = failure[1] if failure and stems_from(error, failure[0]) else None
-                if effect and not await context.submit(self.executor, effects.reopen, effect, began):
+                replayed = effect and failure and failure[2]
+                if replayed or (
+                    effect and not await context.submit(self.executor, effects.reopen, effect, began)
+                ):
                     raise  # its failure was only replayed, and the caller may have acted on it since
             await self.executor.sleep(clock, pause)
             context = self._new_context()

@@ -346,6 +346,7 @@ class EffectFailed(EffectEvent, frozen=True):
     error: Stored
     final: bool = True
     original: str | None = None  # as in EffectReused
+    seen: bool = True  # by a node; if not, a fork that comes to the call makes it
 
 
 class EffectInDoubt(EffectEvent, frozen=True):

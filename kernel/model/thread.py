@@ -92,6 +92,14 @@ class Call(Struct, frozen=True, gc=False):
     undoes: str | None = None
 
 
+class Start(Struct, frozen=True, array_like=True, gc=False):
+    """After a fork, a subgraph call that begins in the same way is the same call, and has the same ids."""
+
+    input: str  # a digest
+    first_step: int
+    path: str
+
+
 class Effect(Struct, frozen=True, array_like=True, gc=False):
     """One call in the ledger. `decide/effects.py` has the moves between its states."""
 
@@ -210,7 +218,7 @@ class Thread(Struct, array_like=True):
 
     effects: dict[str, Effect] = {}
     under: dict[str, list[str]] = {}  # per task or call, the effects made in it at any depth
-    starts: dict[str, str] = {}  # how each subgraph call with effects began; see `start_of`
+    starts: dict[str, Start] = {}  # of each subgraph call with effects
     keys: dict[str, str] = {}  # the business keys that this thread holds, and by which call
     unsettled: dict[str, None] = {}  # calls whose outcome is not final, in order
     disputes: int = 0
@@ -250,9 +258,8 @@ class Thread(Struct, array_like=True):
         )
 
 
-def start_of(input: Stored, first_step: int) -> str:
-    """After a fork, a subgraph call that begins in the same way is the same call, and has the same ids."""
-    return f"{first_step} {digest(input)}"
+def start_of(input: Stored, first_step: int, path: str) -> Start:
+    return Start(digest(input), first_step, path)
 
 
 def question_of(thread: Thread, id: str) -> Question | None:

@@ -11,9 +11,12 @@ from identity.apps import App, receipts
 from pydantic import create_model
 
 from foldline import (
+    NOT_DONE,
     START,
     Command,
+    EffectInDoubt,
     FoldlineError,
+    RetryPolicy,
     Send,
     StateGraph,
     check,
@@ -43,7 +46,8 @@ def payer(app, through, name="settle"):
         return await app.pay(row)
 
     in_node.__name__ = name
-    graph = app.subgraph(in_node, checkpointer=False if through == "unlogged subgraph" else None, name=name)
+    checkpointer = {"unlogged subgraph": False, "stateful subgraph": True}.get(through)
+    graph = app.subgraph(in_node, checkpointer=checkpointer, name=name)
 
     async def by_subgraph(row):
         return (await app.invoke(graph, {"value": row}))["value"]
@@ -55,6 +59,7 @@ def payer(app, through, name="settle"):
         "direct": app.pay,
         "subgraph": by_subgraph,
         "unlogged subgraph": by_subgraph,
+        "stateful subgraph": by_subgraph,
         "task": app.task(of_id, name=name),
         "task of an object": lambda row: app.task(of_object, name=name)(Row(row)),
         "subgraph in a task": lambda row: app.task(by_subgraph_of_object, name=name)(Row(row)),
@@ -62,6 +67,10 @@ def payer(app, through, name="settle"):
 
 
 WAYS = ["direct", "subgraph", "unlogged subgraph", "task", "task of an object", "subgraph in a task"]
+
+
+def before(graph, node):
+    return next(past for past in graph.get_state_history(thread()) if past.next == (node,)).config
 
 
 def batch(app, pay, rows):
@@ -148,7 +157,7 @@ def test_a_row_that_pays_nothing_does_not_hide_the_payment_whose_place_it_takes(
     app.run(graph, {})
     app.answer(graph, "close?")
     rows.insert(0, "free")
-    app.run(graph, None, next(x for x in graph.get_state_history(thread()) if x.next == ("pay_all",)).config)
+    app.run(graph, None, before(graph, "pay_all"))
     while app.asked:
         app.answer(graph, app.asked[0])
     app.assert_done_or_conflict({"free": True} | receipts("A"), "A", paid_before="A")
@@ -174,8 +183,7 @@ def fan_out(app, through):
 def test_a_fan_out_that_is_forked_with_other_rows_pays_each_once(flat, through, later):
     graph = fan_out(flat, through)
     flat.run(graph, {"value": ["A", "B"]})
-    before = next(past for past in graph.get_state_history(thread()) if past.next == ("load",))
-    flat.run(graph, None, graph.update_state(before.config, {"value": list(later)}))
+    flat.run(graph, None, graph.update_state(before(graph, "load"), {"value": list(later)}))
     flat.assert_done_or_conflict(receipts(*later), {*"AB", *later}, paid_before="AB")
     assert not (later == "AB" and flat.conflicted)
 
@@ -214,6 +222,7 @@ MOVES = [
     *[(way, way) for way in ("task", "task of an object", "subgraph")],
     *[("direct", "task"), ("task", "direct"), ("direct", "subgraph"), ("subgraph", "direct")],
     *[("task", "subgraph"), ("subgraph", "subgraph in a task")],
+    *[("subgraph", "stateful subgraph"), ("stateful subgraph", "subgraph")],
 ]
 
 
@@ -229,6 +238,56 @@ def test_a_payment_that_a_deploy_renames_or_moves_is_made_once_and_check_tells_o
         assert app.conflicted
     app.assert_done_or_conflict(receipts("A"), "A", paid_before="A")
     assert reported == (["t"] if app.conflicted else [])
+
+
+@pytest.mark.parametrize("kept_before", [False, True])
+@pytest.mark.parametrize("forked", [False, True])
+def test_a_deploy_that_only_changes_whether_a_subgraph_keeps_state_pays_once(flat, kept_before, forked):
+    old, new = ("stateful subgraph", "subgraph")[:: 1 if kept_before else -1]
+    flat.run(batch(flat, payer(flat, old), "A"), {})
+    graph = batch(flat, payer(flat, new), "A")
+    flat.answer(graph if not forked else batch(flat, payer(flat, old), "A"), "close?")
+    if forked:
+        flat.run(graph, None, before(graph, "pay_all"))
+        flat.answer(graph, "close?")
+    flat.assert_done(receipts("A"), "A")
+
+
+@pytest.mark.parametrize("through", ["subgraph", "stateful subgraph", "task"])
+def test_going_back_again_and_again_in_either_way_is_no_conflict(flat, through):
+    pay = payer(flat, through)
+
+    async def load(state):
+        return None
+
+    async def pay_all(state):
+        return {"value": [await pay(row) for row in "AAB"]}
+
+    graph = flat.graph(load, pay_all)
+    flat.run(graph, {})
+    first = before(graph, "pay_all")
+    for way in ["edit", "fork", "edit", "edit", "fork"]:
+        flat.run(graph, None, first if way == "fork" else graph.update_state(thread(), {}, "load"))
+        flat.assert_done([f"receipt of {row}" for row in "AAB"], "AAB")
+
+
+def test_a_stateful_subgraph_whose_paused_call_another_row_displaces_pays_once(flat):
+    async def settle(state):
+        receipt = await flat.pay(state["value"]) if state["value"] == "A" else None
+        interrupt(f"book {state['value']}?")
+        return {"value": receipt}
+
+    inner, rows = flat.subgraph(settle, checkpointer=True), ["A"]
+
+    async def pay(row):
+        return (await flat.invoke(inner, {"value": row}))["value"]
+
+    graph = batch(flat, pay, rows)
+    flat.run(graph, {})
+    rows.insert(0, "free")
+    while flat.asked:
+        flat.answer(graph, flat.asked[0])
+    flat.assert_done_or_conflict({"free": None} | receipts("A"), "A", paid_before="A")
 
 
 def test_a_graph_that_a_node_invokes_under_its_own_thread_id_pays_once(app):
@@ -378,11 +437,37 @@ def test_a_pause_that_ends_a_gather_early_is_no_conflict_for_a_task_that_goes_on
     app.assert_done(receipts(*"ABC"), "ABC")
 
 
-def test_a_caught_failure_whose_class_a_deploy_renames_is_not_tried_again(app):
+def test_a_call_that_was_given_up_at_the_end_of_its_run_is_made_by_a_fork(memory):
+    rows, sent = ["A"], []
+
+    @effect
+    def charge(row):
+        sent.append(row)
+        if len(sent) == 1:
+            raise ConnectionResetError
+
+    def pay_all(state):
+        for row in rows:
+            charge(row)
+
+    graph = chain(memory, pay_all)
+    with pytest.raises(EffectInDoubt) as doubt:
+        graph.invoke({}, thread())
+    memory.resolve(doubt.value.key, NOT_DONE)
+    rows.clear()
+    graph.invoke(None, thread())
+    rows.append("A")
+    graph.invoke(None, before(graph, "pay_all"))
+    assert sent == ["A", "A"]
+
+
+@pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.parametrize("base", [Exception, LookupError])
+def test_a_caught_failure_whose_class_a_deploy_renames_is_not_tried_again(app, base, moved):
     tried = []
 
-    def deploy(name):
-        refused = type(name, (Exception,), {})
+    def deploy(name, base=Exception, in_task=False):
+        refused = type(name, (base,), {})
 
         async def first_provider():
             tried.append(name)
@@ -390,11 +475,15 @@ def test_a_caught_failure_whose_class_a_deploy_renames_is_not_tried_again(app):
 
         first = app.effect(first_provider, fails_on=refused)
 
-        async def settle(state):
+        async def pay():
             try:
-                receipt = await first()
+                return await first()
             except refused:
-                receipt = await app.pay("B")
+                return await app.pay("B")
+
+        async def settle(state):
+            retry = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
+            receipt = await (app.task(pay, retry_policy=retry) if in_task else pay)()
             interrupt("close?")
             return {"value": receipt}
 
@@ -402,11 +491,11 @@ def test_a_caught_failure_whose_class_a_deploy_renames_is_not_tried_again(app):
 
     app.run(deploy("CardDeclined"), {})
     gc.collect()  # the new program does not have the old class
-    graph = deploy("PaymentRefused")
+    graph = deploy("PaymentRefused", base, moved)
     for go_on in (lambda: app.answer(graph, "close?"), lambda: app.run(graph), lambda: app.run(graph)):
         try:
             go_on()
-        except FoldlineError:
+        except Exception:
             assert app.thread.status == "failed"
     assert (tried, app.paid) == (["CardDeclined"], ["B"])
 

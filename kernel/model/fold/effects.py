@@ -33,7 +33,9 @@ def _index(thread: Thread, context: str, call: str) -> None:
         context = scope.call if scope else ""
         if scope and context and context not in thread.starts:
             caller, _, slot = context.rpartition("/")
-            thread.starts[context] = start_of(thread.calls.get(caller, {}).get(slot), scope.first_step)
+            thread.starts[context] = start_of(
+                thread.calls.get(caller, {}).get(slot), scope.first_step, path_of(task)
+            )
 
 
 def _move(thread: Thread, old: Effect, at: int, **changes: Any) -> None:
@@ -122,6 +124,8 @@ def failed(thread: Thread, event: e.EffectFailed, at: int) -> None:
     _link(thread, event)
     if state == "failed" and not effect.dispute and thread.keys.get(effect.key) == effect.id:
         del thread.keys[effect.key]
+    if not event.seen:
+        void(thread, effect.id, at)
 
 
 @folds

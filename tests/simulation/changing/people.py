@@ -92,10 +92,7 @@ class People:
             except* _OF_ANY_CALL:
                 pass
             except* Exception as errors:
-                # As in `Witness.failed`: if the old class is still loaded, the node does not catch it.
-                renamed = "rename the class" in self.witness.changes
-                if not (renamed and all("Declined" in type(error).__name__ for error in errors.exceptions)):
-                    self.witness.fail("errors", f"{action.__name__} raised {errors.exceptions!r}", errors)
+                self.witness.fail("errors", f"{action.__name__} raised {errors.exceptions!r}", errors)
             finally:
                 self._acting -= 1
                 done.set()

@@ -4,6 +4,7 @@ Code is written once, as coroutines. A sync release drives them to their end wit
 """
 
 import asyncio
+import itertools
 import operator
 import random
 import threading
@@ -22,6 +23,7 @@ DEPLOYS = [
     *["rename tasks", "move", "move", "rename effects", "rename the class"],
     *["reword", "rename the question", "add a question"],
 ]
+_RELEASES = itertools.count()
 
 
 class State(TypedDict, total=False):
@@ -119,7 +121,9 @@ class Release:
 
     def __init__(self, spec):
         self.spec = spec
-        self.declined = type(spec.name("Declined", "rename the class"), (Refusal,), {})
+        # A module of its own, since the log's search for a class sees all that this interpreter has made.
+        module = {"__module__": f"release_{next(_RELEASES)}"}
+        self.declined = type(spec.name("Declined", "rename the class"), (Refusal,), module)
         self.effects = [self._effect("first_provider"), self._effect("second_provider")]
         builder, last = StateGraph(State), START
         for index, stage in enumerate(spec.stages):
