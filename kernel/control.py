@@ -148,6 +148,9 @@ class Interrupt(Generic[T]):
     node: str | None = field(default=None, compare=False, repr=False)
     asked_at: datetime | None = field(default=None, compare=False, repr=False)
     deadline: datetime | None = field(default=None, compare=False, repr=False)
+    # If it is asked again: its form before it changed, and why, where the change does not show that.
+    previous: "Interrupt[T] | None" = field(default=None, compare=False, repr=False)
+    note: str | None = field(default=None, compare=False, repr=False)
 
 
 _MISTAKES = (

@@ -188,6 +188,8 @@ def is_bookkeeping(event: e.Event, thread: Thread | None = None) -> bool:
     """A claim is shown only when it takes over from a process that died."""
     if type(event) is e.Claimed:
         return thread is None or not thread.crashes
+    if type(event) is e.ValueRecorded:  # only a program's own values, such as `now()`, begin so
+        return not event.slot.startswith("=")
     return isinstance(event, _BOOKKEEPING)
 
 

@@ -78,5 +78,5 @@ def _brief_changes(again: AskedAgain) -> AskedAgain:
 
 
 def brief_interrupt(interrupt: Interrupt[Any], room: int = ROOM) -> Interrupt[Any]:
-    """Its choices and its schema stay whole, since an answer is made from them."""
-    return replace(interrupt, value=brief(interrupt.value, room))
+    """Its choices and schema stay whole, since an answer is made from them. `asked_again` has changes."""
+    return replace(interrupt, value=brief(interrupt.value, room), previous=None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from foldline.kernel.control import Interrupt, moment
 from foldline.kernel.log import Head, head_of, public
-from foldline.kernel.model import FINISHED, ROOT, Question, Scope, Thread, node_of, wake_at
+from foldline.kernel.model import FINISHED, ROOT, Interrupted, Question, Scope, Thread, node_of, wake_at
 from foldline.kernel.values import Stored
 from foldline.projections.etag import etag
 from foldline.projections.failures import Failure, failures
@@ -65,7 +65,14 @@ def interrupt_of(question: Question, render: Render) -> Interrupt[Any]:
         node=node_of(asked.task),
         asked_at=moment(question.at),
         deadline=_when(asked.deadline),
+        previous=_earlier_form(question.previous, render) if question.previous else None,
+        note=asked.note,
     )
+
+
+def _earlier_form(asked: Interrupted, render: Render) -> Interrupt[Any]:
+    schema, choices = render(asked.schema), render(asked.choices)
+    return Interrupt(render(asked.value), asked.id, response_schema=schema, name=asked.name, choices=choices)
 
 
 def details(thread: Thread, render: Render) -> ThreadDetails:

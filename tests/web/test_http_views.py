@@ -335,7 +335,10 @@ def test_every_view_shows_a_changed_question_and_its_unused_answer(api, log):
     old = graph.invoke({"n": 1}, thread())["__interrupt__"][0].id
     log.answer("t", old, "yes", "li")
     rows[1]["count"] = True
-    new = graph.invoke(None, thread())["__interrupt__"][0].id
+    (asked,) = graph.invoke(None, thread())["__interrupt__"]
+    new = asked.id
+    assert (asked.previous.id, repr(asked.previous.value["rows"][1]["count"])) == (old, "1")
+    assert "before=1, after=True" in repr(log.thread("t"))
     changes = [{"path": ["value", "rows", 1, "count"], "kind": "changed", "before": 1, "after": True}]
 
     again = log.thread("t").asked_again[new]
