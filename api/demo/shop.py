@@ -12,6 +12,7 @@ from foldline.demo import log_url
 from foldline.demo.client import CardDeclined, Undeliverable
 from foldline.demo.orders import Order, builder
 from foldline.demo.provider import Provider
+from foldline.demo.samples import run_samples
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.concurrency import Clock
 from foldline.kernel.control import Command
@@ -73,14 +74,15 @@ def sample_shop(
         chance = random.Random(7)
         orders = _orders(provider, chance)
         _fill(graph, orders, chance)
+        samples = run_samples(log)
         if busy:
             from foldline.worker import Worker
 
-            stack.enter_context(Worker(graph))
+            stack.enter_context(Worker(graph, *samples))
             closed = threading.Event()
-            till = threading.Thread(target=_keep_selling, args=(graph, orders, closed), daemon=True)
-            till.start()
-            stack.callback(till.join)
+            seller = threading.Thread(target=_keep_selling, args=(graph, orders, closed), daemon=True)
+            seller.start()
+            stack.callback(seller.join)
             stack.callback(closed.set)
         yield graph
 

@@ -70,7 +70,7 @@ def test_the_shop_has_every_kind_of_order_and_carries_on_what_is_cleared(tmp_pat
         # A thread in doubt is running for a moment whenever the worker asks the provider again.
         deadline = time.monotonic() + 30
         statuses = ("waiting", "in_doubt", "failed", "cancelled", "done")
-        while min(map(len, listed := [list(log.threads(status)) for status in statuses])) < 3:
+        while min(map(len, listed := [list(log.threads(status, "orders")) for status in statuses])) < 3:
             assert time.monotonic() < deadline, log.counts()
             time.sleep(0.05)
         times = [thread.since for thread in log.threads()]
