@@ -32,8 +32,6 @@ def mismatches(event_store: EventStore, plan: Plan, settings: Settings, thread: 
 
 
 class _DryRun(OfflineRun):
-    revisits = True
-
     def __init__(self, event_store: EventStore, plan: Plan, settings: Settings, thread: Thread) -> None:
         self.problems: list[str] = []
         self.unmet: dict[str, set[str]] = {}  # by task of the outermost graph
@@ -51,6 +49,7 @@ class _DryRun(OfflineRun):
             if thread.effects[call].unknown:
                 thread.effects[call] = replace(thread.effects[call], dispute="unsettled")
         super().__init__(event_store, plan, settings, thread)
+        self.revisits = True
         self._left = len(thread.scopes[ROOT].tasks) + 1
 
     def remaining(self) -> bool:

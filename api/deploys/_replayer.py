@@ -34,7 +34,9 @@ class Replayer(OfflineRun):
     def __init__(self, event_store: EventStore, plan: Plan, settings: Settings, segment: Segment) -> None:
         super().__init__(event_store, plan, settings, _stage(segment))
         self.segment, self.outcomes = segment, Outcomes()
-        self.loop.last_step = self.loop.scope.step + max(settings.recursion_limit - segment.steps_made, 1)
+        self.loop.set_limit(
+            self.loop.scope.step - min(segment.steps_made, settings.recursion_limit - 1), "input"
+        )
         self.unasked: dict[str, deque[Asked]] = defaultdict(deque)
         for asked in segment.questions.values():
             self.unasked[asked.question.task].append(asked)

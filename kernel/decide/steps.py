@@ -42,12 +42,13 @@ class Circumstances(Struct, frozen=True):
     path: str
     last_step: int  # that the recursion limit allows
     recursion_limit: int
+    revisits: bool = False  # paused tasks run once, although nothing has been answered
+    tried: Container[str] = ()  # paused tasks that have run in this call, and doubts that it cannot settle
+    streams: bool = False  # it needs to see a step that ends
     error: BaseException | None = None  # of the first task that failed
     escaped: bool = False  # a task has addressed the parent graph
     leaving: bool = False  # the caller has gone
     draining: bool = False
-    revisits: bool = False  # paused tasks run once, although nothing has been answered
-    tried: Container[str] = ()  # paused tasks that have run in this call, and doubts that it cannot settle
 
 
 class Progress(Struct, frozen=True):
@@ -56,6 +57,10 @@ class Progress(Struct, frozen=True):
     verdict: Verdict | None = None
     error: BaseException | None = None
     ended: Scope | None = None  # the step that ended, with its tasks and the state before it
+    tasks: list[Task] | None = None  # to run next, if a step has just been scheduled
+
+
+GO_ON = Progress()
 
 
 def runnable(plan: Plan, thread: Thread, path: str, revisits: bool, tried: Container[str]) -> list[Task]:
@@ -86,10 +91,10 @@ def record(tx: Tx, outcomes: Iterable[Outcome]) -> None:
 
 def begin(tx: Tx, plan: Plan, end: StepEnd | None, given: Circumstances) -> Progress:
     """Applies input in the commit that logs it. Without `end`, START has routers, which must run first."""
-    scope = tx.thread.scopes[given.path]
     if end is None:
-        return Progress()
-    tx.emit(e.NodeRouted(next(iter(scope.tasks))))
+        return GO_ON
+    (start,) = tx.thread.scopes[given.path].tasks
+    tx.emit(e.NodeRouted(start))
     return finish(tx, plan, (), end, given)
 
 
@@ -99,46 +104,52 @@ def finish(tx: Tx, plan: Plan, outcomes: Iterable[Outcome], end: StepEnd, given:
     thread, path, error = tx.thread, given.path, given.error
     if thread.undo is not None or thread.disputes:
         return Progress(Verdict.STOPPED, error)
-    scope, ended, preview = thread.scopes[path], None, end.changes
+    scope, ended = thread.scopes[path], None
     if thread.questions and not path:  # a subgraph's deadline wakes the task that calls it
         interrupts.expire(tx)
-    if error or given.escaped or not scope.tasks or (thread.unsettled and thread.doubts(path)):
-        preview = None if end.refusal else preview
-    elif end.event is not None:
-        ended = copy(scope)
+    held_up = error or given.escaped or not scope.tasks or (thread.unsettled and thread.doubts(path))
+    if end.event is not None and not held_up:
+        ended = copy(scope) if given.streams else None
         tx.emit(end.event)
         if end.stop is not None:
             tx.emit(interrupts.breakpoint(thread, path, end.stop.node, end.stop.value))
             error = end.stop.error
-    elif end.refusal is not None:
+        elif scope.tasks and scope.step <= given.last_step and not (given.leaving or given.draining):
+            return Progress(None, None, ended, None if plan.has_races else [*scope.tasks.values()])
+    elif end.refusal is not None and not held_up:
         error = end.refusal.error
         tx.emit(e.NodeFailed(end.refusal.task.id, freeze_error(error), "rewrite"))
-    if not (error or given.escaped or scope.breakpoint in thread.questions) and scope.step > given.last_step:
-        error = _too_deep(plan, thread, given.recursion_limit)
-    verdict = Verdict.FAILED if error else _verdict(plan, thread, scope, given, ended is not None)
+    verdict, error = _verdict(plan, thread, given, error, end.event is not None and not held_up)
     if verdict is not None:
         if error and not path and thread.failure is None:
             tx.emit(e.RunFailed(freeze_error(error)))
-        if preview is not None and written(scope):
-            tx.emit(e.StepPaused(preview, path))
+        if end.changes is not None and not (end.refusal and held_up) and written(scope):
+            tx.emit(e.StepPaused(end.changes, path))
         if not path:
             verdict = _end_call(tx, verdict, given.tried)
     return Progress(verdict, error, ended)
 
 
-def _verdict(plan: Plan, thread: Thread, scope: Scope, given: Circumstances, is_new: bool) -> Verdict | None:
+def _verdict(
+    plan: Plan, thread: Thread, given: Circumstances, error: BaseException | None, is_new: bool
+) -> tuple[Verdict | None, BaseException | None]:
     """`is_new`: the open step has only just been scheduled."""
+    scope = thread.scopes[given.path]
+    if error:
+        return Verdict.FAILED, error
     if given.escaped:
-        return Verdict.DRAINED
+        return Verdict.DRAINED, None
     if scope.breakpoint in thread.questions:
-        return Verdict.PAUSED
+        return Verdict.PAUSED, None
+    if scope.step > given.last_step:
+        return Verdict.FAILED, _too_deep(plan, thread, given.recursion_limit)
     if not scope.tasks:
-        return Verdict.PAUSED if thread.unsettled and thread.doubts(given.path) else Verdict.DONE
+        return Verdict.PAUSED if thread.unsettled and thread.doubts(given.path) else Verdict.DONE, None
     if given.leaving:
-        return Verdict.DRAINED
-    if not (is_new or runnable(plan, thread, given.path, given.revisits, given.tried)):
-        return Verdict.PAUSED
-    return Verdict.DRAINED if given.draining else None
+        return Verdict.DRAINED, None
+    if is_new or runnable(plan, thread, given.path, given.revisits, given.tried):
+        return Verdict.DRAINED if given.draining else None, None
+    return Verdict.PAUSED, None
 
 
 def _too_deep(plan: Plan, thread: Thread, limit: int) -> GraphRecursionError:

@@ -17,7 +17,7 @@ from foldline.kernel.control import GraphBubbleUp
 from foldline.kernel.decide import records
 from foldline.kernel.decide.effects import Policy
 from foldline.kernel.decide.matching import Unmet
-from foldline.kernel.decide.steps import Progress
+from foldline.kernel.decide.steps import GO_ON, Outcome
 from foldline.kernel.driver.delivery import Delivery
 from foldline.kernel.driver.settings import Settings
 from foldline.kernel.errors import FoldlineError, OutsideRun, UnavailableValue
@@ -40,14 +40,14 @@ class StreamClosed(BaseException):
 class RunState:
     """One call of the outermost graph: an invoke, a stream or a worker's turn."""
 
-    cancelled = False  # the caller has gone
-    revisits = False  # paused tasks run once, although nothing has been answered
     obstacle: Exception | None = None  # why a pause is no ordinary one, for the caller
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     past: Thread | None = None  # the thread as an earlier run left it, if the call is a duplicate of that
 
     def __init__(self, event_store: EventStore | None, session: Session, owner: str, codec: Codec) -> None:
         self.event_store, self.session, self.owner, self.codec = event_store, session, owner, codec
+        self.cancelled = False  # the caller has gone
+        self.revisits = False  # paused tasks run once, although nothing has been answered
         self.lock = threading.Lock()  # on the records and subtasks of contexts
         self.policies: dict[str, Policy] = {}  # of the effects that this call has met
         self.active: set[str] = set()  # effects and subgraphs that a task is working on now
@@ -126,12 +126,7 @@ Caught = tuple[object, e.CallFailed]
 class LoopState:
     """One graph or subgraph within a call."""
 
-    progress = Progress()
-    watcher: Watcher | None = None
-    last_step = 0  # that the recursion limit allows
-    reader_left = False
     fatal: BaseException | None = None  # of a task; a subgraph's caller cannot catch it either
-    caught: tuple[Caught, ...] = ()
 
     def __init__(
         self,
@@ -144,6 +139,11 @@ class LoopState:
     ) -> None:
         self.run, self.plan, self.path, self.settings = run, plan, path, settings
         self.executor, self.parent = executor, parent
+        self.progress, self.reader_left = GO_ON, False
+        self.watcher: Watcher | None = None
+        self.last_step = 0  # that the recursion limit allows
+        self.caught: tuple[Caught, ...] = ()
+        self.setbacks: tuple[Outcome, ...] = ()  # of tasks that failed, or addressed the parent graph
         self.copies = CopyCache() if run.codec.exact else None
         self.cached: set[str] = set()  # tasks whose writes came from the cache
         self.dropped: dict[str, Unmet] = {}  # by visit; see `of_dropped_tasks`

@@ -6,6 +6,8 @@ from functools import partial
 from math import inf
 from typing import Any
 
+from msgspec.structs import replace
+
 from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.decide import races, runs, steps
@@ -26,25 +28,15 @@ _BACKLOG = 512
 
 
 class Loop(LoopState):
-    _setbacks: tuple[Outcome, ...] = ()  # of tasks that failed, or addressed the parent graph
-
     async def execute(self) -> None:
         """Runs until there is a verdict."""
-        watcher, run, plan = self.watcher, self.run, self.plan
+        watcher, run, control = self.watcher, self.run, self.settings.control
         if watcher:
             watcher.entered()
         while self.progress.verdict is None:
-            thread = run.session.thread
-            control = self.settings.control
-            held_back = (
-                thread.scopes[self.path].step > self.last_step
-                or thread.undo is not None
-                or thread.disputes
-                or run.cancelled
-                or (control and control.drain_reason)
-                or (self.parent and self.orphaned)
-            )
-            tasks = [] if held_back else steps.runnable(plan, thread, self.path, run.revisits, run.tried)
+            tasks = self.progress.tasks
+            if tasks is None or watcher or self.parent or run.cancelled or (control and control.drain_reason):
+                tasks = self._runnable()
             if watcher:
                 if tasks:
                     watcher.stepping()
@@ -65,10 +57,18 @@ class Loop(LoopState):
             if watcher.pending():
                 await self._deliver()
 
+    def _runnable(self) -> list[Task]:
+        run, control = self.run, self.settings.control
+        thread = run.session.thread
+        if self.steps_left < 0 or thread.stopping or run.cancelled or self.orphaned:
+            return []
+        drains = control and control.drain_reason
+        return [] if drains else steps.runnable(self.plan, thread, self.path, run.revisits, run.tried)
+
     @property
     def escape(self) -> ParentCommand | None:
         """What the step's tasks have addressed to the parent graph."""
-        if not (escapes := [each for each in self._setbacks if each.escape]):
+        if not (escapes := [each for each in self.setbacks if each.escape]):
             return None
         order = list(self.scope.tasks)
         escapes.sort(key=lambda outcome: order.index(outcome.task.id))
@@ -78,6 +78,10 @@ class Loop(LoopState):
     def set_limit(self, step: int, source: str) -> None:
         """As LangGraph counts: taking input is a step, and so is finding that nothing is left to run."""
         self.last_step = step + self.settings.recursion_limit + (source not in ("input", "fork"))
+        limit, run = self.settings.recursion_limit, self.run
+        self._usual = Circumstances(
+            self.path, self.last_step, limit, run.revisits, run.tried, self.watcher is not None
+        )
 
     def end_of_input(self, values: dict[str, Any], writes: list[Write]) -> StepEnd | None:
         """The end of the step that takes input. None if START has routers, which make that a task."""
@@ -94,47 +98,38 @@ class Loop(LoopState):
         return bool(self.plan.has_users_reducers or self.settings.before or self.settings.after)
 
     def circumstances(self) -> Circumstances:
-        run, settings, error, escaped = self.run, self.settings, None, False
-        if self._setbacks:
-            errors = {outcome.task.id: outcome.error for outcome in self._setbacks if outcome.error}
-            error = next((errors[id] for id in self.scope.tasks if id in errors), None)
-            escaped = len(errors) < len(self._setbacks)
-        leaving, draining = (
-            self.reader_left or run.cancelled,
-            bool(settings.control and settings.control.drain_reason),
-        )
-        return Circumstances(
-            self.path,
-            self.last_step,
-            settings.recursion_limit,
-            error,
-            escaped,
-            leaving,
-            draining,
-            run.revisits,
-            run.tried,
-        )
+        run, control, given = self.run, self.settings.control, self._usual
+        if self.setbacks or self.reader_left or run.cancelled or (control and control.drain_reason):
+            errors = {outcome.task.id: outcome.error for outcome in self.setbacks if outcome.error}
+            given = replace(
+                given,
+                error=next((errors[id] for id in self.scope.tasks if id in errors), None) if errors else None,
+                escaped=len(errors) < len(self.setbacks),
+                leaving=self.reader_left or run.cancelled,
+                draining=bool(control and control.drain_reason),
+            )
+        return given
 
     async def _finish(self, outcomes: Sequence[Outcome]) -> None:
         """With no task running any more: commits the last outcomes, and with them the end of the step."""
-        plan, settings = self.plan, self.settings
+        plan, settings, run = self.plan, self.settings, self.run
         if plan.has_races:  # which outcomes count is decided first, since the reducers need to know
             await self._record(outcomes, last=True)
             outcomes = ()
         if self.parent and self.orphaned:
             self.progress = Progress(Verdict.DRAINED)
             return
-        scope = self.run.session.thread.scopes[self.path]
+        scope = run.session.thread.scopes[self.path]
         tasks = scope.tasks.copy()
         for outcome in outcomes:
             tasks[outcome.task.id] = task = outcome.task
             if task.state != "done":
                 self._take_note(outcome)
-        ending = (plan, self.run.codec, scope, self.path, tasks.values(), settings.before, settings.after)
+        ending = (plan, run.codec, scope, self.path, tasks.values(), settings.before, settings.after)
         if self.executor.blocks or not self.ends_steps_by_users_code:
             end = end_of_step(*ending)
         else:
-            end = await self.run.io(self.executor, end_of_step, *ending)
+            end = await run.io(self.executor, end_of_step, *ending)
         progress = await self.submit(steps.finish, plan, outcomes, end, self.circumstances())
         self.progress = progress or Progress(Verdict.DRAINED)
 
@@ -148,7 +143,7 @@ class Loop(LoopState):
 
     def _take_note(self, outcome: Outcome) -> None:
         if outcome.error or outcome.escape:
-            self._setbacks += (outcome,)
+            self.setbacks += (outcome,)
         elif outcome.events and type(outcome.events[-1]) is e.NodePaused:
             self.run.tried.add(outcome.task.id)
 
@@ -223,7 +218,7 @@ class Loop(LoopState):
                     await self._record(outcomes)
                 if self.plan.has_races and not self.orphaned:
                     stop(lost := won(self.plan, self.scope))
-                if self._setbacks or self.orphaned or self.run.session.thread.stopping:
+                if self.setbacks or self.orphaned or self.run.session.thread.stopping:
                     waiting.clear()
                     group.drop_queued()
         except BaseException:

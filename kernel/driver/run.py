@@ -1,5 +1,6 @@
 """One call of the outermost graph: claim the thread, run it, and always release it."""
 
+from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from foldline.kernel.control import Command
 from foldline.kernel.decide import effects, runs, steps
 from foldline.kernel.decide.interrupts import SchemaCheck
 from foldline.kernel.decide.opening import Opened, Opening, open_thread
-from foldline.kernel.decide.steps import Progress, Verdict
+from foldline.kernel.decide.steps import GO_ON, Progress, Verdict
 from foldline.kernel.driver import compensation, opening
 from foldline.kernel.driver.context import RunState
 from foldline.kernel.driver.loop import Loop
@@ -45,8 +46,6 @@ class Run(RunState):
     values: dict[str, Stored]
     questions: list[Question]
     call: str | None = None  # see Claimed.call
-    _opened: Opened | None = None
-    _announced = False
 
     def __init__(
         self,
@@ -64,12 +63,13 @@ class Run(RunState):
         if event_store and event_store.probes:
             settings.wrappers += tuple(probe.around for probe in event_store.probes)
         self.loop = Loop(self, plan, ROOT, settings, executor)
-        self.input, self._check = input, check
+        self.input, self._check, self._announced = input, check, False
+        self._opened: Opened | None = None
 
-    async def execute(self) -> None:
-        if not self.loop.settings.wrappers:
-            await self._execute()
-            return
+    def execute(self) -> Coroutine[Any, Any, None]:
+        return self._wrapped() if self.loop.settings.wrappers else self._execute()
+
+    async def _wrapped(self) -> None:
         with ExitStack() as stack:
             for wrapper in self.loop.settings.wrappers:
                 stack.enter_context(wrapper("graph", self.loop.plan.name, self))
@@ -149,7 +149,7 @@ class Run(RunState):
             assert store is not None and owner is not None
             dead = owner if await opening.is_dead(self, executor, store, settings, owner) else None
             self.session.forget()
-        self._opened, self.revisits = opened, opened.revisits
+        self._opened = opened
         if loop.watcher:
             loop.watcher.committed(events, loop.progress.ended, opened.answered)
         if store is not None and opened.earlier_run is not None:
@@ -169,7 +169,7 @@ class Run(RunState):
         loop, thread = self.loop, tx.thread
         if self.cancelled:
             raise ThreadBusy(f"the caller of thread {thread.id} has left")
-        opened, progress = open_thread(tx, loop.plan, asked, dead, self._check), Progress()
+        opened, progress = open_thread(tx, loop.plan, asked, dead, self._check), GO_ON
         if opened.then in ("wait", "report"):
             return opened, Progress(Verdict.DONE) if opened.then == "report" else progress, []
         if opened.then == "start":
@@ -182,6 +182,7 @@ class Run(RunState):
             edit = updates.as_task(loop.plan, self.codec, scope.values, "Command", command)
             tx.emit_all(updates.amendment(loop.plan, self.codec, scope, ROOT, edit, asked.who))
         scope = thread.scopes[ROOT]
+        self.revisits = opened.revisits
         loop.set_limit(scope.step, scope.source)
         if opened.then == "start":
             (start,) = scope.tasks.values()

@@ -20,7 +20,7 @@ def append_of(folded: Folded, batch: Batch, envelope: Envelope, listed: object) 
     body, expected, previous = envelope.encode(batch), thread.position, thread.hash
     close_commit(thread, expected + 1, chained(previous or origin(thread.id), body), batch.at)
     reindex = not thread.owner or listed != (thread.status, thread.owner, thread.graph)
-    append = Append(expected, head_of(thread), body, reindex, expected_hash=previous or None)
+    append = Append(expected, head_of(thread), body, reindex, (), (), (), None, False, previous or None)
     if not INDEXED.isdisjoint(map(type, events)):
         labels, claims, releases = index_changes(thread, events)
         erase = type(events[0]) is Erased

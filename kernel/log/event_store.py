@@ -180,7 +180,7 @@ class EventStore:
 
     def close(self) -> None:
         if not self.closed:
-            self.closed = True
+            self.closed = self.writer.closed = True
             self.leases.close()
             self.backend.close()
 

@@ -32,11 +32,12 @@ def count_of(status: str, counts: Mapping[str, int]) -> int:
 
 def head_of(thread: Thread) -> Head:
     status, since = thread.status, thread.since
+    if thread.owner:
+        return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, thread.owner)
     if status == "waiting":  # since its oldest open question, however often it has been run meanwhile
         asking = [question for question in thread.questions.values() if question.takes_answer]
         since = min((question.at for question in asking or thread.questions.values()), default=since)
         status = status if asking else ASLEEP
     elif status == "in_doubt":  # asking the provider again does not make a doubt younger
         since = max(doubt.at for doubt in thread.doubts())
-    wake = None if thread.owner else wake_at(thread)
-    return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, thread.owner, wake)
+    return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, None, wake_at(thread))

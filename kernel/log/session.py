@@ -1,7 +1,6 @@
 """Load, decide, append: the one route by which anything is written to a thread."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -20,7 +19,17 @@ from foldline.kernel.errors import (
 from foldline.kernel.log.appends import append_of
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.event_store import EventStore
-from foldline.kernel.log.phases import CACHEABLE, CLOSED, CURRENT, GUESSED, MOVES, NEEDS_LOAD, OWNING, STALE
+from foldline.kernel.log.phases import (
+    CACHEABLE,
+    CLOSED,
+    CURRENT,
+    GUESSED,
+    MOVES,
+    NEEDS_LOAD,
+    OWNING,
+    STALE,
+    Phase,
+)
 from foldline.kernel.log.port import Append, Refusal
 from foldline.kernel.log.readonly import refuse_in_replay
 from foldline.kernel.model.events import Batch
@@ -59,11 +68,6 @@ class Session:
     Once an owner has lost or released the thread, `thread` no longer changes.
     """
 
-    transaction: Callable[[Thread, int], Tx] = Tx
-    may_own = False  # whether the log may name this session's owner
-    _lost: FoldlineError | None = None  # why no fenced command can be committed any more
-    _in_flight: list[Request] | None = None
-    _outdated = False
     _refused_at = _refusals = -1
 
     def __init__(
@@ -76,7 +80,11 @@ class Session:
     ) -> None:
         """Without a store, events are only folded. `tx` is the application's own open transaction."""
         self._store, self._owner, self._tx = store, owner, tx
-        self._mailbox: deque[Request] = deque()
+        self._mailbox: list[Request] = []
+        self._in_flight: list[Request] | None = None
+        self._lost: FoldlineError | None = None  # why no fenced command can be committed any more
+        self.may_own = self._outdated = False  # `may_own`: the log may name this session's owner
+        self.transaction: Callable[[Thread, int], Tx] = Tx
         self._notes: list[tuple[Rule, tuple[Any, ...]]] = []
         self._lock = threading.Lock()
         if store is None:
@@ -136,11 +144,10 @@ class Session:
                     if self._in_flight is not None:
                         return
                     self._in_flight = batch
-                while mailbox and not (batch and (batch[0].alone or mailbox[0].alone)):
-                    batch.append(mailbox[0])
-                    del mailbox[0]
+                batch += mailbox
+                del mailbox[: len(batch)]
                 if batch:
-                    yield from self._commit(batch, not self.blocking or (own is not None and not own.done))
+                    yield from self._commit(batch, (own is not None and not own.done) or not self.blocking)
             except BaseException as error:
                 for request in batch:
                     request.error = error
@@ -168,62 +175,78 @@ class Session:
         listed = (thread.status, thread.owner, thread.graph)
         self.phase = MOVES[before]["decide"]
         tx = self.transaction(thread, self.clock.now())
-        notes = self._decide(tx, batch, before is OWNING and not self._lost, before is not GUESSED)
-        if notes is None or (before is GUESSED and not tx.events):
-            return self._retry(batch, keep_failed=before is not GUESSED)
-        if not tx.events:
-            self.phase = CLOSED if self.phase is CLOSED else before
-            return None
-        content = Batch(tx.now, tx.events, thread.request)
-        owned = thread.owner == self._owner
-        self.may_own |= owned
+        notes = self._decide(tx, batch, before)
+        if notes is None or not tx.events:
+            if notes is None or before is GUESSED:
+                self._retry(batch, keep_failed=before is not GUESSED)
+            elif self.phase is not CLOSED:
+                self.phase = before
+            return
+        if owned := thread.owner == self._owner:
+            self.may_own = True
         if store is None:
             close_commit(thread, thread.position + 1, b"", tx.now)
         else:
+            content = Batch(tx.now, tx.events, thread.request)
             try:
                 append = append_of(folded, content, store.envelope, listed)
             except Exception as error:
-                return self._blame(batch, error)
-            if (refusal := (yield from self._append(store, append, batch, inline))) is not None:
-                return (yield from self._refused(append, refusal, batch, inline))
+                self._blame(batch, error)
+                return
+            try:
+                try:
+                    refusal = (
+                        self._write(store, append) if inline else (yield from store.writer.queued(append))
+                    )
+                except LogUnavailable:
+                    if self._tx is not None:
+                        raise
+                    refusal = yield from _io(inline, store.append_again, append)
+            except BaseException as error:
+                self._break(batch, error)
+                raise
+            if refusal is not None:
+                yield from self._refused(append, refusal, batch, inline)
+                return
             for probe in store.probes:
                 probe.committed(thread, content)
         self.phase, self.may_own = MOVES[self.phase]["owned" if owned else "stored"], owned
-        del self._notes[:notes]
-        return None
+        if notes:
+            del self._notes[:notes]
 
-    def _decide(self, tx: Tx, batch: list[Request], owning: bool, proven: bool) -> int | None:
+    def _decide(self, tx: Tx, batch: list[Request], phase: Phase) -> int | None:
         """Runs the rules, and gives the number of notes taken. None if the fold must be loaded again."""
-        thread, events, notes, size = tx.thread, tx.events, 0, 0
-        owner = thread.owner
+        events, owner, notes, size = tx.events, tx.thread.owner, 0, 0
+        owning = phase is OWNING and self._lost is None
         if self._notes and owning and any(request.fenced for request in batch):
             for rule, args in self._notes[:]:
                 rule(tx, *args)
                 notes += 1
-        for index, request in enumerate(batch):
-            start, request.error = len(events), None
+        for request in batch:
+            start = len(events)
             try:
                 if request.fenced and not owning:
-                    raise self._lost or _lost(thread)
+                    raise self._lost or _lost(tx.thread)
                 request.value = request.rule(tx, *request.args)
             except (Exception, GraphBubbleUp) as error:
                 request.error = error
-                if len(events) > start or not proven:
+                if len(events) > start or phase is GUESSED:
                     return None
             if request is not batch[-1]:
                 size += len(encode(events[start:])) if self._store else 0
-                if size > _MAX_SHARED_BYTES or thread.owner != owner:
-                    self._mailbox.extendleft(reversed(batch[index + 1 :]))
-                    del batch[index + 1 :]
+                if request.alone or size > _MAX_SHARED_BYTES or tx.thread.owner != owner:
+                    rest = batch.index(request) + 1
+                    self._mailbox[:0] = batch[rest:]
+                    del batch[rest:]
         return notes
 
     def _retry(self, batch: list[Request], *, keep_failed: bool = False) -> None:
         """Puts requests back, to be decided on a fresh fold."""
         again = [request for request in batch if not (keep_failed and request.error)]
         batch[:] = [request for request in batch if keep_failed and request.error]
-        for request in reversed(again):
+        for request in again:
             request.error = None
-            self._mailbox.appendleft(request)
+        self._mailbox[:0] = again
 
     def _blame(self, batch: list[Request], error: Exception) -> None:
         """One command caused this error. If the commit had several, each is tried alone."""
@@ -233,30 +256,16 @@ class Session:
             request.alone = True
         self._retry(batch)
 
-    def _append(
-        self, store: EventStore, append: Append, batch: list[Request], inline: bool
-    ) -> Generator[Future, None, Refusal | None]:
-        try:
-            if self._tx is not None:
-                return store.backend.append_within(self._tx, append)
-            if store.closed:
-                raise LogError("this log has been closed")
-            try:
-                if not self.blocking:
-                    return store.backend.append((append,))[0]
-                if inline:
-                    return store.writer.write(append)
-                yield (queued := store.writer.submit(append))
-                refusal: Refusal | None = queued.result()
-                return refusal
-            except LogUnavailable:
-                pass
-            return (yield from _io(inline, store.append_again, append))
-        except BaseException as error:
-            if any(request.fenced for request in batch):  # it may or may not be stored, so none may follow
-                stopped = LogError(f"a commit to thread {self.thread.id} was interrupted, so this call stops")
-                self._lost = error if isinstance(error, LogError) else stopped
-            raise
+    def _write(self, store: EventStore, append: Append) -> Refusal | None:
+        if self._tx is not None:
+            return store.backend.append_within(self._tx, append)
+        return store.writer.write(append)
+
+    def _break(self, batch: list[Request], error: BaseException) -> None:
+        """A fenced commit may or may not be stored, so no other may follow it."""
+        if any(request.fenced for request in batch):
+            stopped = LogError(f"a commit to thread {self.thread.id} was interrupted, so this call stops")
+            self._lost = error if isinstance(error, LogError) else stopped
 
     def _refused(
         self, append: Append, refusal: Refusal, batch: list[Request], inline: bool

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Generator
 
 from foldline.kernel.concurrency.executor import block_on
 from foldline.kernel.concurrency.future import Future
@@ -23,13 +24,17 @@ class Writer:
     """One for each log in a process. At most one write is in flight."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self._backend, self.closed = backend, False
         self._queue: deque[_Write] = deque()
         self._in_flight: object = None  # a lone caller's append, or the queue while a thread serves it
         self._lock = threading.Lock()
 
     def write(self, append: Append) -> Refusal | None:
         """Blocks. A caller who is alone writes in its own thread."""
+        if self.closed:
+            raise LogError("this log has been closed")
+        if not self._backend.blocking:
+            return self._backend.append((append,))[0]
         try:
             with self._lock:
                 if self._in_flight is None:
@@ -41,7 +46,7 @@ class Writer:
                 self._in_flight = None
                 if self._queue:
                     self._serve_soon()
-        queued = self.submit(append)
+        queued = self._submit(append)
         try:
             block_on(queued)
         finally:
@@ -49,7 +54,15 @@ class Writer:
         refusal: Refusal | None = queued.result()
         return refusal
 
-    def submit(self, append: Append) -> _Write:
+    def queued(self, append: Append) -> Generator[Future, None, Refusal | None]:
+        """For a caller that must not block."""
+        yield (write := self._submit(append))
+        refusal: Refusal | None = write.result()
+        return refusal
+
+    def _submit(self, append: Append) -> _Write:
+        if self.closed:
+            raise LogError("this log has been closed")
         write = _Write(append)
         self._queue.append(write)
         self._serve_soon()

@@ -34,18 +34,18 @@ def read(
     copies: CopyCache | None = None,
 ) -> Any:
     """A private copy of the state. What the reader provably never looks at is left out."""
-    state, keys = {}, view.keys if view.reads is None else view.reads
+    keys = view.keys if view.reads is None else view.reads
     if plan.evolving:
         values = as_declared(plan, codec, values, keys)
+    state = {}
     for key in keys:
         if key in values:
-            value = values[key]
-            if type(value) in ATOMS:
-                state[key] = value
-            elif copies is None:
-                state[key] = codec.thaw(value)
-            else:
-                state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
+            state[key] = value = values[key]
+            if type(value) not in ATOMS:
+                if copies is None:
+                    state[key] = codec.thaw(value)
+                else:
+                    state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
         elif key in plan.unwritten:
             state[key] = plan.unwritten[key]()
     for key in plan.untracked:
@@ -144,7 +144,7 @@ def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
     if key.upgrade and codec.exact and key.reducer is None and key.upgrade(value, None) is not value:
         value = AsWritten(value)
     kind = type(value)
-    if kind in _SCALARS and key.prepare is None:
+    if key.prepare is None and (kind in _SCALARS or (kind is str and old is MISSING)):
         return Set(codec.freeze(value))
     if kind is Overwrite:
         return patches.Overwrite(codec.freeze(value.value))
