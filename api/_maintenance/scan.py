@@ -9,7 +9,7 @@ from itertools import takewhile
 from foldline._maintenance import feed
 from foldline._maintenance.reports import Progress, counted
 from foldline.kernel.errors import LogError
-from foldline.kernel.log import ASLEEP, Commit, EventStore, Head
+from foldline.kernel.log import ASLEEP, REGISTER, Commit, EventStore, Head
 from foldline.kernel.model import STATUSES
 
 Scratch = sqlite3.Connection
@@ -29,7 +29,9 @@ def scratch_database(*tables: str) -> Iterator[Scratch]:
 
 def heads(event_store: EventStore) -> Iterator[Head]:
     """A thread that changes its status meanwhile may come twice, or not at all."""
-    for status in sorted({*STATUSES, ASLEEP, *event_store.with_retry(event_store.backend.counts)}):
+    for status in sorted(
+        {*STATUSES, ASLEEP, *event_store.with_retry(event_store.backend.counts)} - {REGISTER}
+    ):
         yield from event_store.heads(status, asleep=False)
 
 

@@ -16,11 +16,13 @@ from foldline.kernel.log.commits import (
 )
 from foldline.kernel.log.event_store import FIRST_PAGE, SHAPES, EventStore, next_page
 from foldline.kernel.log.history import Moment, folding, moments
+from foldline.kernel.log.limiter import LIMITS, Permit, limiter_of
 from foldline.kernel.log.listing import ASLEEP, count_of, head_of, lists_of, place, public
 from foldline.kernel.log.port import (
     FORMAT,
     MAX_BODY,
     MAX_RECORD_KEY,
+    REGISTER,
     Append,
     Backend,
     Commit,
@@ -38,9 +40,11 @@ __all__ = [
     "FIRST_PAGE",
     "FORMAT",
     "HALF_IMPORTED",
+    "LIMITS",
     "MAX_BODY",
     "MAX_RECORD_KEY",
     "NO_SNAPSHOT",
+    "REGISTER",
     "REPLAYING",
     "SHAPES",
     "Append",
@@ -52,6 +56,7 @@ __all__ = [
     "Head",
     "Lease",
     "Moment",
+    "Permit",
     "Refusal",
     "Session",
     "Tail",
@@ -66,6 +71,7 @@ __all__ = [
     "is_sealed",
     "is_whole",
     "key_of",
+    "limiter_of",
     "lists_of",
     "moments",
     "next_page",

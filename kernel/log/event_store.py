@@ -61,6 +61,7 @@ class EventStore:
         self.writer = Writer(self.backend)
         self.leases = Leases(self.backend, self.clock, self.lease)
         self.cache = FoldCache()
+        self.limiters: dict[str, Any] = {}  # see limiter.py
 
     def with_retry(self, call: Callable[..., T], *args: Any) -> T:
         waited, pause = 0.0, 0.02

@@ -27,6 +27,10 @@ MAX_BODY = 256 * 2**20
 
 MAX_RECORD_KEY = 1024
 
+REGISTER = "register"
+"""The status of a head that has no commits. It stays at position 1, and each append gives it a new hash,
+which makes it a compare-and-swap for the append's records."""
+
 
 class Commit(Struct, frozen=True, gc=False):
     thread_id: str

@@ -26,6 +26,7 @@ from foldline.kernel.model.ids import (
     task_of,
 )
 from foldline.kernel.model.index import whole_index
+from foldline.kernel.model.quotas import UNLIMITED, Demand, Quota, Usage, quota_of
 from foldline.kernel.model.thread import (
     FINISHED,
     STATUSES,
@@ -47,16 +48,20 @@ __all__ = [
     "START",
     "STATUSES",
     "SYSTEM",
+    "UNLIMITED",
     "Batch",
+    "Demand",
     "Effect",
     "Erased",
     "Interrupted",
     "Question",
+    "Quota",
     "Scope",
     "Status",
     "Task",
     "Thread",
     "Tx",
+    "Usage",
     "Write",
     "call_id",
     "checked_id",
@@ -72,6 +77,7 @@ __all__ = [
     "node_of",
     "nodes_along",
     "path_of",
+    "quota_of",
     "request_label",
     "reuse_label",
     "take_input",

@@ -8,7 +8,7 @@ from pymongo import IndexModel, WriteConcern
 from pymongo.read_concern import ReadConcern
 
 from foldline.adapters.logs.migration import Migratable
-from foldline.adapters.logs.mongodb.appends import LAST_COMMIT, Writer
+from foldline.adapters.logs.mongodb.appends import LAST_COMMIT, Writer, last_of
 from foldline.adapters.logs.mongodb.chunks import Chunks
 from foldline.adapters.logs.mongodb.cursors import last_cursor, number_commits
 from foldline.adapters.logs.mongodb.records import id_range, prepare_records, write_records
@@ -272,7 +272,7 @@ class MongoBackend(Migratable):
 
 
 def _head(row: Document) -> Head:
-    (last,) = row["last"]
+    last = last_of(row)
     wake_at = None if row["wake_at"] is None else int(row["wake_at"])
     position, since = int(last["position"]), int(row["since"])
     return Head(row["_id"], position, last["hash"], row["status"], row["graph"], since, row["owner"], wake_at)

@@ -23,7 +23,7 @@ from foldline.adapters.logs.mongodb.chunks import CHUNK, Chunks, Stored
 from foldline.adapters.logs.mongodb.records import prepare_records, write_records
 from foldline.adapters.logs.mongodb.server import Document, Server, Session
 from foldline.kernel.errors import LogError
-from foldline.kernel.log import FORMAT, Append, Refusal
+from foldline.kernel.log import FORMAT, REGISTER, Append, Refusal
 
 LAST_COMMIT: Document = {
     "$lookup": {
@@ -126,9 +126,9 @@ class _Transaction:
         head, writes = append.head, self._writes
         thread_id = head.thread_id
         old = self._heads.get(thread_id)
-        if (old["last"][0]["position"] if old else 0) != append.expected:
+        if (last_of(old)["position"] if old else 0) != append.expected:
             return Refusal.MOVED
-        if old and append.expected_hash not in (old["last"][0]["hash"], None):
+        if old and append.expected_hash not in (last_of(old)["hash"], None):
             return Refusal.MOVED
         if any(self._holders.get(claim, thread_id) != thread_id for claim in append.claims):
             return Refusal.CLAIMED
@@ -150,6 +150,8 @@ class _Transaction:
             row = {name: getattr(head, name) for name in ("status", "graph", "since", "owner", "wake_at")}
             # A write that changes nothing would not conflict with another transaction on this thread.
             row |= {"write": ObjectId(), "format": FORMAT}
+            if head.status == REGISTER:
+                row["register"] = {"position": head.position, "hash": head.hash}
             writes["foldline_heads"].append(ReplaceOne({"_id": thread_id}, row, True))
             self._counts[head.status] += 1
             if old:
@@ -191,6 +193,12 @@ class _Transaction:
             self._database[collection].bulk_write(operations, session=self._session)
 
 
+def last_of(head: Document) -> Document:
+    """The position and hash of a head that was read with LAST_COMMIT."""
+    last: Document = head.get("register") or head["last"][0]
+    return last
+
+
 def _is_plain(append: Append) -> bool:
     """Whether it only adds a commit."""
     more = (
@@ -202,7 +210,7 @@ def _is_plain(append: Append) -> bool:
 def _follows(append: Append) -> bool:
     """The fence needs an unbroken run of commits. It may begin anywhere, since a first head is unique."""
     if not append.expected:
-        return append.body is not None
+        return append.body is not None or append.head.status == REGISTER
     return append.head.position == append.expected + (append.body is not None)
 
 
