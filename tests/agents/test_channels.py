@@ -112,3 +112,10 @@ def test_a_delta_reducer_takes_a_list_of_writes_whose_messages_have_ids(agree):
         return [(message.content, bool(message.id)) for message in messages], other
 
     assert agree(program) == ([("a", True), ("b", True)], {"content": "no message"})
+
+
+def test_a_cached_node_gives_its_untracked_value_again():
+    policy, hint = foldline.CachePolicy(), Annotated[str, UntrackedValue]
+    builder = chain(foldline, hint, lambda state: {"key": "x"}).set_node_defaults(cache_policy=policy)
+    graph = builder.compile(cache=foldline.InMemoryCache())
+    assert graph.invoke({}) == graph.invoke({}) == {"key": "x"}
