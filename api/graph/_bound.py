@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
+from foldline._task_config import TASK_ID
 from foldline.graph import _configs as configs
 from foldline.graph import _langchain as langchain
 from foldline.graph._configs import Config
@@ -58,6 +59,26 @@ def _kind_of(value: object) -> str:
     if isinstance(value, type):
         return f"the class {value.__name__} itself"
     return f"a {type(value).__module__}.{type(value).__name__}".replace("builtins.", "")
+
+
+def _caller() -> Context | None:
+    """The task that calls a graph. An effect has none, nor has background work whose node has returned."""
+    context = CURRENT.get()
+    return None if context is None or context.returned or EFFECT_KEY.get() is not None else context
+
+
+def _has_own_thread(caller: Context, config: Config, event_store: EventStore) -> bool:
+    """Whether a graph with a log, called in a node, runs on a thread of its own and not as a subgraph."""
+    entries = config.get("configurable") or {}
+    if (thread_id := entries.get("thread_id")) is None:
+        return False
+    if str(thread_id) != caller.loop.settings.thread_id:
+        return True
+    if event_store is caller.loop.run.event_store or TASK_ID in entries:  # or it is the node's own config
+        return False
+    # Version 0.2.0, which logged no subgraph's name, ran this call as a subgraph. Its records are there.
+    scopes = list(caller.thread.scopes.values())
+    return not any((scope.call or "").startswith(f"{caller.id}/") and not scope.graph for scope in scopes)
 
 
 class BoundGraph:
@@ -115,11 +136,13 @@ class BoundGraph:
         event_store = self.checkpointer.event_store if isinstance(self.checkpointer, Log) else None
         if outer := langchain.inherited(config):
             config = configs.merged(outer, config)
-        if (parent := self._parent(config, event_store)) is not None:
-            settings = copy.copy(parent.loop.settings)
+        caller = _caller()
+        if caller and not (event_store and _has_own_thread(caller, config, event_store)):
+            caller.check()
+            settings = copy.copy(caller.loop.settings)
             self._equip(configs.limited(settings, configs.merged(settings.config, config)), options)
             plan = langchain.plan_for(self, settings, config)
-            return Subrun(parent, plan, settings, executor, input, keeps_state=self.checkpointer is True)
+            return Subrun(caller, plan, settings, executor, input, keeps_state=self.checkpointer is True)
         if self.checkpointer is True:
             raise InvalidArgument("checkpointer=True is for subgraphs; give the outermost graph a log")
         settings = self._equip(configs.settings_of(config, logged=event_store is not None), options)
@@ -129,21 +152,10 @@ class BoundGraph:
         if isinstance(input, Command):
             settings.actor, settings.comment = signed(input.actor, input.comment)
         plan = langchain.plan_for(self, settings, config)
-        if (caller := CURRENT.get()) and caller.loop.run.event_store and EFFECT_KEY.get() is None:
+        if caller and caller.loop.run.event_store:
             caller.check()
             return NestedRun(caller, event_store, plan, settings, executor, input, schema_error)
         return Run(event_store, plan, settings, executor, input, schema_error)
-
-    def _parent(self, config: Config, event_store: EventStore | None) -> Context | None:
-        """Inside a node it is a subgraph, unless it has a log and is given a thread of its own."""
-        parent = CURRENT.get()
-        if parent is None or EFFECT_KEY.get() is not None:
-            return None
-        thread_id = (config.get("configurable") or {}).get("thread_id")
-        if event_store and thread_id is not None and str(thread_id) != parent.loop.settings.thread_id:
-            return None
-        parent.check()
-        return parent
 
     def _equip(self, settings: Settings, options: Options) -> Settings:
         settings.before, settings.after = self._before, self._after

@@ -236,6 +236,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         _refuse(unsupported, "compile")
         register_if_loaded()
         plan = plan_of(self._draft, checked_id(name or "graph", "graph name"))
+        plan.keeps_objects = checkpointer is False
         graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
             plan, checkpointer, store, cache, self.context_schema, interrupt_before, interrupt_after
         )

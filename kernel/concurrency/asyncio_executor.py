@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from foldline.kernel.concurrency.clock import Clock
-from foldline.kernel.concurrency.executor import Async, Executor, Job, Sync, in_background
+from foldline.kernel.concurrency.executor import Async, Executor, Job, Sync, in_background, running_loop
 from foldline.kernel.concurrency.future import Future
+from foldline.kernel.concurrency.green_loop import GreenLoop
 
 T = TypeVar("T")
 _running: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
@@ -44,7 +46,7 @@ class _Waker:
         self._due = False
 
     def wake(self, waiter: asyncio.Future[None]) -> None:
-        if asyncio._get_running_loop() is self._loop:
+        if running_loop() is self._loop:
             _wake(waiter)
         elif not self._loop.is_closed():
             self._waiters.append(waiter)
@@ -109,17 +111,23 @@ class _Async(Executor):
 ASYNC: Executor = _Async()
 
 
-@functools.cache
+_shared_loops: dict[int, asyncio.AbstractEventLoop] = {}
+
+
 def _shared_loop(process: int) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="foldline-loop", daemon=True).start()
-    return loop
+    if process not in _shared_loops:
+        loop = GreenLoop() if "gevent.monkey" in sys.modules else asyncio.new_event_loop()
+        if _shared_loops.setdefault(process, loop) is loop:
+            threading.Thread(target=loop.run_forever, name="foldline-loop", daemon=True).start()
+        else:  # another thread was first
+            loop.close()
+    return _shared_loops[process]
 
 
 def on_shared_loop(coroutine: Callable[..., Awaitable[Any]], *args: Any) -> Any:
     """Runs async user code for a blocking caller. One lasting loop keeps async clients usable."""
     loop, job = _shared_loop(os.getpid()), Job()
-    if asyncio._get_running_loop() is loop:
+    if running_loop() is loop:
         raise RuntimeError("an async node cannot wait for async work with a blocking call; use ainvoke")
 
     async def work() -> Any:

@@ -68,15 +68,18 @@ def finish(step: Awaitable[T]) -> T:
 
 
 def running_loop() -> Any:
-    """The caller's event loop, if any. It does not import asyncio."""
+    """The caller's event loop, if any. It does not import asyncio.
+
+    Under gevent, threads are greenlets, and asyncio shows each of them the loop that another one runs.
+    """
     asyncio = sys.modules.get("asyncio")
-    return asyncio and asyncio._get_running_loop()
+    loop = asyncio and asyncio._get_running_loop()
+    return loop if loop and getattr(loop, "_thread_id", None) in (None, threading.get_ident()) else None
 
 
 def flow() -> object:
     """Identifies the current line of execution: a task of an event loop, or else a thread."""
-    asyncio = sys.modules.get("asyncio")
-    return (asyncio and asyncio._get_running_loop() and asyncio.current_task()) or threading.get_ident()
+    return (running_loop() and sys.modules["asyncio"].current_task()) or threading.get_ident()
 
 
 def in_background(function: Callable[..., Any], *args: Any) -> Future:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from foldline.kernel.concurrency.clock import Clock
-from foldline.kernel.concurrency.executor import Executor, flow
+from foldline.kernel.concurrency.executor import Executor, flow, running_loop
 from foldline.kernel.concurrency.executors import async_executor
 from foldline.kernel.concurrency.task_group import Limit, TaskGroup, Work
 from foldline.kernel.control import GraphBubbleUp, RetryPolicy, TimeoutPolicy
@@ -79,6 +79,7 @@ async def attempt(
         raise
     if context.unmet or context.stopped or context.fatal or context.parent:
         await _join(executor, context)
+    context.returned = True
     return result
 
 
@@ -135,7 +136,7 @@ def _cancelled_itself(error: BaseException) -> bool:
     asyncio = sys.modules.get("asyncio")
     if asyncio is None or not isinstance(error, asyncio.CancelledError):
         return False
-    return asyncio._get_running_loop() is None or not asyncio.current_task().cancelling()
+    return not running_loop() or not asyncio.current_task().cancelling()
 
 
 def _doubts_under(tx: Tx, task: str) -> tuple[str, ...]:

@@ -200,6 +200,7 @@ class Context(Struct, eq=False, weakref=True):
     abandoned: tuple[Callable[[], object], ...] = ()  # cancels the async calls that it stopped awaiting
     failure: tuple[BaseException, str, bool] | None = None  # a sure failure, its call, and if it was replayed
 
+    returned: bool = False  # its function has returned, and all that it had started has ended
     halted: bool = False  # Halt has been raised in it
     waits: tuple[str, ...] = ()  # the interrupts and doubts that it pauses for
     cut_off: tuple[str, ...] = ()  # calls that were cancelled midway; nothing may start after them

@@ -68,7 +68,7 @@ def take_slot(context: Context, content: str, traits: Traits | None = None) -> s
     if not traits:
         return take(context, lambda unmet: next(unmet.free_slots(content)))
     slot = take(context, lambda unmet: _slot_by_traits(context, unmet.free_slots(content), traits))
-    if _traits_at(context, slot) is None:
+    if traits_at(context, slot) is None:
         note_traits(context, slot, traits)
     return slot
 
@@ -76,7 +76,7 @@ def take_slot(context: Context, content: str, traits: Traits | None = None) -> s
 def _slot_by_traits(context: Context, slots: Iterator[str], traits: Traits) -> str:
     passed: list[tuple[str, Traits]] = []
     for slot in slots:
-        if (logged := _traits_at(context, slot)) is None:
+        if (logged := traits_at(context, slot)) is None:
             break
         if arguments.fits(logged, traits):
             return slot
@@ -89,7 +89,7 @@ def _slot_by_traits(context: Context, slots: Iterator[str], traits: Traits) -> s
     )
 
 
-def _traits_at(context: Context, slot: str) -> Traits | None:
+def traits_at(context: Context, slot: str) -> Traits | None:
     traits: Traits | None = context.thread.recorded.get(f"{call_id(context.id, slot)}/traits")
     return traits
 

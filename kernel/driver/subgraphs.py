@@ -12,7 +12,7 @@ from foldline.kernel.decide import steps
 from foldline.kernel.decide.matching import Unmet, alike
 from foldline.kernel.decide.steps import Progress, Verdict
 from foldline.kernel.driver import identity
-from foldline.kernel.driver.arguments import digest_if_storable
+from foldline.kernel.driver.arguments import digest_if_storable, fits, traits_of
 from foldline.kernel.driver.context import Context
 from foldline.kernel.driver.loop import Loop
 from foldline.kernel.driver.settings import Settings
@@ -23,6 +23,7 @@ from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import resolved
 from foldline.kernel.model.ids import START, call_id
 from foldline.kernel.model.thread import Question, Scope, start_of
+from foldline.kernel.plan import handles
 from foldline.kernel.plan.graph import Plan
 from foldline.kernel.plan.step_end import StepEnd
 from foldline.kernel.plan.updates import input_of
@@ -60,8 +61,13 @@ class Subrun:
         self._given = self._stored_input() if has_records and self.codec.exact else None
         self._is_node = bool(is_node)
         self._digest = digest_if_storable(input) if self._concurrent else ""
+        self._objects = handles.objects_in(self.codec, self._stored_input()) if plan.keeps_objects else {}
         self._slot = identity.take(context, self._choose_slot)
         self._id = call_id(context.id, self._slot)
+        if self._objects and (logged := context.thread.calls.get(context.id, {}).get(self._slot)):
+            handles.rebind(self.codec, logged, self._objects)
+        elif self._objects:
+            identity.note_traits(context, self._slot, traits_of(self._objects))
         self.loop = Loop(context.loop.run, plan, self._path, settings, executor, context)
         if context.caught:
             self.loop.caught = tuple([(None, event) for event in identity.caught_by(context)])
@@ -103,9 +109,11 @@ class Subrun:
             return False
         if logged is None:  # it was imported, or forked in format 1
             return True
-        untracked = self._plan.untracked
+        if self._objects and not self._has_these_objects(slot):
+            return False
+        unlogged = {*self._plan.untracked, *self._objects}
         then, now = (
-            {key: input[key] for key in input if key not in untracked} for input in (logged, self._given)
+            {key: input[key] for key in input if key not in unlogged} for input in (logged, self._given)
         )
         with suppress(FoldlineError):  # a class in it may have gained a field since
             return alike(then, now) or alike(freeze(thaw(then)), now)
@@ -124,6 +132,13 @@ class Subrun:
         if any(scope.call == call for scope in thread.scopes.values()):
             return not self._keeps_state
         return call in thread.under
+
+    def _has_these_objects(self, slot: str) -> bool:
+        """The attributes of a client count only if the logged calls had different clients."""
+        context = self._context
+        traits = identity.traits_at(context, slot) or {}
+        others = (identity.traits_at(context, other) for other in list(context.thread.calls[context.id]))
+        return fits(traits, traits_of(self._objects), strictly=any(t not in (None, traits) for t in others))
 
     def _is_this_graph(self, scope: Scope) -> bool:
         """A deploy may have changed some of its nodes, but not its name and all of them."""

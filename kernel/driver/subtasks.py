@@ -12,7 +12,7 @@ from math import inf
 from typing import Any
 
 from foldline.kernel.concurrency.asyncio_executor import call_soon
-from foldline.kernel.concurrency.executor import Executor, flow
+from foldline.kernel.concurrency.executor import Executor, flow, running_loop
 from foldline.kernel.concurrency.executors import BLOCKING, async_executor
 from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
@@ -76,7 +76,7 @@ class Subtask:
         self.caller, self.routine, self._delivery = caller, routine, siblings.delivery
         self.what = f"task {routine.action.name} in {caller.where}"
         # A sync function that was called on an event loop blocks that loop, so it cannot wait for it.
-        self._event_loop = asyncio._get_running_loop() if caller.is_async or flow() != caller.flow else None
+        self._event_loop = running_loop() if caller.is_async or flow() != caller.flow else None
         self.executor: Executor = async_executor() if self._event_loop else BLOCKING
         self.future = LoopFuture() if self._event_loop else ThreadFuture()
         self.future.source = self
@@ -252,7 +252,7 @@ class Subtask:
 
     def _publish(self) -> None:
         """Resolves the caller's future, on its event loop if it has one."""
-        if self._event_loop not in (None, asyncio._get_running_loop()):
+        if self._event_loop not in (None, running_loop()):
             assert self._event_loop is not None
             call_soon(self._event_loop, self._publish)
             return
@@ -304,7 +304,7 @@ class Subtask:
             caller.halted = True
         elif context and isinstance(error, Exception) and caller.loop.run.event_store is not None:
             caller.failure = identity.open_failure(context) or caller.failure
-            in_callback = self._event_loop and asyncio._get_running_loop() and not asyncio.current_task()
+            in_callback = self._event_loop and running_loop() and not asyncio.current_task()
             failed = e.CallFailed(caller.id, self.slot, freeze_error(error), self._after)
             caller.caught += ((caller.flow if in_callback else flow(), failed),)
         self._delivery.advance()

@@ -138,6 +138,7 @@ class Plan:
     shape: dict[str, Any]  # nodes and edges as plain data, for diagrams
     joins: tuple[Join, ...] = ()
     bare: str | None = None  # the key whose value callers are shown in place of the whole state
+    keeps_objects: bool = False  # whether a value that cannot be stored stays in the process; see handles.py
 
     def __post_init__(self) -> None:
         self.has_holds = bool(self.joins) or any(node.defer for node in self.nodes.values())

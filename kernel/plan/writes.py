@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from hashlib import blake2b
-from os import urandom
 from typing import Any
 
 from foldline.kernel import patches
@@ -13,6 +12,7 @@ from foldline.kernel.model.fold.steps import resolved
 from foldline.kernel.model.ids import END, START
 from foldline.kernel.model.thread import Task, Write
 from foldline.kernel.patches import MISSING, Patch, Set
+from foldline.kernel.plan import handles
 from foldline.kernel.plan.evolving import as_declared
 from foldline.kernel.plan.graph import WHOLE, Codec, Key, Node, Plan, Router, View
 from foldline.kernel.plan.reducing import BadWrite, with_writes
@@ -51,6 +51,8 @@ def read(
     for key in plan.untracked:
         if key in state and (handle := state.pop(key)) in (codec.untracked or ()):
             state[key] = codec.untracked[handle]  # type: ignore[index]
+    if plan.keeps_objects:
+        state |= handles.objects_in(codec, state)
     for key, compute in view.managed:
         state[key] = compute(steps_left)
     return state if view.build is None else view.build(state)
@@ -99,10 +101,10 @@ def update_of(codec: Codec, writes: Iterable[Write], untracked: Container[str] =
     """Logged writes as the node gave them. Those to `untracked` keys are known only to their own call."""
     pairs, kept = [], codec.untracked or {}
     for key, value, passes in writes:
-        if key not in untracked:
-            pairs.append((key, Overwrite(codec.thaw(value)) if passes else codec.thaw(value)))
-        elif value in kept:
+        if kept and type(value) is str and value in kept:
             pairs.append((key, kept[value]))
+        elif key not in untracked:
+            pairs.append((key, Overwrite(codec.thaw(value)) if passes else codec.thaw(value)))
     return pairs
 
 
@@ -134,13 +136,16 @@ def writes_of(
             try:
                 writes.append((name, _patch(codec, key, values.get(name, MISSING), value)))
             except (UnstorableValue, LimitExceeded) as error:
+                if plan.keeps_objects and key.reducer is None and isinstance(error, UnstorableValue):
+                    writes.append((name, Set(handles.handle_of(codec, value))))
+                    continue
                 raise type(error)(f"{who} has a value for {name!r} that cannot be logged: {error}") from None
     return writes
 
 
 def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
     if key.untracked:
-        return Set(_handle_of(codec, value))
+        return Set(handles.new_handle(codec, value))
     if key.upgrade and codec.exact and key.reducer is None and key.upgrade(value, None) is not value:
         value = AsWritten(value)
     kind = type(value)
@@ -154,14 +159,6 @@ def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
     new = codec.refreezer.freeze(value, old) if codec.refreezer else codec.freeze(value)
     repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
     return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)
-
-
-def _handle_of(codec: Codec, value: Any) -> str:
-    """Keeps the value of an untracked key for this call. A later call does not know the handle."""
-    handle = f"not stored ({urandom(8).hex()})"
-    if codec.untracked is not None:
-        codec.untracked[handle] = value
-    return handle
 
 
 def targets_of(plan: Plan, codec: Codec, goto: Any, who: str) -> list[Target]:
