@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from foldline.kernel.errors import LogDamaged
 from foldline.kernel.log import Append, EventStore, Head, chained, head_of
-from foldline.kernel.model import Thread, close_commit, fold, key_label, request_label
+from foldline.kernel.model import Thread, Tx, close_commit, key_label, request_label
 from foldline.kernel.model import events as e
 
 
@@ -44,6 +44,6 @@ def _readable_ids(event_store: EventStore, thread_id: str) -> tuple[list[str], l
 def _tombstone(event_store: EventStore, head: Head, event: e.Erased) -> Append:
     thread, now = Thread(head.thread_id), event_store.clock.now()
     body = event_store.envelope.encode(e.Batch(now, [event], None))
-    fold(thread, event, now)
+    Tx(thread, now).emit(event)
     close_commit(thread, head.position + 1, chained(head.hash, body), now)
     return Append(head.position, head_of(thread), body, labels=event.requests, erase=True)

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from foldline._inputs.schema_errors import FieldError
 from foldline.kernel import errors
-from foldline.kernel.values.form import readable
+from foldline.kernel.values import readable
 
 _STATUSES: dict[type, int] = {
     errors.NotFound: 404,

@@ -2,7 +2,7 @@
 
 from foldline.kernel.model import events
 from foldline.kernel.model.events import Batch, Erased, Interrupted
-from foldline.kernel.model.fold import Tx, close_commit, fold
+from foldline.kernel.model.fold import Tx, close_commit
 from foldline.kernel.model.fold.steps import take_input
 from foldline.kernel.model.ids import (
     END,
@@ -69,7 +69,6 @@ __all__ = [
     "close_commit",
     "enclosing",
     "events",
-    "fold",
     "hashed",
     "inside",
     "key_label",

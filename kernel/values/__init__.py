@@ -5,7 +5,7 @@ from foldline.kernel.values.comparing import digest, same
 from foldline.kernel.values.copy_cache import CopyCache
 from foldline.kernel.values.enums import Upgrade, upgrade_for
 from foldline.kernel.values.failures import describe_error, freeze_error, thaw_error
-from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, Stored, holds_secret
+from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, Stored, holds_secret, readable
 from foldline.kernel.values.freezing import freeze
 from foldline.kernel.values.hints import (
     Unknown,
@@ -17,7 +17,7 @@ from foldline.kernel.values.hints import (
     unwrapped,
 )
 from foldline.kernel.values.layouts import REQUIRED
-from foldline.kernel.values.losses import losses
+from foldline.kernel.values.loss_reports import losses
 from foldline.kernel.values.placeholders import is_replaceable, withheld
 from foldline.kernel.values.redacting import redact
 from foldline.kernel.values.refreezing import Refreezer
@@ -49,6 +49,7 @@ __all__ = [
     "layout_of",
     "losses",
     "plain",
+    "readable",
     "redact",
     "register",
     "register_type",
