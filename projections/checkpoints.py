@@ -1,10 +1,11 @@
 """Checkpoints: the state between two steps, with the tasks that follow it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from foldline.kernel.model import Question, Task, Thread, inside, path_of
+from foldline.kernel.model import Question, Task, Thread, Write, inside, path_of
 from foldline.kernel.model import events as e
 from foldline.kernel.values import Stored
 
@@ -66,6 +67,11 @@ def latest(thread: Thread, path: str, *, preview: bool = True) -> Checkpoint | N
     return checkpoint
 
 
+def _as_edited(task: Task, results: Mapping[str, list[Write]]) -> Task:
+    """A copy of the task as an edit left it: under the edit's own checkpoint it may run on."""
+    return replace(task, state="done", writes=results[task.node]) if task.node in results else replace(task)
+
+
 def history(moments: Iterable[tuple[Thread, e.Batch, e.Event]], path: str) -> Iterator[Checkpoint]:
     """The checkpoints at this path on all branches, oldest first, each with the state before its step."""
     current: Checkpoint | None = None
@@ -74,6 +80,9 @@ def history(moments: Iterable[tuple[Thread, e.Batch, e.Event]], path: str) -> It
         scope = thread.scopes.get(path)
         if scope is not None and scope.checkpoint > newest:
             if current is not None:
+                if type(event) is e.StateUpdated:
+                    results = event.results if scope.parent == current.id else {}
+                    current.tasks = {id: _as_edited(task, results) for id, task in current.tasks.items()}
                 yield current
             current, newest = _checkpoint(thread, path, scope.values), scope.checkpoint
         elif current and type(event) is e.NodePaused and event.task.startswith(inside(path)):

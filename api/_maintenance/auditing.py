@@ -21,7 +21,7 @@ _VALUES: dict[type[e.Event], dict[str, object]] = {
     e.NodeCompleted: {"writes": []},
     e.StepEnded: {"changes": {}},
     e.StepPaused: {"changes": {}},
-    e.StateUpdated: {"patch": {}},
+    e.StateUpdated: {"patch": {}, "results": {}},
 }
 
 

@@ -183,6 +183,8 @@ class StateUpdated(Event, frozen=True):
     comment: str | None = None
     added: list[Target] = []  # tasks that join the open step
     visits: dict[str, int] | None = None  # the counts of visits go back to these, as in a fork
+    results: dict[str, list[tuple[str, Stored, bool]]] = {}  # by node: what the edits wrote, for history
+    is_copy: bool = False  # the new checkpoint has the same parent as the one that it copies
 
 
 class Scheduled(Part, frozen=True):
@@ -206,6 +208,7 @@ class Position(Part, frozen=True):
     call: str
     children: list[str]
     graph: str = ""
+    parent: int = 0
 
 
 # What a task records as it runs

@@ -85,9 +85,8 @@ def amendment(
     first = pending_input(scope) if edit.writes else []
     new = applied(plan, codec, applied(plan, codec, scope.values, first) if first else scope.values, [edit])
     events: list[e.Event] = [e.NodeCompleted(task.id, routed=False) for task in first]
-    events.append(
-        e.StateUpdated(_patch(codec, scope.values, new), None, [], path, {}, source, *who, edit.goto or [])
-    )
+    patch, added = _patch(codec, scope.values, new), edit.goto or []
+    events.append(e.StateUpdated(patch, None, [], path, {}, source, *who, added, is_copy=source == "fork"))
     if (changes := preview_of(plan, codec, new, scope.tasks.values())) is not None:
         events.append(e.StepPaused(changes, path))
     return events
@@ -115,4 +114,7 @@ def replacement(
     following, held = joins.successors(plan, [*finished, *edits, *dropped], held)
     sends = [to for task in (*finished, *edits) for to in task.goto or () if not isinstance(to, str)]
     patch = _patch(codec, scope.values, new)
-    return e.StateUpdated(patch, [*following, *sends], list(dict.fromkeys(names)), path, held, "update", *who)
+    replaced = {task.node for task in scope.tasks.values()}
+    results = {edit.node: edit.writes or [] for edit in edits if edit.node in replaced}
+    as_nodes = list(dict.fromkeys(names))
+    return e.StateUpdated(patch, [*following, *sends], as_nodes, path, held, "update", *who, results=results)

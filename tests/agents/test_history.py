@@ -42,7 +42,9 @@ EDITS = {
     "as one of the next nodes": lambda graph: graph.update_state(THREAD, wrote("B"), "b"),
     "as the last node": lambda graph: graph.update_state(THREAD, wrote("A"), "a"),
     "plain, and going on": lambda graph: graph.invoke(None, graph.update_state(THREAD, wrote("x"))),
-    "in bulk": lambda graph: graph.bulk_update_state(THREAD, [BOTH, [(wrote("D"), "d")]]),
+    "in bulk": lambda graph: graph.bulk_update_state(
+        THREAD, [[(*update, None) for update in BOTH], [(wrote("D"), "d", None)]]
+    ),
     "at an old checkpoint": lambda graph: graph.update_state(finished(graph), wrote("B"), "b"),
     "a copy of the newest": lambda graph: graph.update_state(THREAD, None, "__copy__"),
     "a copy that goes on": lambda g: g.invoke(None, g.update_state(finished(g), None, "__copy__")),

@@ -229,7 +229,9 @@ def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
     if event.next is None:
         old, new = ({key: values.get(key) for key in event.patch} for values in (before, scope.values))
         scope.edit = (old, new) if any(task.waits for task in scope.tasks.values()) else None
+        parent = scope.parent if event.is_copy else scope.checkpoint
         mark_checkpoint(thread, scope, at, event.source)
+        scope.parent = parent
         if event.added:
             _schedule(event.path, scope, event.added, sum(t.sent is not None for t in scope.tasks.values()))
             thread.ended = None
@@ -266,6 +268,7 @@ def position_of(scope: Scope) -> e.Position:
         call=scope.call,
         children=scope.children.copy(),
         graph=scope.graph,
+        parent=scope.parent,
     )
 
 
@@ -289,4 +292,5 @@ def scope_at(position: e.Position, opened: int) -> Scope:
         call=position.call,
         children=position.children.copy(),
         graph=position.graph,
+        parent=position.parent,
     )
