@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
@@ -30,6 +30,8 @@ def _runs() -> Any:
 
 def inherited(own: Mapping[str, Any]) -> dict[str, Any]:
     """What a graph with this config takes over from the runnable, tool or traced node that calls it."""
+    if "langchain_core" not in sys.modules:
+        return {}
     if (outer := runnable_config()) is None:
         return {"callbacks": traced.callbacks} if (traced := TRACED.get()) else {}
     config = {
@@ -69,13 +71,24 @@ def reported(run: Run | Subrun, executor: Executor, input: Any) -> AbstractAsync
     return _NOTHING if type(plan) is Plan else plan.reported(run, executor.blocks, input)
 
 
+def executed(run: Run | Subrun, executor: Executor, input: Any) -> Awaitable[None]:
+    """Executes the run inside `reported` and `config_in_reach`, or directly if LangChain is not loaded."""
+    return _executed(run, executor, input) if "langchain_core" in sys.modules else run.execute()
+
+
+async def _executed(run: Run | Subrun, executor: Executor, input: Any) -> None:
+    async with reported(run, executor, input):
+        with config_in_reach():
+            await run.execute()
+
+
 def config_in_reach() -> AbstractContextManager[object]:
     """Within this, a model or tool that a node calls finds the node's config without being handed it."""
     return adapter().Ambient(_task_config) if "langchain_core" in sys.modules else _NOTHING
 
 
 def around_run(kind: str, name: str, subject: Any) -> AbstractContextManager[object]:
-    """The wrapper that does both of the above for a worker's run."""
+    """The wrapper that does the same for a worker's run."""
     return _around_graph(subject) if kind == "graph" else _NOTHING
 
 

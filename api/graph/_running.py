@@ -172,9 +172,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         v2 = version != "v1" and _is_v2(version)
         if not self.debug and (not options or _SHOWING.isdisjoint(options)):
             run = self._prepare(executor, input, config, cast(Options, options))
-            async with langchain.reported(run, executor, input):
-                with langchain.config_in_reach():
-                    await run.execute()
+            await langchain.executed(run, executor, input)
             return self._output(run, v2)
         modes = options.get("stream_mode") or "values"
         run, stream = self._watch(

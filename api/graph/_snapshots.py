@@ -9,6 +9,7 @@ from foldline.config import task_path
 from foldline.graph._logged_config import as_metadata
 from foldline.graph._nesting import graphs_in, plan_at
 from foldline.graph._output_views import OutputView, interrupts_of
+from foldline.graph._seen_checkpoints import checkpoint_at
 from foldline.kernel.control import Interrupt, moment
 from foldline.kernel.log import EventStore, history
 from foldline.kernel.model import FINISHED, START, Task, Thread, inside, nodes_along, path_of
@@ -68,9 +69,11 @@ class History:
             )
             if present or not path:
                 return present
-        found = self._page(path, None, None, 1, checkpoint)
+            found = next(iter(self._page(path, None, None, 1, None)), None)
+        else:
+            found = checkpoint_at(self._event_store, self._thread_id, path, checkpoint)
         inner = (lambda below: self.state(below, None, True)) if subgraphs else None
-        return self._past(found[0], inner) if found else None
+        return self._past(found, inner) if found else None
 
     def history(
         self,

@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
+import foldline
 from foldline import START
 
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -69,3 +70,18 @@ def test_the_history_after_an_edit(agree, edit):
         ]
 
     assert len(agree(program)) > 3
+
+
+def test_an_old_checkpoint_is_the_same_in_any_order_of_reading_and_follows_its_thread():
+    graph = paused(foldline)
+    stood = graph.get_state(THREAD).config
+    assert [task.result for task in graph.get_state(stood).tasks] == [None, None]
+    graph.invoke(None, THREAD)
+    graph.invoke(None, graph.update_state(stood, wrote("x")))
+    history = list(graph.get_state_history(THREAD))
+    assert [task.result for task in graph.get_state(stood).tasks] == [wrote("b"), wrote("c")]
+    for state in (*history, *reversed(history), *history):
+        assert graph.get_state(state.config) == state
+        graph.get_state(state.config).values["trail"].append("by a reader")
+    graph.checkpointer.delete_thread("1")
+    assert graph.get_state(stood).values == {}
