@@ -4,6 +4,7 @@ Patches hold stored values. Their tags are part of the stored format.
 """
 
 import enum
+from operator import is_
 from typing import Final, TypeAlias
 
 from msgspec import Struct
@@ -76,12 +77,12 @@ _WINDOW_TRIES: Final = 4
 
 def apply(old: Stored, patch: Patch) -> Stored:
     """The value after the patch. `old`, which may be MISSING, stays as it is."""
-    if type(patch) is Set or type(patch) is Overwrite:
-        return patch.value
     cls = type(old)
     if type(patch) is Append:
-        if cls is type(patch.items) and cls in (list, str, bytes):
+        if cls is type(patch.items) and (cls is list or cls is str or cls is bytes):
             return old + patch.items
+    elif type(patch) is Set or type(patch) is Overwrite:
+        return patch.value
     elif type(patch) is Merge:
         if not patch.changes and not patch.removed and old is not MISSING:
             return old
@@ -154,7 +155,8 @@ def _diff_dicts(old: dict[str, Stored], new: dict[str, Stored], nesting: int) ->
 
 
 def _diff_lists(old: list[Stored], new: list[Stored]) -> Patch:
-    head = len(old) if old is new else _common(old, new)
+    is_prefix = old is new or (len(old) <= len(new) and all(map(is_, old, new)))
+    head = len(old) if is_prefix else _common(old, new)
     if head == len(old):
         return Append(new[head:])
     tail = _common(old[head:][::-1], new[head:][::-1])

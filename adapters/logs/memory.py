@@ -80,10 +80,11 @@ class MemoryBackend(Backend):
         head = append.head
         thread_id = head.thread_id
         before = self._heads.get(thread_id)
-        if append.expected != (0 if before is None else before.position):
+        if before is None:
+            if append.expected:
+                return Refusal.MOVED
+        elif append.expected != before.position or append.expected_hash not in (before.hash, None):
             return Refusal.MOVED
-        if before and before.position == append.expected and append.expected_hash not in (before.hash, None):
-            return Refusal.MOVED  # another history of the same length
         if append.claims or append.releases:
             claims = self._claims
             if any(claims.get(claim, thread_id) != thread_id for claim in append.claims):

@@ -21,6 +21,7 @@ from foldline.kernel.values.form import encode
 from foldline.kernel.values.placeholders import AsWritten
 
 _OVERWRITE = "__overwrite__"
+_FEW, _SMALL = 8, 64  # items and bytes of a list that is stored whole
 _SCALARS = frozenset({type(None), bool, int, float})
 _FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__", "__annotations__")
 
@@ -40,12 +41,13 @@ def read(
     state = {}
     for key in keys:
         if key in values:
-            state[key] = value = values[key]
-            if type(value) not in ATOMS:
-                if copies is None:
-                    state[key] = codec.thaw(value)
-                else:
-                    state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
+            value = values[key]
+            if type(value) in ATOMS:
+                state[key] = value
+            elif copies is None:
+                state[key] = codec.thaw(value)
+            else:
+                state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
         elif key in plan.unwritten:
             state[key] = plan.unwritten[key]()
     for key in plan.untracked:
@@ -156,7 +158,12 @@ def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
     if kind is dict and len(value) == 1 and _OVERWRITE in value:
         return patches.Overwrite(codec.freeze(value[_OVERWRITE]))
     value = value if key.prepare is None else key.prepare(value)
-    new = codec.refreezer.freeze(value, old) if codec.refreezer else codec.freeze(value)
+    if type(value) is list and len(value) < _FEW and codec.exact:
+        new = codec.freeze(value)
+        if len(encode(new)) < _SMALL:  # a patch would save a few bytes, and take longer than the rest
+            return Set(new)
+    else:
+        new = codec.refreezer.freeze(value, old) if codec.refreezer else codec.freeze(value)
     repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
     return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)
 

@@ -111,11 +111,6 @@ def take_input(thread: Thread, path: str, writes: e.Writes, defaults: dict[str, 
     return scope
 
 
-def _count_visits(scope: Scope, nodes: Iterable[str]) -> None:
-    for node in nodes:
-        scope.visits[node] = scope.visits.get(node, 0) + 1
-
-
 def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
     """The task, which has run again: questions that it no longer waits for are withdrawn."""
     task = thread.scopes[id.rpartition("|")[0]].tasks[id]
@@ -198,14 +193,15 @@ def step_ended(thread: Thread, event: e.StepEnded, at: int) -> None:
     tasks = scope.tasks.values()
     scope.values = after_writes(scope.values, tasks, event.changes)
     targets: list[e.Target] = [*event.next]
-    nodes: dict[str, None] = {}
+    visits = scope.visits
+    last: list[str] = []
     for task in tasks:
-        nodes[task.node] = None
-        for target in task.goto or ():
-            if type(target) is e.Sent:
-                targets.append(target)
-    _count_visits(scope, nodes)
-    scope.last = [*nodes]
+        if task.node not in last:
+            last.append(task.node)
+            visits[task.node] = visits.get(task.node, 0) + 1
+        if task.goto:
+            targets += [target for target in task.goto if type(target) is e.Sent]
+    scope.last = last
     scope.held = event.held
     thread.crashes = 0
     _open_step(thread, event.path, scope, targets, at, "loop")
@@ -240,7 +236,8 @@ def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
         return
     # A task that is withdrawn before it ran keeps its id for its next turn.
     tasks = scope.tasks.values()
-    _count_visits(scope, {t.node for t in tasks if t.state in FINISHED or t.node in event.as_nodes})
+    for node in {task.node for task in tasks if task.state in FINISHED or task.node in event.as_nodes}:
+        scope.visits[node] = scope.visits.get(node, 0) + 1
     if event.visits is not None:
         scope.visits = event.visits.copy()
     scope.last, scope.held = event.as_nodes, event.held
