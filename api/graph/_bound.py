@@ -32,7 +32,7 @@ class Options(TypedDict, total=False):
     context: Any
     interrupt_before: Stops
     interrupt_after: Stops
-    durability: Durability | None  # accepted; every step is durable
+    durability: Durability | None  # with "exit", plain steps share a commit
     checkpoint_during: bool | None  # the former name of `durability`
     control: RunControl | None
 
@@ -164,8 +164,9 @@ class BoundGraph:
         if self.cache is not None:
             settings.cache = self.cache
         settings.control = options.get("control") or settings.control or RunControl()
-        if options.get("durability") not in _DURABILITIES:
-            raise InvalidArgument(f"durability is 'sync', 'async' or 'exit', not {options['durability']!r}")
+        if (durability := options.get("durability")) not in _DURABILITIES:
+            raise InvalidArgument(f"durability is 'sync', 'async' or 'exit', not {durability!r}")
+        settings.defers_steps = durability == "exit"
         if options.keys() <= {"durability"}:
             return settings
         if unknown := options.keys() - _OPTIONS:

@@ -29,6 +29,7 @@ from foldline.kernel.errors import (
     ThreadBusy,
 )
 from foldline.kernel.log import history
+from foldline.kernel.log.deferred import Deferred
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.session import Session, edit
 from foldline.kernel.model import events as e
@@ -59,6 +60,8 @@ class Run(RunState):
         owner = event_store.leases.new_owner() if event_store else "caller"
         likely_new = input is not None and not isinstance(input, Command)
         session = Session(event_store, settings.thread_id, owner, likely_new)
+        if settings.defers_steps:
+            session.deferred = Deferred()
         super().__init__(event_store, session, owner, run_codec(logged=event_store is not None))
         if event_store and event_store.probes:
             settings.wrappers += tuple(probe.around for probe in event_store.probes)

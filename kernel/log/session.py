@@ -18,6 +18,7 @@ from foldline.kernel.errors import (
 )
 from foldline.kernel.log.appends import append_of
 from foldline.kernel.log.cache import Folded
+from foldline.kernel.log.deferred import Deferred
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.phases import (
     CACHEABLE,
@@ -84,6 +85,7 @@ class Session:
         self._in_flight: list[Request] | None = None
         self._lost: FoldlineError | None = None  # why no fenced command can be committed any more
         self.may_own = self._outdated = False  # `may_own`: the log may name this session's owner
+        self.deferred: Deferred | None = None
         self.transaction: Callable[[Thread, int], Tx] = Tx
         self._notes: list[tuple[Rule, tuple[Any, ...]]] = []
         self._lock = threading.Lock()
@@ -131,7 +133,7 @@ class Session:
         with self._lock:
             phase, self.phase = self.phase, CLOSED
             cacheable = phase in CACHEABLE and self._in_flight is None and self._tx is None
-        if cacheable and self._store:
+        if cacheable and self._store and not (self.deferred and self.deferred.events):
             self._store.cache.keep(self._folded)
 
     def _serve(self, own: Request | None) -> Iterator[Future]:
@@ -186,7 +188,7 @@ class Session:
             self.may_own = True
         if store is None:
             close_commit(thread, thread.position + 1, b"", tx.now)
-        else:
+        elif not (self.deferred and before is OWNING and self.deferred.take(tx)):
             content = Batch(tx.now, tx.events, thread.request)
             try:
                 append = append_of(folded, content, store.envelope, listed)
@@ -208,6 +210,8 @@ class Session:
             if refusal is not None:
                 yield from self._refused(append, refusal, batch, inline)
                 return
+            if self.deferred:
+                self.deferred.events = []
             for probe in store.probes:
                 probe.committed(thread, content)
         self.phase, self.may_own = MOVES[self.phase]["owned" if owned else "stored"], owned
@@ -263,7 +267,8 @@ class Session:
 
     def _break(self, batch: list[Request], error: BaseException) -> None:
         """A fenced commit may or may not be stored, so no other may follow it."""
-        if any(request.fenced for request in batch):
+        deferred, self.deferred = self.deferred, None
+        if deferred or any(request.fenced for request in batch):
             stopped = LogError(f"a commit to thread {self.thread.id} was interrupted, so this call stops")
             self._lost = error if isinstance(error, LogError) else stopped
 
@@ -292,6 +297,8 @@ class Session:
         if self.phase is CLOSED:
             self._lost = self._lost or _lost(folded.thread)
         else:
+            if self.deferred:
+                self.deferred.fold_into(folded.thread)
             self.thread = folded.thread
 
 
