@@ -8,8 +8,10 @@ from foldline.checkpoint.memory import InMemorySaver as InMemorySaver
 from foldline.config import get_config as get_config
 from foldline.config import get_store as get_store
 from foldline.config import get_stream_writer as get_stream_writer
+from foldline.effects import akeep_effects as akeep_effects
 from foldline.effects import effect as effect
 from foldline.effects import effect_key as effect_key
+from foldline.effects import keep_effects as keep_effects
 from foldline.graph import MessagesState as MessagesState
 from foldline.graph import StateGraph as StateGraph
 from foldline.graph import add_messages as add_messages
@@ -18,6 +20,7 @@ from foldline.graph._snapshots import StateSnapshot as StateSnapshot
 from foldline.kernel.control import NOT_DONE as NOT_DONE
 from foldline.kernel.control import CachePolicy as CachePolicy
 from foldline.kernel.control import Command as Command
+from foldline.kernel.control import Failed as Failed
 from foldline.kernel.control import Interrupt as Interrupt
 from foldline.kernel.control import NodeError as NodeError
 from foldline.kernel.control import Overwrite as Overwrite
@@ -38,6 +41,7 @@ from foldline.pauses import sleep as sleep
 from foldline.pauses import uuid4 as uuid4
 from foldline.runtime import Runtime as Runtime
 from foldline.runtime import get_runtime as get_runtime
+from foldline.transactions import transaction as transaction
 
 __version__ = "0.2.0"
 

@@ -14,6 +14,7 @@ from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, fini
 from foldline.kernel.control import Duration, RetryPolicy, seconds
 from foldline.kernel.decide import Policy
 from foldline.kernel.driver import EFFECT_KEY, call_effect, digest_if_storable, registry
+from foldline.kernel.driver import keep_effects as _keep_effects
 from foldline.kernel.errors import InvalidArgument, OutsideRun, UnstorableValue
 from foldline.kernel.model import checked_id
 from foldline.kernel.values import signature_of
@@ -45,7 +46,7 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
     fails_on    exceptions that mean "surely did not happen"; any other leaves a doubt
     idempotent  the provider drops repeats of `effect_key()`, so a doubt is met by calling again
     retry       a RetryPolicy, or a number of attempts
-    reconcile   from the arguments, the provider's result or NOT_DONE; None and False leave the doubt
+    reconcile   from the arguments, the provider's result, NOT_DONE or Failed(error); None leaves the doubt
     settle      how long after the timeout NOT_DONE is believed
     compensate  undoes the call, given its result and its arguments
     name        in the log; the function's own by default
@@ -54,7 +55,12 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
         raise InvalidArgument(f"@effect has no option {', '.join(sorted(unknown))}")
     if function is None:
         return lambda function: effect(function, **options)
-    policy = _policy(function, options)
+    call, acall = callers_of(function, policy_of(function, options))
+    return cast(F, acall if is_async(function) else call)
+
+
+def callers_of(function: Callable[..., Any], policy: Policy) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The sync and the async function through which a node calls the effect."""
     registry.define(policy)
     signature = signature_of(function)
     positional = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
@@ -80,9 +86,9 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
     async def acall(*args: Any, **kwargs: Any) -> Any:
         return await invoke(async_executor(), args, kwargs)
 
-    wrapper = functools.wraps(function)(acall if is_async(function) else call)
-    setattr(wrapper, registry.ATTRIBUTE, policy)
-    return cast(F, wrapper)
+    for wrapper in (call, acall):
+        setattr(functools.update_wrapper(wrapper, function), registry.ATTRIBUTE, policy)
+    return call, acall
 
 
 def _is_method(function: Any) -> bool:
@@ -119,7 +125,7 @@ def require_plain_function(function: Any, decorator: str) -> None:
         )
 
 
-def _policy(function: Callable[..., Any], options: Options) -> Policy:
+def policy_of(function: Callable[..., Any], options: Options) -> Policy:
     require_plain_function(function, "@effect")
     name = checked_id(
         options.get("name") or getattr(function, "__name__", type(function).__name__), "name of an effect"
@@ -198,8 +204,17 @@ def _compensation(
     """A plain function talks to the same provider, so it shares the effect's timeout and sure failures."""
     own: Policy | None = getattr(undo, registry.ATTRIBUTE, None)
     if own is None:
-        return _policy(undo, {"timeout": timeout, "fails_on": fails_on})
+        return policy_of(undo, {"timeout": timeout, "fails_on": fails_on})
     return dataclasses.replace(own, key=None, compensate=None)
+
+
+def keep_effects() -> None:
+    """Makes the effects that this run has completed final: no later cancel or abort compensates them."""
+    finish(_keep_effects(BLOCKING))
+
+
+async def akeep_effects() -> None:
+    await _keep_effects(async_executor())
 
 
 def effect_key() -> str:

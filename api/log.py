@@ -10,9 +10,9 @@ from foldline._inputs.signatures import signed
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.log_identity import admit
 from foldline.adapters.logs.urls import open_backend
-from foldline.kernel.control import NOT_DONE, Duration, micros, micros_at, seconds
+from foldline.kernel.control import NOT_DONE, Duration, Failed, micros, micros_at, seconds
 from foldline.kernel.decide import effects, interrupts, runs
-from foldline.kernel.driver import commands
+from foldline.kernel.driver import commands, stored_verdict
 from foldline.kernel.errors import InvalidArgument, StateConflict
 from foldline.kernel.log import EventStore, count_of, edit, place, public
 from foldline.kernel.model import STATUSES, Thread, Tx, checked_id, checked_thread_id, request_label
@@ -197,7 +197,7 @@ class Log:
         correct: bool = False,
         if_match: str | None = None,
     ) -> str:
-        """Ends a doubt with the call's result, or with NOT_DONE. Gives the id of the effect's thread.
+        """Ends a doubt with the call's result, NOT_DONE or Failed(error). Gives the id of its thread.
 
         With `attempt`, the verdict is refused if the doubt is by now about another attempt.
         With `correct`, it replaces a result that a person gave before. `if_match` is as in `cancel`.
@@ -206,9 +206,9 @@ class Log:
             raise InvalidArgument(f"attempts are counted from 1; {attempt!r} is none")
         if not isinstance(key, str) or not key:
             raise InvalidArgument(f"an effect's key is text, not {key!r}")
-        if correct and result is NOT_DONE:
+        if correct and (result is NOT_DONE or isinstance(result, Failed)):
             raise InvalidArgument("only a result can be corrected, not whether the call happened")
-        stored = result if result is NOT_DONE else freeze(result)
+        stored = stored_verdict(result)
         who = signed(actor, comment)
 
         def verdict(tx: Tx) -> None:
@@ -226,20 +226,24 @@ class Log:
         actor: str | None = None,
         comment: str | None = None,
         *,
+        compensate: bool = True,
         if_match: str | None = None,
     ) -> None:
         """Stops the thread's latest run, finished or not, and has its effects compensated.
 
+        Without `compensate` nothing is undone, and a compensation that is under way goes no further.
         With `if_match`, the `etag` of `log.thread()`, it is refused if the thread has changed since.
         """
         who = signed(actor, comment)
+        if not isinstance(compensate, bool):
+            raise InvalidArgument(f"compensate= must be True or False, not {compensate!r}")
 
         def decide(tx: Tx) -> None:
-            thread = tx.thread
-            if thread.undo is None or thread.undo.aborted:  # else the rule tells a repeat from a conflict
+            thread, undo = tx.thread, tx.thread.undo
+            if undo is None or undo.aborted or undo.compensates != compensate:  # else it is a repeat
                 _require_match(thread, if_match)
             commands.evict_if_dead(tx, self.event_store)
-            runs.cancel(tx, *who)
+            runs.cancel(tx, *who, compensate)
 
         edit(self.event_store, checked_thread_id(thread_id), decide)
 

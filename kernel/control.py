@@ -47,6 +47,22 @@ NOT_DONE: Final = NotDone.NOT_DONE
 """The verdict that a call in doubt did not happen."""
 
 
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """The verdict that a call in doubt surely failed. Its node gets the error, as one of `fails_on`.
+
+    Text such as "CardDeclined: it has expired" stands for the class of that name among `fails_on`.
+    """
+
+    error: Exception | str
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.error, Exception) or (isinstance(self.error, str) and self.error.strip())):
+            raise InvalidArgument(
+                f"Failed takes an exception, or text that describes one, not {self.error!r}"
+            )
+
+
 class Unset(enum.Enum):
     UNSET = "UNSET"
 

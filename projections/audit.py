@@ -215,7 +215,7 @@ class UnusedAnswers:
 
 def is_decision(event: e.Event) -> bool:
     """Whether it is an answer, a verdict, a retry, a cancel or an edit."""
-    if isinstance(event, e.EffectCompleted | e.EffectNotDone):
+    if isinstance(event, e.EffectCompleted | e.EffectFailed | e.EffectNotDone):
         return event.by == "person"
     return isinstance(event, e.Resumed | e.RetryRequested | e.CancelRequested | e.StateUpdated)
 

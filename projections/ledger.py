@@ -36,8 +36,10 @@ def compensation_of(thread: Thread, effect: Effect) -> str | None:
         effect = thread.effects[effect.undoes]
     if effect.state == "compensated":
         return "compensated"
-    if effect.undone_by:
-        undo = thread.effects[effect.undone_by]
+    undo = thread.effects[effect.undone_by] if effect.undone_by else None
+    if effect.kept and not (undo and undo.unknown):
+        return "kept"
+    if undo:
         return {"in_doubt": "in doubt", "failed": "failed"}.get(undo.state, "compensating")
     if effect.undoable and effect.state == "completed":
         return "due" if thread.undoing and effect.run == thread.run else "available"

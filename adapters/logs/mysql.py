@@ -111,6 +111,7 @@ _JOIN_ERRORS: dict[object, str] = {
     ER.SP_DOES_NOT_EXIST: "tx= is in autocommit mode; call begin() on it first",
 }
 _SENDS_UNICODE = "SELECT 1 FROM DUAL WHERE @@character_set_connection = 'utf8mb4'"
+_XA_DEADLOCK = 1614
 _CHECK_FAILED = (3819, 4025)  # on MySQL, on MariaDB
 _READ_ONLY = (ER.OPTION_PREVENTS_STATEMENT, 1792, 1836)  # as during a failover
 _TRANSIENT = {
@@ -147,6 +148,7 @@ class _Link(Link):
     """Statements whose result is not needed travel with the next one, to save round trips."""
 
     max_packet = 2**20
+    xid = ""  # of its XA transaction
 
     def __init__(self, native: Any) -> None:
         super().__init__(native)
@@ -238,14 +240,12 @@ class MySqlBackend(PooledBackend[_Link]):
     def _translate(self, error: Exception) -> LogError:
         code = error.args[0] if isinstance(error, pymysql.Error) and error.args else None
         message = error.args[-1] if isinstance(code, int) else error
-        if code in (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT):
+        if code in (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT, _XA_DEADLOCK) or "ROLLBACK ONLY" in str(message):
             return self._error(Contention, message)
         if code == ER.BAD_DB_ERROR:
             message = f"there is no log, as the database does not exist; create it ({message})"
         if code in _CHECK_FAILED:
             return self._error(_TriggerMissing, _NO_TRIGGER)
-        if code == ER.SP_DOES_NOT_EXIST:  # the savepoint of `transact`
-            message = "the function ended its transaction, as a commit or DDL does; its rows may be stored"
         if code == _NEEDS_SUPER:
             message = "creating its triggers needs log_bin_trust_function_creators = 1, or a user with SUPER"
         return self._error(LogUnavailable if code in _TRANSIENT else LogError, message)
@@ -266,6 +266,15 @@ class MySqlBackend(PooledBackend[_Link]):
             return [None if moved else Refusal.MOVED for moved in (counts[1:-1] if several else counts)]
 
         return self._run("write", pipeline)
+
+    def _begin_work(self, session: _Link) -> None:
+        """In an XA transaction, the server refuses COMMIT, ROLLBACK and DDL, which would commit too."""
+        session.xid = f"foldline-{os.urandom(16).hex()}"
+        session.send(f"XA START '{session.xid}'")
+
+    def _end_work(self, session: _Link, *, commit: bool) -> None:
+        session.send(f"XA END '{session.xid}'")
+        session.send(f"XA COMMIT '{session.xid}' ONE PHASE" if commit else f"XA ROLLBACK '{session.xid}'")
 
     def append_within(self, transaction: object, append: Append) -> Refusal | None:
         transaction = driver_connection(transaction)

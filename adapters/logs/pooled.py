@@ -140,6 +140,9 @@ class PooledBackend(SqlBackend[L]):
     def _lend(self, session: L, work: Callable[[Any], Append]) -> Append:
         return work(session.native)
 
+    def _is_contention(self, error: BaseException) -> bool:
+        return isinstance(error, self.driver_errors) and isinstance(self._translate(error), Contention)
+
     def _link(self, *, application: bool = False) -> L:
         link = self._connect(application)
         try:
@@ -194,6 +197,20 @@ class PooledBackend(SqlBackend[L]):
             self._unanswered.update(_thread_ids(batch))
             raise
         return refusals
+
+    def transact(self, work: Callable[[Any], Append], first: Append | None = None) -> Refusal | None:
+        """A lost reply is treated as in `append`."""
+        made: list[Append] = []
+
+        def noted(connection: Any) -> Append:
+            made.append(work(connection))
+            return made[0]
+
+        try:
+            return super().transact(noted, first)
+        except LogUnavailable:
+            self._unanswered.update(_thread_ids(made))
+            raise
 
     def close(self) -> None:
         self._closed = True

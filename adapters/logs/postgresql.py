@@ -29,9 +29,9 @@ from foldline.adapters.logs.postgresql_schema import (
     filled,
     step,
 )
-from foldline.adapters.logs.sql import Contention, Session
+from foldline.adapters.logs.sql import ENDED, Contention, Session
 from foldline.adapters.logs.urls import bad_url, split
-from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.errors import InvalidArgument, LogError, LogUnavailable
 from foldline.kernel.log import Append, Backend, Refusal
 
 # A dead peer is noticed within half a minute. The URL overrides each of these.
@@ -49,6 +49,9 @@ _ARGUMENTS = 18  # of foldline_append
 _LARGEST_PREPARED = 32
 _FORMATS = [Format.BINARY if n in (3, 4, 13, 15) else Format.TEXT for n in range(_ARGUMENTS)]
 
+# A commit evaluates every open cursor WITH HOLD. This one fails, so COMMIT does too until it is closed.
+_GUARD = f"DECLARE foldline_guard CURSOR WITH HOLD FOR SELECT ('{ENDED}' || left(random()::text, 0))::int"
+
 _TRANSIENT = ("53300", "55P03", "25006")  # too many connections, a lock timeout, read-only as in a failover
 # libpq gives no SQLSTATE for a refused login.
 _REFUSED = re.compile(r"authentication failed|does not exist|pg_hba|no password|no such|permission|invalid ")
@@ -61,6 +64,13 @@ def open_url(url: str, *, create: bool) -> Backend:
     except (psycopg.Error, ValueError) as error:
         raise bad_url(url, error) from None
     return PostgresBackend(url, _DEFAULTS | options | {"client_encoding": "UTF8"}).open(create=create)
+
+
+class _LentConnection(psycopg.Connection[Any]):
+    def commit(self) -> None:
+        raise InvalidArgument(ENDED)
+
+    rollback = commit
 
 
 class _Link(Link):
@@ -78,6 +88,11 @@ class _Link(Link):
 
     def count(self, statement: str, parameters: Sequence[Any] = (), /) -> int:
         return self._cursor.execute(statement, parameters).rowcount
+
+    def run(self, script: str) -> None:
+        """Statements without parameters or results, in one round trip."""
+        self.native.pgconn.send_query(script.encode())
+        self._result()
 
     def tail(self, thread_id: str) -> Sequence[Any]:
         call = "SELECT * FROM foldline_tail($1)"
@@ -186,15 +201,25 @@ class PostgresBackend(PooledBackend[_Link]):
 
     def _connect(self, application: bool) -> _Link:
         # Statements are prepared only where that is asked for.
-        native = psycopg.connect(autocommit=True, prepare_threshold=sys.maxsize, **self._options)
+        kind = _LentConnection if application else psycopg.Connection
+        native = kind.connect(autocommit=True, prepare_threshold=sys.maxsize, **self._options)
         return _Link(native, application)
 
+    def _begin_work(self, session: _Link) -> None:
+        session.run(f"{DIALECT.begin[0]}; {_GUARD}")
+
     def _lend(self, session: _Link, work: Callable[[Any], Append]) -> Append:
-        connection = session.native
-        with connection.transaction():  # inside it, psycopg refuses commit() and rollback()
-            append = work(connection)
-        connection.row_factory = tuple_row
+        try:
+            append = work(session.native)
+        finally:
+            session.native.row_factory = tuple_row
+        if session.native.pgconn.transaction_status == TransactionStatus.IDLE:
+            raise InvalidArgument(ENDED)
+        session.run("SET CONSTRAINTS ALL IMMEDIATE; CLOSE foldline_guard")
         return append
+
+    def _end_work(self, session: _Link, *, commit: bool) -> None:
+        session.run("COMMIT" if commit else "ROLLBACK")
 
     def _append_in(self, session: _Link, append: Append) -> Refusal | None:
         return session.append([append])[0]

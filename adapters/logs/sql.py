@@ -34,6 +34,8 @@ connections run its own statements, so the log never uses them for anything else
 LOCK_WAIT = 30.0
 """Seconds for which a call waits on other transactions."""
 
+ENDED = "a @transaction must leave commit and rollback to the log; raise an exception to roll back"
+
 _PAGE = 500  # appends in a transaction, or keys in a statement: below every limit on parameters
 
 
@@ -171,37 +173,49 @@ class SqlBackend(Migratable, Generic[S]):
 
         return self._transact(apply)
 
-    def transact(self, work: Callable[[Any], Append]) -> Refusal | None:
+    def transact(self, work: Callable[[Any], Append], first: Append | None = None) -> Refusal | None:
         called = False
 
-        def run(session: S) -> Refusal | BaseException | None:
+        def run(session: S) -> Refusal | Exception | None:
             nonlocal called
             if called:
                 raise self._error(LogUnavailable, "the transaction lost to another, and was rolled back")
             try:
-                for statement in (*self._dialect.begin, "SAVEPOINT foldline_work"):
-                    session.count(statement)
-                called = True
-                try:
-                    append = self._lend(session, work)
-                except BaseException as error:
-                    session.rollback()
-                    return error  # if raised here, it could be taken for the log's own
-                session.count("RELEASE SAVEPOINT foldline_work")  # fails if `work` ended the transaction
-                refusal = self._append_in(session, append)
-                session.count("ROLLBACK" if refusal else self._dialect.commit)
+                self._begin_work(session)
+                if not (refusal := first and self._append_in(session, first)):
+                    called = True
+                    try:
+                        append = self._lend(session, work)
+                    except Exception as error:
+                        if any(map(self._is_contention, _causes(error))):
+                            raise Contention from None
+                        self._end_work(session, commit=False)  # raises if the connection is what failed
+                        return error  # if raised here, it could be taken for the log's own
+                    refusal = self._append_in(session, append)
+                self._end_work(session, commit=not refusal)
             except BaseException:
                 session.rollback()
                 raise
             return refusal
 
-        if isinstance(outcome := self._run("application", run), BaseException):
+        if isinstance(outcome := self._run("application", run), Exception):
             raise outcome
         return outcome
 
+    def _begin_work(self, session: S) -> None:
+        for statement in self._dialect.begin:
+            session.count(statement)
+
     @abstractmethod
     def _lend(self, session: S, work: Callable[[Any], Append]) -> Append:
-        """Call `work` with the driver's connection."""
+        """Call `work` with the driver's connection, and keep it from ending the transaction."""
+
+    def _end_work(self, session: S, *, commit: bool) -> None:
+        session.count(self._dialect.commit if commit else "ROLLBACK")
+
+    def _is_contention(self, error: BaseException) -> bool:
+        """Whether it is the driver's error for a deadlock or a serialization failure."""
+        return False
 
     def _append_in(self, session: S, append: Append) -> Refusal | None:
         """Append in a transaction that is open."""
@@ -368,6 +382,14 @@ class SqlBackend(Migratable, Generic[S]):
 
 def _head(row: Sequence[Any]) -> Head:
     return Head(*row[: len(HEAD)])
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and those that it was raised from, as when an ORM wraps the driver's."""
+    for _ in range(8):
+        if error is not None:
+            yield error
+            error = error.__cause__
 
 
 def _transactions(batch: Sequence[Append]) -> Iterator[list[Append]]:

@@ -12,7 +12,7 @@ from typing import Any
 from foldline.adapters.logs import sqlite_schema as schema
 from foldline.adapters.logs import sqlite_wal
 from foldline.adapters.logs.connections import driver_connection, savepoint
-from foldline.adapters.logs.sql import Contention, Purpose, Session, SqlBackend, T
+from foldline.adapters.logs.sql import ENDED, Contention, Purpose, Session, SqlBackend, T
 from foldline.adapters.logs.sqlite_script import Script, ScriptView
 from foldline.adapters.logs.urls import no_log, redact
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError
@@ -55,8 +55,10 @@ def _suits_a_script(batch: Sequence[Append]) -> bool:
     return size < _LARGEST_SCRIPT
 
 
-def _deny_transaction_control(action: int, *details: object) -> int:
-    return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
+class _Connection(sqlite3.Connection):
+    def close(self) -> None:
+        """A `@transaction` is lent one of these, which only the log may close."""
+        raise InvalidArgument(ENDED)
 
 
 class _Session:
@@ -88,7 +90,7 @@ class _Slot:
     def disconnect(self) -> None:
         with self.lock:
             if self.session is not None:
-                self.session.connection.close()
+                sqlite3.Connection.close(self.session.connection)
                 self.session = None
 
 
@@ -146,7 +148,7 @@ class SqliteBackend(SqlBackend[_Session]):
         # The wait for a lock is short and repeated, so that signals and forks get their turn.
         uri = f"{self._path.as_uri()}?mode={self._mode}"
         connection = sqlite3.connect(
-            uri, uri=True, timeout=0.05, isolation_level=None, check_same_thread=False
+            uri, uri=True, timeout=0.05, isolation_level=None, check_same_thread=False, factory=_Connection
         )
         try:
             connection.executescript(schema.SETTINGS + sqlite_wal.SETTINGS)
@@ -155,7 +157,7 @@ class SqliteBackend(SqlBackend[_Session]):
             if purpose != "read":
                 connection.executescript(self._view.definition)
         except BaseException:
-            connection.close()
+            sqlite3.Connection.close(connection)
             raise
         return _Session(connection)
 
@@ -242,12 +244,27 @@ class SqliteBackend(SqlBackend[_Session]):
 
     def _lend(self, session: _Session, work: Callable[[Any], Append]) -> Append:
         connection = session.connection
-        connection.set_authorizer(_deny_transaction_control)
+
+        def authorize(action: int, *details: object) -> int:
+            """A conflict clause may have rolled back, after which each statement would commit by itself."""
+            allowed = action != sqlite3.SQLITE_TRANSACTION and connection.in_transaction
+            return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+        connection.set_authorizer(authorize)
         try:
-            return work(connection)
+            append = work(connection)
         finally:
             connection.set_authorizer(None)
             connection.row_factory = None
+        if not connection.in_transaction:
+            raise InvalidArgument(ENDED)
+        return append
+
+    def _end_work(self, session: _Session, *, commit: bool) -> None:
+        if commit:
+            session.connection.commit()
+        else:
+            session.rollback()
 
     def _join(self, session: _Session) -> None:
         """Make sure that the application's connection is to this file, and in a transaction."""

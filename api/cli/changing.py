@@ -9,7 +9,7 @@ from foldline.cli.opening import existing_thread, open_log
 from foldline.cli.options import Actor, AsJson, Comment, LogUrl, ThreadId
 from foldline.cli.output import note, print_json, say, status
 from foldline.cli.values import answer_of, json_of, text_of, value_of
-from foldline.kernel.control import NOT_DONE
+from foldline.kernel.control import NOT_DONE, Failed
 from foldline.kernel.errors import InvalidAnswer, InvalidArgument, NotFound
 from foldline.kernel.model import Interrupted, checked_thread_id
 from foldline.kernel.values import freeze, plain
@@ -108,6 +108,10 @@ def resolve(
     not_done: Annotated[
         bool, typer.Option("--not-done", help="It did not happen, and may be called again.")
     ] = False,
+    failed: Annotated[
+        str | None,
+        typer.Option("--failed", metavar="ERROR", help="It surely failed, as in 'CardDeclined: expired'."),
+    ] = None,
     attempt: Annotated[
         int | None,
         typer.Option(
@@ -124,17 +128,20 @@ def resolve(
     json: AsJson = False,
 ) -> None:
     """Say whether an effect in doubt happened. Ask its provider first."""
-    if not_done == (done is not None):
-        raise InvalidArgument("give either --done RESULT or --not-done")
+    if not_done + (done is not None) + (failed is not None) != 1:
+        raise InvalidArgument("give either --done RESULT or --not-done or --failed ERROR")
+    if failed is not None and failed.startswith("--"):
+        raise InvalidArgument(f"--failed needs the error before {failed}")
     if done is not None and done.startswith("--") and not text:
         raise InvalidArgument(f"--done needs the call's result before {done}; write null if it has none")
-    result = NOT_DONE if done is None else done if text else value_of(text_of(done))
+    undone = NOT_DONE if failed is None else Failed(failed)
+    result = undone if done is None else done if text else value_of(text_of(done))
     with open_log(url) as log:
         try:
             thread_id = log.resolve(key, result, actor, comment, attempt=attempt, correct=correct)
         except NotFound as error:
             raise NotFound(f"{error}. `foldline show THREAD` gives the keys of a thread's doubts") from None
-        _report(log, thread_id, "resolved", json, key=key, done=not not_done)
+        _report(log, thread_id, "resolved", json, key=key, done=done is not None)
 
 
 def retry(
@@ -152,6 +159,7 @@ def retry(
 
 def cancel(
     thread_id: ThreadId,
+    keep: Annotated[bool, typer.Option("--no-compensate", help="Stop it, and undo nothing.")] = False,
     url: LogUrl = None,
     actor: Actor = None,
     comment: Comment = None,
@@ -159,7 +167,7 @@ def cancel(
 ) -> None:
     """Stop a thread's latest run, finished or not, and have its effects compensated."""
     with open_log(url) as log:
-        log.cancel(thread_id, actor, comment)
+        log.cancel(thread_id, actor, comment, compensate=not keep)
         _report(log, thread_id, "cancel requested", json)
 
 

@@ -140,6 +140,9 @@ def _detail(entry: AuditEvent) -> str:
             gist = brief(entry.data["value"], 80)
         case e.EffectIntended():
             gist = entry.data["effect"] + (f", attempt {event.attempt}" if event.attempt > 1 else "")
+            gist += ", as a transaction" if event.transaction else ""
+        case e.CancelRequested(compensate=False):
+            gist = "without compensation"
         case e.EffectCompleted(by="reconcile"):
             gist = "found by reconcile"
         case e.NodeFailed() | e.RunFailed() | e.EffectFailed():

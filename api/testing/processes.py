@@ -1,17 +1,21 @@
 """Virtual processes that share one log in memory, with injected faults."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, cast
 
+from foldline.adapters.logs.connections import comes_from
 from foldline.adapters.logs.memory import MemoryBackend
 from foldline.kernel.control import micros
-from foldline.kernel.errors import LogUnavailable
+from foldline.kernel.errors import InvalidArgument, LogUnavailable
 from foldline.kernel.log import Append, Backend, EventStore, Lease, Refusal
 from foldline.kernel.model import Batch, Thread
 from foldline.testing.clock import VirtualClock
 from foldline.testing.faults import Fault, Point
+
+_CUT = "the connection was cut"
 
 
 class Killed(BaseException):
@@ -25,6 +29,8 @@ class Database(MemoryBackend):
 
     def __init__(self, clock: VirtualClock, faults: Iterable[Fault]) -> None:
         super().__init__()
+        self.db: Any = None  # a connection to the application's own tables
+        self.db_lock = threading.Lock()
         self.clock = clock
         self.points: list[Point] = []
         self._faults = {fault.at: fault for fault in faults}
@@ -68,6 +74,29 @@ class Process:
         self.meet("after", "commit", batch[0].head.thread_id)
         return refusals
 
+    def transact(self, work: Callable[[Any], Append], first: Append | None = None) -> Refusal | None:
+        """`first` is passed over: it only keeps a slow function from losing to other writers."""
+        database = self.database
+        if database.db is None:
+            raise InvalidArgument("@transaction needs a database: set sandbox.db to a connection")
+        with database.db_lock:
+            try:
+                if comes_from(database.db, "sqlite3") and not database.db.in_transaction:
+                    database.db.execute("BEGIN")
+                try:
+                    append = work(database.db)
+                except Exception as error:
+                    if getattr(error.__cause__, "args", None) == (_CUT,):
+                        raise LogUnavailable(_CUT) from None
+                    raise
+                self.meet("before", "commit", append.head.thread_id)
+                if (refusal := database.append([append])[0]) is None:
+                    database.db.commit()
+            finally:
+                database.db.rollback()
+        self.meet("after", "commit", append.head.thread_id)
+        return refusal
+
     @contextmanager
     def around(self, kind: str, name: str, subject: Any) -> Iterator[None]:
         self.busy.append(name)
@@ -94,7 +123,7 @@ class Process:
         if fault.kind == "stall":
             self.stall(fault.seconds)
         elif fault.kind == "outage":
-            raise (LogUnavailable if what == "commit" else ConnectionError)("the connection was cut")
+            raise (LogUnavailable if what == "commit" else ConnectionError)(_CUT)
         else:
             if fault.kind == "crash":
                 self.kill()

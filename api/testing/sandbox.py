@@ -35,6 +35,16 @@ class Sandbox:
         self.log = Log(self._process.event_store)
 
     @property
+    def db(self) -> Any:
+        """The connection that each `@transaction` is given. The sandbox commits it, or rolls it back."""
+        return self._database.db
+
+    @db.setter
+    def db(self, connection: Any) -> None:
+        connection.commit()
+        self._database.db = connection
+
+    @property
     def points(self) -> list[Point]:
         """Those passed so far."""
         return sorted(self._database.points, key=lambda point: point.number)

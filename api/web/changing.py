@@ -10,7 +10,7 @@ from starlette.responses import Response
 from foldline._inputs.choices import shown_as
 from foldline._inputs.schema_errors import field_errors
 from foldline._inputs.submissions import config_for
-from foldline.kernel.control import NOT_DONE
+from foldline.kernel.control import NOT_DONE, Failed
 from foldline.kernel.errors import (
     AlreadyAnswered,
     InvalidAnswer,
@@ -60,6 +60,7 @@ class Conditional(Signed, kw_only=True):
 class Verdict(Conditional, kw_only=True):
     """If `done`, with the call's `result`. With `attempt`, it is refused once a later one has been made.
 
+    If not `done`, an `error` says that it surely failed.
     With `correct`, it replaces a result that a person gave before.
     """
 
@@ -68,6 +69,13 @@ class Verdict(Conditional, kw_only=True):
     result: Any = UNSET
     attempt: int | None = None
     correct: bool = False
+    error: str | None = None
+
+
+class Cancel(Conditional, kw_only=True):
+    """Without `compensate`, nothing is undone."""
+
+    compensate: bool = True
 
 
 class Changed(Struct):
@@ -129,7 +137,9 @@ def resolve_effect(call: Call, thread_id: str, body: Verdict) -> Changed:
     effects = [effect for effect in call.log.thread(thread_id, json=True).effects if effect.key == body.key]
     if not effects:
         raise NotFound(f"thread {thread_id} has no effect with the key {body.key}")
-    result = body.result if body.done else NOT_DONE
+    if body.done and body.error is not None:
+        raise InvalidArgument('an "error" goes with "done": false')
+    result = body.result if body.done else NOT_DONE if body.error is None else Failed(body.error)
     schema = next((effect.result_schema for effect in effects if effect.result_schema and body.done), None)
     with _naming_fields(freeze(schema), result):
         thread_id = call.log.resolve(
@@ -151,9 +161,9 @@ def retry_thread(call: Call, thread_id: str, body: Conditional) -> Changed:
 
 
 @operation("POST", "/api/threads/{thread_id}/cancel")
-def cancel_thread(call: Call, thread_id: str, body: Conditional) -> Changed:
+def cancel_thread(call: Call, thread_id: str, body: Cancel) -> Changed:
     """Stops the thread's latest run, finished or not, and has its effects compensated."""
-    call.log.cancel(thread_id, *body.by(call), if_match=body.if_match)
+    call.log.cancel(thread_id, *body.by(call), compensate=body.compensate, if_match=body.if_match)
     return _changed(call, thread_id)
 
 

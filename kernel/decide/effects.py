@@ -71,6 +71,7 @@ class Policy:
     settle: float = 60.0
     compensate: "Policy | None" = None
     returns: ResultType | None = None
+    transactional: bool = False  # `function` takes a connection first; see driver/transactions.py
 
     @property
     def attempts(self) -> RetryPolicy:
@@ -82,6 +83,13 @@ class Policy:
         if retry is None or tries >= retry.max_attempts:
             return False
         return retry.retry_on is default_retry_on or retry.covers(error)
+
+
+class Failure(Struct, frozen=True):
+    """The verdict that a call in doubt surely failed."""
+
+    error: Stored
+    final: bool = True
 
 
 class Move(enum.Enum):
@@ -156,7 +164,9 @@ def advance(tx: Tx, call: Call, policy: Policy, caller: Caller) -> tuple[Move, E
             return move, effect
         elif effect and effect.tries and effect.state != "not_done" and not caller.backed_off:
             return Move.BACK_OFF, effect
-        elif thread.disputes if caller.only_doubts or call.undoes else thread.stopping:
+        elif (thread.disputes if caller.only_doubts or call.undoes else thread.stopping) or (
+            call.undoes and thread.effects[call.undoes].kept and not (effect and effect.unknown)
+        ):
             return Move.HALT, effect
         elif policy.key is not None and not keys.is_free(thread, call, caller.active):
             return Move.SHARE, effect
@@ -184,6 +194,7 @@ def _intent(policy: Policy, seen: Effect | None, call: Call, now: int, skew: int
         settles_at=deadline + skew + micros(policy.settle) if deadline and policy.reconcile else None,
         undoes=call.undoes if first else None,
         last=policy.idempotent and (seen.tries if seen else 0) + 1 >= policy.attempts.max_attempts,
+        transaction=policy.transactional,
     )
 
 
@@ -263,10 +274,19 @@ def reconciled(tx: Tx, effect: Effect, attempt: int, found: Stored, asked_at: in
     """A slow call can land after the provider said "not found", so that counts only once it is old."""
     if effect.state != "in_doubt" or effect.attempt != attempt:
         return
-    if found is not NOT_DONE:
+    settled = effect.settles_at is not None and asked_at >= effect.settles_at
+    if _is_result(found):
         tx.emit(e.EffectCompleted(*ref(effect), found, "reconcile"))
-    elif effect.settles_at is not None and asked_at >= effect.settles_at and not (running or effect.manual):
+    elif running or effect.manual:
+        return
+    elif found is NOT_DONE and settled:
         tx.emit(e.EffectNotDone(*ref(effect), "reconcile"))
+    elif found is not NOT_DONE and (settled or attempt == 1):  # else it may be an earlier attempt's failure
+        tx.emit(e.EffectFailed(*ref(effect), found.error, found.final, by="reconcile"))
+
+
+def _is_result(verdict: Stored) -> bool:
+    return verdict is not NOT_DONE and type(verdict) is not Failure
 
 
 def reconcile_failed(tx: Tx, effect: Effect, error: str) -> None:
@@ -317,7 +337,9 @@ def resolve(
         return
     if effect.state == "intended":
         raise StateConflict(f"effect {effect.name} (key {key}) is being called now; wait for its outcome")
-    if result is NOT_DONE and _must_have_happened(effect):  # the verdict may be older than the late result
+    if not _is_result(result) and _must_have_happened(
+        effect
+    ):  # the verdict may be older than the late result
         raise StateConflict(
             f"effect {effect.name} (key {key}) did happen: {effect.dispute}. Resolve it as done"
         )
@@ -326,11 +348,14 @@ def resolve(
             f"effect {effect.name} (key {key}) is in doubt about attempt {effect.attempt}, not {attempt}; "
             "check with the provider again"
         )
-    if result is not NOT_DONE:
+    if _is_result(result):
         _require_fit(effect, result, check)
         tx.emit(e.EffectCompleted(*ref(effect), result, "person", actor, comment))
     elif effect.state == "in_doubt" or (effect.state == "completed" and effect.disputed == effect.attempt):
-        tx.emit(e.EffectNotDone(*ref(effect), "person", actor, comment))
+        if result is NOT_DONE:
+            tx.emit(e.EffectNotDone(*ref(effect), "person", actor, comment))
+        else:
+            tx.emit(e.EffectFailed(*ref(effect), result.error, True, None, "person", actor, comment))
     if effect.dispute is not None:
         tx.emit(e.DisputeClosed(*ref(effect), actor, comment))
         if thread.ended:
@@ -362,7 +387,10 @@ def _last_with_key(thread: Thread, key: str) -> Effect:
 
 
 def _is_repeat(effect: Effect, result: Stored, actor: str | None) -> bool:
-    agrees = effect.state == "not_done" if result is NOT_DONE else _has_result(effect, result)
+    if type(result) is Failure:
+        agrees = effect.state in ("failed", "void") and effect.error is not None
+    else:
+        agrees = effect.state == "not_done" if result is NOT_DONE else _has_result(effect, result)
     return agrees and (effect.resolved_by is None or actor in (None, effect.resolved_by))
 
 
@@ -387,6 +415,13 @@ def to_undo(thread: Thread) -> list[Effect]:
     return sorted(made, key=lambda effect: effect.order, reverse=True)
 
 
+def keep(tx: Tx, event: e.EffectsKept) -> bool:
+    """False if a cancel or an abort came first."""
+    if tx.thread.undo is None:
+        tx.emit(event)
+    return tx.thread.undo is None
+
+
 def _hold_if_shared(tx: Tx, undo: Effect, undoes: str) -> bool:
     """Another call relies on the result, or may be the same one to the provider. So a person decides."""
     thread = tx.thread
@@ -406,7 +441,7 @@ def doubt_error(thread_id: str, effect: Effect) -> EffectInDoubt:
     where = f"effect {effect.name} (key {effect.key}) in node {node_of(effect.task)} of thread {thread_id}"
     why = effect.reason or "its call has not returned"
     what = f"needs a person: {effect.dispute}" if effect.dispute else f"may or may not have happened: {why}"
-    other = "" if _must_have_happened(effect) else "   or   --not-done"
+    other = "" if _must_have_happened(effect) else "   or   --not-done   or   --failed '<error>'"
     return EffectInDoubt(
         f"{where} {what}. Check with the provider, then:\n"
         f"  foldline resolve {shlex.quote(effect.key)} --done '<result>'{other}",

@@ -126,15 +126,17 @@ def evict(tx: Tx) -> None:
         release(tx, "the process ended during the call")
 
 
-def cancel(tx: Tx, actor: str | None, comment: str | None) -> None:
+def cancel(tx: Tx, actor: str | None, comment: str | None, compensate: bool = True) -> None:
     """With nothing to stop, settle or undo, it is over at once; else whoever runs the thread ends it."""
     thread = tx.thread
     require_existing(thread)
-    if thread.undo is not None:
-        if not thread.undo.aborted and actor not in (None, thread.undo.actor):
-            raise StateConflict(f"the run of thread {thread.id} was already {thread.undo.reason:.300}")
+    gives_up = thread.undo and thread.undoing and thread.undo.compensates and not compensate
+    if (undo := thread.undo) is not None and not gives_up:
+        if compensate != undo.compensates or not (undo.aborted or actor in (None, undo.actor)):
+            how = f"aborted: {undo.reason}" if undo.aborted else undo.reason
+            raise StateConflict(f"the run of thread {thread.id} was already {how:.300}")
         return
-    tx.emit(e.CancelRequested(actor, comment))
+    tx.emit(e.CancelRequested(actor, comment, compensate))
     if not thread.owner and not thread.doubts() and not effects.to_undo(thread):
         effects.close_unfinished(tx)
         tx.emit(e.RunCancelled())

@@ -19,7 +19,7 @@ from foldline.kernel.driver.context import (
     StreamClosed,
     current,
 )
-from foldline.kernel.driver.effects import call_effect
+from foldline.kernel.driver.effects import call_effect, keep_effects, stored_verdict
 from foldline.kernel.driver.identity import recorded
 from foldline.kernel.driver.interrupts import ask
 from foldline.kernel.driver.loop import Loop
@@ -50,10 +50,12 @@ __all__ = [
     "current",
     "digest_if_storable",
     "futures",
+    "keep_effects",
     "recorded",
     "registry",
     "require_idle",
     "show_life",
     "start_run",
+    "stored_verdict",
     "subtasks",
 ]

@@ -3,23 +3,25 @@
 import contextvars
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from foldline.kernel.concurrency.executor import Executor
 from foldline.kernel.concurrency.future import Future
-from foldline.kernel.control import NOT_DONE
+from foldline.kernel.control import NOT_DONE, Failed
 from foldline.kernel.decide import effects as rules
-from foldline.kernel.decide.effects import Caller, Move, Policy
+from foldline.kernel.decide.effects import Caller, Failure, Move, Policy
 from foldline.kernel.decide.matching import NOT_MADE
-from foldline.kernel.driver import arguments, identity, keys
+from foldline.kernel.driver import arguments, identity, keys, transactions
 from foldline.kernel.driver.attempts import show_life, surroundings
 from foldline.kernel.driver.context import EFFECT_KEY, Context, Halt, current
 from foldline.kernel.errors import EffectConflict, InvalidArgument, LimitExceeded, OutsideRun, UnstorableValue
 from foldline.kernel.log.session import KeyClaimed
+from foldline.kernel.model.events import EffectsKept
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import call_id, checked_id, hashed, key_label
 from foldline.kernel.model.thread import Call, Effect
-from foldline.kernel.values import describe_error, digest, freeze, freeze_error, thaw_error
+from foldline.kernel.values import Stored, describe_error, digest, freeze, freeze_error, thaw_error
 
 _LEAST_TIME_TO_RECONCILE = 10.0
 
@@ -97,6 +99,31 @@ async def call_effect(
     return result_of(effect, policy, context.thaw(effect.result))
 
 
+async def keep_effects(executor: Executor) -> None:
+    """Its record keeps a node that runs again from making later effects final too."""
+    context = current("keep_effects()")
+    event = EffectsKept(context.id, identity.take_slot(context, "=keep_effects#"))
+
+    def keep(tx: Tx) -> bool:
+        context.check()
+        return rules.keep(tx, event)
+
+    known = call_id(context.id, event.slot) in context.thread.recorded
+    if not known and not await context.submit(executor, keep):
+        context.halt()
+
+
+def stored_verdict(verdict: Any) -> Stored:
+    """What `reconcile` or a person says of a call in doubt: its result, NOT_DONE or Failed."""
+    if type(verdict) is not Failed:
+        return verdict if verdict is NOT_DONE else freeze(verdict)
+    if isinstance(verdict.error, Exception):
+        return Failure(freeze_error(verdict.error))
+    name, _, message = verdict.error.partition(": ")
+    name, message = (name, message) if name.isidentifier() else ("Failed", verdict.error)
+    return Failure(freeze_error(Exception(message)) | {"type": name, "class": ""})
+
+
 def result_of(effect: Effect, policy: Policy, value: Any) -> Any:
     """What a person entered as JSON is given the declared type, also where another call reuses it."""
     entered = effect.resolved_by is not None or (effect.state == "reused" and type(value) is dict)
@@ -133,11 +160,17 @@ class EffectRunner:
                 skew = await self._read(self.event_store.leases.measure_skew, clock)
             try:
                 caller = Caller(asked, backed_off, only_doubts, self.run.active, skew)
-                move, effect = await context.submit(executor, self._advance, caller)
+                if policy.transactional:
+                    advance, patience = partial(self._advance, caller=caller), self.event_store.retry_seconds
+                    move, effect, self.error = await transactions.transact(
+                        executor, context, policy, self.call.args, advance, patience
+                    )
+                else:
+                    move, effect = await context.submit(executor, self._advance, caller)
             except KeyClaimed:
                 move, effect = Move.SHARE, None
             if move is Move.CALL:
-                effect = await self._attempt(effect)
+                effect = effect if policy.transactional else await self._attempt(effect)
                 if effect.state in ("completed", "failed") and effect.dispute is None:
                     return effect
                 asked = backed_off = False
@@ -218,8 +251,8 @@ class EffectRunner:
             )
         result, problem = None, None
         try:
-            if value is NOT_DONE:
-                raise UnstorableValue("NOT_DONE is for reconcile=; an effect raises one of its fails_on")
+            if value is NOT_DONE or type(value) is Failed:
+                raise UnstorableValue(f"{value!r} is for reconcile=; an effect raises one of its fails_on")
             result = freeze(value)
         except (UnstorableValue, LimitExceeded) as error:
             problem = f"it returned, but its result cannot be logged: {error}"
@@ -246,7 +279,10 @@ class EffectRunner:
                     f"reconcile= of effect {effect.name} returned {value}; it must return NOT_DONE, or the "
                     "call's result (True if it has none)"
                 )
-            found = value if value is NOT_DONE else freeze(value)
+            found = stored_verdict(value)
+            if type(found) is Failure:
+                failure = thaw_error(found.error, self.policy.fails_on)
+                found = Failure(found.error, not self.policy.retries(failure, effect.tries))
         except Exception as error:  # the doubt stays
             self.run.causes[effect.id] = error
             await self._report(rules.reconcile_failed, describe_error(error)[:1000])

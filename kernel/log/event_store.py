@@ -79,11 +79,12 @@ class EventStore:
     def append_again(self, append: Append) -> Refusal | None:
         """Repeats an append whose reply was lost, until the log answers."""
         refusal = self.with_retry(self.writer.write, append)
-        if refusal is Refusal.MOVED:  # perhaps by this very commit
-            found = self.with_retry(self.backend.read, append.head.thread_id, append.expected, 1)
-            if found and found[0].hash == append.head.hash:
-                return None
-        return refusal
+        return None if refusal is Refusal.MOVED and self.holds(append) else refusal
+
+    def holds(self, append: Append) -> bool:
+        """Whether this very commit is stored."""
+        found = self.with_retry(self.backend.read, append.head.thread_id, append.expected, 1)
+        return bool(found) and found[0].hash == append.head.hash
 
     def load(self, thread_id: str) -> Folded:
         folded, commits = self.from_snapshot(thread_id)

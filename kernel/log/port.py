@@ -17,7 +17,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from foldline.kernel.errors import LogError
+from foldline.kernel.errors import InvalidArgument, LogError
 
 FORMAT = 2
 """The version of the stored format. A backend records it, migrates older logs and refuses newer ones."""
@@ -105,14 +105,15 @@ class Backend(ABC):
         """Append inside the application's own open transaction, without ending it."""
         raise LogError("tx= needs a log on MySQL, SQLite or PostgreSQL")
 
-    def transact(self, work: Callable[[Any], Append]) -> Refusal | None:
+    def transact(self, work: Callable[[Any], Append], first: Append | None = None) -> Refusal | None:
         """Call `work` once, with a driver's connection to this database in an open transaction.
 
         Its rows and the append that it returns commit together. If the append is refused or `work`
         raises, all is rolled back; its exception passes unchanged. After `LogUnavailable`, the rows
         are stored if and only if the commit is: read the thread, and never send that append by itself.
+        `first` is appended before `work` is called, and so locks its thread's head.
         """
-        raise LogError("a transaction with the log needs a log on MySQL, SQLite or PostgreSQL")
+        raise InvalidArgument("@transaction needs a log on MySQL, SQLite or PostgreSQL; use @effect instead")
 
     @abstractmethod
     def tail(self, thread_id: str) -> Tail: ...

@@ -20,6 +20,7 @@ from foldline.kernel.log.appends import append_of
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.deferred import Deferred
 from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.listing import head_of
 from foldline.kernel.log.phases import (
     CACHEABLE,
     CLOSED,
@@ -33,6 +34,7 @@ from foldline.kernel.log.phases import (
 )
 from foldline.kernel.log.port import Append, Refusal
 from foldline.kernel.log.readonly import refuse_in_replay
+from foldline.kernel.log.transactions import RolledBack, Work, transact
 from foldline.kernel.model.events import Batch
 from foldline.kernel.model.fold import Tx, close_commit
 from foldline.kernel.model.thread import Thread
@@ -189,26 +191,37 @@ class Session:
         if store is None:
             close_commit(thread, thread.position + 1, b"", tx.now)
         elif not (self.deferred and before is OWNING and self.deferred.take(tx)):
-            content = Batch(tx.now, tx.events, thread.request)
-            try:
-                append = append_of(folded, content, store.envelope, listed)
-            except Exception as error:
-                self._blame(batch, error)
-                return
+            content, position = Batch(tx.now, tx.events, thread.request), thread.position
+            if not (shared := type(batch[-1].value) is Work):
+                try:
+                    append = append_of(folded, content, store.envelope, listed)
+                except Exception as error:
+                    self._blame(batch, error)
+                    return
             try:
                 try:
-                    refusal = (
-                        self._write(store, append) if inline else (yield from store.writer.queued(append))
-                    )
+                    if shared:
+                        refusal = yield from _io(
+                            inline, self._transact, store, tx, content, listed, batch[-1]
+                        )
+                    elif inline:
+                        refusal = self._write(store, append)
+                    else:
+                        refusal = yield from store.writer.queued(append)
                 except LogUnavailable:
-                    if self._tx is not None:
+                    if shared or self._tx is not None:
                         raise
                     refusal = yield from _io(inline, store.append_again, append)
+            except RolledBack as rollback:
+                yield from _io(inline, self._load)  # tasks go on, and must not see its intent
+                batch[-1].error = rollback
+                self._retry(batch, keep_failed=True)
+                return
             except BaseException as error:
                 self._break(batch, error)
                 raise
             if refusal is not None:
-                yield from self._refused(append, refusal, batch, inline)
+                yield from self._refused(position, refusal, batch, inline)
                 return
             if self.deferred:
                 self.deferred.events = []
@@ -238,7 +251,8 @@ class Session:
                     return None
             if request is not batch[-1]:
                 size += len(encode(events[start:])) if self._store else 0
-                if request.alone or size > _MAX_SHARED_BYTES or tx.thread.owner != owner:
+                last = request.alone or type(request.value) is Work
+                if last or size > _MAX_SHARED_BYTES or tx.thread.owner != owner:
                     rest = batch.index(request) + 1
                     self._mailbox[:0] = batch[rest:]
                     del batch[rest:]
@@ -249,7 +263,7 @@ class Session:
         again = [request for request in batch if not (keep_failed and request.error)]
         batch[:] = [request for request in batch if keep_failed and request.error]
         for request in again:
-            request.error = None
+            request.value = request.error = None
         self._mailbox[:0] = again
 
     def _blame(self, batch: list[Request], error: Exception) -> None:
@@ -265,6 +279,18 @@ class Session:
             return store.backend.append_within(self._tx, append)
         return store.writer.write(append)
 
+    def _transact(
+        self, store: EventStore, tx: Tx, content: Batch, listed: object, last: Request
+    ) -> Refusal | None:
+        """Commits together with the rows of the last request's `Work`."""
+        work: Work = last.value
+
+        def finish(connection: Any) -> Append:
+            last.value = work.finish(tx, connection)
+            return append_of(self._folded, content, store.envelope, listed)
+
+        return transact(store, head_of(tx.thread), work.locks, finish)
+
     def _break(self, batch: list[Request], error: BaseException) -> None:
         """A fenced commit may or may not be stored, so no other may follow it."""
         deferred, self.deferred = self.deferred, None
@@ -273,9 +299,9 @@ class Session:
             self._lost = error if isinstance(error, LogError) else stopped
 
     def _refused(
-        self, append: Append, refusal: Refusal, batch: list[Request], inline: bool
+        self, position: int, refusal: Refusal, batch: list[Request], inline: bool
     ) -> Iterator[Future]:
-        thread_id, position = self.thread.id, append.expected
+        thread_id = self.thread.id
         if refusal is Refusal.CLAIMED:
             yield from _io(inline, self._load)  # tasks go on, and must not see the refused intent
             return self._blame(

@@ -105,6 +105,7 @@ class RetryRequested(Event, frozen=True):
 class CancelRequested(Event, frozen=True):
     actor: str | None = None
     comment: str | None = None
+    compensate: bool = True
 
 
 class RunAborted(Event, frozen=True):
@@ -332,6 +333,7 @@ class EffectIntended(EffectEvent, frozen=True):
     settles_at: int | None = None  # from when `reconcile`'s NOT_DONE counts
     undoes: str | None = None  # the call that this one compensates
     last: bool = False  # `retry` allows no attempt after this one
+    transaction: bool = False  # its outcome and its rows are in the same commit
 
 
 Witness = Literal["caller", "reconcile", "person", "retry"]
@@ -349,6 +351,9 @@ class EffectFailed(EffectEvent, frozen=True):
     error: Stored
     final: bool = True
     original: str | None = None  # as in EffectReused
+    by: Witness = "caller"
+    actor: str | None = None
+    comment: str | None = None
     seen: bool = True  # by a node; if not, a fork that comes to the call makes it
 
 
@@ -398,6 +403,13 @@ class EffectShared(EffectEvent, frozen=True):
     thread: str
 
 
+class EffectsKept(Event, frozen=True):
+    """The effects that the run has completed so far are never compensated."""
+
+    task: str
+    slot: str
+
+
 AnyEvent = (
     GraphUsed | Claimed | Released | Erased | Noted
     | RunStarted | RunCompleted | RunFailed | RetryRequested | CancelRequested | RunAborted | RunCancelled
@@ -406,6 +418,7 @@ AnyEvent = (
     | CallDelivered | CallFailed | Interrupted | Resumed | InterruptExpired | AnswerUnused | AnswerUsed
     | EffectIntended | EffectCompleted | EffectFailed | EffectInDoubt | EffectNotDone
     | EffectDisputed | DisputeClosed | EffectReused | EffectShared | ReconcileFailed | ResultDeclared
+    | EffectsKept
 )  # fmt: skip
 
 

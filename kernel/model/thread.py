@@ -134,6 +134,7 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
     copy: str | None = None  # the call that took over its outcome
     result_schema: Stored = None
     resolved_by: str | None = None  # the person whose verdict stands; empty if they gave no name
+    kept: bool = False  # it was undoable, until `keep_effects` or a cancel without compensation
 
     @property
     def id(self) -> str:
@@ -177,6 +178,7 @@ class Undo(Struct, frozen=True, array_like=True, gc=False):
     reason: str
     aborted: bool  # by a node, not from outside
     actor: str | None = None
+    compensates: bool = True
 
 
 class Thread(Struct, array_like=True):

@@ -13,23 +13,18 @@ from format.programs import graph_of
 from logs.appends import commit, follow, step, store
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
+from stock import KINDS, engine_of
 
 import foldline
-from foldline.errors import LogError
+from foldline.errors import InvalidArgument, LogError
 from foldline.kernel.log import Refusal
 
-DRIVERS = {"sqlite": "sqlite", "postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql"}
 INSERT = "INSERT INTO orders VALUES (1)"
 
 
-@pytest.fixture(params=DRIVERS)
+@pytest.fixture(params=KINDS)
 def kind(request):
     return request.param
-
-
-def engine_of(url, make=sqlalchemy.create_engine):
-    scheme, _, rest = url.partition(":")
-    return make(f"{DRIVERS[scheme]}:{rest}", poolclass=sqlalchemy.NullPool)
 
 
 def with_orders(url):
@@ -192,9 +187,11 @@ def test_rows_commit_with_their_append_or_not_at_all(url, opened):
     assert orders(url) == 1 and follow(backend)[-1][1] == commit("t", 2) and backend.get_records([b"k"])
 
 
-def test_work_that_ends_the_transaction_gets_no_commit(kind, url, opened):
+def test_work_that_ends_the_transaction_gets_no_commit(url, opened):
     backend = opened(url)
-    with pytest.raises((sqlite3.Error, psycopg.Error, LogError), match=r"not authorized|forbidden|ended its"):
+    with pytest.raises(
+        (sqlite3.Error, pymysql.Error, InvalidArgument), match=r"not authorized|XAER|leave commit"
+    ):
         backend.transact(inserting(lambda db: db.commit() or step("t")))
     assert backend.head("t") is None
-    assert orders(url) == (1 if kind == "mysql" else 0)  # only MySQL's driver cannot be made to refuse it
+    assert orders(url) == 0

@@ -54,6 +54,19 @@ def void(thread: Thread, call: str, at: int) -> None:
         _move(thread, effect, at, state="void", tries=0)
 
 
+def keep(thread: Thread) -> None:
+    """Makes the completed effects of the current run final."""
+    for effect in list(thread.effects.values()):
+        if effect.undoable and effect.state == "completed" and effect.run == thread.run:
+            _move(thread, effect, effect.at, undoable=False, kept=True)
+
+
+@folds
+def effects_kept(thread: Thread, event: e.EffectsKept, at: int) -> None:
+    thread.recorded[call_id(event.task, event.slot)] = None
+    keep(thread)
+
+
 def plan_reconciliation(thread: Thread, at: int) -> None:
     """Providers are asked again after pauses that double, and as soon as NOT_DONE would count."""
     doubts = [doubt for doubt in thread.doubts() if not doubt.dispute]
@@ -80,6 +93,7 @@ def intended(thread: Thread, event: e.EffectIntended, at: int) -> None:
         manual=False,
         business=event.business,
         undoable=event.undoable,
+        kept=False,
         idempotent=event.idempotent,
         last=event.last,
         deadline=event.deadline,
@@ -94,7 +108,7 @@ def intended(thread: Thread, event: e.EffectIntended, at: int) -> None:
         _move(thread, thread.effects[effect.undoes], at, undone_by=effect.id)
 
 
-def _person(event: e.EffectCompleted | e.EffectNotDone) -> str | None:
+def _person(event: e.EffectCompleted | e.EffectFailed | e.EffectNotDone) -> str | None:
     return event.actor or "" if event.by == "person" else None
 
 
@@ -110,6 +124,8 @@ def completed(thread: Thread, event: e.EffectCompleted, at: int) -> None:
         _move(thread, thread.effects[effect.copy], at, result=event.result)
     if effect.undoes:
         _move(thread, thread.effects[effect.undoes], at, state="compensated")
+    elif thread.undo and not thread.undo.compensates:
+        keep(thread)
     elif (
         thread.ended == "cancelled" and state == "completed" and effect.undoable and effect.run == thread.run
     ):
@@ -119,6 +135,8 @@ def completed(thread: Thread, event: e.EffectCompleted, at: int) -> None:
 @folds
 def failed(thread: Thread, event: e.EffectFailed, at: int) -> None:
     effect = _of(thread, event, at)
+    if event.by != "caller":  # it speaks for every attempt
+        effect = replace(effect, unsure=False, resolved_by=_person(event))
     state = "in_doubt" if effect.unsure else "failed" if event.final else "retrying"
     _move(thread, effect, at, state=state, error=event.error)
     _link(thread, event)

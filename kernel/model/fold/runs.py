@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from foldline.kernel.model import events as e
-from foldline.kernel.model.fold.effects import plan_reconciliation
+from foldline.kernel.model.fold.effects import keep, plan_reconciliation
 from foldline.kernel.model.fold.steps import scope_at, take_input, withdraw_step
 from foldline.kernel.model.fold.table import folds
 from foldline.kernel.model.ids import ROOT, call_id, path_of, task_of
@@ -103,8 +103,12 @@ def retry_requested(thread: Thread, event: e.RetryRequested, at: int) -> None:
 
 @folds
 def cancel_requested(thread: Thread, event: e.CancelRequested, at: int) -> None:
-    reason = "cancelled" + (f" by {event.actor}" if event.actor else "")
-    _begin_undo(thread, Undo(f"{reason}: {event.comment}" if event.comment else reason, False, event.actor))
+    reason = "cancelled" + ("" if event.compensate else " without compensation")
+    reason += f" by {event.actor}" if event.actor else ""
+    reason += f": {event.comment}" if event.comment else ""
+    _begin_undo(thread, Undo(reason, False, event.actor, event.compensate))
+    if not event.compensate:
+        keep(thread)
 
 
 @folds
