@@ -39,8 +39,12 @@ from foldline.pauses import interrupt as interrupt
 from foldline.pauses import now as now
 from foldline.pauses import sleep as sleep
 from foldline.pauses import uuid4 as uuid4
+from foldline.projections.signals import Signal as Signal
 from foldline.runtime import Runtime as Runtime
 from foldline.runtime import get_runtime as get_runtime
+from foldline.signals import Child as Child
+from foldline.signals import receive as receive
+from foldline.signals import spawn as spawn
 from foldline.transactions import transaction as transaction
 
 __version__ = "0.2.0"

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from foldline import _results, _signalling
 from foldline._async_forms import async_form
 from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.log_identity import admit
 from foldline.adapters.logs.urls import open_backend
+from foldline.kernel.concurrency import BLOCKING, async_executor, finish
 from foldline.kernel.control import NOT_DONE, Duration, Failed, micros, micros_at, seconds
 from foldline.kernel.decide import effects, interrupts, runs
-from foldline.kernel.driver import commands, stored_verdict
+from foldline.kernel.driver import commands, relay, stored_verdict
 from foldline.kernel.errors import InvalidArgument, StateConflict
 from foldline.kernel.log import EventStore, count_of, edit, place, public
 from foldline.kernel.model import STATUSES, Thread, Tx, checked_id, checked_thread_id, request_label
@@ -140,6 +142,13 @@ class Log:
         )
         return map(summary, heads)
 
+    def result(self, thread_id: str, timeout: Duration | None = None) -> Any:
+        """Waits for the thread's run to end, and gives its values. Raises ThreadFailed or TimeoutError."""
+        return finish(_results.result(self.event_store, BLOCKING, thread_id, timeout))
+
+    async def aresult(self, thread_id: str, timeout: Duration | None = None) -> Any:
+        return await _results.result(self.event_store, async_executor(), thread_id, timeout)
+
     def counts(self) -> dict[str, int]:
         """How many threads have each status."""
         counts = self.event_store.with_retry(self.event_store.backend.counts)
@@ -185,6 +194,26 @@ class Log:
             interrupts.answer(tx, id, stored, *who, schema_error)
 
         edit(self.event_store, checked_thread_id(thread_id), decide)
+
+    def signal(
+        self,
+        thread_id: str,
+        name: str,
+        value: Any = None,
+        *,
+        id: str | None = None,
+        actor: str | None = None,
+        tx: object = None,
+        create: bool = True,
+    ) -> bool:
+        """Puts a signal in the thread's inbox, for `receive`. False if it has had one with this `id`.
+
+        A thread that is not yet started keeps it too, unless `create` is false. With `tx`, the signal is
+        stored inside that transaction of the application's.
+        """
+        return _signalling.send(self.event_store, thread_id, name, value, id, actor, tx, create)
+
+    asignal = async_form(signal)
 
     def resolve(
         self,
@@ -238,14 +267,16 @@ class Log:
         if not isinstance(compensate, bool):
             raise InvalidArgument(f"compensate= must be True or False, not {compensate!r}")
 
-        def decide(tx: Tx) -> None:
+        def decide(tx: Tx) -> bool:
             thread, undo = tx.thread, tx.thread.undo
             if undo is None or undo.aborted or undo.compensates != compensate:  # else it is a repeat
                 _require_match(thread, if_match)
             commands.evict_if_dead(tx, self.event_store)
             runs.cancel(tx, *who, compensate)
+            return bool(thread.parent or thread.to_cancel)
 
-        edit(self.event_store, checked_thread_id(thread_id), decide)
+        if edit(self.event_store, id := checked_thread_id(thread_id), decide):
+            relay(self.event_store, id)
 
     def retry(
         self,

@@ -144,6 +144,14 @@ class ThreadErased(FoldlineError):
     """The thread's data was erased."""
 
 
+class ThreadFailed(FoldlineError):
+    """A thread whose result was awaited has none. `status` is "failed", "cancelled" or "erased"."""
+
+    def __init__(self, message: str, thread_id: str = "", status: str = "failed") -> None:
+        super().__init__(message)
+        self.thread_id, self.status = thread_id, status
+
+
 class RequestConflict(FoldlineError):
     """A request id was used before on this thread, with other input."""
 
@@ -176,7 +184,7 @@ class AlreadyAnswered(InvalidAnswer):
 
 
 class InterruptTimeout(FoldlineError):
-    """Raised by `interrupt()` when its deadline passed and it has no default."""
+    """Raised by `interrupt()` or `receive()` when its deadline passed and it has no default."""
 
 
 # Effects

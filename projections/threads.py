@@ -13,6 +13,7 @@ from foldline.projections.etag import etag
 from foldline.projections.failures import Failure, failures
 from foldline.projections.ledger import EffectRecord, described, ledger
 from foldline.projections.questions import AskedAgain, asked_again
+from foldline.projections.signals import Awaited, ChildSummary, Signal, awaited, children_of, signal_of
 
 Render = Callable[[Stored], Any]
 """`thaw` for values as the program wrote them, or `plain` for JSON."""
@@ -39,6 +40,10 @@ class ThreadDetails(ThreadSummary):
     asked_again: dict[str, AskedAgain]  # by the id of an open interrupt
     position: int  # of its last commit
     etag: str  # give it to `cancel` or `retry` as `if_match`
+    signals: list[Signal]  # those that no node has received
+    awaits: list[Awaited]
+    parent: str | None
+    children: list[ChildSummary]
 
 
 def _when(micros: int | None) -> datetime | None:
@@ -94,4 +99,8 @@ def details(thread: Thread, render: Render) -> ThreadDetails:
         asked_again={q.asked.id: again for q in questions if (again := asked_again(thread, q))},
         position=thread.position,
         etag=etag(thread),
+        signals=[signal_of(signal, render) for signal in thread.inbox.values()],
+        awaits=awaited(thread),
+        parent=thread.parent.link.thread if thread.parent else None,
+        children=children_of(thread),
     )

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from itertools import chain
 
 from foldline._maintenance.erasing_damaged import erase_damaged
+from foldline._maintenance.families import Who, erase_family
 from foldline._maintenance.reports import Erasure
-from foldline.kernel.decide import no_thread, runs
+from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import LogDamaged, NotFound, ThreadBlocked
-from foldline.kernel.log import EventStore, edit
-from foldline.kernel.model import Thread, Tx, request_label, reuse_label, whole_index
-
-Who = tuple[str | None, str | None]
+from foldline.kernel.log import EventStore
+from foldline.kernel.model import Thread, request_label, reuse_label, whole_index
 
 _FORCE = "To erase it anyway, pass force=True or --force"
 
@@ -69,13 +68,11 @@ def erase_request(
 def delete_thread(event_store: EventStore, thread_id: str, force: bool) -> None:
     """Erases the thread, if there is one, and frees its id."""
 
-    def decide(tx: Tx) -> None:
-        thread = tx.thread
+    def check(thread: Thread) -> None:
         if not force:
             _require_no_open_calls(thread)
-        runs.erase(tx, True, None, None)
 
-    edit(event_store, thread_id, decide)
+    erase_family(event_store, thread_id, check, (None, None), reusable=True)
 
 
 def _require_no_open_calls(thread: Thread) -> None:
@@ -108,20 +105,19 @@ def _erase(
 ) -> Erasure:
     claims: set[str] = set()
 
-    def decide(tx: Tx) -> None:
-        thread = tx.thread
+    def check(thread: Thread) -> None:
         require(thread)
         if not force:
             _require_no_open_calls(thread)
         claims.update(whole_index(thread)[1])
-        runs.erase(tx, False, *who)
 
+    def damaged(thread_id: str) -> None:
+        if not force:
+            _require_finished_head(event_store, thread_id)
+        claims.update(erase_damaged(event_store, thread_id, *who))
+
+    erased = dict.fromkeys(thread_ids)
     for thread_id in thread_ids:
-        try:
-            edit(event_store, thread_id, decide)
-        except LogDamaged:
-            if not force:
-                _require_finished_head(event_store, thread_id)
-            claims.update(erase_damaged(event_store, thread_id, *who))
+        erased |= dict.fromkeys(erase_family(event_store, thread_id, check, who, erase_damaged=damaged))
     holders = (event_store.with_retry(event_store.backend.labelled, reuse_label(claim)) for claim in claims)
-    return Erasure(thread_ids, sorted(set(chain.from_iterable(holders))))
+    return Erasure([*erased], sorted(set(chain.from_iterable(holders))))

@@ -31,6 +31,10 @@ def identities(event_store: EventStore) -> list[str]:
     return [name.removeprefix(IDENTITY).hex() for name in _identity_records(event_store)] or ["0" * 8]
 
 
+def same_log(one: EventStore, other: EventStore) -> bool:
+    return one is other or not _identity_records(one).keys().isdisjoint(_identity_records(other))
+
+
 def _identity_records(event_store: EventStore) -> dict[bytes, bytes]:
     return dict(event_store.records(IDENTITY))
 

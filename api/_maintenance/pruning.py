@@ -1,18 +1,25 @@
 """Moves finished threads to an archive: the whole archive is on disk before the first one is erased."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain
+from math import inf
 from pathlib import Path
 
 from foldline._maintenance import scan
-from foldline._maintenance.erasing import Who
 from foldline._maintenance.exporting import FilePath, writing
+from foldline._maintenance.families import Who, erase_family, family_of
 from foldline._maintenance.reports import Progress, Pruned, counted
-from foldline.kernel.decide import runs
-from foldline.kernel.log import SHAPES, EventStore, edit
+from foldline.kernel.log import SHAPES, EventStore
+from foldline.kernel.model import Thread
 
 _FINISHED = ("done", "cancelled")
 _AT_ONCE = 32  # erasures that share a transaction
+
+
+class _Kept(Exception):
+    """A thread of the family is unfinished, or has changed since it was archived."""
 
 
 def prune(
@@ -28,28 +35,51 @@ def prune(
     if (first := next(heads, None)) is None:
         return report
 
-    def erase(row: tuple[str, int]) -> bool:
-        return edit(
-            event_store, row[0], lambda tx: tx.thread.position == row[1] and runs.erase(tx, False, *who)
-        )
+    def is_finished(thread: Thread) -> None:
+        if thread.status not in _FINISHED or thread.owes:
+            raise _Kept
 
-    with scan.scratch_database("archived (thread TEXT PRIMARY KEY, position)") as scratch:
+    def erase(row: tuple[str, str]) -> list[str]:
+        positions = json.loads(row[1])
+
+        def is_archived(thread: Thread) -> None:
+            if positions.get(thread.id) != thread.position:
+                raise _Kept
+
+        with suppress(_Kept):
+            return erase_family(event_store, row[0], is_archived, who)
+        return []
+
+    tables = "archived (thread TEXT PRIMARY KEY, position)", "families (thread TEXT PRIMARY KEY, positions)"
+    with scan.scratch_database(*tables) as scratch:
+
+        def archived(thread_id: str, until: float) -> int | None:
+            query = "SELECT position FROM archived WHERE thread = ?"
+            if row := scratch.execute(query, [thread_id]).fetchone():
+                return int(row[0])
+            if written := writer.thread(thread_id, lambda c: c.thread.status in _FINISHED and c.at < until):
+                scratch.execute("INSERT INTO archived VALUES (?, ?)", (thread_id, written))
+                report.archived += 1
+            return written
+
         with writing(event_store, archive) as writer:
             writer.records(SHAPES, None)
             for head in counted(chain([first], heads), progress, "Archiving"):
-                if not scratch.execute(
-                    "SELECT 1 FROM archived WHERE thread = ?", [head.thread_id]
-                ).fetchone():
-                    written = writer.thread(
-                        head.thread_id, lambda c: c.thread.status in _FINISHED and c.at < before
-                    )
-                    if written:
-                        scratch.execute("INSERT INTO archived VALUES (?, ?)", (head.thread_id, written))
-                        report.archived += 1
+                try:  # children go with their parent, whatever their age
+                    root, *rest = family_of(event_store, head.thread_id, is_finished)
+                except _Kept:
+                    continue
+                if position := archived(root, before):
+                    positions = {root: position} | {
+                        id: archived(id, inf) for id in rest if event_store.head(id)
+                    }
+                    scratch.execute("REPLACE INTO families VALUES (?, ?)", (root, json.dumps(positions)))
+                    scratch.executemany("DELETE FROM families WHERE thread = ?", [[id] for id in rest])
         if not report.archived:
             Path(archive).expanduser().unlink()
-        rows = scratch.execute("SELECT thread, position FROM archived")
+        rows = scratch.execute("SELECT thread, positions FROM families")
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             pages = (pool.map(erase, page) for page in iter(lambda: rows.fetchmany(8 * _AT_ONCE), []))
-            report.erased = sum(counted(chain.from_iterable(pages), progress, "Erasing", report.archived))
+            erased = chain.from_iterable(chain.from_iterable(pages))
+            report.erased = sum(1 for _ in counted(erased, progress, "Erasing", report.archived))
     return report

@@ -61,6 +61,9 @@ class Workflow(CompiledStateGraph[Any, Any, Any, Any]):
     def start(self, input: Any, *args: Any, **options: Any) -> str:
         return super().start(_as_input(input), *args, **options)
 
+    def _as_input(self, input: Any) -> Any:
+        return _as_input(input)
+
     def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
         function = self.plan.nodes[self.name].source
         return json_schema_of(hint_of(function, next(iter(signature_of(function).parameters))) or Any)

@@ -100,6 +100,10 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
 
     astart = async_form(start)
 
+    def _as_input(self, input: Any) -> Any:
+        """What a caller gives, as a state."""
+        return input
+
     def resumption(self, thread_id: str, executor: Executor, control: RunControl | None = None) -> Run:
         """A worker's run of a thread, under the config that was logged with its input. It blocks."""
         event_store = self.event_store

@@ -5,7 +5,7 @@ through `tx.emit` and returns a result. It runs no user code, does no I/O, reads
 lock, and it is run again if another writer got in first.
 """
 
-from foldline.kernel.decide import edits, effects, interrupts, keys, records, runs
+from foldline.kernel.decide import children, edits, effects, interrupts, keys, records, runs, signals
 from foldline.kernel.decide.effects import Policy, to_undo
 from foldline.kernel.decide.matching import alike, same_question
 from foldline.kernel.decide.runs import no_thread, require_existing
@@ -13,6 +13,7 @@ from foldline.kernel.decide.runs import no_thread, require_existing
 __all__ = [
     "Policy",
     "alike",
+    "children",
     "edits",
     "effects",
     "interrupts",
@@ -22,5 +23,6 @@ __all__ = [
     "require_existing",
     "runs",
     "same_question",
+    "signals",
     "to_undo",
 ]

@@ -21,6 +21,12 @@ def fork(tx: Tx, event: e.Forked, marked: bool) -> None:
     runs.require_withdrawable(tx.thread, "a fork")
     if event.run != tx.thread.run:
         runs.require_nothing_to_undo(tx.thread, "a fork of an earlier run")
+    held = [signal.number for each in tx.thread.received.values() for signal in each.values()]
+    if (
+        sum(number > event.signals for number in (*tx.thread.inbox, *held))
+        != tx.thread.signals - event.signals
+    ):
+        raise runs.busy(tx.thread.id)  # it has consumed a signal since the fork was made
     tx.emit(event)
     if marked:
         tx.emit(e.StateUpdated({}, source="fork"))

@@ -46,6 +46,8 @@ def checked_answer(
     if id not in thread.questions:
         raise InvalidAnswer(f"thread {thread.id} has no open interrupt {id}. {_open_ones(thread)}")
     asked = thread.questions[id].asked
+    if asked.kind in ("signal", "child"):
+        raise InvalidAnswer(f"{where} waits for a {asked.kind} and takes no answer: {asked.value}")
     if asked.kind in ("sleep", "key"):
         raise InvalidAnswer(f"{where} is a timer and takes no answer; a worker or invoke(None) carries on")
     if asked.deadline is not None and asked.deadline <= now:
@@ -96,7 +98,7 @@ def breakpoint(thread: Thread, path: str, node: str, value: Stored = None) -> e.
 
 def expire(tx: Tx) -> None:
     for asked in [question.asked for question in tx.thread.questions.values()]:
-        if asked.deadline is not None and asked.deadline <= tx.now:
+        if asked.deadline is not None and asked.deadline <= tx.now and not tx.thread.has_come(asked):
             tx.emit(e.InterruptExpired(asked.task, asked.id))
 
 

@@ -29,6 +29,7 @@ class Unmet:
         if scope and scope.call and context in thread.under:
             self._foreign = {*thread.under[context]}.difference(thread.under.get(scope.call, ()))
             self.effects = {id: effect for id, effect in self.effects.items() if id not in self._foreign}
+        self.children = dict.fromkeys(thread.spawned.get(context, ()))  # likewise
         self.calls: dict[str, dict[str, Stored]] = {}
         """@tasks, subgraphs and other threads: by name, then by slot."""
         if context in thread.calls:
@@ -54,11 +55,17 @@ class Unmet:
             else slots
         )
 
+    def has_taken(self, slot: str) -> bool:
+        return slot in self._taken
+
     def take(self, thread: Thread, slot: str) -> dict[str, Effect]:
         """Marks a record as met. Gives the effects that this accounts for."""
         self._taken.add(slot)
         if self.calls:
             self.calls.get(name_of(slot), {}).pop(slot, None)
+        if self.children:
+            for child in thread.spawned.get(call_id(self.context, slot), ()):
+                self.children.pop(child, None)
         if not thread.effects:
             return {}
         call = call_id(self.context, slot)
@@ -80,11 +87,18 @@ class Unmet:
 
     def diverges_at(self, thread: Thread, slot: str) -> bool:
         """Whether this is the first time that the context makes a new call ahead of its records."""
-        if self.diverged or not (self.effects or any(self.calls.values())) or slot.startswith("="):
+        if (
+            self.diverged
+            or not (self.effects or self.children or any(self.calls.values()))
+            or slot.startswith("=")
+        ):
             return False
         call = call_id(self.context, slot)
         self.diverged = not (
-            call in thread.effects or call in thread.under or slot in thread.calls.get(self.context, ())
+            call in thread.effects
+            or call in thread.under
+            or call in thread.spawned
+            or slot in thread.calls.get(self.context, ())
         )
         return self.diverged
 
@@ -115,6 +129,10 @@ def of_dropped_tasks(thread: Thread, scope: Scope, task_id: str) -> Unmet:
     for task in scope.tasks if unmet.effects else ():
         for id in thread.under.get(task, ()):
             unmet.effects.pop(id, None)
+    unmet.children |= dict.fromkeys(thread.spawned.get(sends[:-1], ()))
+    for task in scope.tasks if unmet.children else ():
+        for id in thread.spawned.get(task, ()):
+            unmet.children.pop(id, None)
     return unmet
 
 

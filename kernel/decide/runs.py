@@ -162,7 +162,7 @@ def park(tx: Tx, position: int, failure: Stored) -> bool:
 
 def erase(tx: Tx, reusable: bool, actor: str | None, comment: str | None) -> bool:
     thread = tx.thread
-    if not (thread.scopes or (thread.erased and reusable)):
+    if not (thread.scopes or thread.inbox or (thread.erased and reusable)):
         return False
     requests = [] if reusable else sorted(map(request_label, thread.requests))
     tx.emit(e.Erased(thread.hash, whole_index(thread)[1], reusable, actor, comment, requests))

@@ -5,7 +5,7 @@ code serves `invoke` on the caller's thread and `ainvoke` on an event loop. `sub
 import asyncio, so they load only when they are asked for.
 """
 
-from foldline.kernel.driver import caching, commands, registry
+from foldline.kernel.driver import caching, children, commands, registry, signals
 from foldline.kernel.driver.arguments import digest_if_storable
 from foldline.kernel.driver.attempts import attempt, show_life
 from foldline.kernel.driver.commands import require_idle
@@ -25,6 +25,7 @@ from foldline.kernel.driver.interrupts import ask
 from foldline.kernel.driver.loop import Loop
 from foldline.kernel.driver.opening import start_run
 from foldline.kernel.driver.other_threads import NestedRun
+from foldline.kernel.driver.relaying import relay
 from foldline.kernel.driver.run import Run
 from foldline.kernel.driver.settings import Settings
 from foldline.kernel.driver.subgraphs import Subrun
@@ -46,6 +47,7 @@ __all__ = [
     "attempt",
     "caching",
     "call_effect",
+    "children",
     "commands",
     "current",
     "digest_if_storable",
@@ -53,8 +55,10 @@ __all__ = [
     "keep_effects",
     "recorded",
     "registry",
+    "relay",
     "require_idle",
     "show_life",
+    "signals",
     "start_run",
     "stored_verdict",
     "subtasks",

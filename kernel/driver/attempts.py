@@ -13,7 +13,8 @@ from foldline.kernel.concurrency.clock import Clock
 from foldline.kernel.concurrency.executor import Executor, flow, running_loop
 from foldline.kernel.concurrency.executors import async_executor
 from foldline.kernel.concurrency.task_group import Limit, TaskGroup, Work
-from foldline.kernel.control import GraphBubbleUp, RetryPolicy, TimeoutPolicy
+from foldline.kernel.control import GraphBubbleUp, ParentCommand, RetryPolicy, TimeoutPolicy
+from foldline.kernel.driver import signals
 from foldline.kernel.driver.context import CURRENT, Context, Halt
 from foldline.kernel.errors import NodeCancelledError, NodeTimeoutError
 from foldline.kernel.model.fold import Tx
@@ -69,16 +70,22 @@ async def attempt(
             context.pause_for(doubts)
             raise Halt from overdue.error
         raise overdue.error from None
-    except (Exception, GraphBubbleUp, BaseExceptionGroup):
-        await _join(executor, context)
+    except (Exception, GraphBubbleUp, BaseExceptionGroup) as error:
+        await _join(executor, context, returned=isinstance(error, ParentCommand))
         raise
     except BaseException as error:
         if _cancelled_itself(error) and not (context.cancelled or context.thread.unsettled):
             raise NodeCancelledError(context.task.node) from error
         context.stopped = True  # the caller was interrupted or cancelled
         raise
-    if context.unmet or context.stopped or context.fatal or context.parent:
-        await _join(executor, context)
+    if (
+        context.unmet
+        or context.stopped
+        or context.fatal
+        or context.parent
+        or context.loop.run.session.thread.received
+    ):
+        await _join(executor, context, returned=True)
     context.returned = True
     return result
 
@@ -143,7 +150,7 @@ def _doubts_under(tx: Tx, task: str) -> tuple[str, ...]:
     return tuple([call for call in tx.thread.under.get(task, ()) if tx.thread.effects[call].unknown])
 
 
-async def _join(executor: Executor, context: Context) -> None:
+async def _join(executor: Executor, context: Context, returned: bool = False) -> None:
     """Calls that the function left running get to log their outcomes, unless it cancelled them."""
     for cancel in context.abandoned:
         cancel()
@@ -152,6 +159,8 @@ async def _join(executor: Executor, context: Context) -> None:
     while running := [call for call in context.busy if not call.done]:
         for call in running:
             await executor.wait(call)
+    if context.thread.received and (returned or context.waits) and not context.cancelled:
+        signals.give_back_unmet(context)
     if context.waits or context.stopped or context.fatal or (context.depth and context.cancelled):
         raise Halt
 

@@ -196,6 +196,7 @@ class Context(Struct, eq=False, weakref=True):
     unmet: Unmet | None = None  # these two are made on first use
     subtasks: Subtasks | None = None
     unrouted: e.NodeCompleted | None = None  # a router's node's writes, until they have to be logged
+    starts: list[Any] | None = None  # children that are yet to be started, while a job starts others
     busy: list[Future] = []  # calls under way, which the attempt waits for
     abandoned: tuple[Callable[[], object], ...] = ()  # cancels the async calls that it stopped awaiting
     failure: tuple[BaseException, str, bool] | None = None  # a sure failure, its call, and if it was replayed

@@ -34,7 +34,9 @@ def unmet_of(context: Context) -> Unmet:
     if context.unmet is None:
         thread, task = context.thread, context.task
         unmet = context.unmet = Unmet(thread, thread.scopes.get(context.loop.path), context.id)
-        if unmet.effects and context.id == task.id:  # its routers and its handler account for their own
+        if (
+            unmet.effects or unmet.children
+        ) and context.id == task.id:  # its routers and its handler account for their own
             routers = context.loop.plan.nodes[task.node].routers
             for slot in ("handler", *(router.suffix[1:] for router in routers)):
                 unmet.take(thread, slot)
@@ -129,7 +131,7 @@ def open_failure(context: Context) -> tuple[BaseException, str, bool] | None:
     failure = context.failure
     if failure and failure[2]:
         with context.loop.run.lock:
-            moved = (unmet.effects for unmet, _, suspect in _levels(context) if suspect)
+            moved = (unmet.effects or unmet.children for unmet, _, suspect in _levels(context) if suspect)
             if unmet_of(context).questions or any(moved):
                 return None
     return failure
@@ -145,7 +147,11 @@ def _levels(context: Context) -> Iterator[tuple[Unmet, Context | None, bool]]:
         unmet, loop, thread = unmet_of(outer), outer.loop, outer.thread
         yield unmet, outer, outer is context or unmet.diverged
         visit = sends_of(outer.task.id)
-        if not outer.depth and (visit in thread.under or outer.task.sent) and loop.path in thread.scopes:
+        if (
+            not outer.depth
+            and (visit in thread.under or visit in thread.spawned or outer.task.sent)
+            and loop.path in thread.scopes
+        ):
             dropped = loop.dropped.get(visit) or of_dropped_tasks(thread, loop.scope, outer.task.id)
             yield loop.dropped.setdefault(visit, dropped), None, True
 
@@ -237,6 +243,21 @@ async def require_no_other_call(
 
     if not await _patiently(context, executor, look):
         _conflict(context, f"calls {name.lstrip('@')} with other arguments than it did before. {_ADVICE}")
+
+
+async def require_no_other_child(context: Context, executor: Executor, graph: str) -> None:
+    """A child is new only if the visit of the node has no unmet child of the same graph."""
+
+    def look(overdue: bool) -> str | None:
+        for unmet, owner, suspect in _levels(context):
+            for id in unmet.children if suspect else ():
+                if context.thread.children[id].spawned.graph == graph:
+                    return None if owner and _may_still_come(owner, context) and not overdue else id
+        return ""
+
+    if other := await _patiently(context, executor, look):
+        what = f"spawns {graph} with other input, or from another place, than it did before (thread {other})"
+        _conflict(context, f"{what}. {_ADVICE}")
 
 
 def _has_outcome(effect: Effect) -> bool:

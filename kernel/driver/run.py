@@ -17,6 +17,7 @@ from foldline.kernel.decide.steps import GO_ON, Progress, Verdict
 from foldline.kernel.driver import compensation, opening
 from foldline.kernel.driver.context import RunState
 from foldline.kernel.driver.loop import Loop
+from foldline.kernel.driver.relaying import relay
 from foldline.kernel.driver.settings import Settings
 from foldline.kernel.errors import (
     CompensationFailed,
@@ -93,6 +94,9 @@ class Run(RunState):
                 if session.thread.owner != self.owner:
                     break
                 await self._attend_to_ledger()
+            if store and session.thread.owes:
+                with suppress(LogError):  # the thread stays due, so a worker tries again
+                    await self.io(executor, relay, store, session.thread.id)
             self._report(self.past or session.thread)
         except BaseException as error:
             self.cancelled, reachable = True, not isinstance(error, LogUnavailable)

@@ -1,6 +1,7 @@
 """Storage: the backend port, a thread's session, the writer, the cache of folds, and leases."""
 
 from foldline.kernel.log import appends, history
+from foldline.kernel.log.batching import edit_shared
 from foldline.kernel.log.commits import (
     FINGERPRINT_BYTES,
     HALF_IMPORTED,
@@ -32,7 +33,7 @@ from foldline.kernel.log.port import (
     Tail,
 )
 from foldline.kernel.log.readonly import REPLAYING
-from foldline.kernel.log.session import Session, edit
+from foldline.kernel.log.session import Session, commit, edit
 
 __all__ = [
     "ASLEEP",
@@ -62,8 +63,10 @@ __all__ = [
     "Tail",
     "appends",
     "chained",
+    "commit",
     "count_of",
     "edit",
+    "edit_shared",
     "folding",
     "head_of",
     "history",

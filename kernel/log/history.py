@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from msgspec.structs import replace
+
 from foldline.kernel.errors import NotFound
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.port import Commit
@@ -39,11 +41,22 @@ def fork_at(event_store: EventStore, thread_id: str, checkpoint: int) -> e.Forke
         if thread.checkpoints >= checkpoint:
             if any(scope.checkpoint == checkpoint for scope in thread.scopes.values()):
                 positions = {path: position_of(scope) for path, scope in thread.scopes.items()}
-                return e.Forked(
+                fork = e.Forked(
                     thread.run, thread.request, positions, thread.config, thread.calls, thread.results
                 )
+                return _with_signals(event_store, thread, fork)
             break
     raise NotFound(f"thread {thread_id} has no checkpoint {checkpoint}")
+
+
+def _with_signals(event_store: EventStore, then: Thread, fork: e.Forked) -> e.Forked:
+    """The signals that were consumed after the checkpoint are there to be received again."""
+    inbox, count = [*then.inbox.values()], then.signals
+    if event_store.look(then.id, lambda thread: thread.signals) > count:
+        for thread, _, _ in moments(event_store, then.id):
+            if thread.signals > count:
+                inbox.append(thread.inbox[count := thread.signals])
+    return replace(fork, inbox=inbox, received=then.received, signals=count)
 
 
 def after_run(event_store: EventStore, thread_id: str, run: int) -> Thread:

@@ -40,4 +40,5 @@ def head_of(thread: Thread) -> Head:
         status = status if asking else ASLEEP
     elif status == "in_doubt":  # asking the provider again does not make a doubt younger
         since = max(doubt.at for doubt in thread.doubts())
-    return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, None, wake_at(thread))
+    wake = thread.since if thread.owes else wake_at(thread)
+    return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, None, wake)

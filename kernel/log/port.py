@@ -139,6 +139,10 @@ class Backend(ABC):
     @abstractmethod
     def head(self, thread_id: str) -> Head | None: ...
 
+    def heads_of(self, thread_ids: Sequence[str]) -> Sequence[Head]:
+        """Those that exist, in any order. A backend with a server asks for many in one round trip."""
+        return [head for thread_id in thread_ids if (head := self.head(thread_id))]
+
     @abstractmethod
     def heads(
         self,

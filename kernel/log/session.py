@@ -123,6 +123,10 @@ class Session:
         """Queues a command that needs no commit of its own: it goes first in the owner's next one."""
         self._notes.append((rule, args))
 
+    def noted(self, rule: Rule) -> list[tuple[Any, ...]]:
+        """The arguments of this rule's notes that are not yet stored."""
+        return [args for noted, args in self._notes[:] if noted is rule]
+
     def forget(self) -> None:
         """The next commit is decided on the thread as the log has it then."""
         self._outdated = True

@@ -3,6 +3,7 @@
 from foldline.kernel.model import events
 from foldline.kernel.model.events import Batch, Erased, Interrupted
 from foldline.kernel.model.fold import Tx, close_commit
+from foldline.kernel.model.fold.children import end_of
 from foldline.kernel.model.fold.steps import take_input
 from foldline.kernel.model.ids import (
     END,
@@ -23,6 +24,7 @@ from foldline.kernel.model.ids import (
     path_of,
     request_label,
     reuse_label,
+    signal_label,
     task_of,
 )
 from foldline.kernel.model.index import whole_index
@@ -68,6 +70,7 @@ __all__ = [
     "checked_thread_id",
     "close_commit",
     "enclosing",
+    "end_of",
     "events",
     "hashed",
     "inside",
@@ -79,6 +82,7 @@ __all__ = [
     "quota_of",
     "request_label",
     "reuse_label",
+    "signal_label",
     "take_input",
     "task_of",
     "wake_at",

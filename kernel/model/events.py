@@ -253,6 +253,20 @@ class CallFailed(Event, frozen=True):
     after: int = 0
 
 
+class Signal(Part, frozen=True):
+    number: int  # counts the thread's signals, from 1
+    name: str
+    value: Stored
+    id: str | None
+    actor: str | None
+    at: int
+
+    def fits(self, wait: "Interrupted") -> bool:
+        """One that came after the deadline is left for a later `receive`."""
+        in_time = wait.deadline is None or self.at < wait.deadline
+        return wait.kind == "signal" and in_time and self.name in wait.value["signals"]
+
+
 class Forked(Event, frozen=True):
     """The thread goes on from an earlier checkpoint, in that checkpoint's run."""
 
@@ -262,11 +276,14 @@ class Forked(Event, frozen=True):
     config: dict[str, Stored] = {}
     calls: dict[str, dict[str, Stored]] = {}  # those of the nodes around a subgraph, as in Thread
     results: dict[str, CallCompleted | CallFailed] = {}
+    inbox: list[Signal] = []  # that of the checkpoint, and all that came after it
+    received: dict[str, dict[str, Signal]] = {}
+    signals: int = 0  # how many had come when this was made
 
 
 # Interrupts
 
-InterruptKind = Literal["question", "breakpoint", "sleep", "key"]
+InterruptKind = Literal["question", "breakpoint", "sleep", "key", "signal", "child"]
 
 
 class Interrupted(Event, frozen=True):
@@ -311,6 +328,78 @@ class AnswerUsed(Event, frozen=True):
 class InterruptExpired(Event, frozen=True):
     task: str
     id: str
+
+
+# Signals
+
+
+class Signalled(Event, frozen=True):
+    name: str
+    value: Stored = None
+    id: str | None = None
+    actor: str | None = None
+
+
+class SignalReceived(Event, frozen=True):
+    task: str
+    slot: str
+    number: int
+    name: str
+    wait: str | None = None  # the interrupt that this closes
+
+
+class SignalReturned(Event, frozen=True):
+    """The node ran again and did not come to this `receive`, so the signal goes back to the inbox."""
+
+    task: str
+    slot: str
+    number: int
+    name: str
+
+
+# Children
+
+OnCancel = Literal["cancel", "keep"]
+
+
+class End(Part, frozen=True):
+    status: Literal["done", "failed", "cancelled", "erased"]
+    value: Stored = None  # the output, the error, or why it was cancelled
+
+
+class ChildSpawned(Event, frozen=True):
+    task: str
+    slot: str
+    thread: str
+    graph: str
+    token: str  # tells this child from any other thread that has, or had, its id
+    on_cancel: OnCancel = "cancel"
+
+
+class ChildStarted(Event, frozen=True):
+    thread: str
+
+
+class ChildEnded(Event, frozen=True):
+    thread: str
+    end: End
+
+
+class ChildrenCancelled(Event, frozen=True):
+    threads: list[str]
+
+
+class ParentLinked(Event, frozen=True):
+    """A child's first event."""
+
+    thread: str
+    token: str
+    output: list[str]  # the keys of the state that the parent is given
+    bare: str | None = None  # or the one key whose value it is given
+
+
+class EndReported(Event, frozen=True):
+    """The parent's log has the child's end."""
 
 
 # Effects
@@ -419,6 +508,8 @@ AnyEvent = (
     | EffectIntended | EffectCompleted | EffectFailed | EffectInDoubt | EffectNotDone
     | EffectDisputed | DisputeClosed | EffectReused | EffectShared | ReconcileFailed | ResultDeclared
     | EffectsKept
+    | Signalled | SignalReceived | SignalReturned
+    | ChildSpawned | ChildStarted | ChildEnded | ChildrenCancelled | ParentLinked | EndReported
 )  # fmt: skip
 
 

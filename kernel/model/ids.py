@@ -53,6 +53,11 @@ def request_label(request_id: str) -> str:
     return hashed("request", request_id)
 
 
+def signal_label(thread_id: str, id: str) -> str:
+    """Says that the thread has had a signal with this id. The fold keeps no ids, as it would grow."""
+    return hashed("signal", thread_id, id)
+
+
 def key_label(key: str) -> str:
     """An effect key as the indexes know it, both as a label and as a claim."""
     return hashed("key", key)

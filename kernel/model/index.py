@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from foldline.kernel.model import events as e
-from foldline.kernel.model.ids import call_id, key_label, request_label, reuse_label
+from foldline.kernel.model.ids import call_id, key_label, request_label, reuse_label, signal_label
 from foldline.kernel.model.thread import Thread
 
 _DOUBTS = frozenset({e.EffectInDoubt, e.EffectDisputed})
 _KEY_MOVES = frozenset({e.EffectIntended, e.EffectFailed, e.EffectDisputed, e.DisputeClosed})
-INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, *_DOUBTS, *_KEY_MOVES})
+INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, e.Signalled, *_DOUBTS, *_KEY_MOVES})
 
 
 def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str], list[str], list[str]]:
@@ -21,6 +21,9 @@ def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str],
         if type(event) is e.RunStarted:
             if event.request is not None:
                 labels.add(request_label(event.request))
+        elif type(event) is e.Signalled:
+            if event.id is not None:
+                labels.add(signal_label(thread.id, event.id))
         elif type(event) is e.Erased:
             labels.update(event.requests)
         elif type(event) is e.EffectReused:

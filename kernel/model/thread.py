@@ -1,11 +1,23 @@
 """What a thread's events fold to, and the status that follows from it. Only the fold changes these."""
 
+from collections.abc import Iterator
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-from foldline.kernel.model.events import CallCompleted, CallFailed, Held, Interrupted, Sent, Target
-from foldline.kernel.model.ids import SYSTEM, call_id, inside, name_of, path_of
+from foldline.kernel.model.events import (
+    CallCompleted,
+    CallFailed,
+    ChildSpawned,
+    End,
+    Held,
+    Interrupted,
+    ParentLinked,
+    Sent,
+    Signal,
+    Target,
+)
+from foldline.kernel.model.ids import SYSTEM, call_id, enclosing, inside, name_of, path_of, sends_of, task_of
 from foldline.kernel.values import Stored, digest
 
 Status = Literal[
@@ -181,6 +193,20 @@ class Undo(Struct, frozen=True, array_like=True, gc=False):
     compensates: bool = True
 
 
+class Child(Struct, frozen=True, array_like=True, gc=False):
+    spawned: ChildSpawned
+    run: int
+    started: bool = False
+    end: End | None = None
+    kept: bool = False  # it was done when the run made its effects final
+
+
+class Parent(Struct, frozen=True, array_like=True, gc=False):
+    link: ParentLinked
+    unreported: End | None = None
+    final: bool = False  # the child was done or cancelled, so no later end is reported
+
+
 class Thread(Struct, array_like=True):
     id: str
     position: int = 0
@@ -228,6 +254,19 @@ class Thread(Struct, array_like=True):
     asks: int = 0
     ask_at: int | None = None  # when to try its doubts again
 
+    signals: int = 0  # how many have come
+    inbox: dict[int, Signal] = {}  # by number, in order
+    received: dict[str, dict[str, Signal]] = {}  # by context and slot, until the step ends
+    parent: Parent | None = None
+    children: dict[str, Child] = {}
+    spawned: dict[str, list[str]] = {}  # as `under`, for children
+    to_cancel: dict[str, tuple[str, bool]] = {}  # children yet to be told: token, and whether to compensate
+
+    @property
+    def owes(self) -> bool:
+        """Whether its parent has yet to be told of its end, or its children of its cancel."""
+        return bool(self.to_cancel or (self.parent and self.parent.unreported))
+
     @property
     def undoing(self) -> bool:
         return self.undo is not None and self.ended != "cancelled"
@@ -242,7 +281,15 @@ class Thread(Struct, array_like=True):
         return [effect for effect in effects if effect.unknown and effect.task.startswith(inside(path))]
 
     def is_open(self, wait: str) -> bool:
-        return wait in self.questions or (wait in self.unsettled and self.effects[wait].unknown)
+        if (question := self.questions.get(wait)) is not None:
+            return not self.has_come(question.asked)
+        return wait in self.unsettled and self.effects[wait].unknown
+
+    def has_come(self, wait: Interrupted) -> bool:
+        """Whether the signal, or the end of the child, that it waits for is there to be taken."""
+        if wait.kind == "child":
+            return (child := self.children.get(wait.value["child"])) is not None and child.end is not None
+        return wait.kind == "signal" and any(signal.fits(wait) for signal in list(self.inbox.values()))
 
     def is_runnable(self, task: Task) -> bool:
         if task.waits is None:
@@ -264,6 +311,16 @@ def start_of(input: Stored, first_step: int, path: str) -> Start:
     return Start(digest(input), first_step, path)
 
 
+def around(thread: Thread, context: str) -> Iterator[str]:
+    """Each context, task, visit by Sends and subgraph call that the context lies in, itself first."""
+    while context:
+        task, scope = task_of(context), thread.scopes.get(path_of(context))
+        yield from enclosing(context)
+        if scope is not None and task in scope.tasks and scope.tasks[task].sent is not None:
+            yield sends_of(task)
+        context = scope.call if scope else ""
+
+
 def question_of(thread: Thread, id: str) -> Question | None:
     """A question that is open, or was answered in a step that is."""
     if (answer := thread.answers.get(id)) is None:
@@ -279,7 +336,7 @@ def status_of(thread: Thread) -> str:
     if thread.id.startswith(SYSTEM):
         return "system"
     if thread.erased or not thread.scopes:
-        return "erased"
+        return "waiting" if thread.inbox else "erased"  # signals may come before the thread is started
     if thread.unsettled and thread.doubts():
         return "in_doubt"
     if thread.failure is not None:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from foldline.kernel.model.events import Event
-from foldline.kernel.model.fold import effects, runs, steps
+from foldline.kernel.model.fold import children, effects, runs, steps
 from foldline.kernel.model.fold.table import FOLDS
 from foldline.kernel.model.thread import Thread, status_of
 
@@ -40,3 +40,5 @@ def close_commit(thread: Thread, position: int, hash: bytes, at: int) -> None:
     if status != thread.status:
         thread.status = status
         thread.since = at
+        if thread.parent:
+            children.note_end(thread, thread.parent)

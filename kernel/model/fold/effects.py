@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold.table import folds
-from foldline.kernel.model.ids import call_id, enclosing, path_of, sends_of, task_of
-from foldline.kernel.model.thread import Effect, Thread, start_of
+from foldline.kernel.model.ids import call_id, path_of
+from foldline.kernel.model.thread import Effect, Thread, around, start_of
 
 _UNSETTLED = frozenset({"intended", "in_doubt", "not_done", "retrying"})
 _LONGEST_PAUSE = 3600
@@ -25,17 +25,12 @@ def _of(thread: Thread, event: e.EffectEvent, at: int) -> Effect:
 
 def _index(thread: Thread, context: str, call: str) -> None:
     """Lists the effect under each context, task and subgraph call that it is made in."""
-    while context:
-        task, scope = task_of(context), thread.scopes.get(path_of(context))
-        is_send = scope is not None and task in scope.tasks and scope.tasks[task].sent is not None
-        for outer in [*enclosing(context), sends_of(task)] if is_send else enclosing(context):
-            thread.under.setdefault(outer, []).append(call)
-        context = scope.call if scope else ""
-        if scope and context and context not in thread.starts:
+    for outer in around(thread, context):
+        thread.under.setdefault(outer, []).append(call)
+    while (path := path_of(context)) and (scope := thread.scopes.get(path)) and (context := scope.call):
+        if context not in thread.starts:
             caller, _, slot = context.rpartition("/")
-            thread.starts[context] = start_of(
-                thread.calls.get(caller, {}).get(slot), scope.first_step, path_of(task)
-            )
+            thread.starts[context] = start_of(thread.calls.get(caller, {}).get(slot), scope.first_step, path)
 
 
 def _move(thread: Thread, old: Effect, at: int, **changes: Any) -> None:
@@ -49,16 +44,20 @@ def _move(thread: Thread, old: Effect, at: int, **changes: Any) -> None:
 
 def void(thread: Thread, call: str, at: int) -> None:
     """A sure failure that escaped its node does not bind the node's next try."""
-    effect = thread.effects[call]
-    if effect.state == "failed":
+    if (effect := thread.effects.get(call)) is None:  # it is a child's
+        thread.recorded.pop(call, None)
+    elif effect.state == "failed":
         _move(thread, effect, at, state="void", tries=0)
 
 
 def keep(thread: Thread) -> None:
-    """Makes the completed effects of the current run final."""
+    """Makes the completed effects of the current run final, and its finished children."""
     for effect in list(thread.effects.values()):
         if effect.undoable and effect.state == "completed" and effect.run == thread.run:
             _move(thread, effect, effect.at, undoable=False, kept=True)
+    for id, child in thread.children.items():
+        if child.end and child.end.status == "done" and not child.kept:
+            thread.children[id] = replace(child, kept=True)
 
 
 @folds

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from foldline.kernel.model import events as e
+from foldline.kernel.model.fold import children, signals
 from foldline.kernel.model.fold.effects import keep, plan_reconciliation
 from foldline.kernel.model.fold.steps import scope_at, take_input, withdraw_step
 from foldline.kernel.model.fold.table import folds
@@ -77,6 +78,7 @@ def forked(thread: Thread, event: e.Forked, at: int) -> None:
     thread.scopes = {path: scope_at(place, thread.checkpoints) for path, place in event.positions.items()}
     thread.calls = {context: slots.copy() for context, slots in event.calls.items()}
     thread.results = event.results.copy()
+    signals.rewind(thread, event)
     for scope in thread.scopes.values():
         context, _, slot = scope.call.rpartition("/")
         caller = thread.scopes.get(path_of(context))
@@ -120,6 +122,7 @@ def _begin_undo(thread: Thread, undo: Undo) -> None:
     thread.undo = undo
     thread.ended = thread.failure = None
     thread.questions = {}
+    children.cancel_children(thread, undo.compensates)
 
 
 @folds

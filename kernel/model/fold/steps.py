@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from foldline.kernel.model import events as e
+from foldline.kernel.model.fold import signals
 from foldline.kernel.model.fold.effects import void
 from foldline.kernel.model.fold.table import folds
 from foldline.kernel.model.ids import ROOT, START, call_id, inside, path_of
@@ -66,7 +67,13 @@ def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
             waits = (wait for task in scope.tasks.values() for wait in task.waits or ())
             for id in (scope.breakpoint or "", *waits):
                 thread.questions.pop(id, None)
+    if thread.received:
+        signals.withdraw(thread, path)
     if scope.asked or scope.edit:
+        for asked in scope.asked.values():
+            for id, question in asked.items():
+                if not question.takes_answer:  # a person's answer is kept, so that its repeat is known
+                    thread.answers.pop(id, None)
         scope.asked, scope.edit = {}, None
     scope.tasks = {}
     scope.breakpoint = None
@@ -204,6 +211,8 @@ def step_ended(thread: Thread, event: e.StepEnded, at: int) -> None:
     scope.last = last
     scope.held = event.held
     thread.crashes = 0
+    if thread.received:
+        signals.consume(thread, event.path, scope)
     _open_step(thread, event.path, scope, targets, at, "loop")
 
 
@@ -241,6 +250,7 @@ def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
     if event.visits is not None:
         scope.visits = event.visits.copy()
     scope.last, scope.held = event.as_nodes, event.held
+    signals.consume(thread, event.path, scope)
     _open_step(thread, event.path, scope, event.next, at, event.source)
     if event.path == ROOT:
         thread.failure = None

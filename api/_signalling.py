@@ -1,0 +1,61 @@
+"""Sending a signal from outside a run."""
+
+from typing import Any
+
+from msgspec import msgpack
+
+from foldline._inputs.signatures import signed
+from foldline.kernel.decide import no_thread, signals
+from foldline.kernel.errors import LimitExceeded
+from foldline.kernel.log import EventStore, Session, commit, edit_shared
+from foldline.kernel.model import Tx, checked_id, checked_thread_id, signal_label
+from foldline.kernel.model import events as e
+from foldline.kernel.values import freeze
+
+MAX_SIGNAL = 2**20
+"""Stored bytes of a signal's value."""
+
+
+def send(
+    store: EventStore,
+    thread_id: str,
+    name: str,
+    value: Any,
+    id: Any,
+    actor: Any,
+    within: object,
+    create: bool,
+) -> bool:
+    """False if the thread has had a signal with this id."""
+    thread_id, name = checked_thread_id(thread_id), checked_id(name, "name of a signal")
+    id = None if id is None else checked_id(id, "signal's id")
+    event = e.Signalled(name, freeze(value), id, signed(actor, None)[0])
+    if (size := len(msgpack.encode(event.value))) > MAX_SIGNAL:
+        raise LimitExceeded(
+            f"a signal's value takes at most {MAX_SIGNAL:,} bytes; that of {name} has {size:,}"
+        )
+
+    def is_repeat(tx: Tx) -> bool:
+        """The index is read after the fold. If another sender commits in between, this commit is refused."""
+        if id is None or not tx.thread.signals:
+            return False
+        if any(signal.id == id for signal in tx.thread.inbox.values()):  # it may not be in the index yet
+            return True
+        return bool(store.with_retry(store.backend.labelled, signal_label(thread_id, id)))
+
+    def decide(tx: Tx) -> bool:
+        thread = tx.thread
+        if not (create or thread.scopes or thread.inbox or thread.erased):
+            raise no_thread(thread_id)
+        if is_repeat(tx):
+            return False
+        signals.send(tx, event)
+        return True
+
+    if within is None:
+        return edit_shared(store, thread_id, decide)
+    session = Session(store, thread_id, tx=within)
+    try:
+        return commit(session, decide)
+    finally:
+        session.close()

@@ -1,0 +1,39 @@
+"""What a thread owes to others: its end to its parent, and its cancel to its children.
+
+The debt is in the thread's fold, and makes it due for a worker. Whoever caused it pays it at once, and
+a worker does if that process dies. It needs no user code.
+"""
+
+from contextlib import suppress
+
+from foldline.kernel.decide import children, runs
+from foldline.kernel.driver.commands import evict_if_dead
+from foldline.kernel.errors import StateConflict
+from foldline.kernel.log.batching import edit_each, edit_shared
+from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.session import edit
+from foldline.kernel.model.fold import Tx
+
+
+def relay(store: EventStore, thread_id: str) -> None:
+    """Pays the thread's debts, and then those of the children that this has cancelled."""
+
+    def cancel(tx: Tx, parent: str, token: str, compensate: bool) -> bool:
+        children.forestall(tx, token)
+        if children.is_child(tx.thread, token):
+            evict_if_dead(tx, store)
+            with suppress(StateConflict):  # it has been cancelled in another way
+                runs.cancel(tx, None, f"its parent {parent} was cancelled", compensate)
+        return children.is_child(tx.thread, token)
+
+    pending = [thread_id]
+    while pending:
+        id = pending.pop()
+        parent, owed = store.look(id, lambda thread: (thread.parent, thread.to_cancel.copy()))
+        if parent and (end := parent.unreported):
+            edit_shared(store, parent.link.thread, children.take_end, id, parent.link.token, end)
+            edit(store, id, children.confirm_report, end)
+        if owed:
+            requests = edit_each(store, cancel, {child: (id, *how) for child, how in owed.items()})
+            pending += [child for child, request in requests.items() if request.result()]
+            edit(store, id, children.confirm_cancels, owed)
