@@ -4,6 +4,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from foldline.approvals import Decision as Decision
+from foldline.approvals import approval as approval
 from foldline.checkpoint.memory import InMemorySaver as InMemorySaver
 from foldline.config import get_config as get_config
 from foldline.config import get_store as get_store
@@ -28,6 +30,7 @@ from foldline.kernel.control import RetryPolicy as RetryPolicy
 from foldline.kernel.control import RunControl as RunControl
 from foldline.kernel.control import Send as Send
 from foldline.kernel.control import TimeoutPolicy as TimeoutPolicy
+from foldline.kernel.control import Vote as Vote
 from foldline.kernel.errors import *  # noqa: F403
 from foldline.kernel.model import END as END
 from foldline.kernel.model import START as START

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from foldline import _results, _signalling
+from foldline import _answering, _results, _signalling
 from foldline._async_forms import async_form
 from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
@@ -13,12 +13,12 @@ from foldline._maintenance.log_identity import admit
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.concurrency import BLOCKING, async_executor, finish
 from foldline.kernel.control import NOT_DONE, Duration, Failed, micros, micros_at, seconds
-from foldline.kernel.decide import effects, interrupts, runs
+from foldline.kernel.decide import effects, runs
 from foldline.kernel.driver import commands, relay, stored_verdict
 from foldline.kernel.errors import InvalidArgument, StateConflict
 from foldline.kernel.log import EventStore, count_of, edit, place, public
 from foldline.kernel.model import STATUSES, Thread, Tx, checked_id, checked_thread_id, request_label
-from foldline.kernel.values import freeze, plain, register, thaw
+from foldline.kernel.values import plain, register, thaw
 from foldline.projections.audit import AuditEvent
 from foldline.projections.etag import etag
 from foldline.projections.threads import ThreadDetails, ThreadSummary, details, summary
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         Verification,
     )
     from foldline.store.log import LogStore
+    from foldline.tokens import Tokens
 
 
 def connect(
@@ -91,6 +92,13 @@ class Log:
         from foldline.store.log import LogStore
 
         return LogStore(self.event_store)
+
+    @cached_property
+    def tokens(self) -> "Tokens":
+        """Personal tokens for the HTTP API: `create`, `list`, `revoke` and `find`."""
+        from foldline.tokens import Tokens
+
+        return Tokens(self.event_store)
 
     # Reading
 
@@ -184,16 +192,11 @@ class Log:
         value: Any,
         actor: str | None = None,
         comment: str | None = None,
+        *,
+        roles: Iterable[str] = (),
     ) -> None:
-        stored, who = freeze(value), signed(actor, comment)
-        id = checked_id(interrupt_id, "interrupt id")
-
-        def decide(tx: Tx) -> None:
-            thread = tx.thread
-            runs.require_existing(thread)
-            interrupts.answer(tx, id, stored, *who, schema_error)
-
-        edit(self.event_store, checked_thread_id(thread_id), decide)
+        """Answers the question with this id or name. On an approval, `actor` votes, and has `roles`."""
+        _answering.answer(self.event_store, thread_id, interrupt_id, value, actor, comment, roles)
 
     def signal(
         self,

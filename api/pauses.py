@@ -26,7 +26,7 @@ def interrupt(
 ) -> Any:
     """Pauses the thread with a question, and returns the answer when the node runs again.
 
-    A named question can be answered only by its id. At the deadline the node gets `default`, or
+    A named question is answered by its id or name. At the deadline the node gets `default`, or
     InterruptTimeout if there is none.
 
     An answer holds only for the value and choices that were shown: a question that has changed when the

@@ -121,6 +121,7 @@ class Command(Generic[T]):
     goto: Send | Sequence[Send | T] | T = ()
     actor: str | None = None
     comment: str | None = None
+    roles: Sequence[str] = ()  # the actor's, for a vote
 
     def __repr__(self) -> str:
         given = ((name, getattr(self, name)) for name in self.__dataclass_fields__ if name != "PARENT")
@@ -151,6 +152,24 @@ class Overwrite:
     value: Any
 
 
+@dataclass(frozen=True, slots=True)
+class Vote:
+    actor: str
+    approved: bool
+    comment: str | None
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """The policy of an open approval, and its votes so far."""
+
+    quorum: int
+    role: str | None
+    exclude: tuple[str, ...]
+    votes: tuple[Vote, ...]
+
+
 @dataclass(slots=True)
 class Interrupt(Generic[T]):
     """An open question. Answer it with `Command(resume={interrupt.id: answer})`."""
@@ -167,6 +186,7 @@ class Interrupt(Generic[T]):
     # If it is asked again: its form before it changed, and why, where the change does not show that.
     previous: "Interrupt[T] | None" = field(default=None, compare=False, repr=False)
     note: str | None = field(default=None, compare=False, repr=False)
+    approval: Approval | None = field(default=None, compare=False, repr=False)  # if votes decide it
 
 
 _MISTAKES = (

@@ -183,6 +183,10 @@ class AlreadyAnswered(InvalidAnswer):
     """The question has another answer."""
 
 
+class VoteRefused(InvalidAnswer):
+    """The approval's policy does not let this person vote."""
+
+
 class InterruptTimeout(FoldlineError):
     """Raised by `interrupt()` or `receive()` when its deadline passed and it has no default."""
 

@@ -66,13 +66,15 @@ class AuditEvent:
     path: tuple[str, ...] = ()  # the nodes through which its subgraph is reached
     sent: e.Sent | None = None  # the Send that made its task, if the event ends or pauses that task
     asked_again: AskedAgain | None = None  # of a question that replaces another
-    unused: bool = False  # of an answer: its question had changed, or a validator refused it
+    unused: bool = False  # of an answer or a vote: its question had changed, or a validator refused it
 
     @property
     def data(self) -> dict[str, Any]:
         """The rest of the event, fit for JSON."""
         fields = msgspec.structs.asdict(self.event) if self.event else {}
         data = {name: shown(value) for name, value in fields.items() if name not in _IN_COLUMNS}
+        if isinstance(self.event, e.Voted):
+            del data["at"]
         if "writes" in data:
             data["writes"] = dict(data["writes"])
         if isinstance(self.event, e.EffectEvent):
@@ -204,20 +206,23 @@ class UnusedAnswers:
             self._ids.add(event.id)
         elif type(event) is e.AnswerUsed:
             self._ids.discard(event.id)
+        elif type(event) is e.Interrupted and event.policy:  # a question may change before it is decided
+            self._ids.update([event.replaces] if event.replaces else [])
+            self._ids.discard(event.id)
         elif type(event) is e.Interrupted and event.note:  # as when a validator refused the answer
             again = _asked_again(thread, event)
             self._ids.update([again.replaces] if again else [])
 
     def mark(self, entry: AuditEvent) -> AuditEvent:
-        unused = type(entry.event) is e.Resumed and entry.event.id in self._ids
+        unused = isinstance(entry.event, e.Resumed | e.Voted) and entry.event.id in self._ids
         return replace(entry, unused=True) if unused else entry
 
 
 def is_decision(event: e.Event) -> bool:
-    """Whether it is an answer, a verdict, a retry, a cancel or an edit."""
+    """Whether it is an answer, a vote, a verdict, a retry, a cancel or an edit."""
     if isinstance(event, e.EffectCompleted | e.EffectFailed | e.EffectNotDone):
         return event.by == "person"
-    return isinstance(event, e.Resumed | e.RetryRequested | e.CancelRequested | e.StateUpdated)
+    return isinstance(event, e.Resumed | e.Voted | e.RetryRequested | e.CancelRequested | e.StateUpdated)
 
 
 def trail(

@@ -1,10 +1,15 @@
-"""Questions that are asked again: what changed, and what became of the earlier answer."""
+"""The votes on a question. For one that is asked again: what changed, and what became of its answer."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+import msgspec
+
+from foldline.kernel.control import Approval, Vote, moment
 from foldline.kernel.model import Interrupted, Question, Thread, path_of
+from foldline.kernel.model import events as e
 from foldline.kernel.values import plain
 from foldline.projections.differences import Difference, differences
 
@@ -14,7 +19,7 @@ class AskedAgain:
     """Its values are fit for JSON."""
 
     replaces: str  # the id of the earlier question
-    changes: list[Difference]  # each path begins with "value", "choices" or "response_schema"
+    changes: list[Difference]  # each path begins with "value", "choices", "response_schema" or "policy"
     note: str | None  # why it is asked again, if the changes do not show that
     answered: bool  # whether the earlier question has an answer, which was not used
     answer: Any = None
@@ -49,4 +54,15 @@ def _content(asked: Interrupted) -> dict[str, Any]:
         "value": plain(asked.value),
         "choices": plain(asked.choices),
         "response_schema": plain(asked.schema),
+        "policy": asked.policy and msgspec.structs.asdict(asked.policy),
     }
+
+
+def votes_of(votes: Iterable[e.Voted]) -> tuple[Vote, ...]:
+    return tuple(Vote(vote.actor, vote.approved, vote.comment, moment(vote.at)) for vote in votes)
+
+
+def approval_of(question: Question) -> Approval | None:
+    if (policy := question.asked.policy) is None:
+        return None
+    return Approval(policy.quorum, policy.role, tuple(policy.exclude), votes_of(question.votes))

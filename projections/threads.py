@@ -12,7 +12,7 @@ from foldline.kernel.values import Stored
 from foldline.projections.etag import etag
 from foldline.projections.failures import Failure, failures
 from foldline.projections.ledger import EffectRecord, described, ledger
-from foldline.projections.questions import AskedAgain, asked_again
+from foldline.projections.questions import AskedAgain, approval_of, asked_again
 from foldline.projections.signals import Awaited, ChildSummary, Signal, awaited, children_of, signal_of
 
 Render = Callable[[Stored], Any]
@@ -70,6 +70,7 @@ def interrupt_of(question: Question, render: Render) -> Interrupt[Any]:
         node=node_of(asked.task),
         asked_at=moment(question.at),
         deadline=_when(asked.deadline),
+        approval=approval_of(question),
         previous=_earlier_form(question.previous, render) if question.previous else None,
         note=asked.note,
     )

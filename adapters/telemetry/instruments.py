@@ -21,7 +21,9 @@ STEPS = Metric("steps", "Steps that ended", ("graph",))
 NODE_FAILURES = Metric("node.failures", "Failed attempts of nodes", ("graph", "node"))
 EFFECTS = Metric("effects", "What was logged of effects", ("graph", "effect", "event"))
 DOUBTS = Metric("doubts", "Calls that came into doubt or dispute", ("graph", "effect"))
-INTERRUPTS = Metric("interrupts", "Pauses that opened, were answered or expired", ("graph", "event"))
+INTERRUPTS = Metric(
+    "interrupts", "Pauses that opened, got a vote, were answered or expired", ("graph", "event")
+)
 COUNTERS = (RUNS, STEPS, NODE_FAILURES, EFFECTS, DOUBTS, INTERRUPTS)
 
 DURATION = Metric("duration", "Time in a graph, node, edge, effect or reconcile", ("graph", "kind", "name"))
@@ -31,7 +33,12 @@ THREADS = Metric("threads", "Threads in the whole log", ("status",))
 OLDEST = Metric("oldest_thread.age", "For how long the oldest thread has had its status", ("status",))
 
 _RUN_EVENTS = {e.RunStarted: "started", e.RunCompleted: "completed", e.RunCancelled: "cancelled"}
-_INTERRUPT_EVENTS = {e.Interrupted: "opened", e.Resumed: "answered", e.InterruptExpired: "expired"}
+_INTERRUPT_EVENTS = {
+    e.Interrupted: "opened",
+    e.Voted: "voted",
+    e.Resumed: "answered",
+    e.InterruptExpired: "expired",
+}
 _EFFECT_EVENTS = {
     e.EffectIntended: "intended",
     e.EffectCompleted: "completed",

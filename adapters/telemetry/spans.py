@@ -14,7 +14,7 @@ from foldline.adapters.telemetry.instruments import display_name
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.driver import EFFECT_KEY, Context, Halt, Run, RunState
 from foldline.kernel.errors import Abort, GraphDrained
-from foldline.kernel.model import Thread
+from foldline.kernel.model import Thread, node_of
 from foldline.kernel.model import events as e
 
 _W3C = TraceContextTextMapPropagator()
@@ -41,7 +41,22 @@ class Tracing:
         return self._graph(name, subject) if kind == "graph" else self._code(kind, name, subject)
 
     def committed(self, thread: Thread, batch: e.Batch) -> None:
-        pass
+        for event in batch.events:
+            if type(event) is e.Voted:
+                self._vote(thread, event)
+
+    def _vote(self, thread: Thread, vote: e.Voted) -> None:
+        """A span in the voter's trace, linked to the call that asked. It does not name the voter."""
+        attributes: dict[str, str | bool] = {
+            "foldline.graph": thread.graph,
+            "foldline.thread_id": thread.id,
+            "foldline.request_id": thread.request or thread.id,
+            "foldline.interrupt_id": vote.id,
+            "foldline.approved": vote.approved,
+        }
+        span = self._tracer.start_span(f"vote {node_of(vote.task)}", attributes=attributes)
+        _link_to_last_call(span, thread)
+        span.end()
 
     @contextmanager
     def _graph(self, name: str, run: Run) -> Iterator[None]:
@@ -92,7 +107,6 @@ class Tracing:
         """The first time, it also links the call to the one before it, which may have been killed."""
         if call.identity is None:
             thread = run.past or run.session.thread
-            before = thread.notes.get(_TOPIC)
             call.identity = {
                 "foldline.graph": call.graph,
                 "foldline.thread_id": thread.id,
@@ -100,9 +114,7 @@ class Tracing:
                 "foldline.run": thread.run,
             }
             call.span.set_attributes(call.identity)
-            if before and before[0] == thread.run:
-                earlier = trace.get_current_span(_W3C.extract({"traceparent": before[1]}))
-                call.span.add_link(earlier.get_span_context())
+            _link_to_last_call(call.span, thread)
             if call.span.is_recording():
                 carrier: dict[str, str] = {}
                 _W3C.inject(carrier, trace.set_span_in_context(call.span))
@@ -118,6 +130,11 @@ class Tracing:
             if self._record_exceptions:  # a message may quote the state
                 span.record_exception(error)
         span.end()
+
+
+def _link_to_last_call(span: trace.Span, thread: Thread) -> None:
+    if (before := thread.notes.get(_TOPIC)) and before[0] == thread.run:
+        span.add_link(trace.get_current_span(_W3C.extract({"traceparent": before[1]})).get_span_context())
 
 
 def _outcome(error: BaseException | None) -> str:

@@ -52,7 +52,7 @@ def _trail(
         thread, _, event = moment
         unused.see(thread, event)
         for entry in trail([moment], request_id=request_id, everything=everything):
-            if held or type(event) is e.Resumed:
+            if held or isinstance(event, e.Resumed | e.Voted):
                 held.append(entry)
             else:
                 yield entry

@@ -9,7 +9,7 @@ from itertools import takewhile
 from foldline._maintenance import feed
 from foldline._maintenance.reports import Progress, counted
 from foldline.kernel.errors import LogError
-from foldline.kernel.log import ASLEEP, REGISTER, Commit, EventStore, Head
+from foldline.kernel.log import REGISTER, Commit, EventStore, Head, public
 from foldline.kernel.model import STATUSES
 
 Scratch = sqlite3.Connection
@@ -30,9 +30,9 @@ def scratch_database(*tables: str) -> Iterator[Scratch]:
 def heads(event_store: EventStore) -> Iterator[Head]:
     """A thread that changes its status meanwhile may come twice, or not at all."""
     for status in sorted(
-        {*STATUSES, ASLEEP, *event_store.with_retry(event_store.backend.counts)} - {REGISTER}
+        {*STATUSES, *map(public, event_store.with_retry(event_store.backend.counts))} - {REGISTER}
     ):
-        yield from event_store.heads(status, asleep=False)
+        yield from event_store.heads(status)
 
 
 def commits_so_far(event_store: EventStore, after: int = 0) -> Iterator[Commit]:

@@ -10,6 +10,7 @@ from typing import Any
 from foldline.adapters.webhook import Undelivered, Webhook
 from foldline.alerts.channels import Channel
 from foldline.alerts.receipts import Receipts
+from foldline.alerts.reminders import ReminderScanner
 from foldline.alerts.scanner import Scanner
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import InvalidArgument, LogDamaged
@@ -32,7 +33,7 @@ class Alerts:
     """Give it to a `Worker`, or call `check()` now and then.
 
     send     a function of an Alert, or the URL of a webhook
-    rules    any of in_doubt, failed, compensation_failed and waiting
+    rules    any of in_doubt, failed, compensation_failed, reminder and waiting
     waiting  how long is too long for a question to stay open
     graph    only the threads of this graph
     name     senders of one name share the work; by default those with the same URL or function name
@@ -71,7 +72,12 @@ class Alerts:
             name = self._channel.name
         self._event_store, self._send, self._hold = log.event_store, send, micros(max(60, 4 * span))
         self._receipts = Receipts(log.event_store, name)
-        self._scanners = [Scanner(log.event_store, self._receipts, rule, graph, ages[rule]) for rule in ages]
+        self._scanners = [
+            (ReminderScanner if rule == "reminder" else Scanner)(
+                log.event_store, self._receipts, rule, graph, ages[rule]
+            )
+            for rule in ages
+        ]
         self._lock = threading.Lock()
         self._failures = self._retry_at = 0
 
@@ -105,13 +111,13 @@ class Alerts:
         try:
             thread = self._event_store.load(head.thread_id).thread
         except LogDamaged as error:
-            alerts = [] if scanner.rule == "compensation_failed" else [unreadable(head, error)]
+            alerts = [] if scanner.rule in ("compensation_failed", "reminder") else [unreadable(head, error)]
             position = head.position
         else:
             current = head_of(thread)
             if (current.status, current.since) != (head.status, head.since):
                 return True  # its status has changed; a later scan finds any new incident
-            alerts, position = list(RULES[scanner.rule].incidents(thread)), thread.position
+            alerts, position = scanner.incidents(thread, self._event_store.clock.now())
         topic = scanner.topic(head.thread_id)
         for alert in alerts:
             if self._receipts.hold(topic, position, alert.id, self._hold):

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from foldline.alerts.receipts import Receipts
 from foldline.kernel.log import EventStore, Head, place
-from foldline.projections.incidents import RULES
+from foldline.kernel.model import Thread
+from foldline.projections.incidents import RULES, Alert
 
 _OVERLAP = 15_000_000
 """Microseconds by which a scan overlaps the last one, to allow for slow commits and clock skew."""
@@ -35,6 +36,10 @@ class Scanner:
 
     def topic(self, thread_id: str) -> str:
         return self._receipts.topic(self.rule, self._age, thread_id)
+
+    def incidents(self, thread: Thread, now: int) -> tuple[list[Alert], int]:
+        """Its alerts, and what a receipt covers once they have been sent."""
+        return list(RULES[self.rule].incidents(thread, now)), thread.position
 
     def scan(self, covered: Callable[[str], int]) -> None:
         now = self._event_store.clock.now()

@@ -25,6 +25,9 @@ _COMMANDS = {
     },
     "Change": {name: f"changing:{name}" for name in ("start", "answer", "resolve", "retry", "cancel")},
     "Run": {name: f"working:{name}" for name in ("worker", "check", "replay", "schedules")},
+    "Tokens": {
+        name.replace("_", "-"): f"tokens:{name}" for name in ("create_token", "tokens", "revoke_token")
+    },
     "Maintain": {
         name.rstrip("_"): f"maintenance:{name}"
         for name in ("verify", "seal", "export", "import_", "erase", "prune", "rebuild", "stats", "keygen")

@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from foldline.cli.opening import existing_thread, open_log
-from foldline.cli.options import Actor, AsJson, Comment, LogUrl, ThreadId
+from foldline.cli.options import Actor, AsJson, Comment, LogUrl, Roles, ThreadId
 from foldline.cli.output import note, print_json, say, status
 from foldline.cli.values import answer_of, json_of, text_of, value_of
 from foldline.kernel.control import NOT_DONE, Failed
-from foldline.kernel.errors import InvalidAnswer, InvalidArgument, NotFound
+from foldline.kernel.decide import interrupts
+from foldline.kernel.errors import InvalidArgument, NotFound
 from foldline.kernel.model import Interrupted, checked_thread_id
 from foldline.kernel.values import freeze, plain
 from foldline.log import Log
@@ -64,37 +65,33 @@ def answer(
     text: AsText = False,
     url: LogUrl = None,
     actor: Actor = None,
+    roles: Roles = None,
     comment: Comment = None,
     json: AsJson = False,
 ) -> None:
-    """Answer a thread's open question."""
+    """Answer a thread's open question, or vote yes or no on an approval."""
     if not text and re.match("--?[A-Za-z]", value):  # unknown options are let through, to allow -5
         raise InvalidArgument(f"there is no option {value}; if that is the answer, add --text")
     with open_log(url) as log:
         asked = _question(log, thread_id, interrupt)
         given = value if text else answer_of(value, asked)
-        log.answer(thread_id, asked.id, given, actor, comment)
-        _report(log, thread_id, "answered", json, interrupt_id=asked.id, value=plain(freeze(given)))
+        log.answer(thread_id, asked.id, given, actor, comment, roles=roles or ())
+        what = "answered" if asked.policy is None else "voted"
+        _report(log, thread_id, what, json, interrupt_id=asked.id, value=plain(freeze(given)))
 
 
 def _question(log: Log, thread_id: str, address: str) -> Interrupted:
-    """The open question of this id or name, else the last closed one, so a repeat is recognised."""
+    """The question of this id or name. It may be closed, so that a repeat is recognised."""
     thread = existing_thread(log, thread_id)
-    waiting = [question.asked for question in thread.questions.values()]
-    found = [asked for asked in waiting if address in (asked.id, asked.name)]
-    if len(found) > 1:
-        ids = ", ".join(asked.id for asked in found[:20])
-        raise InvalidAnswer(f"{len(found)} open questions are named {address}; give one's id: {ids}")
-    if not found:
-        past = (entry.event for entry in log.events(thread_id))
-        found = [
-            asked for asked in past if isinstance(asked, Interrupted) and address in (asked.id, asked.name)
-        ]
-    if not found:
-        names = ", ".join(asked.name or asked.id for asked in waiting[:20])
-        hint = f"Open: {names}" if names else f"It is {thread.status}, with none open"
-        raise NotFound(f"thread {thread_id} has no interrupt {address}. {hint}")
-    return found[-1]
+    id = interrupts.identified(thread, address)
+    if id in thread.questions:
+        return thread.questions[id].asked
+    past = (entry.event for entry in log.events(thread_id))
+    if found := [asked for asked in past if isinstance(asked, Interrupted) and asked.id == id]:
+        return found[-1]
+    names = ", ".join([q.asked.name or q.asked.id for q in thread.questions.values()][:20])
+    hint = f"Open: {names}" if names else f"It is {thread.status}, with none open"
+    raise NotFound(f"thread {thread_id} has no interrupt {address}. {hint}")
 
 
 def resolve(

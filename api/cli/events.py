@@ -136,6 +136,8 @@ def _detail(entry: AuditEvent) -> str:
     match event := entry.event:
         case e.Interrupted():
             gist = event.name or event.id
+        case e.Voted():
+            gist = "approved" if event.approved else "rejected"
         case e.Resumed():
             gist = brief(entry.data["value"], 80)
         case e.EffectIntended():

@@ -59,6 +59,9 @@ Actor = Annotated[
         help="Who makes the change. By default, your user name.",
     ),
 ]
+Roles = Annotated[
+    list[str] | None, typer.Option("--role", metavar="ROLE", help="A role for approvals. It can be repeated.")
+]
 Comment = Annotated[str | None, typer.Option("--comment", metavar="TEXT", help="Why, for the audit.")]
 OlderThan = Annotated[
     timedelta | None,

@@ -10,7 +10,7 @@ import typer
 from foldline.cli.opening import existing_thread, open_log
 from foldline.cli.options import AsJson, LogUrl, ThreadId
 from foldline.cli.output import Styled, brief, print_json, print_json_array, say, span, status, table
-from foldline.kernel.control import Interrupt, moment
+from foldline.kernel.control import Approval, Interrupt, moment
 from foldline.kernel.errors import InvalidArgument, NotFound
 from foldline.kernel.log import moments
 from foldline.kernel.model import ROOT
@@ -124,13 +124,23 @@ def _question(interrupt: Interrupt[Any]) -> dict[str, object]:
         "choices": interrupt.choices and brief(interrupt.choices, 2000),
         "schema": interrupt.response_schema and brief(interrupt.response_schema, 2000),
         "deadline": interrupt.deadline,
+    } | (_approval(interrupt.approval) if interrupt.approval else {})
+
+
+def _approval(approval: Approval) -> dict[str, object]:
+    return {
+        "role": approval.role,
+        "excluded": ", ".join(approval.exclude),
+        "approvals": f"{len(approval.votes)} of {approval.quorum}",
+        "approved by": ", ".join(vote.actor for vote in approval.votes),
     }
 
 
 def _next_commands(thread: ThreadDetails) -> Iterator[str]:
     id = shlex.quote(thread.thread_id)
     for interrupt in thread.interrupts:
-        yield f"foldline answer {id} {interrupt.id} VALUE"
+        role = interrupt.approval and interrupt.approval.role
+        yield f"foldline answer {id} {interrupt.id} VALUE" + (f" --role {shlex.quote(role)}" if role else "")
     for effect in thread.effects:
         if effect.status == "in_doubt":
             resolve = f"foldline resolve {shlex.quote(effect.key)} --attempt {effect.attempts}"

@@ -7,7 +7,7 @@ from collections import ChainMap, defaultdict, deque
 from collections.abc import Iterator
 from typing import cast
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from foldline.deploys._offline import OfflineRun
 from foldline.deploys._segments import Asked, Outcomes, Segment
@@ -90,10 +90,14 @@ class Replayer(OfflineRun):
         if (logged.kind, logged.name) != (question.kind, question.name):
             names = (each.name or each.kind for each in (logged, question))
             self._diverge(question.task, "pauses for something else", *names)
+        elif asked.segment is self.segment and logged.policy != question.policy:
+            policies = (each.policy and asdict(each.policy) for each in (logged, question))
+            self._diverge(question.task, "asks under another policy", *policies)
         elif asked.segment is self.segment and logged.kind == "question" and not equal:
             self._diverge(question.task, "asks another question", logged.value, question.value)
         elif asked.reply is not None:
-            yield replace(asked.reply, id=question.id, task=question.task)
+            for event in (*asked.votes, asked.reply):
+                yield replace(event, id=question.id, task=question.task)
 
     def _unrecorded(self, intent: e.EffectIntended) -> FoldlineError:
         ended = self.segment.outcomes.tasks.get(task_of(intent.task))

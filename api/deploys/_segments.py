@@ -65,6 +65,7 @@ class Asked:
 
     def __init__(self, question: e.Interrupted, segment: "Segment") -> None:
         self.question = question
+        self.votes: list[e.Voted] = []
         self.segment = segment  # in which the question was last put
 
 
@@ -100,6 +101,8 @@ class Segment:
             asked.question, asked.segment = event, self
         elif isinstance(event, e.Resumed | e.InterruptExpired) and event.id in self.questions:
             self.questions[event.id].reply = event
+        elif isinstance(event, e.Voted) and event.id in self.questions:
+            self.questions[event.id].votes.append(event)
         elif isinstance(event, e.AnswerUnused | e.AnswerUsed) and event.id in self.questions:
             self.questions[event.id].unused = isinstance(event, e.AnswerUnused)
         elif isinstance(event, e.CallStarted):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, get_args
 
 from foldline._inputs.schema_errors import schema_error
-from foldline._inputs.signatures import signed
+from foldline._inputs.signatures import names_of, signed
 from foldline._task_config import TASK_ID
 from foldline.graph import _configs as configs
 from foldline.graph import _langchain as langchain
@@ -151,6 +151,7 @@ class BoundGraph:
             settings.logged = {**settings.logged, "context": kept}
         if isinstance(input, Command):
             settings.actor, settings.comment = signed(input.actor, input.comment)
+            settings.roles = names_of(input.roles, "roles", "role")
         plan = langchain.plan_for(self, settings, config)
         if caller and caller.loop.run.event_store:
             caller.check()

@@ -17,11 +17,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from foldline._inputs.signatures import names_of
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import checked_id
+from foldline.tokens import Role, Token, Tokens, checked_role, id_of
 from foldline.web.sessions import Sessions, sign
-
-Role = Literal["reader", "operator"]
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d+)?")
 _TOKEN = re.compile("[!-~]+")
@@ -29,15 +29,19 @@ _TOKEN = re.compile("[!-~]+")
 
 @dataclass(frozen=True, slots=True)
 class User:
-    """Whom the application's own login has recognised. The name is the actor of their changes."""
+    """Whom the application's own login has recognised. The name is the actor of their changes.
+
+    `roles` say on which approvals an operator may vote.
+    """
 
     name: str
     role: Role
+    roles: Iterable[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", checked_id(self.name, "name of a user"))
-        if self.role not in ("reader", "operator"):
-            raise InvalidArgument(f"a role is 'reader' or 'operator', not {self.role!r}")
+        object.__setattr__(self, "roles", names_of(self.roles, "roles", "role"))
+        checked_role(self.role)
 
 
 Login = Callable[[Request], User | Awaitable[User | None] | None]
@@ -47,12 +51,17 @@ Login = Callable[[Request], User | Awaitable[User | None] | None]
 class Caller:
     role: Role
     by: Literal["token", "cookie", "login"]
-    name: str | None = None  # a token does not tell who holds it
+    name: str | None = None  # a shared token does not tell who holds it
+    roles: tuple[str, ...] = ()
 
     def actor(self, claimed: str | None) -> str:
         if self.name is not None and claimed not in (None, self.name):
             raise HTTPException(403, f"you are logged in as {self.name}, and cannot act as someone else")
         return self.name or ("token" if claimed is None else claimed)
+
+
+def _holder(token: Token | None, by: Literal["token", "cookie"]) -> Caller | None:
+    return Caller(token.role, by, token.name, token.roles) if token else None
 
 
 def _name_in(host: str) -> str | None:
@@ -72,7 +81,8 @@ class Access:
     def __init__(
         self,
         sessions: Sessions,
-        off_loop: Callable[[Callable[[], Role | None]], Awaitable[Role | None]],
+        tokens: Tokens,
+        off_loop: Callable[[Callable[[], Caller | None]], Awaitable[Caller | None]],
         token: str | None,
         read_token: str | None,
         login: Login | None,
@@ -92,7 +102,7 @@ class Access:
         self.token, self._login, self._read_only = token, login, read_only
         roles: dict[str | None, Role] = {token: "operator", read_token: "reader"}
         self._roles = {key: role for key, role in roles.items() if key}
-        self._sessions, self._off_loop = sessions, off_loop
+        self._sessions, self._tokens, self._off_loop = sessions, tokens, off_loop
         # Browsers share cookies between the ports of a host, so each server names its own.
         self._cookie = "foldline_" + sign(token or read_token or "", "name")[:8]
         self._hosts = {"localhost"}
@@ -129,7 +139,8 @@ class Access:
             if self._login is None:
                 how = (
                     "send 'Authorization: Bearer <token>', or open the login link. The token is the one "
-                    "that `foldline serve` printed, or that was set with token= or FOLDLINE_TOKEN"
+                    "that `foldline serve` printed, or that was set with token= or FOLDLINE_TOKEN, "
+                    "or a personal one that has neither expired nor been revoked"
                 )
             raise HTTPException(401, f"no valid login: {how}", {"WWW-Authenticate": "Bearer"})
         return Caller("reader", caller.by, caller.name) if self._read_only else caller
@@ -137,19 +148,23 @@ class Access:
     async def _recognise(self, request: Request) -> Caller | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            if role := self._role_of(token.strip()):
+            if role := self._role_of(token := token.strip()):
                 return Caller(role, "token")
+            if id_of(token) and (
+                holder := await self._off_loop(lambda: _holder(self._tokens.find(token), "token"))
+            ):
+                return holder
         elif (cookie := request.cookies.get(self._cookie)) and (
-            role := await self._off_loop(partial(self._role_of_cookie, cookie))
+            holder := await self._off_loop(partial(self._holder_of_cookie, cookie))
         ):
-            return Caller(role, "cookie")
+            return holder
         if self._login is None:
             return None
         found = await run_in_threadpool(self._login, request)
         user = await found if inspect.isawaitable(found) else found
         if user is not None and not isinstance(user, User):
             raise TypeError(f"login must return a foldline.web.User or None, not {type(user).__name__}")
-        return Caller(user.role, "login", user.name) if user else None
+        return Caller(user.role, "login", user.name, tuple(user.roles)) if user else None
 
     def _role_of(self, token: str) -> Role | None:
         given = token.encode(errors="replace")
@@ -157,6 +172,12 @@ class Access:
 
     def _role_of_cookie(self, cookie: str) -> Role | None:
         return next((r for t, r in self._roles.items() if self._sessions.is_valid(cookie, t)), None)
+
+    def _holder_of_cookie(self, cookie: str) -> Caller | None:
+        if role := self._role_of_cookie(cookie):
+            return Caller(role, "cookie")
+        id = self._sessions.token_of(cookie)
+        return _holder(self._tokens.active(id), "cookie") if id else None
 
     def check_change(self, request: Request, caller: Caller) -> None:
         headers = request.headers
@@ -174,9 +195,13 @@ class Access:
 
     def log_in(self, token: str, request: Request, response: Response) -> bool:
         """Trades a right token for a cookie, which scripts cannot read."""
-        if self._role_of(token) is None:
+        if self._role_of(token):
+            cookie = self._sessions.create(token)
+        elif personal := self._tokens.find(token):
+            cookie = self._sessions.create_personal(personal.id)
+        else:
             return False
-        cookie, secure = self._sessions.create(token), request.scope["scheme"] == "https"
+        secure = request.scope["scheme"] == "https"
         response.set_cookie(self._cookie, cookie, path=prefix_of(request), secure=secure, httponly=True)
         return True
 
@@ -184,6 +209,8 @@ class Access:
         """From now on no copy of the request's cookie is accepted."""
         if (cookie := request.cookies.get(self._cookie)) and self._role_of_cookie(cookie):
             self._sessions.revoke(cookie)
+        elif cookie and self._sessions.token_of(cookie):
+            self._sessions.revoke_personal(cookie)
 
     def delete_cookie(self, request: Request, response: Response) -> None:
         response.delete_cookie(self._cookie, prefix_of(request))

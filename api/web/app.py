@@ -20,7 +20,7 @@ from starlette.types import Message, Receive, Scope, Send
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
-from foldline.web import changing, reading, stream  # noqa: F401  (they define the operations)
+from foldline.web import changing, reading, stream, tokens  # noqa: F401  (they define the operations)
 from foldline.web.access import Login
 from foldline.web.operations import OPERATIONS, Operation
 from foldline.web.problems import json_response, problem_response
@@ -44,8 +44,8 @@ def create_app(
     """The HTTP API and the dashboard, to mount under any prefix.
 
     Nobody gets in without `token` (else FOLDLINE_TOKEN, else a random one, in `.token`), `read_token`,
-    or a `User` from `login(request)`. `hosts` are the names by which it is reached, besides localhost.
-    Only starting a run needs `graphs`.
+    a personal token from `log.tokens`, or a `User` from `login(request)`. `hosts` are the names by which it
+    is reached, besides localhost. Only starting a run needs `graphs`.
     """
     if type(max_body) is not int or max_body < 1:
         raise InvalidArgument(f"max_body is a number of bytes, not {max_body!r}")
@@ -126,7 +126,9 @@ class App:
         if (token := request.query_params.get("token")) is not None:
             # A browser carries the fragment, which names the page, across a redirect that has none.
             response = RedirectResponse("./", 303)
-            known = self._access.log_in(token.strip(), request, response)
+            known = await self.service.off_loop(
+                partial(self._access.log_in, token.strip(), request, response)
+            )
             return response if known else RedirectResponse("./?login=failed", 303)
         page = self._page.replace("{login}", "token" if self._access.takes_tokens else "application")
         try:

@@ -7,10 +7,12 @@ from typing import Any
 from msgspec import UNSET, Struct
 from starlette.responses import Response
 
+from foldline._answering import answer
 from foldline._inputs.choices import shown_as
 from foldline._inputs.schema_errors import field_errors
 from foldline._inputs.submissions import config_for
 from foldline.kernel.control import NOT_DONE, Failed
+from foldline.kernel.decide import interrupts
 from foldline.kernel.errors import (
     AlreadyAnswered,
     InvalidAnswer,
@@ -18,6 +20,7 @@ from foldline.kernel.errors import (
     LogError,
     NotFound,
     StateConflict,
+    VoteRefused,
 )
 from foldline.kernel.log import public
 from foldline.kernel.model import checked_thread_id
@@ -28,7 +31,7 @@ from foldline.web.service import Call
 
 
 class Signed(Struct, kw_only=True, forbid_unknown_fields=True):
-    """With the application's own login, the actor is the user. With a token it defaults to "token"."""
+    """With a login or a personal token, the actor is the user. Otherwise it defaults to "token"."""
 
     actor: str | None = None
     comment: str | None = None
@@ -47,6 +50,8 @@ class Start(Signed, kw_only=True):
 
 
 class Answer(Signed, kw_only=True):
+    """`interrupt_id` may be the question's name, if no other question of the thread has had it."""
+
     interrupt_id: str
     value: Any
 
@@ -88,7 +93,7 @@ def _naming_fields(schema: Stored, value: Any) -> Iterator[None]:
     """Adds the wrong fields to a refusal, so that a form can mark them."""
     try:
         yield
-    except (AlreadyAnswered, StateConflict):
+    except (AlreadyAnswered, StateConflict, VoteRefused):
         raise
     except (InvalidAnswer, InvalidArgument) as error:
         raise FieldsRefused(error, field_errors(schema, freeze(value)) if schema else []) from error
@@ -118,14 +123,18 @@ def answer_interrupt(call: Call, thread_id: str, body: Answer) -> Changed:
     """Answers an open interrupt. The same answer again from the same actor changes nothing.
 
     A choice that JSON cannot hold, such as a Decimal or an enum, is given as the API shows it.
+    On an approval, true or false is a vote, under the name and roles of the login or personal token.
     """
     thread = call.log.event_store.load(checked_thread_id(thread_id)).thread
-    question, earlier = thread.questions.get(body.interrupt_id), thread.answers.get(body.interrupt_id)
+    id, caller = interrupts.identified(thread, body.interrupt_id), call.caller
+    question, earlier = thread.questions.get(id), thread.answers.get(id)
     known = (question.asked.choices or []) if question else [earlier.value] if earlier else []
     meant = shown_as(body.value, known)
     value = thaw(meant[0]) if len(meant) == 1 else body.value
     with _naming_fields(question and question.asked.schema, value):
-        call.log.answer(thread_id, body.interrupt_id, value, *body.by(call))
+        answer(
+            call.log.event_store, thread_id, id, value, *body.by(call), caller.roles, known=bool(caller.name)
+        )
     return _changed(call, thread_id)
 
 

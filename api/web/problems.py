@@ -13,6 +13,7 @@ from foldline.kernel import errors
 from foldline.kernel.values import readable
 
 _STATUSES: dict[type, int] = {
+    errors.VoteRefused: 403,
     errors.NotFound: 404,
     errors.AlreadyAnswered: 409,
     errors.RequestConflict: 409,

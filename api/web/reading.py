@@ -27,7 +27,8 @@ from foldline.projections.spreadsheet import audit_csv
 from foldline.projections.statistics import Statistics
 from foldline.projections.threads import ThreadDetails, ThreadSummary
 from foldline.projections.undo import Undo, undo_of
-from foldline.web.access import Role, prefix_of
+from foldline.tokens import Role
+from foldline.web.access import prefix_of
 from foldline.web.audits import page_of
 from foldline.web.cases import Inbox
 from foldline.web.examples import Example, example_result
@@ -50,6 +51,7 @@ class Session(Struct):
     role: Role
     by: str
     graphs: list[str]
+    roles: list[str]  # for approvals; without a name, one cannot vote
 
 
 class Threads(Struct):
@@ -101,7 +103,8 @@ def _graph(name: str | None) -> str | None:
 @operation("GET", "/api/session")
 def get_session(call: Call) -> Session:
     """Who you are, and which graphs can be started."""
-    return Session(call.caller.name, call.caller.role, call.caller.by, list(call.service.graphs))
+    caller = call.caller
+    return Session(caller.name, caller.role, caller.by, list(call.service.graphs), list(caller.roles))
 
 
 @operation("GET", "/api/counts")

@@ -25,7 +25,7 @@ class Service:
         if not isinstance(log, Log):
             raise InvalidArgument(f"the web app takes a log from connect(url), not {type(log).__name__}")
         self.log = log
-        self.access = Access(Sessions(log.event_store), self.off_loop, **access)
+        self.access = Access(Sessions(log.event_store), log.tokens, self.off_loop, **access)
         self.graphs: dict[str, CompiledStateGraph] = {}
         for graph in [graphs] if isinstance(graphs, CompiledStateGraph) else graphs:
             if getattr(graph, "checkpointer", None) is not log:

@@ -153,7 +153,7 @@ def is_due_to_edit(shown: e.Interrupted, asked: e.Interrupted, edit: tuple[Store
     Otherwise the question has changed for another reason too, such as rows that come in another order.
     """
     new = _new_words([plain(shown.value), plain(shown.choices)], [plain(asked.value), plain(asked.choices)])
-    return new <= _new_words(plain(edit[0]), plain(edit[1]))
+    return asked.policy is None and new <= _new_words(plain(edit[0]), plain(edit[1]))
 
 
 def _new_words(old: Any, new: Any) -> set[str]:
@@ -175,6 +175,8 @@ def _words(value: Any) -> set[str]:
 
 
 def same_question(logged: e.Interrupted, asked: e.Interrupted) -> bool:
-    if (logged.kind, logged.name) != (asked.kind, asked.name) or not alike(logged.choices, asked.choices):
+    if (logged.kind, logged.name, logged.policy) != (asked.kind, asked.name, asked.policy):
+        return False
+    if not alike(logged.choices, asked.choices):
         return False
     return logged.key == asked.key if logged.key and asked.key else alike(logged.value, asked.value)

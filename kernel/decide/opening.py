@@ -28,6 +28,7 @@ class Opening(Struct, frozen=True):
     fork: e.Forked | None = None  # the thread at that checkpoint
     run: int | None = None  # the run whose logged config a worker has taken
     call: str | None = None  # see Claimed.call
+    roles: tuple[str, ...] = ()  # the actor's
 
 
 class Opened(Struct, frozen=True):
@@ -109,13 +110,13 @@ def _first_run(thread: Thread, call: Opening) -> int | None:
     return earlier.run
 
 
-def _answers(tx: Tx, call: Opening, check: interrupts.SchemaCheck) -> list[e.Resumed]:
+def _answers(tx: Tx, call: Opening, check: interrupts.SchemaCheck) -> list[e.Event]:
     """Checked before the thread's owner is, so that a late answer is told what it lost to."""
-    events = []
-    for id, value in interrupts.addressed(tx.thread, call.resume).items():
-        if event := interrupts.checked_answer(tx, id, value, *call.who, check, call.edits):
-            events.append(event)
-    return events
+    return [
+        event
+        for id, value in interrupts.addressed(tx.thread, call.resume).items()
+        for event in interrupts.checked_answer(tx, id, value, *call.who, call.roles, check, call.edits)
+    ]
 
 
 def _is_idle(tx: Tx, call: Opening) -> bool:

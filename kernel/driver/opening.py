@@ -59,7 +59,7 @@ def opening_of(plan: Plan, settings: Settings, input: Any, owner: str, logged: b
         return opening
     if not logged:
         raise InvalidArgument("Command(resume=...) needs a log: compile the graph with a checkpointer")
-    return replace(opening, resume=freeze(input.resume))
+    return replace(opening, resume=freeze(input.resume), roles=settings.roles)
 
 
 def start_run(tx: Tx, plan: Plan, codec: Codec, settings: Settings, input: Any, request: Request) -> None:

@@ -28,6 +28,7 @@ class Settings(Struct):
     logged: dict[str, Stored] = {}  # the part of the config that is stored
     actor: str | None = None
     comment: str | None = None
+    roles: tuple[str, ...] = ()
     defers_steps: bool = False  # plain steps wait for the next effect, pause or end
     attended: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
     run: int | None = None  # for a worker: the run whose logged config it has taken

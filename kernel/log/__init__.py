@@ -18,7 +18,7 @@ from foldline.kernel.log.commits import (
 from foldline.kernel.log.event_store import FIRST_PAGE, SHAPES, EventStore, next_page
 from foldline.kernel.log.history import Moment, folding, moments
 from foldline.kernel.log.limiter import LIMITS, Permit, limiter_of
-from foldline.kernel.log.listing import ASLEEP, count_of, head_of, lists_of, place, public
+from foldline.kernel.log.listing import ASLEEP, REMINDING, count_of, head_of, lists_of, place, public
 from foldline.kernel.log.port import (
     FORMAT,
     MAX_BODY,
@@ -46,6 +46,7 @@ __all__ = [
     "MAX_RECORD_KEY",
     "NO_SNAPSHOT",
     "REGISTER",
+    "REMINDING",
     "REPLAYING",
     "SHAPES",
     "Append",

@@ -15,7 +15,7 @@ from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log.cache import FoldCache, Folded
 from foldline.kernel.log.commits import Envelope
 from foldline.kernel.log.leases import Leases
-from foldline.kernel.log.listing import lists_of
+from foldline.kernel.log.listing import ASLEEP, lists_of
 from foldline.kernel.log.port import Append, Backend, Commit, Head, Refusal
 from foldline.kernel.log.writer import Writer
 from foldline.kernel.model.events import Batch
@@ -139,9 +139,7 @@ class EventStore:
 
         Without `asleep`, the only waiting threads are those that ask a person.
         """
-        lists = (
-            dict.fromkeys(each for status in statuses for each in lists_of(status)) if asleep else statuses
-        )
+        lists = {each: None for status in statuses for each in lists_of(status) if asleep or each != ASLEEP}
         queries = (
             partial(self.backend.heads, each, graph=graph, before=before, newest_first=newest_first)
             for each in lists

@@ -1,7 +1,8 @@
 """The index lists threads by a status that is finer than the public one.
 
 A waiting thread that asks nobody, since it only sleeps or waits for a business key, is listed as
-ASLEEP. So those who look for open questions never have to open it.
+ASLEEP. So those who look for open questions never have to open it. One with an approval that
+sends reminders is listed as REMINDING, so that alerts need open no other to find those.
 """
 
 from collections.abc import Mapping
@@ -10,15 +11,16 @@ from foldline.kernel.log.port import Head
 from foldline.kernel.model.thread import Thread, wake_at
 
 ASLEEP = "asleep"
+REMINDING = "reminding"
 
 
 def public(listed: str) -> str:
-    return "waiting" if listed == ASLEEP else listed
+    return "waiting" if listed in (ASLEEP, REMINDING) else listed
 
 
 def lists_of(status: str) -> tuple[str, ...]:
     """Where the index has the threads of a public status."""
-    return (status, ASLEEP) if status == "waiting" else (status,)
+    return (status, ASLEEP, REMINDING) if status == "waiting" else (status,)
 
 
 def place(since: int, thread_id: str) -> Head:
@@ -37,7 +39,7 @@ def head_of(thread: Thread) -> Head:
     if status == "waiting":  # since its oldest open question, however often it has been run meanwhile
         asking = [question for question in thread.questions.values() if question.takes_answer]
         since = min((question.at for question in asking or thread.questions.values()), default=since)
-        status = status if asking else ASLEEP
+        status = REMINDING if any(q.asked.remind for q in asking) else status if asking else ASLEEP
     elif status == "in_doubt":  # asking the provider again does not make a doubt younger
         since = max(doubt.at for doubt in thread.doubts())
     wake = thread.since if thread.owes else wake_at(thread)

@@ -286,6 +286,12 @@ class Forked(Event, frozen=True):
 InterruptKind = Literal["question", "breakpoint", "sleep", "key", "signal", "child"]
 
 
+class ApprovalPolicy(Part, frozen=True):
+    quorum: int
+    role: str | None = None
+    exclude: list[str] = []
+
+
 class Interrupted(Event, frozen=True):
     task: str
     id: str
@@ -298,6 +304,20 @@ class Interrupted(Event, frozen=True):
     key: str | None = None  # a digest that identifies it in place of its value
     replaces: str | None = None  # the question that it is a changed form of
     note: str | None = None  # why it is asked again, if the change does not show that
+    policy: ApprovalPolicy | None = None  # with one, it is decided by votes
+    remind: int | None = None  # microseconds between reminders
+
+
+class Voted(Event, frozen=True):
+    """The vote that decides a question is followed by Resumed."""
+
+    task: str
+    id: str
+    approved: bool
+    actor: str
+    at: int  # the time of its commit, which a replay cannot reproduce
+    comment: str | None = None
+    roles: list[str] = []
 
 
 class Resumed(Event, frozen=True):
@@ -510,6 +530,7 @@ AnyEvent = (
     | EffectsKept
     | Signalled | SignalReceived | SignalReturned
     | ChildSpawned | ChildStarted | ChildEnded | ChildrenCancelled | ParentLinked | EndReported
+    | Voted
 )  # fmt: skip
 
 

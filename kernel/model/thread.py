@@ -16,6 +16,7 @@ from foldline.kernel.model.events import (
     Sent,
     Signal,
     Target,
+    Voted,
 )
 from foldline.kernel.model.ids import SYSTEM, call_id, enclosing, inside, name_of, path_of, sends_of, task_of
 from foldline.kernel.values import Stored, digest
@@ -53,6 +54,7 @@ class Question(Struct, frozen=True, array_like=True, gc=False):
     edits: int = 0  # the thread's count of edits when it was asked
     previous: Interrupted | None = None  # the form in which it was asked before it changed
     wasted: int = 0  # answers in a row that were given to earlier forms, with no edit in between
+    votes: tuple[Voted, ...] = ()
 
     @property
     def takes_answer(self) -> bool:
@@ -178,6 +180,7 @@ class Answer(Struct, frozen=True, array_like=True, gc=False):
     task: str = ""  # the context that asked
     edits: int | None = None  # if it came with an edit: the thread's count of edits after that
     unused: bool = False
+    votes: tuple[Voted, ...] = ()
 
 
 class Request(Struct, frozen=True, array_like=True, gc=False):
@@ -237,6 +240,7 @@ class Thread(Struct, array_like=True):
     checkpoints: int = 0
     questions: dict[str, Question] = {}
     answers: dict[str, Answer] = {}
+    named: dict[str, str | None] = {}  # the id of the question with each name; None once there are several
     recorded: dict[str, Stored] = {}
     edits: int = 0
     # Per context, the slots of its @tasks and subgraphs in the open step, with each subgraph's input.

@@ -52,8 +52,8 @@ def test_an_answer_that_does_not_fit_leaves_the_question_open(log, options, wron
     assert graph.invoke(Command(resume={id: right}), thread())["value"] == seen
 
 
-@pytest.mark.parametrize("bare", ["yes", {"manager": "yes"}])
-def test_a_named_question_must_be_addressed_by_id(log, bare):
+@pytest.mark.parametrize("bare", ["yes", {"approved": "yes"}])
+def test_a_named_question_takes_no_bare_answer(log, bare):
     graph, id = asking(log, name="manager")
     with pytest.raises(InvalidAnswer, match=id):
         graph.invoke(Command(resume=bare), thread())

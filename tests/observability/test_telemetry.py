@@ -291,3 +291,17 @@ except foldline.MissingExtra as error:
     print(error)
 """
     assert "foldline[otel]" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+def test_a_vote_is_counted_and_has_a_span_linked_to_the_call_that_asked(log, telemetry):
+    def finance(state):
+        foldline.approval(SECRET, quorum=2)
+
+    chain(log, finance, name="orders").invoke({}, thread())
+    with telemetry.span("request"):
+        log.answer("t", "approval", True, actor="Li Wei")
+    (vote,), (asking,) = telemetry.named("vote finance"), telemetry.named("graph orders")
+    assert (telemetry.parents()["vote finance"], vote.attributes["foldline.approved"]) == ("request", True)
+    assert [link.context.span_id for link in vote.links] == [asking.context.span_id]
+    assert telemetry.points("foldline.interrupts")["orders", "voted"].value == 1
+    assert "Li Wei" not in telemetry.text()

@@ -148,7 +148,7 @@ def a_second_answer_is_acknowledged(real, *args):
     try:
         return real(*args)
     except AlreadyAnswered:
-        return None
+        return []
 
 
 @mutant(effects, "to_undo", "compensation")

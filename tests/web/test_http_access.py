@@ -17,7 +17,7 @@ KEY = {"Authorization": "Bearer key"}
 
 def every_operation(api):
     for path, methods in api.get("/api/openapi.json").json()["paths"].items():
-        yield from ((method, path.format(thread_id="t", request_id="t")) for method in methods)
+        yield from ((method, re.sub(r"{\w+}", "t", path)) for method in methods)
 
 
 def mounted(log, **options):
@@ -77,7 +77,8 @@ def test_a_reader_changes_nothing(api, shop, options):
     client = mounted(shop.log, graphs=[shop.graph], **options)
     assert client.get("/ops/api/threads/t", headers=KEY).json()["status"] == "failed"
     changes = [path for method, path in every_operation(api) if method == "post"]
-    assert [client.post(f"/ops{path}", json={}, headers=KEY).status_code for path in changes] == [403] * 5
+    assert len(changes) > 5
+    assert {client.post(f"/ops{path}", json={}, headers=KEY).status_code for path in changes} == {403}
 
 
 def test_the_applications_login_supplies_the_actor(shop):

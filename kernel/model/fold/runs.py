@@ -175,7 +175,14 @@ def interrupted(thread: Thread, event: e.Interrupted, at: int) -> None:
     if event.kind == "breakpoint":
         scope.breakpoint = event.id
     else:
-        scope.asked.setdefault(event.task, {})[event.id] = question
+        asked = scope.asked.setdefault(event.task, {})
+        if event.policy and event.id in asked:  # one that was withdrawn, and is now shown again
+            question = replace(question, votes=asked[event.id].votes)
+        asked[event.id] = question
+    if event.name is not None:
+        only = thread.named.get(event.name, event.id)
+        is_refusal = only and event.note and not event.replaces  # a validator has it asked again, unchanged
+        thread.named[event.name] = event.id if only == event.id or is_refusal else None
     if event.id in thread.answers:  # this is the form that the answerer's own edit gave it
         thread.answers[event.id] = replace(thread.answers[event.id], edits=None)
     else:
@@ -183,16 +190,24 @@ def interrupted(thread: Thread, event: e.Interrupted, at: int) -> None:
 
 
 @folds
+def voted(thread: Thread, event: e.Voted, at: int) -> None:
+    question = thread.questions[event.id]
+    thread.questions[event.id] = question = replace(question, votes=(*question.votes, event))
+    if scope := thread.scopes.get(path_of(event.task)):
+        scope.asked.setdefault(event.task, {})[event.id] = question
+
+
+@folds
 def resumed(thread: Thread, event: e.Resumed, at: int) -> None:
-    del thread.questions[event.id]
+    votes = thread.questions.pop(event.id).votes
     edits = thread.edits + 1 if event.edited else None
-    thread.answers[event.id] = Answer(event.value, event.actor, False, event.task, edits)
+    thread.answers[event.id] = Answer(event.value, event.actor, False, event.task, edits, votes=votes)
 
 
 @folds
 def interrupt_expired(thread: Thread, event: e.InterruptExpired, at: int) -> None:
-    del thread.questions[event.id]
-    thread.answers[event.id] = Answer(None, None, True, event.task)
+    votes = thread.questions.pop(event.id).votes
+    thread.answers[event.id] = Answer(None, None, True, event.task, votes=votes)
 
 
 @folds
