@@ -148,9 +148,7 @@ def test_a_name_that_two_open_questions_share_answers_neither(log):
     builder.add_conditional_edges(START, lambda state: [Send("ask", 1), Send("ask", 2)])
     asked = builder.compile(checkpointer=log).invoke({}, thread())["__interrupt__"]
     error = in_process("answer", "t", "q", "ok", "--log", log.url, code=1)
-    assert [question.id for question in log.thread("t").interrupts if question.id in error] == [
-        q.id for q in asked
-    ]
+    assert {each.id for each in log.thread("t").interrupts if each.id in error} == {q.id for q in asked}
 
 
 @pytest.mark.parametrize(
