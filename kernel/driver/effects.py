@@ -51,7 +51,8 @@ async def call_effect(
     try:
         thread = context.thread
         known, earlier = thread.effects.get(id), None
-        if (known is None or known.state in NOT_MADE) and thread.under:
+        is_new = known is None or known.state in NOT_MADE
+        if is_new and thread.under and identity.has_unmet_effects(context):
             earlier = await identity.earlier_call(context, executor, policy.name, slot)
             if earlier and context.unmet and context.unmet.owns(earlier):
                 id, slot = earlier.id, earlier.slot

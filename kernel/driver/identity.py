@@ -182,6 +182,15 @@ async def _patiently(context: Context, executor: Executor, look: Callable[[bool]
         waited += pause
 
 
+def has_unmet_effects(context: Context) -> bool:
+    """If not, as on a first attempt, there is no `earlier_call` to look for."""
+    with context.loop.run.lock:
+        for unmet, _, _ in _levels(context):
+            if unmet.effects:
+                return True
+    return False
+
+
 async def earlier_call(context: Context, executor: Executor, name: str, slot: str) -> Effect | None:
     """For an effect that has no record at its slot: the record that it left elsewhere, if any."""
     content = content_of(slot)
