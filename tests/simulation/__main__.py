@@ -7,12 +7,12 @@ import time
 import traceback
 from collections import Counter
 
-from simulation import world
+from simulation import voting, world
 from simulation.changing import world as changing
 from simulation.changing.stand_ins import virtual_workers
 from simulation.scheduler import Scheduler
 
-WORLDS = {"changing": changing.simulate, "fixed": world.simulate}
+WORLDS = {"changing": changing.simulate, "fixed": world.simulate, "voting": voting.simulate}
 
 
 def show(transcript):
