@@ -50,7 +50,7 @@ from foldline.signals import receive as receive
 from foldline.signals import spawn as spawn
 from foldline.transactions import transaction as transaction
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from foldline._as_langgraph import install_as_langgraph as install_as_langgraph
