@@ -1,6 +1,6 @@
 """`connect`, and what can be done with a log without the application's code."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,11 +12,11 @@ from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.log_identity import admit
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.concurrency import BLOCKING, async_executor, finish
-from foldline.kernel.control import NOT_DONE, Duration, Failed, micros, micros_at, seconds
+from foldline.kernel.control import NOT_DONE, Duration, Failed, micros_at, seconds
 from foldline.kernel.decide import effects, runs
 from foldline.kernel.driver import commands, relay, stored_verdict
 from foldline.kernel.errors import InvalidArgument, StateConflict
-from foldline.kernel.log import EventStore, count_of, edit, place, public
+from foldline.kernel.log import EventStore, edit, public
 from foldline.kernel.model import STATUSES, Thread, Tx, checked_id, checked_thread_id, request_label
 from foldline.kernel.values import plain, register, thaw
 from foldline.projections.audit import AuditEvent
@@ -135,20 +135,20 @@ class Log:
         graph: str | None = None,
         older_than: Duration | None = None,
         *,
+        where: Mapping[str, Any] | None = None,
+        error: str | None = None,
         newest_first: bool = False,
         after: ThreadSummary | None = None,
     ) -> Iterator[ThreadSummary]:
-        """Threads by how long they have had their status, longest first. Pages are read as needed."""
-        if status is not None and status not in STATUSES:
-            raise InvalidArgument(f"there is no status {status!r}; the statuses are {', '.join(STATUSES)}")
-        graph = None if graph is None else checked_id(graph, "graph name")
-        before = None if older_than is None else self._ago(older_than)
-        last = place(micros_at(after.since), after.thread_id) if after else None
-        statuses = [status] if status else STATUSES
-        heads = self.event_store.heads(
-            *statuses, graph=graph, before=before, after=last, newest_first=newest_first
-        )
-        return map(summary, heads)
+        """Threads by how long they have had their status, longest first. Pages are read as needed.
+
+        `where` tests the keys of `compile(search=...)`. `error` is a part of a failure's type or message.
+        """
+        from foldline._search.filters import Filter
+
+        last = (micros_at(after.since), after.thread_id) if after else None
+        matching = Filter(self.event_store, status, graph, older_than, where, error)
+        return map(summary, matching.heads(last, newest_first=newest_first))
 
     def result(self, thread_id: str, timeout: Duration | None = None) -> Any:
         """Waits for the thread's run to end, and gives its values. Raises ThreadFailed or TimeoutError."""
@@ -157,10 +157,19 @@ class Log:
     async def aresult(self, thread_id: str, timeout: Duration | None = None) -> Any:
         return await _results.result(self.event_store, async_executor(), thread_id, timeout)
 
-    def counts(self) -> dict[str, int]:
-        """How many threads have each status."""
-        counts = self.event_store.with_retry(self.event_store.backend.counts)
-        return {status: count_of(status, counts) for status in STATUSES}
+    def counts(
+        self,
+        status: str | None = None,
+        graph: str | None = None,
+        older_than: Duration | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        error: str | None = None,
+    ) -> dict[str, int]:
+        """How many threads have each status, of those that `threads` gives for the same filter."""
+        from foldline._search.filters import Filter
+
+        return Filter(self.event_store, status, graph, older_than, where, error).counts()
 
     def feed(
         self, after: str | None = None, *, follow: bool = False, everything: bool = False
@@ -392,23 +401,31 @@ class Log:
     ) -> "Pruned":
         """Writes old threads that are done or cancelled to a new file, then erases them."""
         from foldline._maintenance.pruning import prune
+        from foldline._search.filters import ago
 
         graph = None if graph is None else checked_id(graph, "graph name")
         return prune(
-            self.event_store, self._ago(older_than), archive, graph, signed(actor, comment), progress
+            self.event_store,
+            ago(self.event_store, older_than),
+            archive,
+            graph,
+            signed(actor, comment),
+            progress,
         )
 
-    def rebuild(self, *, force: bool = False, progress: "Progress | None" = None) -> "Rebuilt":
-        """Makes the indexes agree with the commits; with `force`, also where commits were lost."""
+    def rebuild(
+        self, *, search: Iterable[str] = (), force: bool = False, progress: "Progress | None" = None
+    ) -> "Rebuilt":
+        """Makes the indexes agree with the commits; with `force`, also where commits were lost.
+
+        It indexes older threads by keys that were declared since, and by those of `search` in every graph.
+        """
         from foldline._maintenance.rebuilding import rebuild
 
-        return rebuild(self.event_store, force=force, progress=progress)
+        return rebuild(self.event_store, search, force=force, progress=progress)
 
     def stats(self, *, largest: int = 10, progress: "Progress | None" = None) -> "Stats":
         """What takes the space: by part, graph and status, and the largest threads."""
         from foldline._maintenance.space import stats
 
         return stats(self.event_store, largest, progress)
-
-    def _ago(self, older_than: Duration) -> int:
-        return max(self.event_store.clock.now() - micros(seconds(older_than, "older_than", zero=True)), 0)

@@ -37,6 +37,10 @@ class NewerFormat(LogError):
     """A later version of Foldline wrote this, and this version cannot read it. It is not damaged."""
 
 
+class SearchIncomplete(FoldlineError):
+    """The index may lack threads that a search would match, so the search is refused."""
+
+
 class ImportConflict(FoldlineError):
     """An export holds a thread or a business key that the log has with another history."""
 

@@ -29,6 +29,7 @@ from foldline.projections.questions import AskedAgain, asked_again
 
 _BOOKKEEPING = (
     e.GraphUsed,
+    e.SearchDeclared,
     e.Released,
     e.StepEnded,
     e.StepPaused,

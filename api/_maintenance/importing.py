@@ -17,6 +17,7 @@ from foldline._maintenance.exports import Links, Reader
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.reports import Imported, Problem, Progress
 from foldline._maintenance.rewrapping import relinked, rewrapped
+from foldline._search import coverage, indexing
 from foldline.kernel.errors import ImportConflict, InvalidArgument, LogDamaged, NewerFormat
 from foldline.kernel.log import (
     FIRST_PAGE,
@@ -29,7 +30,8 @@ from foldline.kernel.log import (
     is_sealed,
     key_of,
 )
-from foldline.kernel.model import whole_index
+from foldline.kernel.model import Thread, whole_index
+from foldline.kernel.plan import Declaration
 
 _THREADS_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 * 2**20
@@ -81,6 +83,7 @@ class _Import:
         self.report = Imported()
         self._event_store, self._source, self._plan = event_store, source, plan
         self._waiting: dict[str, deque[Append]] = {}
+        self._declared: set[Declaration] = set()
         self._bytes = 0
 
     def check(self, reader: Reader) -> None:
@@ -144,7 +147,7 @@ class _Import:
         self, chain: Chain, links: Links, expected: int, previous: bytes | None, last: bytes
     ) -> None:
         envelope, thread = self._event_store.envelope, chain.thread
-        fenced = False
+        fenced, had = False, bool(expected)
         for original, batch in links:
             if original.position <= expected:
                 continue
@@ -156,13 +159,27 @@ class _Import:
                 snapshot = chain.snapshot(envelope)
                 if snapshot is None and expected:
                     snapshot = NO_SNAPSHOT
-                self._queue(with_indexes(thread, expected, commit.body, snapshot), previous)
+                append = with_indexes(thread, expected, commit.body, snapshot)
+                self._queue(
+                    replace(append, records={**append.records, **self._indexed(thread, had)}), previous
+                )
                 thread.hash = last
                 return
             head = Head(thread.id, commit.position, commit.hash, IMPORTING, thread.graph, thread.since)
             snapshot = None if fenced else HALF_IMPORTED
             self._queue(Append(expected, head, commit.body, not fenced, snapshot=snapshot), previous)
             expected, previous, fenced = commit.position, commit.hash, True
+
+    def _indexed(self, thread: Thread, had: bool) -> indexing.Records:
+        """The thread's search index. `had` says that the log has an earlier part of it."""
+        event_store = self._event_store
+        records = indexing.stored_records(event_store, thread.id) if had else {}
+        if thread.scopes and (declaration := coverage.declaration_of(thread)) not in self._declared:
+            event_store.with_retry(
+                event_store.backend.put_records, coverage.as_records(event_store, [declaration])
+            )
+            self._declared.add(declaration)
+        return records | indexing.right_records(event_store, thread)
 
     def _queue(self, append: Append, previous: bytes | None) -> None:
         append = replace(append, expected_hash=previous)

@@ -4,6 +4,7 @@ A ciphertext begins with its key's fingerprint, which tells a missing key from d
 """
 
 import binascii
+import hmac
 import os
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
@@ -63,11 +64,13 @@ class Keyring:
             raise MissingExtra("crypto", "key=") from None
         from eventsourcing.utils import Environment
 
+        named = {sha256(b"foldline key" + each).digest()[:FINGERPRINT_BYTES]: each for each in materials}
         self._ciphers = {
-            sha256(b"foldline key" + material).digest()[:FINGERPRINT_BYTES]: AESCipher(
-                Environment(env={AESCipher.CIPHER_KEY: b64encode(material).decode()})
-            )
-            for material in materials
+            name: AESCipher(Environment(env={AESCipher.CIPHER_KEY: b64encode(material).decode()}))
+            for name, material in named.items()
+        }
+        self.index_secrets = {
+            name: hmac.digest(each, b"search index", "sha256") for name, each in named.items()
         }
         self.fingerprint = next(iter(self._ciphers))
 

@@ -7,8 +7,9 @@ and deletes its own, before it has written any data.
 
 import os
 
+from foldline._maintenance.keyring import Keyring
 from foldline.kernel.errors import LogError
-from foldline.kernel.log import Envelope, EventStore, key_of
+from foldline.kernel.log import Envelope, EventStore, key_of, search
 
 IDENTITY = b"k"
 
@@ -22,8 +23,12 @@ def admit(event_store: EventStore, *, create: bool) -> None:
     ]
     for sample in samples:
         _require_fit(event_store.envelope, sample)
+    if isinstance(keyring := event_store.envelope.cipher, Keyring):
+        # Every process has the key that the log was made with, also in the middle of a rotation.
+        first = key_of(samples[0]) if samples else keyring.fingerprint
+        event_store.envelope.index_secret = keyring.index_secrets[first]
     if create and not records:
-        _create_identity(event_store)
+        _create_identity(event_store, is_empty=not samples)
 
 
 def identities(event_store: EventStore) -> list[str]:
@@ -39,9 +44,10 @@ def _identity_records(event_store: EventStore) -> dict[bytes, bytes]:
     return dict(event_store.records(IDENTITY))
 
 
-def _create_identity(event_store: EventStore) -> None:
+def _create_identity(event_store: EventStore, *, is_empty: bool) -> None:
     name, record = IDENTITY + os.urandom(4), event_store.envelope.seal(b"foldline")
-    event_store.with_retry(event_store.backend.put_records, {name: record})
+    complete = {search.COMPLETE: b"yes"} if is_empty else {}
+    event_store.with_retry(event_store.backend.put_records, {name: record} | complete)
     if any(key_of(other) != key_of(record) for other in _identity_records(event_store).values()):
         event_store.with_retry(event_store.backend.put_records, {name: None})
         raise LogError("another process is creating this log with another key=; give all the same key")

@@ -1,7 +1,10 @@
-"""Makes heads, labels, claims and snapshots again from the commits.
+"""Makes heads, labels, claims, snapshots and the search index again from the commits.
 
 Each repair is an append without a body, fenced by the head like any other, so writers may go on.
 """
+
+from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -9,24 +12,42 @@ from foldline._maintenance import scan
 from foldline._maintenance.chains import with_indexes
 from foldline._maintenance.reports import Problem, Progress, Rebuilt
 from foldline._maintenance.verifying import Examined, Examiner
-from foldline.kernel.errors import LogError, LogUnavailable
+from foldline._search import indexing
+from foldline.kernel.errors import LogDamaged, LogError, LogUnavailable, NewerFormat
 from foldline.kernel.log import Append, EventStore, Head, Refusal
 from foldline.kernel.model import Thread, whole_index
 
 _TRIES = 20
 
 
-def rebuild(event_store: EventStore, *, force: bool, progress: Progress | None) -> Rebuilt:
-    report, examiner = Rebuilt(), Examiner(event_store)
+def rebuild(
+    event_store: EventStore, keys: Iterable[str], *, force: bool, progress: Progress | None
+) -> Rebuilt:
+    report, examiner, reindexing = Rebuilt(), Examiner(event_store), indexing.Reindexing(event_store, keys)
     with scan.scratch_database() as scratch:
         for thread_id in scan.thread_ids(event_store, scratch, progress, "Rebuilding"):
             report.threads += 1
             for _ in range(_TRIES):
-                if _settled(event_store, examiner, examiner.examine(thread_id), report, force):
+                found = examiner.examine(thread_id)
+                if _settled(event_store, examiner, found, report, force):
                     break
             else:
                 report.add(Problem("head", "moved too often to be repaired; run rebuild again", thread_id))
+            with suppress(LogDamaged, NewerFormat):  # it is among the problems
+                if not found.chain.problem:
+                    report.indexed += reindexing.extend(found.chain.thread)
+    for thread_id, key in indexing.stray_entries(event_store):
+        report.repaired += _drop_entry(event_store, thread_id, key)
+    reindexing.finish(complete=report.ok)
     return report
+
+
+def _drop_entry(event_store: EventStore, thread_id: str, key: bytes) -> bool:
+    if (head := event_store.head(thread_id)) is None:
+        event_store.with_retry(event_store.backend.put_records, {key: None})
+        return True
+    is_stray = key not in indexing.stored_records(event_store, thread_id)
+    return is_stray and not _append(event_store, Append(head.position, head, None, records={key: None}), head)
 
 
 def _settled(
@@ -49,8 +70,10 @@ def _settled(
     expected = found.head.position if found.head else 0
     if expected < thread.position and event_store.head(thread.id) != found.head:
         return not found.problems
+    append = with_indexes(thread, expected, None, snapshot)
+    records = indexing.stored_records(event_store, thread.id) | indexing.right_records(event_store, thread)
     try:
-        refusal = _append(event_store, with_indexes(thread, expected, None, snapshot), found.head)
+        refusal = _append(event_store, replace(append, records={**append.records, **records}), found.head)
     except LogError as error:
         if found.head or isinstance(error, LogUnavailable):
             raise

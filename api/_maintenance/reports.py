@@ -67,7 +67,8 @@ class Verification(Findings):
 @dataclass(slots=True)
 class Rebuilt(Findings):
     threads: int = 0
-    repaired: int = 0  # threads whose head, labels, claims or snapshot were wrong
+    repaired: int = 0  # threads whose head, labels, claims, snapshot or search index were wrong
+    indexed: int = 0  # threads that gained a search key
 
 
 @dataclass(slots=True)

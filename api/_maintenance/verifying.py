@@ -1,4 +1,4 @@
-"""Checks a log: each thread's chain, then its head, snapshot, labels and claims against that chain."""
+"""Checks a log: each thread's chain, then its head, snapshot and indexes against that chain."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import msgspec
 from foldline._maintenance import scan, seals
 from foldline._maintenance.chains import Chain, given_up
 from foldline._maintenance.reports import Problem, Progress, Verification
+from foldline._search import indexing
 from foldline.kernel.log import HALF_IMPORTED, EventStore, Head, Tail, head_of, is_readable, is_whole, key_of
 from foldline.kernel.model import whole_index
 
@@ -31,6 +32,8 @@ def verify(event_store: EventStore, seal: str | None, progress: Progress | None)
             report.add(*found.problems)
             sealed.judge(found.chain)
         sealed.report_the_rest()
+    for thread_id, _ in indexing.stray_entries(event_store):
+        report.add(Problem("index", f"has a search entry for a value that it lacks. {_REBUILD}", thread_id))
     return report
 
 
@@ -117,6 +120,8 @@ class Examiner:
 
         if not all(self._is_labelled(thread.id, label) for label in labels):
             yield Problem("index", f"cannot be found by all its requests and keys. {_REBUILD}", thread.id)
+        if not indexing.is_indexed(event_store, thread):
+            yield Problem("index", f"its search index disagrees with its commits. {_REBUILD}", thread.id)
         if not all(map(holds, claims)):
             message = f"has lost the claim on a business key, which could be called again. {_REBUILD}"
             yield Problem("index", message, thread.id)

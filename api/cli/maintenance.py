@@ -189,13 +189,18 @@ def rebuild(
         bool,
         typer.Option("--force", help="Accept that commits are lost. Calls that they made may be repeated."),
     ] = False,
+    search: Annotated[
+        list[str] | None,
+        typer.Option("--search", metavar="KEY", help="Also index this key, in each graph that has it."),
+    ] = None,
     url: LogUrl = None,
     json: AsJson = False,
 ) -> None:
-    """Make heads, labels, claims and snapshots again from the commits. Workers may keep running."""
+    """Make the indexes and snapshots again from the commits. Workers may keep running."""
     with open_log(url, long_running=True) as log, progress_bar() as progress:
-        done = log.rebuild(force=force, progress=progress)
+        done = log.rebuild(search=search or (), force=force, progress=progress)
     left = f"; {quantity(done.problem_count, 'problem')} left" if done.problem_count else ""
+    left = f"; indexed {done.indexed:,} by new keys{left}" if done.indexed else left
     _conclude(done, json, f"checked {quantity(done.threads, 'thread')}, and repaired {done.repaired:,}{left}")
 
 

@@ -72,5 +72,17 @@ OlderThan = Annotated[
         help="Only threads that have had their status for this long, such as 1h or 7d.",
     ),
 ]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--where",
+        metavar="TEST",
+        help="Only threads with this value: customer=c1, 'amount>=1000', a JSON object or @file. Repeatable.",
+    ),
+]
+ErrorText = Annotated[
+    str | None,
+    typer.Option("--error", metavar="TEXT", help="Only threads whose error's type or message has this text."),
+]
 GraphName = Annotated[str | None, typer.Option("--graph", metavar="NAME", help="Only this graph's threads.")]
 ThreadId = Annotated[str, typer.Argument(metavar="THREAD", help="The thread's id.")]

@@ -7,27 +7,24 @@ from typing import Annotated, Any
 
 import typer
 
+from foldline.cli.filters import Status, filter_of
 from foldline.cli.opening import existing_thread, open_log
-from foldline.cli.options import MAX_COUNT, AsJson, GraphName, LogUrl, OlderThan
+from foldline.cli.options import MAX_COUNT, AsJson, ErrorText, GraphName, LogUrl, OlderThan, Where
 from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
 from foldline.kernel.errors import InvalidArgument, LogError, NotFound
-from foldline.kernel.model import END, START, STATUSES, nodes_along
+from foldline.kernel.model import END, START, nodes_along
 from foldline.kernel.model import events as e
 from foldline.log import Log
 from foldline.projections.diagram import mermaid
 
 
-def _statuses(incomplete: str) -> list[str]:
-    return [name for name in STATUSES if name.startswith(incomplete)]
-
-
 def list_(
-    only: Annotated[
-        str | None,
-        typer.Option("--status", metavar="STATUS", help=f"{', '.join(STATUSES)}.", autocompletion=_statuses),
-    ] = None,
+    only: Status = None,
     graph: GraphName = None,
     older_than: OlderThan = None,
+    where: Where = None,
+    error: ErrorText = None,
+    count: Annotated[bool, typer.Option("--count", help="Print how many have each status.")] = False,
     limit: Annotated[
         int, typer.Option("--limit", "-n", min=0, max=MAX_COUNT, metavar="N", help="0 lists all.")
     ] = 50,
@@ -38,9 +35,12 @@ def list_(
     json: AsJson = False,
 ) -> None:
     """List threads, the latest change of status first."""
-    name = only and only.strip().lower().replace("-", "_").replace(" ", "_")
+    chosen = filter_of(only, graph, older_than, where, error)
     with open_log(url) as log:
-        threads = log.threads(name, graph, older_than, newest_first=not oldest_first)
+        if count:
+            _print_counts(log.counts(**chosen), json)
+            return
+        threads = log.threads(**chosen, newest_first=not oldest_first)
         shown, now = islice(threads, limit or None), datetime.now(UTC)
         if json:
             print_json_array(shown)
@@ -51,9 +51,17 @@ def list_(
                 for t in shown
             ),
         ):
-            note("No thread matches." if only or graph or older_than else "The log has no threads.")
+            note("No thread matches." if chosen else "The log has no threads.")
         if next(threads, None):
             note(f"There are more than these {limit}: narrow the list, or raise --limit (0 lists all).")
+
+
+def _print_counts(counts: dict[str, int], json: bool) -> None:
+    if json:
+        print_json(counts)
+    else:
+        rows = [(status(name), count) for name, count in counts.items() if count]
+        table(("status", "threads"), [*rows, ("all", sum(counts.values()))])
 
 
 def draw(

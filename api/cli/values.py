@@ -1,20 +1,19 @@
 """Values as people give them: JSON or plain text, typed in a shell, saved in a file, or piped in."""
 
 import json
-import math
 import re
 import sys
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from foldline._inputs.choices import shown_as
+from foldline._inputs.json_text import json_of as json_of
 from foldline._inputs.schema_errors import schema_error
 from foldline.kernel.errors import InvalidArgument, LimitExceeded
 from foldline.kernel.model import Interrupted
-from foldline.kernel.values import MAX_DEPTH, MAX_SIZE, Stored, freeze, plain, thaw
+from foldline.kernel.values import MAX_SIZE, Stored, freeze, plain, thaw
 
 _NEARLY_JSON = {"true": "true", "false": "false", "null": "null", "none": "null"}
 _WORDS = {"true": ("yes", "y"), "false": ("no", "n"), "null": ("none",)}
@@ -47,31 +46,6 @@ def _decoded(data: bytes, source: str) -> str:
     if not text.strip():
         raise InvalidArgument(f"{source} is empty")
     return re.sub("\r\n?", "\n", text).strip()
-
-
-def json_of(text: str) -> Any:
-    """Strict JSON, in which no part of the text is dropped or changed."""
-    try:
-        return json.loads(text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
-    except RecursionError:
-        raise LimitExceeded(f"a value is nested at most {MAX_DEPTH} deep") from None
-    except ValueError as error:
-        found = text[error.pos :].partition("\n")[0][:20] if isinstance(error, json.JSONDecodeError) else ""
-        where = f", at {found!r}" if found else ""  # shows a code fence, a comment or a curly quote
-        raise InvalidArgument(f"the value is not valid JSON: {error}{where}") from None
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice")
-    return members
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:30]} is not a finite number")
-    return number
 
 
 def value_of(text: str) -> Any:

@@ -61,7 +61,7 @@ def update(
             tx.emit(interrupts.breakpoint(thread, ROOT, next(iter(root.tasks.values())).node))
         return thread.scopes[path].checkpoint
 
-    event_store.save_shape(plan.version, plan.shape)
+    event_store.save_plan(plan)
     return edit(event_store, thread_id, decide)
 
 

@@ -12,9 +12,11 @@ from foldline.graph._parts import TracePolicy
 from foldline.graph._planning import plan_of
 from foldline.graph._runnable import register_if_loaded
 from foldline.graph._schemas import schema_of
+from foldline.graph._searched import searched_keys
 from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy, retry_policies
 from foldline.kernel.errors import InvalidArgument, InvalidGraph
 from foldline.kernel.model import END, START, checked_id
+from foldline.log import Log
 from foldline.typing import ContextT, InputT, OutputT, StateT
 
 __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]
@@ -226,19 +228,25 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         interrupt_after: Stops = None,
         debug: bool = False,
         name: str | None = None,
+        search: Sequence[str] = (),
         transformers: object = None,
         **unsupported: Never,
     ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
         """Checks the graph. `name` is how workers and operators know it.
+
+        `search` names the state keys by which `log.threads(where=...)` finds its threads.
 
         `transformers` shape only LangGraph's `stream_events(version="v3")`, which is refused when called.
         """
         _refuse(unsupported, "compile")
         register_if_loaded()
         plan = plan_of(self._draft, checked_id(name or "graph", "graph name"))
+        plan.search = searched_keys(plan, search)
         plan.keeps_objects = checkpointer is False
         graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
             plan, checkpointer, store, cache, self.context_schema, interrupt_before, interrupt_after
         )
         graph.builder, graph.debug = self, debug
+        if plan.search and isinstance(checkpointer, Log):
+            checkpointer.event_store.compiled.add(plan.declaration)
         return graph

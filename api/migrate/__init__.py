@@ -68,7 +68,7 @@ class _Importer:
         self.report = ImportReport()
         self._plan, self._event_store = graph.plan, graph.event_store
         self._decoder, self._rerun, self._actor = decoder, rerun, actor
-        self._event_store.save_shape(self._plan.version, self._plan.shape)
+        self._event_store.save_plan(self._plan)
 
     def bring(self, saver: Saver, thread_id: str) -> None:
         try:

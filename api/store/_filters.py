@@ -63,13 +63,18 @@ def _compile(wanted: Any) -> Test:
         )
     if not isinstance(wanted, Mapping):
         return partial(operator.eq, wanted)
-    if not any(str(name).startswith("$") for name in wanted):
+    if not is_operation(wanted):
         return compile_filter(wanted)
-    tests = [_operation(name, operand) for name, operand in wanted.items()]
+    tests = [operation(name, operand) for name, operand in wanted.items()]
     return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
 
 
-def _operation(name: str, operand: Any) -> Test:
+def is_operation(wanted: Mapping[Any, Any]) -> bool:
+    """Whether it holds operators, and not the fields of a nested value."""
+    return any(str(name).startswith("$") for name in wanted)
+
+
+def operation(name: str, operand: Any) -> Test:
     if name not in _OPERATORS:
         raise InvalidArgument(
             f"a filter has no operator {name!r}. The operators are: {', '.join(_OPERATORS)}"

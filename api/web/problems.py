@@ -18,6 +18,7 @@ _STATUSES: dict[type, int] = {
     errors.AlreadyAnswered: 409,
     errors.RequestConflict: 409,
     errors.StateConflict: 409,
+    errors.SearchIncomplete: 409,
     errors.EffectConflict: 409,
     errors.EffectInDoubt: 409,
     errors.ThreadBusy: 409,

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
+from foldline._inputs.json_text import where_from_json
+from foldline._search.filters import Filter
 from foldline.kernel.control import micros_at, moment
 from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import NotFound
@@ -43,6 +45,9 @@ Offset = Annotated[int, Meta(ge=0, lt=2**53)]
 After = Annotated[str | None, Meta(description="The `next` of the page before.")]
 Brief = Annotated[bool, Meta(description="Cut large values short, with a mark at each cut.")]
 Most = Annotated[int, Meta(ge=1, lt=2**31)]
+OlderThan = Annotated[float, Meta(ge=0, le=1e9, description="Seconds in this status.")] | None
+Where = Annotated[str | None, Meta(description='A JSON object of indexed keys: {"amount": {"$gte": 100}}')]
+ErrorText = Annotated[str | None, Meta(description="A part of the error's type or message.")]
 Room = Annotated[int, Meta(ge=1000, lt=2**40, description="With `brief`, the bytes per value.")]
 
 
@@ -96,6 +101,10 @@ def event_of(entry: AuditEvent, short: bool) -> Event:
     return event
 
 
+def _where(text: str | None) -> dict[str, Any] | None:
+    return None if text is None else where_from_json(text)
+
+
 def _graph(name: str | None) -> str | None:
     return None if name is None else checked_id(name, "graph name")
 
@@ -108,14 +117,26 @@ def get_session(call: Call) -> Session:
 
 
 @operation("GET", "/api/counts")
-def count_threads(call: Call, graph: str | None = None, most: Most | None = None) -> dict[str, int]:
+def count_threads(
+    call: Call,
+    status: Status | None = None,
+    graph: str | None = None,
+    older_than: OlderThan = None,
+    where: Where = None,
+    error: ErrorText = None,
+    most: Most | None = None,
+) -> dict[str, int]:
     """How many threads have each status.
 
-    The threads of one `graph` are counted by reading their list; `most` ends each count at that number.
+    With a filter, they are counted by reading their list; `most` ends each count at that number.
     """
-    if graph is None:
-        return call.log.counts()
-    return {status: sum(1 for _ in islice(call.log.threads(status, graph), most)) for status in STATUSES}
+    matching = Filter(call.log.event_store, status, graph, older_than, _where(where), error)
+    if most is None or matching.is_empty:
+        return matching.counts()
+    if where is None and error is None and status is None:
+        lists = {each: call.log.threads(each, graph, older_than) for each in STATUSES}
+        return {each: sum(1 for _ in islice(threads, most)) for each, threads in lists.items()}
+    return {each: min(count, most) for each, count in matching.counts().items()}
 
 
 @operation("GET", "/api/search")
@@ -132,7 +153,9 @@ def list_threads(
     call: Call,
     status: Status | None = None,
     graph: str | None = None,
-    older_than: Annotated[float, Meta(ge=0, le=1e9, description="Seconds in this status.")] | None = None,
+    older_than: OlderThan = None,
+    where: Where = None,
+    error: ErrorText = None,
     newest_first: bool = False,
     after: After = None,
     limit: Limit = 100,
@@ -142,7 +165,9 @@ def list_threads(
     if after:
         since, thread_id = decode_cursor(after)
         last = ThreadSummary(thread_id, "", "", moment(since), None)
-    threads = call.log.threads(status, graph, older_than, newest_first=newest_first, after=last)
+    threads = call.log.threads(
+        status, graph, older_than, where=_where(where), error=error, newest_first=newest_first, after=last
+    )
     page = list(islice(threads, limit))
     more = next(threads, None) is not None
     return Threads(page, encode_cursor(micros_at(page[-1].since), page[-1].thread_id) if more else None)

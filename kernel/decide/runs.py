@@ -1,5 +1,7 @@
 """Starting, claiming, releasing, cancelling and erasing."""
 
+from collections.abc import Sequence
+
 from foldline.kernel.decide import effects
 from foldline.kernel.errors import (
     NotFound,
@@ -90,6 +92,14 @@ def is_duplicate(thread: Thread, request: str | None, digest: str | None) -> boo
 def use_graph(tx: Tx, plan: Plan) -> None:
     if tx.thread.shape != plan.version or tx.thread.graph != plan.name:
         tx.emit(e.GraphUsed(plan.name, plan.version))
+    if plan.search:
+        index_by(tx, plan.search)
+
+
+def index_by(tx: Tx, keys: Sequence[str]) -> None:
+    """A thread never loses a key, so code from before the key was declared keeps its index right."""
+    if not set(had := tx.thread.search or ()).issuperset(keys):
+        tx.emit(e.SearchDeclared(sorted({*had, *keys})))
 
 
 def start(tx: Tx, plan: Plan, event: e.RunStarted) -> None:

@@ -85,7 +85,7 @@ async def _start(context: Context, starts: list[Start]) -> None:
         return
     arguments: dict[str, tuple[Plan, e.ParentLinked, e.RunStarted]] = {}
     for plan, spawned, event in starts:
-        store.save_shape(plan.version, plan.shape)
+        store.save_plan(plan)
         link = e.ParentLinked(context.thread.id, spawned.token, [*plan.output.keys], plan.bare)
         if arguments.setdefault(spawned.thread, (plan, link, event))[1] != link:
             raise StateConflict(f"{context.where} spawns two threads with the id {spawned.thread}")

@@ -46,9 +46,11 @@ def start(event_store: EventStore, plan: Plan, settings: Settings, input: Any, w
         applied(plan, EXACT, scope.values, list(scope.tasks.values()))  # refuses bad input now
         return True
 
-    if within is None:  # else this would wait for the application's own write lock; the worker saves it
-        event_store.save_shape(plan.version, plan.shape)
+    if within is None:
+        event_store.save_plan(plan)
+    records = event_store.unsaved(plan)  # written apart, they would wait for the application's write lock
     session = Session(event_store, settings.thread_id, likely_new=True, tx=within)
+    session.records = records
     try:
         return commit(session, decide)
     finally:

@@ -83,9 +83,7 @@ class Run(RunState):
         loop, session, store, executor = self.loop, self.session, self.event_store, self.loop.executor
         reachable = True
         try:
-            self._announced = store is None or (
-                store.leases.enter(self.owner) and loop.plan.version in store.shapes
-            )
+            self._announced = store is None or (store.leases.enter(self.owner) and store.knows(loop.plan))
             while True:
                 if executor.blocks or loop.watcher or not loop.plan.is_sync:
                     await self._run_steps()
@@ -166,7 +164,7 @@ class Run(RunState):
 
     def _announce(self, store: EventStore) -> None:
         """What the log must hold before a commit names it: the graph's shape and this process's lease."""
-        store.save_shape(self.loop.plan.version, self.loop.plan.shape)
+        store.save_plan(self.loop.plan)
         store.with_retry(store.leases.start)
 
     def _first_commit(

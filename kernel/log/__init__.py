@@ -1,6 +1,6 @@
 """Storage: the backend port, a thread's session, the writer, the cache of folds, and leases."""
 
-from foldline.kernel.log import appends, history
+from foldline.kernel.log import appends, history, search
 from foldline.kernel.log.batching import edit_shared
 from foldline.kernel.log.commits import (
     FINGERPRINT_BYTES,
@@ -82,4 +82,5 @@ __all__ = [
     "origin",
     "place",
     "public",
+    "search",
 ]

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from foldline.kernel.log import search
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.commits import Envelope, chained, origin
 from foldline.kernel.log.listing import head_of
@@ -27,6 +28,10 @@ def append_of(folded: Folded, batch: Batch, envelope: Envelope, listed: object) 
         append = replace(append, labels=labels, claims=claims, releases=releases, erase=erase)
         if erase:
             folded.snapshot_size = folded.tail_size = folded.largest = 0
+    if thread.search or folded.indexed:
+        before, folded.indexed = folded.indexed, search.indexed(thread, envelope.index_secret, folded.indexed)
+        if records := search.changes(before.row if before else None, folded.indexed.row):
+            append = replace(append, records={**append.records, **records})
     folded.tail_size += len(body)
     if folded.tail_size > SNAPSHOT_AFTER and folded.wants_snapshot(len(body)):
         append = replace(append, snapshot=folded.snapshot(envelope))

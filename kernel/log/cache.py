@@ -5,6 +5,7 @@ import threading
 from msgspec import Struct
 
 from foldline.kernel.log.commits import Envelope
+from foldline.kernel.log.search import Indexed
 from foldline.kernel.model.thread import Thread
 
 _LARGE_COMMIT = 2**16
@@ -18,6 +19,7 @@ class Folded(Struct):
     snapshot_size: int = 0
     tail_size: int = 0  # of the commits since the snapshot
     largest: int = 0  # among them
+    indexed: Indexed | None = None  # what the search index has of the thread, once that was needed
 
     def wants_snapshot(self, size: int) -> bool:
         """After a commit of this size. Snapshots wait for as many bytes as they take, so the work is linear.

@@ -12,6 +12,7 @@ import msgspec
 
 from foldline.kernel.concurrency.clock import Clock
 from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.log import search
 from foldline.kernel.log.cache import FoldCache, Folded
 from foldline.kernel.log.commits import Envelope
 from foldline.kernel.log.leases import Leases
@@ -20,6 +21,7 @@ from foldline.kernel.log.port import Append, Backend, Commit, Head, Refusal
 from foldline.kernel.log.writer import Writer
 from foldline.kernel.model.events import Batch
 from foldline.kernel.model.thread import Thread
+from foldline.kernel.plan.graph import Declaration, Plan
 
 T = TypeVar("T")
 SHAPES = b"g"
@@ -53,7 +55,8 @@ class EventStore:
         self.lease = lease
         self.probes: tuple[Probe, ...] = ()
         self.closed = False
-        self.shapes: set[str] = set()  # versions that the log is known to have
+        self.compiled: set[Declaration] = set()  # of this process's graphs that index keys
+        self._saved: dict[tuple[str, Declaration], int] = {}  # plans in the log, and until when that holds
         self._begin_process()
         _OPEN.add(self)
 
@@ -165,13 +168,26 @@ class EventStore:
                 return
             after, limit = page[-1][0], next_page(limit, sum(len(value) for _, value in page))
 
-    def save_shape(self, version: str, shape: dict[str, Any]) -> None:
-        """Stores a graph's nodes and edges, for readers that do not have its code."""
-        if version not in self.shapes:
-            if self.shape(version) is None:
-                record = {_shape_key(version): self.envelope.seal(msgspec.msgpack.encode(shape))}
-                self.with_retry(self.backend.put_records, record)
-            self.shapes.add(version)
+    def knows(self, plan: Plan) -> bool:
+        """Whether `save_plan` has nothing to do."""
+        return self._saved.get((plan.version, plan.declaration), 0) > self.clock.now()
+
+    def save_plan(self, plan: Plan) -> None:
+        """Stores a graph's nodes, edges and state keys, for readers that do not have its code."""
+        if records := self.unsaved(plan):
+            self.with_retry(self.backend.put_records, records)
+            self._saved[plan.version, plan.declaration] = self.clock.now() + search.DECLARATION_LIFE
+
+    def unsaved(self, plan: Plan) -> dict[bytes, bytes]:
+        """The records of the plan that the log does not have."""
+        if self.knows(plan):
+            return {}
+        shape, declaration = map(msgspec.msgpack.encode, (plan.shape, plan.declaration))
+        records = {_shape_key(plan.version): shape, search.declaration_key(declaration): declaration}
+        found = self.with_retry(self.backend.get_records, list(records))
+        if len(found) == len(records):
+            self._saved[plan.version, plan.declaration] = self.clock.now() + search.DECLARATION_LIFE
+        return {key: self.envelope.seal(data) for key, data in records.items() if key not in found}
 
     def shape(self, version: str) -> dict[str, Any] | None:
         key = _shape_key(version)

@@ -1,8 +1,11 @@
 """Load, decide, append: the one route by which anything is written to a thread."""
 
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from msgspec.structs import replace
 
 from foldline.kernel.concurrency.clock import Clock
 from foldline.kernel.concurrency.executor import block_on, in_background
@@ -16,6 +19,7 @@ from foldline.kernel.errors import (
     ThreadBusy,
     ThreadErased,
 )
+from foldline.kernel.log import search
 from foldline.kernel.log.appends import append_of
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.deferred import Deferred
@@ -71,6 +75,7 @@ class Session:
     Once an owner has lost or released the thread, `thread` no longer changes.
     """
 
+    records: Mapping[bytes, bytes] = MappingProxyType({})  # to write in the application's transaction too
     _refused_at = _refusals = -1
 
     def __init__(
@@ -181,6 +186,8 @@ class Session:
         store, folded, before = self._store, self._folded, self.phase
         thread = folded.thread
         listed = (thread.status, thread.owner, thread.graph)
+        if thread.search and store and not folded.indexed:
+            folded.indexed = search.indexed(thread, store.envelope.index_secret)
         self.phase = MOVES[before]["decide"]
         tx = self.transaction(thread, self.clock.now())
         notes = self._decide(tx, batch, before)
@@ -280,7 +287,9 @@ class Session:
 
     def _write(self, store: EventStore, append: Append) -> Refusal | None:
         if self._tx is not None:
-            return store.backend.append_within(self._tx, append)
+            return store.backend.append_within(
+                self._tx, replace(append, records={**append.records, **self.records})
+            )
         return store.writer.write(append)
 
     def _transact(

@@ -46,6 +46,12 @@ class GraphUsed(Event, frozen=True):
     shape: str
 
 
+class SearchDeclared(Event, frozen=True):
+    """From here on, the thread is indexed by these state keys."""
+
+    keys: list[str]
+
+
 class Claimed(Event, frozen=True):
     owner: str
     call: str | None = None  # set if a node of another thread makes this call, which then counts only once
@@ -531,6 +537,7 @@ AnyEvent = (
     | Signalled | SignalReceived | SignalReturned
     | ChildSpawned | ChildStarted | ChildEnded | ChildrenCancelled | ParentLinked | EndReported
     | Voted
+    | SearchDeclared
 )  # fmt: skip
 
 

@@ -226,6 +226,8 @@ class Thread(Struct, array_like=True):
     spent: list[str] = []  # hashed business keys from before an erasure
     forgotten: list[str] = []  # hashed request ids, likewise
     notes: dict[str, Stored] = {}
+    search: list[str] | None = None  # the state keys that it is indexed by
+    cancelled_input: list[Write] | None = None  # of a run that was cancelled before its first step
 
     run: int = 0
     runs: int = 0

@@ -127,6 +127,14 @@ Breakpoints = Mapping[str, Callable[[Any], Any] | None]
 """Nodes to stop at: always, or when a predicate gives something true, which the interrupt carries."""
 
 
+class Declaration(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
+    """Tells a search whether a graph has a state key, and whether it indexes it."""
+
+    graph: str
+    search: tuple[str, ...]
+    keys: tuple[str, ...]
+
+
 @dataclass
 class Plan:
     name: str
@@ -139,6 +147,7 @@ class Plan:
     joins: tuple[Join, ...] = ()
     bare: str | None = None  # the key whose value callers are shown in place of the whole state
     keeps_objects: bool = False  # whether a value that cannot be stored stays in the process; see handles.py
+    search: tuple[str, ...] = ()  # the state keys to index
 
     def __post_init__(self) -> None:
         self.has_holds = bool(self.joins) or any(node.defer for node in self.nodes.values())
@@ -190,6 +199,10 @@ class Plan:
     @cached_property
     def version(self) -> str:
         return hashed(msgspec.json.encode(self.shape))[:12]
+
+    @cached_property
+    def declaration(self) -> Declaration:
+        return Declaration(self.name, self.search, tuple(sorted(self.keys)))
 
     def _own_actions(self) -> Iterator[Action]:
         for node in self.nodes.values():

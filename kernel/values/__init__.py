@@ -1,5 +1,6 @@
 """Values as the log holds them: `freeze` makes the stored form, and `thaw` a fresh value from it."""
 
+from foldline.kernel.values import terms
 from foldline.kernel.values.classes import declare, layout_of, register, register_type
 from foldline.kernel.values.comparing import digest, same
 from foldline.kernel.values.copy_cache import CopyCache
@@ -56,6 +57,7 @@ __all__ = [
     "resolved",
     "same",
     "signature_of",
+    "terms",
     "thaw",
     "thaw_error",
     "thaw_strictly",

@@ -18,6 +18,11 @@ def graph_used(thread: Thread, event: e.GraphUsed, at: int) -> None:
 
 
 @folds
+def search_declared(thread: Thread, event: e.SearchDeclared, at: int) -> None:
+    thread.search = event.keys
+
+
+@folds
 def claimed(thread: Thread, event: e.Claimed, at: int) -> None:
     if thread.owner:
         thread.crashes += 1
@@ -130,6 +135,8 @@ def run_cancelled(thread: Thread, event: e.RunCancelled, at: int) -> None:
     thread.ended, thread.failure = "cancelled", None
     scope = thread.scopes[ROOT]
     scope.preview = None
+    if scope.source == "input":
+        thread.cancelled_input = [write for task in scope.tasks.values() for write in task.writes or ()]
     withdraw_step(thread, ROOT, scope)
 
 

@@ -1,0 +1,179 @@
+"""A filter of threads: listing and counting its matches, and testing one thread against it."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from foldline._search import entries
+from foldline._search.conditions import Matcher, conditions_of
+from foldline._search.coverage import covered_graphs
+from foldline._search.entries import Place
+from foldline.kernel.control import Duration, micros, seconds
+from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.log import EventStore, Head, count_of, head_of, place, public, search
+from foldline.kernel.model import STATUSES, Thread, checked_id
+from foldline.kernel.values import Stored
+from foldline.projections.failures import ErrorReport, failures
+
+Where = Mapping[str, Any]
+_FIRST_ROWS, _MOST_ROWS = 128, 1024
+
+
+def ago(event_store: EventStore, older_than: Duration) -> int:
+    return max(event_store.clock.now() - micros(seconds(older_than, "older_than", zero=True)), 0)
+
+
+class Filter:
+    """Every part that is given must match. What cannot be answered in full is refused here."""
+
+    def __init__(
+        self,
+        event_store: EventStore,
+        status: str | None = None,
+        graph: str | None = None,
+        older_than: Duration | None = None,
+        where: Where | None = None,
+        error: str | None = None,
+    ) -> None:
+        if status is not None and status not in STATUSES:
+            raise InvalidArgument(f"there is no status {status!r}; the statuses are {', '.join(STATUSES)}")
+        if error is not None and not (isinstance(error, str) and error.strip()):
+            raise InvalidArgument(f"error is a part of an error's type or message, not {error!r:.80}")
+        self._event_store, self.status = event_store, status
+        self.graph = None if graph is None else checked_id(graph, "graph name")
+        self.before = None if older_than is None else ago(event_store, older_than)
+        self.error = error and error.strip().casefold()
+        self.conditions = [] if where is None else conditions_of(where)
+        self._statuses = (status,) if status else ("failed", "in_doubt") if error else STATUSES
+        keys, secret = [condition.key for condition in self.conditions], event_store.envelope.index_secret
+        self._matchers = {
+            name: [Matcher(condition, name, secret) for condition in self.conditions]
+            for name in (covered_graphs(event_store, keys, self.graph) if keys else ())
+        }
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.status or self.graph or self.conditions or self.error) and self.before is None
+
+    def heads(self, after: Place | None = None, *, newest_first: bool = False) -> Iterator[Head]:
+        heads = self._by_value(after, newest_first) if self.conditions else self._listed(after, newest_first)
+        if not self.error:
+            return heads
+        return (head for head in heads if self._has_error(self._event_store.load(head.thread_id).thread))
+
+    def counts(self) -> dict[str, int]:
+        if self.graph or self.conditions or self.error or self.before is not None:
+            counts: Mapping[str, int] = Counter(head.status for head in self.heads())
+        else:
+            counts = self._event_store.with_retry(self._event_store.backend.counts)
+        return {status: count_of(status, counts) * (status in self._statuses) for status in STATUSES}
+
+    def matches(self, thread: Thread) -> bool:
+        """Whether the thread, as folded, is one that `heads` would give."""
+        if not (thread.position and self._admits(head_of(thread))):
+            return False
+        return self.has_values(thread) and (not self.error or self._has_error(thread))
+
+    def has_values(self, thread: Thread) -> bool:
+        """Whether `where` holds for the thread, indexed or not."""
+        if not self.conditions:
+            return True
+        keyed = replace(thread, search=[condition.key for condition in self.conditions])
+        row = search.indexed(keyed, self._event_store.envelope.index_secret).row
+        matchers = self._matchers.get(thread.graph)
+        return bool(row and matchers and all(m.matches(row, lambda: _state(thread)) for m in matchers))
+
+    def _load_state(self, thread_id: str) -> dict[str, Stored]:
+        return _state(self._event_store.load(thread_id).thread)
+
+    def _admits(self, head: Head) -> bool:
+        in_time = self.before is None or head.since < self.before
+        return in_time and public(head.status) in self._statuses and self.graph in (None, head.graph)
+
+    def _has_error(self, thread: Thread) -> bool:
+        texts = [text for failure in failures(thread, lambda _: None) for text in _texts(failure.error)]
+        texts += [thread.undo.reason] if thread.undo else []
+        return any((self.error or "") in text.casefold() for text in texts)
+
+    def _listed(self, after: Place | None, newest_first: bool, graph: str | None = None) -> Iterator[Head]:
+        return self._event_store.heads(
+            *self._statuses,
+            graph=graph or self.graph,
+            before=self.before,
+            after=after and place(*after),
+            newest_first=newest_first,
+        )
+
+    def _by_value(self, after: Place | None, newest_first: bool) -> Iterator[Head]:
+        """A thread whose status changes meanwhile is given once, at the place where it is first met."""
+        lists = [self._candidates(graph, after, newest_first) for graph in self._matchers]
+        places = heapq.merge(*lists, reverse=newest_first)
+        if after:
+            places = (at for at in places if (at < after if newest_first else at > after))
+        size, given = _FIRST_ROWS, set[str]()
+        while page := list(islice(places, size)):
+            rows = entries.rows_of(self._event_store, {thread_id for _, thread_id in page})
+            for since, thread_id in page:
+                if thread_id not in given and (head := self._matching(thread_id, rows.get(thread_id))):
+                    given.add(thread_id)
+                    yield replace(head, since=since)
+            size = min(2 * size, _MOST_ROWS)
+
+    def _matching(self, thread_id: str, row: search.Row | None) -> Head | None:
+        if row is None:  # it is erased, or from before its graph had the keys
+            thread = self._event_store.load(thread_id).thread
+            return head_of(thread) if self._admits(head_of(thread)) and self.has_values(thread) else None
+        if not self._admits(head := row.head) or row.graph not in self._matchers:
+            return None
+        state = partial(self._load_state, thread_id)
+        return head if all(matcher.matches(row, state) for matcher in self._matchers[row.graph]) else None
+
+    def _candidates(self, graph: str, after: Place | None, newest_first: bool) -> Iterable[Place]:
+        """The places of all matches in a graph, and of other threads, in order.
+
+        They come from the first source that proves to be short, or else from the best of the long ones.
+        """
+        event_store, matchers = self._event_store, self._matchers[graph]
+        low, high = 0, self.before
+        if after and newest_first:
+            high = after[0] + 1 if high is None else min(high, after[0] + 1)
+        elif after:
+            low = after[0]
+        by_term = [prefixes for matcher in matchers if (prefixes := matcher.prefixes()) is not None]
+        by_range = [ranges for matcher in matchers if (ranges := matcher.ranges()) is not None]
+        listed = ((head.since, head.thread_id) for head in self._listed(after, newest_first, graph))
+        sources: list[Iterator[Place]] = [
+            *(_under(event_store, prefixes, low, high, newest_first) for prefixes in by_term),
+            *(chain.from_iterable(entries.scan(event_store, *r) for r in ranges) for ranges in by_range),
+        ]
+        if not sources:
+            return listed
+        read = []
+        for source in (*sources, listed) if self._statuses is not STATUSES else sources:
+            read.append(list(islice(source, entries.PAGE)))
+            if len(read[-1]) < entries.PAGE:
+                return sorted(read[-1], reverse=newest_first)
+        best = chain(read[0], sources[0])
+        return best if by_term else sorted(best, reverse=newest_first)
+
+
+def _under(
+    event_store: EventStore, prefixes: list[bytes], low: int, high: int | None, reverse: bool
+) -> Iterator[Place]:
+    lists = [entries.under(event_store, prefix, low, high, reverse) for prefix in prefixes]
+    return iter(heapq.merge(*lists, reverse=reverse))
+
+
+def _state(thread: Thread) -> dict[str, Stored]:
+    return search.state_of(thread) if thread.scopes else {}
+
+
+def _texts(error: ErrorReport) -> Iterator[str]:
+    yield f"{error.type}: {error.message}"
+    for inner in (*filter(None, [error.cause]), *error.members):
+        yield from _texts(inner)
