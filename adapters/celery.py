@@ -2,7 +2,8 @@
 
 A message only names a thread; the log says what, if anything, is to be done there. Messages are
 sent when a commit leaves a thread ready, and by sweeps, which find all else in the indexes: timers,
-ticks, orphans and threads whose message was lost.
+ticks, orphans and threads whose message was lost. A message that names no thread asks for the next
+run of any queue, which is chosen when a Celery worker is free to run it.
 """
 
 import logging
@@ -21,13 +22,16 @@ from celery.exceptions import SoftTimeLimitExceeded
 
 from foldline.adapters.schedules.ticker import Ticker
 from foldline.kernel.concurrency import in_thread
+from foldline.kernel.log import queues
 from foldline.kernel.model import Batch, Thread, hashed, wake_at
-from foldline.kernel.worker import Runner, Served, needs_a_turn, orphans
+from foldline.kernel.worker import QueueReader, Runner, Served, needs_a_turn, orphans
 
 logger = logging.getLogger("foldline.worker")
 
 _MOST_MESSAGES = 5000
 """For each graph in one sweep, and waiting to be sent. Later sweeps find the rest."""
+
+_NEXT_IN_QUEUE = ""
 
 _SWEEP_MARK_TTL = 3600
 """Seconds for which the lease that records the end of the last sweep is kept."""
@@ -64,6 +68,12 @@ class Cluster:
     def _begin_process(self) -> None:
         self._sending, self._sweeping = threading.Lock(), threading.Lock()
         self._outbox.clear()
+        self._choosing = threading.Lock()
+        self._readers = {
+            store: QueueReader([graph for graph in self._graphs.values() if graph.event_store is store])
+            for store in {graph.event_store for graph in self._graphs.values()}
+        }
+        self._dequeued: set[str] = set()
 
     def _in_slot(self, work: Callable[[], object]) -> None:
         """Does a task's work on another thread, and holds the Celery slot until it has ended.
@@ -96,6 +106,9 @@ class Cluster:
         graph = self._graphs.get(graph_name)
         if graph is None or thread_id in self._runner.backing_off(graph):
             return
+        if thread_id == _NEXT_IN_QUEUE:
+            self._run_next(graph)
+            return
         event_store = graph.event_store
         head = event_store.head(thread_id)
         if (
@@ -105,6 +118,23 @@ class Cluster:
         ):
             return
         self._runner.attend(graph, head)
+
+    def _run_next(self, graph: Served) -> None:
+        """One more message goes out before the run, to fill the queue's slots, and one after, for its own."""
+        with self._choosing:
+            runs = self._readers[graph.event_store].take(
+                1, lambda each: self._dequeued | self._runner.backing_off(each)
+            )
+            self._dequeued.update(run.head.thread_id for run in runs)
+        for run in runs:
+            try:
+                self._post(run.graph.plan.name, _NEXT_IN_QUEUE)
+                self._runner.attend(run.graph, run.head, run)
+            finally:
+                self._dequeued.discard(run.head.thread_id)
+            if run.permit:
+                run.permit.limiter.flush()
+                self._post(run.graph.plan.name, _NEXT_IN_QUEUE)
 
     def sweep(self, sent_at: float | None = None) -> None:
         """A sweep that was asked for at `sent_at` is skipped if another has ended since."""
@@ -120,6 +150,8 @@ class Cluster:
                 self._tickers[graph].fire(event_store.clock.now())
                 for head in (*orphans(event_store, name), *due):
                     self._run.apply_async((name, head.thread_id), **self._route)
+                if event_store.backend.scan_records(queues.graph_prefix(name), b"", 1):
+                    self._run.apply_async((name, _NEXT_IN_QUEUE), **self._route)
                 event_store.backend.beat(mark, _SWEEP_MARK_TTL)
 
     def _ask_for_sweep(self) -> None:
@@ -129,12 +161,17 @@ class Cluster:
         return nullcontext()
 
     def committed(self, thread: Thread, batch: Batch) -> None:
-        if thread.owner is None and thread.graph in self._graphs:
+        if thread.queued_at is not None and thread.graph in self._graphs:
+            self._post(thread.graph, _NEXT_IN_QUEUE)
+        elif thread.owner is None and thread.graph in self._graphs:
             wake = wake_at(thread)
             if wake is not None and wake <= batch.at:
-                self._outbox.append((thread.graph, thread.id))
-                if self._sending.acquire(blocking=False):
-                    in_thread(self._send)
+                self._post(thread.graph, thread.id)
+
+    def _post(self, graph_name: str, thread_id: str) -> None:
+        self._outbox.append((graph_name, thread_id))
+        if self._sending.acquire(blocking=False):
+            in_thread(self._send)
 
     def _send(self) -> None:
         """A broker that is slow or unreachable must not hold up, or fail, a commit that is already stored."""

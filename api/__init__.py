@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from foldline._patched import patched as patched
 from foldline.approvals import Decision as Decision
 from foldline.approvals import approval as approval
 from foldline.checkpoint.memory import InMemorySaver as InMemorySaver
@@ -43,6 +44,7 @@ from foldline.pauses import now as now
 from foldline.pauses import sleep as sleep
 from foldline.pauses import uuid4 as uuid4
 from foldline.projections.signals import Signal as Signal
+from foldline.queues import Queue as Queue
 from foldline.runtime import Runtime as Runtime
 from foldline.runtime import get_runtime as get_runtime
 from foldline.signals import Child as Child
@@ -67,6 +69,8 @@ if TYPE_CHECKING:
     from foldline.checkpoint.sqlite import SqliteSaver as SqliteSaver
     from foldline.checkpoint.sqlite.aio import AsyncSqliteSaver as AsyncSqliteSaver
     from foldline.deploys import check as check
+    from foldline.deploys import hand_back as hand_back
+    from foldline.deploys import migrate_state as migrate_state
     from foldline.deploys import replay as replay
     from foldline.func import entrypoint as entrypoint
     from foldline.func import task as task
@@ -105,6 +109,8 @@ _LAZY = {
     "SqliteSaver": "foldline.checkpoint.sqlite",
     "AsyncSqliteSaver": "foldline.checkpoint.sqlite.aio",
     "check": "foldline.deploys",
+    "hand_back": "foldline.deploys",
+    "migrate_state": "foldline.deploys",
     "replay": "foldline.deploys",
     "entrypoint": "foldline.func",
     "task": "foldline.func",

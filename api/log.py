@@ -10,10 +10,12 @@ from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.log_identity import admit
+from foldline._versions import LeftRun, VersionInUse, left_runs, versions
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.concurrency import BLOCKING, async_executor, finish
 from foldline.kernel.control import NOT_DONE, Duration, Failed, micros_at, seconds
 from foldline.kernel.decide import effects, runs
+from foldline.kernel.decide import queues as queue_rules
 from foldline.kernel.driver import commands, relay, stored_verdict
 from foldline.kernel.errors import InvalidArgument, StateConflict
 from foldline.kernel.log import EventStore, edit, public
@@ -22,6 +24,8 @@ from foldline.kernel.values import plain, register, thaw
 from foldline.projections.audit import AuditEvent
 from foldline.projections.etag import etag
 from foldline.projections.threads import ThreadDetails, ThreadSummary, details, summary
+from foldline.queues import Queue, QueueStatus, override
+from foldline.queues import statuses as queue_statuses
 
 if TYPE_CHECKING:
     from eventsourcing.application import NotificationLog
@@ -348,6 +352,33 @@ class Log:
     acancel = async_form(cancel)
     aretry = async_form(retry)
     adelete_thread = async_form(delete_thread)
+
+    # Queues and versions
+
+    def queues(self) -> list[QueueStatus]:
+        """The queues that hold runs, or whose limits an operator has set."""
+        return self.event_store.with_retry(queue_statuses, self.event_store)
+
+    def limit_queue(self, queue: Queue | str, actor: str | None = None) -> None:
+        """Replaces a queue's limits, also for the runs that are in it. Given only its name, undoes that."""
+        override(self.event_store, queue, signed(actor, None)[0])
+
+    def versions(self, graph: str | None = None) -> list[VersionInUse]:
+        """Which versions of each graph the live threads need. It opens each of them."""
+        return versions(self.event_store, None if graph is None else checked_id(graph, "graph name"))
+
+    def left_runs(self, graph: str | None = None) -> Iterator[LeftRun]:
+        """Runs that are due, and that a worker has left to newer code."""
+        return left_runs(self.event_store, None if graph is None else checked_id(graph, "graph name"))
+
+    def hand_back(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:
+        """After a rollback: lets code of any version advance the thread's run."""
+        edit(self.event_store, checked_thread_id(thread_id), queue_rules.hand_back, *signed(actor, comment))
+
+    aqueues = async_form(queues)
+    alimit_queue = async_form(limit_queue)
+    aversions = async_form(versions)
+    ahand_back = async_form(hand_back)
 
     # Maintenance. Each reads the whole log in bounded memory, beside live writers.
 

@@ -12,7 +12,7 @@ from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.concurrency import async_executor, in_thread
 from foldline.kernel.driver import CURRENT
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.worker import Dispatcher, Queue, Runner, repeat
+from foldline.kernel.worker import Backlog, Dispatcher, Runner, repeat
 
 
 class Checked(Protocol):
@@ -109,8 +109,8 @@ class Worker:
     def _begin(self, runner: Runner) -> Dispatcher:
         if not self._busy.acquire(blocking=False):
             raise InvalidArgument("this worker is running already; make another Worker to have two")
-        queues = [Queue(graph, Ticker(graph)) for graph in self.graphs]
-        self._dispatcher = Dispatcher(queues, self.concurrency, runner)
+        backlogs = [Backlog(graph, Ticker(graph)) for graph in self.graphs]
+        self._dispatcher = Dispatcher(backlogs, self.concurrency, runner)
         return self._dispatcher
 
     def _serve(self, dispatcher: Dispatcher) -> None:

@@ -31,6 +31,7 @@ _BOOKKEEPING = (
     e.GraphUsed,
     e.SearchDeclared,
     e.Released,
+    e.QueueEntered,
     e.StepEnded,
     e.StepPaused,
     e.NodePaused,
@@ -45,7 +46,19 @@ _TASK_NAME = re.compile("/@(.+?)#")
 """In a task's id, the `@task` functions and tools that it runs inside."""
 
 _IN_COLUMNS = frozenset(
-    {"task", "slot", "key", "actor", "comment", "request", "positions", "last_hash", "keys", "requests"}
+    {
+        "task",
+        "slot",
+        "key",
+        "actor",
+        "comment",
+        "request",
+        "positions",
+        "last_hash",
+        "keys",
+        "requests",
+        "quota",
+    }
 )
 
 
@@ -78,6 +91,10 @@ class AuditEvent:
             del data["at"]
         if "writes" in data:
             data["writes"] = dict(data["writes"])
+        if isinstance(self.event, e.QueueAssigned):
+            quota = self.event.quota
+            data |= {"key": self.event.key, "concurrency": quota.concurrency or None}
+            data |= {"per_key": quota.per_key or None, "rate": quota.rate}
         if isinstance(self.event, e.EffectEvent):
             data["effect"] = name_of(self.event.slot)
         elif isinstance(self.event, e.CallCompleted | e.CallFailed | e.ValueRecorded):
@@ -223,7 +240,9 @@ def is_decision(event: e.Event) -> bool:
     """Whether it is an answer, a vote, a verdict, a retry, a cancel or an edit."""
     if isinstance(event, e.EffectCompleted | e.EffectFailed | e.EffectNotDone):
         return event.by == "person"
-    return isinstance(event, e.Resumed | e.Voted | e.RetryRequested | e.CancelRequested | e.StateUpdated)
+    return isinstance(
+        event, e.Resumed | e.Voted | e.HandedBack | e.RetryRequested | e.CancelRequested | e.StateUpdated
+    )
 
 
 def trail(

@@ -90,6 +90,16 @@ def _reminders(thread: Thread, now: int) -> Iterator[Alert]:
             yield _alert(thread, "reminder", (asked.id, last), question.at, message, **details)
 
 
+def _left(thread: Thread, now: int) -> Iterator[Alert]:
+    if (since := thread.queued_at) is not None:
+        code = f"version {thread.version}" if thread.version else f"shape {thread.shape}"
+        message = (
+            f"workers with older code leave thread {thread.id}, and all others that need {code} of graph "
+            f"{thread.graph}. After a rollback, use: foldline hand-back"
+        )
+        yield _alert(thread, "left", since, since, message)
+
+
 def unreadable(head: Head, error: Exception) -> Alert:
     """The alert for a thread that cannot be folded, made from its row in the index."""
     id, kind = hashed("unreadable", head.thread_id, head.position), type(error).__name__
@@ -107,6 +117,7 @@ RULES = {
     "compensation_failed": Rule("failed", _failed_compensations),
     "failed": Rule("failed", _failures),
     "reminder": Rule(REMINDING, _reminders),
+    "left": Rule("ready", _left),
     "waiting": Rule("waiting", _questions),
 }
 """The most urgent first."""

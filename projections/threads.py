@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from foldline.kernel.control import Interrupt, moment
-from foldline.kernel.log import Head, head_of, public
+from foldline.kernel.log import IN_QUEUE, Head, head_of, public
 from foldline.kernel.model import FINISHED, ROOT, Interrupted, Question, Scope, Thread, node_of, wake_at
 from foldline.kernel.values import Stored
 from foldline.projections.etag import etag
@@ -47,7 +47,7 @@ class ThreadDetails(ThreadSummary):
 
 
 def _when(micros: int | None) -> datetime | None:
-    return None if micros is None else moment(micros)
+    return None if micros is None or micros == IN_QUEUE else moment(micros)
 
 
 def summary(head: Head) -> ThreadSummary:

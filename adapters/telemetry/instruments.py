@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from foldline.kernel.log import EventStore, count_of, lists_of
+from foldline.kernel.log import EventStore, count_of, lists_of, queues
 from foldline.kernel.model import STATUSES, SYSTEM, Thread, name_of, node_of
 from foldline.kernel.model import events as e
 
@@ -31,6 +31,7 @@ BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 THREADS = Metric("threads", "Threads in the whole log", ("status",))
 OLDEST = Metric("oldest_thread.age", "For how long the oldest thread has had its status", ("status",))
+QUEUED = Metric("queued_runs", "Runs that wait in a queue", ("queue",))
 
 _RUN_EVENTS = {e.RunStarted: "started", e.RunCompleted: "completed", e.RunCancelled: "cancelled"}
 _INTERRUPT_EVENTS = {
@@ -116,5 +117,9 @@ def oldest_ages(event_store: EventStore) -> dict[str, float]:
     return ages
 
 
-GAUGES = ((THREADS, "", thread_counts), (OLDEST, "s", oldest_ages))
+def queue_depths(event_store: EventStore) -> dict[str, float]:
+    return dict(queues.depths(event_store.backend, event_store.envelope))
+
+
+GAUGES = ((THREADS, "", thread_counts), (OLDEST, "s", oldest_ages), (QUEUED, "", queue_depths))
 """Each with its unit and its reader. They need the log alone, not the application."""

@@ -2,7 +2,7 @@
 
 from foldline._maintenance.reports import Problem
 from foldline.kernel.errors import NewerFormat
-from foldline.kernel.log import Append, BrokenChain, Commit, Envelope, chained, head_of
+from foldline.kernel.log import Append, BrokenChain, Commit, Envelope, chained, head_of, queues
 from foldline.kernel.model import Batch, Erased, Thread, key_label, whole_index
 
 _SNAPSHOT_THRESHOLD = 4096  # bytes of commits
@@ -83,7 +83,19 @@ def given_up(thread: Thread) -> list[str]:
     return sorted(used.difference(whole_index(thread)[1])) if used else []
 
 
-def with_indexes(thread: Thread, expected: int, body: bytes | None, snapshot: bytes | None) -> Append:
+def with_indexes(
+    thread: Thread, expected: int, body: bytes | None, snapshot: bytes | None, envelope: Envelope
+) -> Append:
     """An append that rewrites all of the thread's index entries from its folded state."""
     labels, claims = whole_index(thread)
-    return Append(expected, head_of(thread), body, True, labels, claims, given_up(thread), snapshot)
+    return Append(
+        expected,
+        head_of(thread),
+        body,
+        True,
+        labels,
+        claims,
+        given_up(thread),
+        snapshot,
+        records=queues.queue_records(thread, envelope, None),
+    )

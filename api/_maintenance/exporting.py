@@ -14,7 +14,7 @@ from foldline._maintenance.rewrapping import relinked, rewrapped
 from foldline.kernel.control import moment
 from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError, NewerFormat
-from foldline.kernel.log import FORMAT, LIMITS, SHAPES, Envelope, EventStore, search
+from foldline.kernel.log import FORMAT, LIMITS, SHAPES, Envelope, EventStore, queues, search
 from foldline.kernel.model import checked_thread_id
 
 FilePath = str | os.PathLike[str]
@@ -83,7 +83,7 @@ class Writer:
 
     def records(self, prefix: bytes, progress: Progress | None) -> None:
         for key, stored in counted(self._event_store.records(prefix), progress, "Exporting records"):
-            if not key.startswith((IDENTITY, search.INDEX, LIMITS)):
+            if not key.startswith((IDENTITY, search.INDEX, queues.QUEUED, LIMITS)):
                 value = self._wrapped(stored)
                 self._file.write(jsonl.encode(jsonl.record_line(key, value)))
                 self.tally.record(key, value)

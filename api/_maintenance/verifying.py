@@ -9,7 +9,17 @@ from foldline._maintenance import scan, seals
 from foldline._maintenance.chains import Chain, given_up
 from foldline._maintenance.reports import Problem, Progress, Verification
 from foldline._search import indexing
-from foldline.kernel.log import HALF_IMPORTED, EventStore, Head, Tail, head_of, is_readable, is_whole, key_of
+from foldline.kernel.log import (
+    HALF_IMPORTED,
+    EventStore,
+    Head,
+    Tail,
+    head_of,
+    is_readable,
+    is_whole,
+    key_of,
+    queues,
+)
 from foldline.kernel.model import whole_index
 
 _TRIES = 5
@@ -122,6 +132,12 @@ class Examiner:
             yield Problem("index", f"cannot be found by all its requests and keys. {_REBUILD}", thread.id)
         if not indexing.is_indexed(event_store, thread):
             yield Problem("index", f"its search index disagrees with its commits. {_REBUILD}", thread.id)
+        if (key := queues.key_in_queue(thread)) and not event_store.with_retry(
+            event_store.backend.get_records, [key]
+        ):
+            yield Problem(
+                "index", f"is missing from its queue, so no worker would run it. {_REBUILD}", thread.id
+            )
         if not all(map(holds, claims)):
             message = f"has lost the claim on a business key, which could be called again. {_REBUILD}"
             yield Problem("index", message, thread.id)

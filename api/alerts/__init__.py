@@ -9,6 +9,7 @@ from typing import Any
 
 from foldline.adapters.webhook import Undelivered, Webhook
 from foldline.alerts.channels import Channel
+from foldline.alerts.left_runs import LeftRunScanner
 from foldline.alerts.receipts import Receipts
 from foldline.alerts.reminders import ReminderScanner
 from foldline.alerts.scanner import Scanner
@@ -27,13 +28,14 @@ _THREADS_PER_PASS = 500
 """For each rule, so that a backlog of waiting threads does not hold up a doubt."""
 
 _LONGEST_PAUSE = 60
+_SCANNERS: dict[str, type[Scanner]] = {"reminder": ReminderScanner, "left": LeftRunScanner}
 
 
 class Alerts:
     """Give it to a `Worker`, or call `check()` now and then.
 
     send     a function of an Alert, or the URL of a webhook
-    rules    any of in_doubt, failed, compensation_failed, reminder and waiting
+    rules    any of in_doubt, failed, compensation_failed, reminder, left and waiting
     waiting  how long is too long for a question to stay open
     graph    only the threads of this graph
     name     senders of one name share the work; by default those with the same URL or function name
@@ -73,9 +75,7 @@ class Alerts:
         self._event_store, self._send, self._hold = log.event_store, send, micros(max(60, 4 * span))
         self._receipts = Receipts(log.event_store, name)
         self._scanners = [
-            (ReminderScanner if rule == "reminder" else Scanner)(
-                log.event_store, self._receipts, rule, graph, ages[rule]
-            )
+            _SCANNERS.get(rule, Scanner)(log.event_store, self._receipts, rule, graph, ages[rule])
             for rule in ages
         ]
         self._lock = threading.Lock()

@@ -25,6 +25,10 @@ _COMMANDS = {
     },
     "Change": {name: f"changing:{name}" for name in ("start", "answer", "resolve", "retry", "cancel")},
     "Run": {name: f"working:{name}" for name in ("worker", "check", "replay", "schedules")},
+    "Queues and versions": {
+        name.replace("_", "-"): f"fleet:{name}"
+        for name in ("queues", "limit_queue", "versions", "hand_back", "migrate_state")
+    },
     "Tokens": {
         name.replace("_", "-"): f"tokens:{name}" for name in ("create_token", "tokens", "revoke_token")
     },

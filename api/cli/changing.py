@@ -1,12 +1,14 @@
 """Commands that append to a thread. A worker, or the application, carries on from there."""
 
 import re
+from datetime import timedelta
 from typing import Annotated
 
 import typer
 
+from foldline.cli.fleet import Concurrency, PerKey, Rate, queue_of
 from foldline.cli.opening import existing_thread, open_log
-from foldline.cli.options import Actor, AsJson, Comment, LogUrl, Roles, ThreadId
+from foldline.cli.options import Actor, AsJson, Comment, LogUrl, Roles, ThreadId, duration
 from foldline.cli.output import note, print_json, say, status
 from foldline.cli.values import answer_of, json_of, text_of, value_of
 from foldline.kernel.control import NOT_DONE, Failed
@@ -30,6 +32,17 @@ def start(
     request: Annotated[
         str | None, typer.Option("--request", metavar="ID", help="By default the input's request_id.")
     ] = None,
+    queue: Annotated[str | None, typer.Option(metavar="NAME", help="The queue to put it in.")] = None,
+    concurrency: Concurrency = None,
+    per_key: PerKey = None,
+    rate: Rate = None,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="Keys take turns in a queue.")
+    ] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="A higher one goes first in a queue.")] = 0,
+    delay: Annotated[
+        timedelta | None, typer.Option(parser=duration, metavar="DURATION", help="No worker takes it sooner.")
+    ] = None,
     url: LogUrl = None,
     actor: Actor = None,
     comment: Comment = None,
@@ -48,7 +61,16 @@ def start(
         thread, request = config["configurable"]["thread_id"], config["configurable"]["request_id"]
         known = graph.event_store.load(checked_thread_id(thread)).thread.requests
         duplicate = request is not None and str(request) in known
-        graph.start(values, config, actor=actor, comment=comment)
+        graph.start(
+            values,
+            config,
+            queue=queue_of(queue, concurrency, per_key, rate),
+            key=key,
+            priority=priority,
+            delay=delay or 0,
+            actor=actor,
+            comment=comment,
+        )
         _report(
             Log(graph.event_store),
             thread,

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Any
 
+from foldline._versions import live_heads
+from foldline.deploys._changes import Changes, hand_back, migrate_state
 from foldline.deploys._divergences import divergences, place_of
 from foldline.deploys._dry_run import mismatches
 from foldline.deploys._replayer import Divergence, Replayer
@@ -18,13 +19,25 @@ from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.driver import Settings
 from foldline.kernel.errors import InvalidArgument, LogDamaged, NewerFormat, NotFound
 from foldline.kernel.log import history, public
-from foldline.kernel.model import ROOT, START, Thread, checked_id
-from foldline.kernel.values import Stored, plain, thaw
+from foldline.kernel.model import ROOT, START, Thread, Tx, checked_id
+from foldline.kernel.plan import migration
+from foldline.kernel.values import Stored, describe_error, plain, thaw
+from foldline.kernel.worker import needs_newer_code
 from foldline.log import Log
 from foldline.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchOp
 from foldline.worker import served
 
-_LIVE = ("ready", "running", "waiting", "in_doubt", "failed", "compensating")
+__all__ = [
+    "Changes",
+    "Check",
+    "Difference",
+    "Replay",
+    "Stranded",
+    "check",
+    "hand_back",
+    "migrate_state",
+    "replay",
+]
 
 
 @dataclass(frozen=True)
@@ -54,10 +67,7 @@ def check(*graphs: CompiledStateGraph) -> Check:
     known = {(graph.event_store, graph.name): graph for graph in served(graphs)}
     seen, stranded, unchecked = set[object](), list[Stranded](), Counter[str]()
     for event_store in dict.fromkeys(event_store for event_store, _ in known):
-        # Twice, since a thread whose status changes meanwhile can slip behind the place being read.
-        for head in chain(event_store.heads(*_LIVE), event_store.heads(*_LIVE)):
-            if (event_store, head.thread_id) in seen:
-                continue
+        for head in live_heads(event_store):
             seen.add((event_store, head.thread_id))
             if (graph := known.get((event_store, head.graph))) is None:
                 unchecked[head.graph] += 1
@@ -73,6 +83,23 @@ def _problems(graph: CompiledStateGraph, thread_id: str) -> list[str]:
         return [str(error)]
     if thread.ended:
         return []
+    try:
+        Tx(thread, thread.since).emit_all(migration(graph.plan, thread))
+    except Exception as error:
+        return [f"its state cannot be migrated: {describe_error(error)}"]
+    problems = _would_fail(graph, thread)
+    if needs_newer_code(graph.event_store, graph.plan, thread):
+        code = (
+            f"version {thread.version}" if thread.version != graph.plan.declared_version else "a newer shape"
+        )
+        problems.append(
+            f"it was last advanced under {code} of the graph, so this code leaves it. "
+            "After a rollback, use: foldline hand-back"
+        )
+    return problems
+
+
+def _would_fail(graph: CompiledStateGraph, thread: Thread) -> list[str]:
     problems = [*lacks(graph.plan, thread), *misread(graph.plan, thread)]
     if problems or thread.undo is not None:
         return problems

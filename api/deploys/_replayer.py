@@ -29,6 +29,7 @@ class _Diverged(FoldlineError):
 
 
 class Replayer(OfflineRun):
+    replays_the_past = True
     divergence: Divergence | None = None  # the first that cannot wait for a task's outcome
 
     def __init__(self, event_store: EventStore, plan: Plan, settings: Settings, segment: Segment) -> None:

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self
+from uuid import UUID
 
 from foldline._async_forms import async_form
 from foldline._inputs.schema_errors import schema_error
@@ -22,11 +23,12 @@ from foldline.graph._running import RunnableGraph
 from foldline.graph._schemas import json_schema_of
 from foldline.graph._time_travel import TimeTravel
 from foldline.kernel.concurrency import Executor, async_executor
-from foldline.kernel.control import Command, RunControl
+from foldline.kernel.control import Command, Duration, RunControl, micros, seconds
 from foldline.kernel.driver import Run, caching, commands
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.plan import Node
 from foldline.kernel.values import freeze, thaw
+from foldline.queues import Queue, assignment
 from foldline.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
@@ -82,11 +84,20 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         config: Config,
         tx: object = None,
         *,
+        queue: Queue | None = None,
+        key: str | int | UUID | None = None,
+        priority: int = 0,
+        delay: Duration = 0,
         context: Any = None,
         actor: str | None = None,
         comment: str | None = None,
     ) -> str:
-        """Logs a run for a worker, and gives its thread's id. With `tx`, inside that transaction."""
+        """Logs a run for a worker, and gives its thread's id. With `tx`, inside that transaction.
+
+        In a `queue`, a higher `priority` goes first and each `key` has its turn. No worker takes the run
+        before `delay` has passed.
+        """
+        place, wait = assignment(queue, key, priority), micros(seconds(delay, "delay", zero=True))
         if input is None or isinstance(input, Command):
             raise InvalidArgument("start takes the input of a new run; to answer a question, use log.answer")
         settings = self._address(config)
@@ -95,7 +106,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         settings.actor, settings.comment = signed(actor, comment)
         if context is not None:
             settings.logged["context"] = freeze(context)
-        commands.start(self.event_store, self.plan, settings, input, tx)
+        commands.start(self.event_store, self.plan, settings, input, tx, place, wait)
         return settings.thread_id
 
     astart = async_form(start)

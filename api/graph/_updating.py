@@ -8,7 +8,16 @@ from msgspec.structs import replace
 from foldline.kernel.concurrency import BLOCKING, finish
 from foldline.kernel.control import Command
 from foldline.kernel.decide import edits, interrupts, runs
-from foldline.kernel.driver import Context, LoopState, RunState, Settings, attempt, require_idle, start_run
+from foldline.kernel.driver import (
+    Context,
+    LoopState,
+    RunState,
+    Settings,
+    attempt,
+    require_idle,
+    start_run,
+    use_code,
+)
 from foldline.kernel.errors import InvalidArgument, InvalidUpdateError, NotFound
 from foldline.kernel.log import EventStore, Session, edit, history
 from foldline.kernel.model import END, ROOT, START, Scope, Task, Thread, Tx
@@ -41,11 +50,12 @@ def update(
     def decide(tx: Tx) -> int:
         thread = tx.thread
         require_idle(tx, event_store)
-        runs.use_graph(tx, plan)
+        runs.require_version(plan, thread)
         awaits_worker = thread.status in ("ready", "running")
         if fork and not edits.stands_at(thread, checkpoint):
             edits.fork(tx, fork, marked=False)
             awaits_worker = False
+        use_code(tx, plan)
         if path and path not in thread.scopes:
             raise NotFound(f"thread {thread.id} is not inside the subgraph {path}")
         if (inner := find_plan(thread)) is None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic, Literal, Never, Protocol, Self
 
+from foldline._inputs.versions import checked_versions
 from foldline.graph._actions import name_of
 from foldline.graph._bound import Checkpointer, Stops
 from foldline.graph._compiled import CompiledStateGraph
@@ -229,12 +230,16 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         debug: bool = False,
         name: str | None = None,
         search: Sequence[str] = (),
+        version: int | None = None,
+        migrations: Mapping[int, Callable[[Any], Any]] | None = None,
         transformers: object = None,
         **unsupported: Never,
     ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
         """Checks the graph. `name` is how workers and operators know it.
 
         `search` names the state keys by which `log.threads(where=...)` finds its threads.
+        Code never advances a run that a higher `version` has advanced. `migrations` has, for a version,
+        the function from the state of the version before to its own.
 
         `transformers` shape only LangGraph's `stream_events(version="v3")`, which is refused when called.
         """
@@ -242,6 +247,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         register_if_loaded()
         plan = plan_of(self._draft, checked_id(name or "graph", "graph name"))
         plan.search = searched_keys(plan, search)
+        plan.declared_version, plan.migrations = checked_versions(version, migrations)
         plan.keeps_objects = checkpointer is False
         graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
             plan, checkpointer, store, cache, self.context_schema, interrupt_before, interrupt_after

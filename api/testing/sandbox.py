@@ -12,6 +12,7 @@ from foldline.graph._configs import Config, merged, settings_of
 from foldline.kernel.concurrency import BLOCKING, finish
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import Abort, EffectInDoubt, InvalidArgument
+from foldline.kernel.log import queues
 from foldline.log import Log
 from foldline.testing.clock import VirtualClock
 from foldline.testing.faults import Fault, Point
@@ -88,7 +89,10 @@ class Sandbox:
             ticks = [self._until_done(partial(_fire, graph, now)) for graph in graphs]
             next_tick = min((tick for tick in ticks if tick is not None and tick <= end), default=None)
             horizon = end if next_tick is None else next_tick - 1
-            if due := [(head, g) for g in graphs for head in self._database.due(g.name, horizon, 1)]:
+            if queued := self._next_queued(graphs):
+                with suppress(EffectInDoubt, Abort):
+                    self._until_done(partial(_work, *queued))
+            elif due := [(head, g) for g in graphs for head in self._database.due(g.name, horizon, 1)]:
                 head, graph = min(due, key=lambda pair: pair[0].wake_at or 0)
                 self.clock.reach(head.wake_at or 0)
                 with suppress(EffectInDoubt, Abort):
@@ -97,6 +101,13 @@ class Sandbox:
                 self.clock.reach(next_tick)
             else:
                 return self.clock.reach(end)
+
+    def _next_queued(self, graphs: Iterable[CompiledStateGraph]) -> tuple[CompiledStateGraph, str] | None:
+        """A queue's limits do not apply here."""
+        for graph in graphs:
+            for _, first in queues.groups(self._database, self.log.event_store.envelope, graph.name):
+                return graph, first.thread_id
+        return None
 
     def _until_done(self, work: Callable[[], Any]) -> Any:
         """Does the work again in a new process each time that a fault kills it."""

@@ -25,6 +25,7 @@ from foldline.kernel.errors import (
 from foldline.kernel.log import public
 from foldline.kernel.model import checked_thread_id
 from foldline.kernel.values import Stored, freeze, thaw
+from foldline.queues import Queue
 from foldline.web.operations import operation
 from foldline.web.problems import FieldsRefused, problem_response
 from foldline.web.service import Call
@@ -40,6 +41,16 @@ class Signed(Struct, kw_only=True, forbid_unknown_fields=True):
         return call.caller.actor(self.actor), self.comment
 
 
+class QueueSpec(Struct, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    concurrency: int | None = None
+    per_key: int | None = None
+    rate: str | None = None
+
+    def queue(self) -> Queue:
+        return Queue(self.name, concurrency=self.concurrency, per_key=self.per_key, rate=self.rate)
+
+
 class Start(Signed, kw_only=True):
     """`graph` may be left out if only one is served. `thread_id` defaults to the request id, or a new id."""
 
@@ -47,6 +58,10 @@ class Start(Signed, kw_only=True):
     graph: str | None = None
     thread_id: str | None = None
     request_id: str | None = None
+    queue: QueueSpec | None = None
+    key: str | None = None
+    priority: int = 0
+    delay: float = 0  # seconds
 
 
 class Answer(Signed, kw_only=True):
@@ -99,7 +114,7 @@ def _naming_fields(schema: Stored, value: Any) -> Iterator[None]:
         raise FieldsRefused(error, field_errors(schema, freeze(value)) if schema else []) from error
 
 
-def _changed(call: Call, thread_id: str) -> Changed:
+def changed(call: Call, thread_id: str) -> Changed:
     head = call.log.event_store.head(thread_id)
     assert head is not None  # a head is never deleted
     return Changed(thread_id, public(head.status))
@@ -115,7 +130,19 @@ def start_run(call: Call, body: Start) -> Changed:
         raise InvalidArgument(f"cannot start {'a run' if name is None else f'graph {name}'}: {served}")
     config = config_for(graphs[name], body.input, body.thread_id, body.request_id)
     actor, comment = body.by(call)
-    return _changed(call, graphs[name].start(body.input, config, actor=actor, comment=comment))
+    return changed(
+        call,
+        graphs[name].start(
+            body.input,
+            config,
+            queue=body.queue.queue() if body.queue else None,
+            key=body.key,
+            priority=body.priority,
+            delay=body.delay,
+            actor=actor,
+            comment=comment,
+        ),
+    )
 
 
 @operation("POST", "/api/threads/{thread_id}/answer")
@@ -135,7 +162,7 @@ def answer_interrupt(call: Call, thread_id: str, body: Answer) -> Changed:
         answer(
             call.log.event_store, thread_id, id, value, *body.by(call), caller.roles, known=bool(caller.name)
         )
-    return _changed(call, thread_id)
+    return changed(call, thread_id)
 
 
 @operation("POST", "/api/threads/{thread_id}/resolve")
@@ -159,21 +186,21 @@ def resolve_effect(call: Call, thread_id: str, body: Verdict) -> Changed:
             correct=body.correct,
             if_match=body.if_match,
         )
-    return _changed(call, thread_id)
+    return changed(call, thread_id)
 
 
 @operation("POST", "/api/threads/{thread_id}/retry")
 def retry_thread(call: Call, thread_id: str, body: Conditional) -> Changed:
     """Makes a failed thread ready again."""
     call.log.retry(thread_id, *body.by(call), if_match=body.if_match)
-    return _changed(call, thread_id)
+    return changed(call, thread_id)
 
 
 @operation("POST", "/api/threads/{thread_id}/cancel")
 def cancel_thread(call: Call, thread_id: str, body: Cancel) -> Changed:
     """Stops the thread's latest run, finished or not, and has its effects compensated."""
     call.log.cancel(thread_id, *body.by(call), compensate=body.compensate, if_match=body.if_match)
-    return _changed(call, thread_id)
+    return changed(call, thread_id)
 
 
 @operation("DELETE", "/api/session", media_type="text/plain")

@@ -38,6 +38,7 @@ class Unmet:
         self.questions: dict[str, Question] = dict(scope.asked.get(context, ())) if scope else {}
         self.asks = len(self.questions)
         self.diverged = call_id(context, DIVERGED) in thread.recorded
+        self.patches: dict[str, bool] = {}  # what `patched` has first answered in this attempt
         self._taken: set[str] = set()
         self._reclaimed: dict[str, str] = {}  # for a copy of a record, the original that was met instead
         self._first_free: dict[str, int] = {}

@@ -26,7 +26,7 @@ class Opening(Struct, frozen=True):
     attended: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
     checkpoint: int | None = None
     fork: e.Forked | None = None  # the thread at that checkpoint
-    run: int | None = None  # the run whose logged config a worker has taken
+    run: tuple[int, str] | None = None  # see Settings.run
     call: str | None = None  # see Claimed.call
     roles: tuple[str, ...] = ()  # the actor's
 
@@ -45,8 +45,8 @@ def open_thread(tx: Tx, plan: Plan, call: Opening, dead: str | None, check: inte
     """`dead` is an owner that has been found dead, and may be replaced."""
     thread = tx.thread
     runs.require_unerased(thread)
-    if call.run not in (None, thread.run):
-        raise ThreadBusy(f"thread {thread.id} has begun another run")
+    if call.run not in (None, (thread.run, thread.shape)):
+        raise ThreadBusy(f"thread {thread.id} has begun another run, or was advanced by other code")
     first_run = _first_run(thread, call)
     if first_run not in (None, thread.run):
         return Opened("report", earlier_run=first_run)
@@ -68,6 +68,8 @@ def open_thread(tx: Tx, plan: Plan, call: Opening, dead: str | None, check: inte
         return Opened("report", knew_of_cancel=not duplicate)
     if thread.owner not in (None, dead):
         return Opened("wait")
+    if not starts:
+        runs.require_version(plan, thread)
     if not (starts or fork):
         runs.require_nodes(plan, thread)
     runs.claim(tx, call.owner, call.call)
@@ -79,7 +81,6 @@ def open_thread(tx: Tx, plan: Plan, call: Opening, dead: str | None, check: inte
         return Opened("start")
     if edited and thread.undo is not None:
         raise ThreadBlocked(f"the run of thread {thread.id} was cancelled; give it new input instead")
-    runs.use_graph(tx, plan)
     asked = thread.questions.copy()
     for event in answers:
         tx.emit(event)

@@ -89,9 +89,23 @@ def is_duplicate(thread: Thread, request: str | None, digest: str | None) -> boo
     return earlier is not None
 
 
+def require_version(plan: Plan, thread: Thread) -> None:
+    if (thread.version or 0) > plan.declared_version and thread.graph == plan.name:
+        raise ThreadBlocked(
+            f"the run of thread {thread.id} was advanced by version {thread.version} of graph {plan.name}, "
+            f"and this code is version {plan.declared_version}. After a rollback, use: foldline hand-back"
+        )
+
+
 def use_graph(tx: Tx, plan: Plan) -> None:
-    if tx.thread.shape != plan.version or tx.thread.graph != plan.name:
-        tx.emit(e.GraphUsed(plan.name, plan.version))
+    thread = tx.thread
+    version = plan.declared_version
+    if (
+        thread.shape != plan.version
+        or thread.graph != plan.name
+        or not thread.version == version <= thread.state_version
+    ):
+        tx.emit(e.GraphUsed(plan.name, plan.version, version))
     if plan.search:
         index_by(tx, plan.search)
 
@@ -102,13 +116,16 @@ def index_by(tx: Tx, keys: Sequence[str]) -> None:
         tx.emit(e.SearchDeclared(sorted({*had, *keys})))
 
 
-def start(tx: Tx, plan: Plan, event: e.RunStarted) -> None:
-    thread = tx.thread
+def require_startable(thread: Thread) -> None:
     if thread.scopes:
         require_withdrawable(thread, "new input")
         require_nothing_to_undo(thread, "new input")
         if thread.status == "ready" and thread.scopes[ROOT].source == "input":
             raise ThreadBusy(f"thread {thread.id} has a run that was started and waits for a worker")
+
+
+def start(tx: Tx, plan: Plan, event: e.RunStarted) -> None:
+    require_startable(tx.thread)
     use_graph(tx, plan)
     tx.emit(event)
 

@@ -20,10 +20,10 @@ from foldline.kernel.driver.context import (
     current,
 )
 from foldline.kernel.driver.effects import call_effect, keep_effects, stored_verdict
-from foldline.kernel.driver.identity import recorded
+from foldline.kernel.driver.identity import recorded, unmet_of
 from foldline.kernel.driver.interrupts import ask
 from foldline.kernel.driver.loop import Loop
-from foldline.kernel.driver.opening import start_run
+from foldline.kernel.driver.opening import start_run, use_code
 from foldline.kernel.driver.other_threads import NestedRun
 from foldline.kernel.driver.relaying import relay
 from foldline.kernel.driver.run import Run
@@ -62,4 +62,6 @@ __all__ = [
     "start_run",
     "stored_verdict",
     "subtasks",
+    "unmet_of",
+    "use_code",
 ]

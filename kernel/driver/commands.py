@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from foldline.kernel.decide import runs
+from foldline.kernel.decide import queues, runs
 from foldline.kernel.driver import opening
 from foldline.kernel.driver.settings import Settings
 from foldline.kernel.errors import NotFound
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.session import Session, commit, edit
+from foldline.kernel.model.events import QueueAssigned
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import ROOT, key_label
 from foldline.kernel.plan.graph import EXACT, Plan
@@ -29,7 +30,15 @@ def require_idle(tx: Tx, event_store: EventStore) -> None:
         raise runs.busy(tx.thread.id)
 
 
-def start(event_store: EventStore, plan: Plan, settings: Settings, input: Any, within: object = None) -> bool:
+def start(
+    event_store: EventStore,
+    plan: Plan,
+    settings: Settings,
+    input: Any,
+    within: object = None,
+    queue: QueueAssigned | None = None,
+    delay: int = 0,
+) -> bool:
     """Logs a run for a worker, perhaps `within` the application's transaction. False if it is a duplicate."""
     request = opening.identify(plan, settings, input)
 
@@ -44,6 +53,7 @@ def start(event_store: EventStore, plan: Plan, settings: Settings, input: Any, w
         opening.start_run(tx, plan, EXACT, settings, input, request)
         scope = thread.scopes[ROOT]
         applied(plan, EXACT, scope.values, list(scope.tasks.values()))  # refuses bad input now
+        queues.assign(tx, queue, delay)
         return True
 
     if within is None:

@@ -40,6 +40,7 @@ class StreamClosed(BaseException):
 class RunState:
     """One call of the outermost graph: an invoke, a stream or a worker's turn."""
 
+    replays_the_past = False  # it runs steps that have ended, to compare them with the log
     obstacle: Exception | None = None  # why a pause is no ordinary one, for the caller
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     past: Thread | None = None  # the thread as an earlier run left it, if the call is a duplicate of that

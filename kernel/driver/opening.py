@@ -16,6 +16,7 @@ from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import ROOT, checked_id
 from foldline.kernel.plan.graph import Codec, Plan
+from foldline.kernel.plan.migrations import migration
 from foldline.kernel.plan.updates import input_of
 from foldline.kernel.plan.writes import pairs_of
 from foldline.kernel.values import digest, freeze
@@ -62,8 +63,17 @@ def opening_of(plan: Plan, settings: Settings, input: Any, owner: str, logged: b
     return replace(opening, resume=freeze(input.resume), roles=settings.roles)
 
 
+def use_code(tx: Tx, plan: Plan) -> None:
+    """Logs that this code advances the thread, and migrates its state first if the code is newer."""
+    if plan.migrations:
+        tx.emit_all(migration(plan, tx.thread))
+    runs.use_graph(tx, plan)
+
+
 def start_run(tx: Tx, plan: Plan, codec: Codec, settings: Settings, input: Any, request: Request) -> None:
-    scopes = tx.thread.scopes
+    if scopes := tx.thread.scopes:
+        runs.require_startable(tx.thread)  # before a migration applies any pending input
+        use_code(tx, plan)
     writes, defaults = input_of(plan, codec, scopes[ROOT].values if scopes else {}, input)
     runs.start(
         tx, plan, e.RunStarted(writes, *request, defaults, settings.logged, settings.actor, settings.comment)

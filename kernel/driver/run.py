@@ -177,6 +177,8 @@ class Run(RunState):
         opened, progress = open_thread(tx, loop.plan, asked, dead, self._check), GO_ON
         if opened.then in ("wait", "report"):
             return opened, Progress(Verdict.DONE) if opened.then == "report" else progress, []
+        if opened.then != "start":
+            opening.use_code(tx, loop.plan)
         if opened.then == "start":
             opening.start_run(tx, loop.plan, self.codec, loop.settings, self.input, asked.request)
         elif opened.then == "edit":

@@ -1,6 +1,6 @@
 """Storage: the backend port, a thread's session, the writer, the cache of folds, and leases."""
 
-from foldline.kernel.log import appends, history, search
+from foldline.kernel.log import appends, history, queues, search
 from foldline.kernel.log.batching import edit_shared
 from foldline.kernel.log.commits import (
     FINGERPRINT_BYTES,
@@ -15,10 +15,19 @@ from foldline.kernel.log.commits import (
     key_of,
     origin,
 )
-from foldline.kernel.log.event_store import FIRST_PAGE, SHAPES, EventStore, next_page
+from foldline.kernel.log.event_store import FIRST_PAGE, EventStore, next_page
 from foldline.kernel.log.history import Moment, folding, moments
 from foldline.kernel.log.limiter import LIMITS, Permit, limiter_of
-from foldline.kernel.log.listing import ASLEEP, REMINDING, count_of, head_of, lists_of, place, public
+from foldline.kernel.log.listing import (
+    ASLEEP,
+    IN_QUEUE,
+    REMINDING,
+    count_of,
+    head_of,
+    lists_of,
+    place,
+    public,
+)
 from foldline.kernel.log.port import (
     FORMAT,
     MAX_BODY,
@@ -34,6 +43,7 @@ from foldline.kernel.log.port import (
 )
 from foldline.kernel.log.readonly import REPLAYING
 from foldline.kernel.log.session import Session, commit, edit
+from foldline.kernel.log.shapes import SHAPES
 
 __all__ = [
     "ASLEEP",
@@ -41,6 +51,7 @@ __all__ = [
     "FIRST_PAGE",
     "FORMAT",
     "HALF_IMPORTED",
+    "IN_QUEUE",
     "LIMITS",
     "MAX_BODY",
     "MAX_RECORD_KEY",
@@ -82,5 +93,6 @@ __all__ = [
     "origin",
     "place",
     "public",
+    "queues",
     "search",
 ]

@@ -7,6 +7,7 @@ from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.commits import Envelope, chained, origin
 from foldline.kernel.log.listing import head_of
 from foldline.kernel.log.port import Append
+from foldline.kernel.log.queues import queue_records
 from foldline.kernel.model.events import Batch, Erased
 from foldline.kernel.model.fold import close_commit
 from foldline.kernel.model.index import INDEXED, index_changes
@@ -14,13 +15,16 @@ from foldline.kernel.model.index import INDEXED, index_changes
 SNAPSHOT_AFTER = 4096
 """Bytes of commits, below which no snapshot is worth taking."""
 
+Listed = tuple[str, str | None, str, bytes | None]
+"""A thread's status, owner, graph and key in the index of queues, before a commit."""
 
-def append_of(folded: Folded, batch: Batch, envelope: Envelope, listed: object) -> Append:
-    """Closes the commit in the fold. `listed` is the thread's status, owner and graph before it."""
+
+def append_of(folded: Folded, batch: Batch, envelope: Envelope, listed: Listed) -> Append:
+    """Closes the commit in the fold."""
     thread, events = folded.thread, batch.events
     body, expected, previous = envelope.encode(batch), thread.position, thread.hash
     close_commit(thread, expected + 1, chained(previous or origin(thread.id), body), batch.at)
-    reindex = not thread.owner or listed != (thread.status, thread.owner, thread.graph)
+    reindex = not thread.owner or listed != (thread.status, thread.owner, thread.graph, None)
     append = Append(expected, head_of(thread), body, reindex, (), (), (), None, False, previous or None)
     if not INDEXED.isdisjoint(map(type, events)):
         labels, claims, releases = index_changes(thread, events)
@@ -32,6 +36,8 @@ def append_of(folded: Folded, batch: Batch, envelope: Envelope, listed: object) 
         before, folded.indexed = folded.indexed, search.indexed(thread, envelope.index_secret, folded.indexed)
         if records := search.changes(before.row if before else None, folded.indexed.row):
             append = replace(append, records={**append.records, **records})
+    if listed[3] or thread.queued_at is not None:
+        append = replace(append, records={**append.records, **queue_records(thread, envelope, listed[3])})
     folded.tail_size += len(body)
     if folded.tail_size > SNAPSHOT_AFTER and folded.wants_snapshot(len(body)):
         append = replace(append, snapshot=folded.snapshot(envelope))

@@ -18,13 +18,13 @@ from foldline.kernel.log.commits import Envelope
 from foldline.kernel.log.leases import Leases
 from foldline.kernel.log.listing import ASLEEP, lists_of
 from foldline.kernel.log.port import Append, Backend, Commit, Head, Refusal
+from foldline.kernel.log.shapes import SHAPES, ShapeOrder
 from foldline.kernel.log.writer import Writer
 from foldline.kernel.model.events import Batch
 from foldline.kernel.model.thread import Thread
 from foldline.kernel.plan.graph import Declaration, Plan
 
 T = TypeVar("T")
-SHAPES = b"g"
 FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 32, 512, 4 * 2**20
 
 
@@ -57,6 +57,7 @@ class EventStore:
         self.closed = False
         self.compiled: set[Declaration] = set()  # of this process's graphs that index keys
         self._saved: dict[tuple[str, Declaration], int] = {}  # plans in the log, and until when that holds
+        self.shape_order = ShapeOrder(backend, self.envelope)
         self._begin_process()
         _OPEN.add(self)
 
@@ -184,6 +185,9 @@ class EventStore:
             return {}
         shape, declaration = map(msgspec.msgpack.encode, (plan.shape, plan.declaration))
         records = {_shape_key(plan.version): shape, search.declaration_key(declaration): declaration}
+        records |= self.with_retry(
+            self.shape_order.unsaved, plan.name, plan.version, plan.shape, self.clock.now()
+        )
         found = self.with_retry(self.backend.get_records, list(records))
         if len(found) == len(records):
             self._saved[plan.version, plan.declaration] = self.clock.now() + search.DECLARATION_LIFE

@@ -42,7 +42,13 @@ def fork_at(event_store: EventStore, thread_id: str, checkpoint: int) -> e.Forke
             if any(scope.checkpoint == checkpoint for scope in thread.scopes.values()):
                 positions = {path: position_of(scope) for path, scope in thread.scopes.items()}
                 fork = e.Forked(
-                    thread.run, thread.request, positions, thread.config, thread.calls, thread.results
+                    thread.run,
+                    thread.request,
+                    positions,
+                    thread.config,
+                    thread.calls,
+                    thread.results,
+                    state_version=thread.state_version,
                 )
                 return _with_signals(event_store, thread, fork)
             break

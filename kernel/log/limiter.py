@@ -82,8 +82,9 @@ class Limiter:
 
     def usage(self) -> Usage:
         """As the next `take` would find it. The caller may change it."""
+        unwritten = [permit for permit in self._changed.copy() if permit.admitted]
         usage = msgpack.decode(self._read()[1], type=Usage)
-        self._update(usage, [permit for permit in self._changed.copy() if permit.admitted])
+        self._update(usage, unwritten)
         return usage
 
     def report(self, permit: Permit) -> None:

@@ -13,6 +13,9 @@ from foldline.kernel.model.thread import Thread, wake_at
 ASLEEP = "asleep"
 REMINDING = "reminding"
 
+IN_QUEUE = 2**52
+"""The `wake_at` of a queued thread. It is never due, but writing it wakes the workers that listen."""
+
 
 def public(listed: str) -> str:
     return "waiting" if listed in (ASLEEP, REMINDING) else listed
@@ -42,5 +45,5 @@ def head_of(thread: Thread) -> Head:
         status = REMINDING if any(q.asked.remind for q in asking) else status if asking else ASLEEP
     elif status == "in_doubt":  # asking the provider again does not make a doubt younger
         since = max(doubt.at for doubt in thread.doubts())
-    wake = thread.since if thread.owes else wake_at(thread)
+    wake = IN_QUEUE if thread.queued_at is not None else thread.since if thread.owes else wake_at(thread)
     return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, None, wake)

@@ -20,7 +20,7 @@ from foldline.kernel.errors import (
     ThreadErased,
 )
 from foldline.kernel.log import search
-from foldline.kernel.log.appends import append_of
+from foldline.kernel.log.appends import Listed, append_of
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.deferred import Deferred
 from foldline.kernel.log.event_store import EventStore
@@ -37,6 +37,7 @@ from foldline.kernel.log.phases import (
     Phase,
 )
 from foldline.kernel.log.port import Append, Refusal
+from foldline.kernel.log.queues import key_in_queue
 from foldline.kernel.log.readonly import refuse_in_replay
 from foldline.kernel.log.transactions import RolledBack, Work, transact
 from foldline.kernel.model.events import Batch
@@ -185,7 +186,8 @@ class Session:
             yield in_background(tuple)
         store, folded, before = self._store, self._folded, self.phase
         thread = folded.thread
-        listed = (thread.status, thread.owner, thread.graph)
+        queued = None if thread.queued_at is None else key_in_queue(thread)
+        listed = (thread.status, thread.owner, thread.graph, queued)
         if thread.search and store and not folded.indexed:
             folded.indexed = search.indexed(thread, store.envelope.index_secret)
         self.phase = MOVES[before]["decide"]
@@ -293,7 +295,7 @@ class Session:
         return store.writer.write(append)
 
     def _transact(
-        self, store: EventStore, tx: Tx, content: Batch, listed: object, last: Request
+        self, store: EventStore, tx: Tx, content: Batch, listed: Listed, last: Request
     ) -> Refusal | None:
         """Commits together with the rows of the last request's `Work`."""
         work: Work = last.value

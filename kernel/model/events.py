@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from foldline.kernel.model.quotas import UNLIMITED, Quota
 from foldline.kernel.patches import Patch
 from foldline.kernel.values import Stored
 
@@ -44,6 +45,7 @@ class Event(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False, 
 class GraphUsed(Event, frozen=True):
     graph: str
     shape: str
+    version: int = 0  # as declared with `compile(version=)`
 
 
 class SearchDeclared(Event, frozen=True):
@@ -130,6 +132,40 @@ class SubgraphStarted(Event, frozen=True):
     writes: Writes
     defaults: dict[str, Stored] = {}
     graph: str = ""  # its name
+
+
+# Queues and versions
+
+
+class QueueAssigned(Event, frozen=True):
+    """Each time that a worker is to take this run, it goes through this queue."""
+
+    queue: str
+    quota: Quota = UNLIMITED
+    key: str | None = None
+    priority: int = 0
+
+
+class QueueEntered(Event, frozen=True):
+    pass
+
+
+class RunDelayed(Event, frozen=True):
+    until: int
+
+
+class RunLeft(Event, frozen=True):
+    """A worker with this older code has queued the run for a newer one."""
+
+    version: int
+    shape: str
+
+
+class HandedBack(Event, frozen=True):
+    """Code of any version may advance the run next."""
+
+    actor: str | None = None
+    comment: str | None = None
 
 
 # Steps
@@ -285,6 +321,7 @@ class Forked(Event, frozen=True):
     inbox: list[Signal] = []  # that of the checkpoint, and all that came after it
     received: dict[str, dict[str, Signal]] = {}
     signals: int = 0  # how many had come when this was made
+    state_version: int = 0  # as in Thread
 
 
 # Interrupts
@@ -538,6 +575,7 @@ AnyEvent = (
     | ChildSpawned | ChildStarted | ChildEnded | ChildrenCancelled | ParentLinked | EndReported
     | Voted
     | SearchDeclared
+    | QueueAssigned | QueueEntered | RunDelayed | RunLeft | HandedBack
 )  # fmt: skip
 
 

@@ -13,6 +13,7 @@ from foldline.kernel.model.events import (
     Held,
     Interrupted,
     ParentLinked,
+    QueueAssigned,
     Sent,
     Signal,
     Target,
@@ -219,6 +220,9 @@ class Thread(Struct, array_like=True):
     seed: str = ""  # sets its keys apart from those of any thread that had this id
     graph: str = ""
     shape: str = ""
+    shape_at: int = 0  # since when it has this shape
+    version: int | None = 0  # of the code that last advanced it; None once it has been handed back
+    state_version: int = 0  # the highest version that its state has been migrated to
     owner: str | None = None
     caller: str | None = None  # the last owner's entry in `invocations`
     crashes: int = 0  # takeovers since it last made progress
@@ -237,6 +241,9 @@ class Thread(Struct, array_like=True):
     ended: Literal["done", "cancelled"] | None = None
     failure: Stored = None
     undo: Undo | None = None
+    queue: QueueAssigned | None = None
+    queued_at: int | None = None  # while it waits in the index of queues
+    not_before: int = 0  # the end of the run's delay
 
     scopes: dict[str, Scope] = {}
     checkpoints: int = 0
@@ -358,7 +365,7 @@ def wake_at(thread: Thread) -> int | None:
     if thread.owner or status not in ("ready", "compensating", "waiting", "in_doubt"):
         return None
     if status in ("ready", "compensating"):
-        return thread.since
+        return max(thread.since, thread.not_before)
     if thread.failure is not None:  # running it would also try the failed node again
         return None
     if status == "in_doubt" and thread.can_move():

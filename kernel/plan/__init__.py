@@ -18,6 +18,7 @@ from foldline.kernel.plan.graph import (
     run_codec,
 )
 from foldline.kernel.plan.joins import triggers
+from foldline.kernel.plan.migrations import migration
 from foldline.kernel.plan.reducers import append, merge, replace
 from foldline.kernel.plan.step_end import preview_of
 from foldline.kernel.plan.writes import read, routed, state_after, update_of
@@ -37,6 +38,7 @@ __all__ = [
     "View",
     "append",
     "merge",
+    "migration",
     "preview_of",
     "read",
     "replace",

@@ -148,6 +148,8 @@ class Plan:
     bare: str | None = None  # the key whose value callers are shown in place of the whole state
     keeps_objects: bool = False  # whether a value that cannot be stored stays in the process; see handles.py
     search: tuple[str, ...] = ()  # the state keys to index
+    declared_version: int = 0
+    migrations: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)  # by their target version
 
     def __post_init__(self) -> None:
         self.has_holds = bool(self.joins) or any(node.defer for node in self.nodes.values())

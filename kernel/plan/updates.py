@@ -58,7 +58,7 @@ def applied(plan: Plan, codec: Codec, values: dict[str, Stored], tasks: Sequence
         raise bad.error from None
 
 
-def _patch(codec: Codec, old: dict[str, Stored], new: dict[str, Stored]) -> e.Changes:
+def patch_between(codec: Codec, old: dict[str, Stored], new: dict[str, Stored]) -> e.Changes:
     cleared: e.Changes = {key: "clear" for key in old if key not in new}
     return cleared | {
         key: codec.diff(old[key], value) if key in old else Set(value)
@@ -85,7 +85,7 @@ def amendment(
     first = pending_input(scope) if edit.writes else []
     new = applied(plan, codec, applied(plan, codec, scope.values, first) if first else scope.values, [edit])
     events: list[e.Event] = [e.NodeCompleted(task.id, routed=False) for task in first]
-    patch, added = _patch(codec, scope.values, new), edit.goto or []
+    patch, added = patch_between(codec, scope.values, new), edit.goto or []
     events.append(e.StateUpdated(patch, None, [], path, {}, source, *who, added, is_copy=source == "fork"))
     if (changes := preview_of(plan, codec, new, scope.tasks.values())) is not None:
         events.append(e.StepPaused(changes, path))
@@ -113,7 +113,7 @@ def replacement(
     held = joins.held_again(plan, scope, names) if edits else scope.held
     following, held = joins.successors(plan, [*finished, *edits, *dropped], held)
     sends = [to for task in (*finished, *edits) for to in task.goto or () if not isinstance(to, str)]
-    patch = _patch(codec, scope.values, new)
+    patch = patch_between(codec, scope.values, new)
     replaced = {task.node for task in scope.tasks.values()}
     results = {edit.node: edit.writes or [] for edit in edits if edit.node in replaced}
     as_nodes = list(dict.fromkeys(names))

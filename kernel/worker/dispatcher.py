@@ -13,8 +13,9 @@ from foldline.kernel.concurrency.pool import in_thread
 from foldline.kernel.errors import LogError
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.port import Head
+from foldline.kernel.worker.dequeuing import QueueReader
 from foldline.kernel.worker.polling import orphans
-from foldline.kernel.worker.runner import Runner, Served
+from foldline.kernel.worker.runner import Dequeued, Runner, Served, Turn
 
 logger = logging.getLogger("foldline.worker")
 
@@ -37,7 +38,7 @@ class Ticker(Protocol):
     def fire(self, now: int) -> None: ...
 
 
-class Queue:
+class Backlog:
     """One graph's work, as last read from the log."""
 
     def __init__(self, graph: Served, ticker: Ticker) -> None:
@@ -51,15 +52,21 @@ class Queue:
 class Dispatcher:
     """Serves once. Only the thread that calls `serve` or `serve_due` changes it; `stop` is for any."""
 
-    def __init__(self, queues: Sequence[Queue], concurrency: int, runner: Runner) -> None:
-        self._queues = deque(queues)
+    def __init__(self, backlogs: Sequence[Backlog], concurrency: int, runner: Runner) -> None:
+        self._backlogs = deque(backlogs)
         self._free = self._slots = concurrency
         self._runner = runner
         self._woken = Future()
-        self._ended: deque[tuple[Queue, str, bool]] = deque()
+        self._ended: deque[tuple[Backlog, str, Turn]] = deque()
         self._spread = 1  # among how many of the earliest threads the next is drawn; it grows with rivals
         self._poll_cost = 0.0
-        self._outages: set[Queue] = set()
+        self._outages: set[Backlog] = set()
+        self._backlog_of = {backlog.graph: backlog for backlog in backlogs}
+        self._readers = {
+            store: QueueReader([graph for graph in self._backlog_of if graph.event_store is store])
+            for store in dict.fromkeys(graph.event_store for graph in self._backlog_of)
+        }
+        self._rounds = self._turns = 0
 
     def stop(self) -> None:
         """Takes no lock, so a signal handler may call it."""
@@ -72,15 +79,15 @@ class Dispatcher:
 
     def serve(self) -> None:
         """Until `stop`, and then until each run under way has ended its step."""
-        event_stores = {queue.graph.event_store for queue in self._queues}
-        names = ", ".join(queue.graph.plan.name for queue in self._queues)
+        event_stores = {backlog.graph.event_store for backlog in self._backlogs}
+        names = ", ".join(backlog.graph.plan.name for backlog in self._backlogs)
         logger.info("running %s, at most %d threads at once", names, self._slots)
         for event_store in event_stores:
             in_thread(partial(self._listen, event_store))
         try:
             while self.serving and not all(event_store.closed for event_store in event_stores):
                 self._collect()
-                pause = min([self._look(queue) for queue in self._queues])
+                pause = min([self._look(backlog) for backlog in self._backlogs])
                 if not (self._hand_out() and self._free):
                     self._wait(pause)
         finally:
@@ -90,23 +97,20 @@ class Dispatcher:
 
     def serve_due(self) -> int:
         """Until nothing is due. Gives the number of turns that threads had."""
-        turns = 0
         # Ticks that come due later are left, or a short interval would never end.
-        began = {queue: queue.graph.event_store.clock.now() for queue in self._queues}
+        began = {backlog: backlog.graph.event_store.clock.now() for backlog in self._backlogs}
         try:
             while self.serving:
                 self._collect()
                 idle = self._free == self._slots
-                for queue in self._queues:
-                    with_retry = queue.graph.event_store.with_retry
+                for backlog in self._backlogs:
+                    with_retry = backlog.graph.event_store.with_retry
                     if idle:
-                        queue.ticker.retry_busy()  # the runs that they waited for may have ended
-                        with_retry(queue.ticker.fire, began[queue])
-                        queue.swept_at = float("-inf")
-                    with_retry(self._refill, queue)
-                started = self._hand_out()
-                turns += started
-                if idle and not started:
+                        backlog.ticker.retry_busy()  # the runs that they waited for may have ended
+                        with_retry(backlog.ticker.fire, began[backlog])
+                        backlog.swept_at = float("-inf")
+                    with_retry(self._refill, backlog)
+                if not self._hand_out(patient=True) and idle:
                     break
                 self._wait(_LONGEST_PAUSE)
         except Exception:
@@ -116,7 +120,7 @@ class Dispatcher:
         finally:
             self.stop()
         self._wait_for_slots()
-        return turns
+        return self._turns
 
     def _wait(self, seconds: float) -> None:
         """Less, if a slot is freed, the log has news or the worker is stopped."""
@@ -128,6 +132,9 @@ class Dispatcher:
         while self._free < self._slots:
             self._wait(_LONGEST_PAUSE)
             self._collect()
+        for event_store in self._readers:
+            for limiter in list(event_store.limiters.values()):
+                limiter.flush()
 
     def _listen(self, event_store: EventStore) -> None:
         while self.serving and not event_store.closed:
@@ -139,86 +146,116 @@ class Dispatcher:
                 time.sleep(event_store.clock.chance() * min(self._spread / 1000, _SHORTEST_PAUSE))
             self._woken.resolve()
 
-    def _look(self, queue: Queue) -> float:
+    def _look(self, backlog: Backlog) -> float:
         """Gives the seconds until the next look."""
-        name = queue.graph.plan.name
+        name = backlog.graph.plan.name
         try:
-            now = queue.graph.event_store.clock.now()
-            if time.monotonic() >= queue.ticked_at + _LONGEST_PAUSE or queue.ticker.is_due(now):
-                queue.ticker.fire(now)
-                queue.ticked_at = time.monotonic()
-            pause = self._refill(queue)
+            # An idle worker's code, too, is older than what is deployed after it.
+            backlog.graph.event_store.save_plan(backlog.graph.plan)
+            now = backlog.graph.event_store.clock.now()
+            if time.monotonic() >= backlog.ticked_at + _LONGEST_PAUSE or backlog.ticker.is_due(now):
+                backlog.ticker.fire(now)
+                backlog.ticked_at = time.monotonic()
+            pause = self._refill(backlog)
         except LogError as error:
-            if queue not in self._outages and not queue.graph.event_store.closed:
+            if backlog not in self._outages and not backlog.graph.event_store.closed:
                 logger.error("the log of graph %s cannot be read, and is tried again: %s", name, error)
-            self._outages.add(queue)
+            self._outages.add(backlog)
             return _LONGEST_PAUSE
-        if queue in self._outages:
-            self._outages.remove(queue)
+        if backlog in self._outages:
+            self._outages.remove(backlog)
             logger.warning("the log of graph %s is back", name)
         return pause
 
-    def _refill(self, queue: Queue) -> float:
-        graph, event_store = queue.graph, queue.graph.event_store
+    def _refill(self, backlog: Backlog) -> float:
+        graph, event_store = backlog.graph, backlog.graph.event_store
         pause = min(max(self._poll_cost * _POLL_SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         if not self._free:
             return pause
-        if time.monotonic() >= queue.swept_at + event_store.leases.interval:
-            queued = self._taken(queue).union(head.thread_id for head in queue.heads)
+        if time.monotonic() >= backlog.swept_at + event_store.leases.interval:
+            queued = self._taken(backlog).union(head.thread_id for head in backlog.heads)
             found = [head for head in orphans(event_store, graph.plan.name) if head.thread_id not in queued]
-            queue.heads.extendleft(reversed(found))
-            queue.swept_at = time.monotonic()
-        if queue.heads:
+            backlog.heads.extendleft(reversed(found))
+            backlog.swept_at = time.monotonic()
+        if backlog.heads:
             return pause
-        taken, now, began = self._taken(queue), event_store.clock.now(), time.perf_counter()
+        taken, now, began = self._taken(backlog), event_store.clock.now(), time.perf_counter()
+        self._readers[event_store].found = True  # so its queues are polled as often
         limit = len(taken) + max(_PAGE, self._spread)
         for head in event_store.backend.due(graph.plan.name, now + int(pause * 1e6), limit):
             if head.wake_at is not None and head.wake_at > now:
                 pause = min(pause, (head.wake_at - now) / 1e6 + 0.001)
             elif head.thread_id not in taken:
-                queue.heads.append(head)
-        if not queue.heads:  # a slow poll counts only if more follow
+                backlog.heads.append(head)
+        if not backlog.heads:  # a slow poll counts only if more follow
             self._poll_cost = min(time.perf_counter() - began, self._poll_cost * 1.5 + 1e-5)
         return pause
 
-    def _taken(self, queue: Queue) -> set[str]:
-        return queue.running | self._runner.backing_off(queue.graph)
+    def _taken(self, backlog: Backlog) -> set[str]:
+        return backlog.running | self._runner.backing_off(backlog.graph)
 
-    def _hand_out(self) -> int:
-        """The graphs take turns."""
-        started = 0
-        while self._free and self.serving and any(queue.heads for queue in self._queues):
-            self._queues.rotate(-1)
-            queue = self._queues[-1]
-            if queue.heads:
-                among = min(self._spread, len(queue.heads))
-                index = int(queue.graph.event_store.clock.chance() * among) if among > 1 else 0
-                head = queue.heads[index]
-                del queue.heads[index]
-                queue.running.add(head.thread_id)
-                self._free -= 1
-                started += 1
-                in_thread(partial(self._fill_slot, queue, head))
+    def _hand_out(self, *, patient: bool = False) -> int:
+        """Queues get half of the free slots if other threads are due too. Among those, graphs take turns."""
+        self._rounds += 1
+        rivals = any(backlog.heads for backlog in self._backlogs)
+        started = self._dequeue((self._free + self._rounds % 2) // 2 if rivals else self._free, patient)
+        while self._free and self.serving and any(backlog.heads for backlog in self._backlogs):
+            self._backlogs.rotate(-1)
+            backlog = self._backlogs[-1]
+            if backlog.heads:
+                among = min(self._spread, len(backlog.heads))
+                index = int(backlog.graph.event_store.clock.chance() * among) if among > 1 else 0
+                head = backlog.heads[index]
+                del backlog.heads[index]
+                if head.thread_id not in backlog.running:  # an orphan may have come from its queue since
+                    started += 1
+                    self._start(backlog, head, None)
         return started
 
-    def _fill_slot(self, queue: Queue, head: Head) -> None:
-        first = True
+    def _dequeue(self, most: int, patient: bool) -> int:
+        """Unless `patient`, a log that is down is passed over; the next poll reports it."""
+        started = 0
+        for event_store, reader in sorted(self._readers.items(), key=lambda pair: pair[1].served_at):
+            if started < most and reader.found and self.serving:
+                take = partial(reader.take, most - started, self._skipped, min(self._spread, _PAGE))
+                try:
+                    runs = event_store.with_retry(take) if patient else take()
+                except LogError:
+                    if patient:
+                        raise
+                    continue
+                for run in runs:
+                    self._start(self._backlog_of[run.graph], run.head, run)
+                started += len(runs)
+        return started
+
+    def _skipped(self, graph: Served) -> set[str]:
+        return self._taken(self._backlog_of[graph])
+
+    def _start(self, backlog: Backlog, head: Head, dequeued: Dequeued | None) -> None:
+        backlog.running.add(head.thread_id)
+        self._free -= 1
+        in_thread(partial(self._fill_slot, backlog, head, dequeued))
+
+    def _fill_slot(self, backlog: Backlog, head: Head, dequeued: Dequeued | None) -> None:
+        turn = Turn.TAKEN
         try:
-            first = self._runner.attend(queue.graph, head)
+            turn = self._runner.attend(backlog.graph, head, dequeued)
         finally:
-            self._ended.append((queue, head.thread_id, first))
+            self._ended.append((backlog, head.thread_id, turn))
             self._woken.resolve()
 
     def _collect(self) -> None:
         while self._ended:
-            queue, thread_id, first = self._ended.popleft()
-            queue.running.remove(thread_id)
+            backlog, thread_id, turn = self._ended.popleft()
+            backlog.running.remove(thread_id)
             self._free += 1
-            if first:
-                self._spread = max(self._spread - 1, 1)
-            else:  # the rest of the page is as stale
+            self._turns += turn is not Turn.QUEUED
+            if turn is Turn.LOST:  # the rest of the page is as stale
                 self._spread = min(self._spread * 2 + _PAGE, _WIDEST_SPREAD)
-                queue.heads = deque(head for head in queue.heads if head.owner)
+                backlog.heads = deque(head for head in backlog.heads if head.owner)
+            else:
+                self._spread = max(self._spread - 1, 1)
 
 
 def repeat(check: Callable[[], object], dispatcher: Dispatcher) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from foldline.kernel.log.event_store import EventStore
-from foldline.kernel.log.port import Head
+from foldline.kernel.log.port import Append, Head
+from foldline.kernel.log.queues import queue_records
 
 
 def orphans(event_store: EventStore, graph: str) -> Iterator[Head]:
@@ -23,3 +24,14 @@ def needs_a_turn(event_store: EventStore, head: Head) -> bool:
     if head.owner is not None:
         return not event_store.leases.is_alive(head.owner)
     return head.wake_at is not None and head.wake_at <= event_store.clock.now()
+
+
+def repair_queue_record(event_store: EventStore, thread_id: str, key: bytes) -> None:
+    """Makes the record at this key agree with its thread, unless the thread moves meanwhile."""
+    head, thread = event_store.head(thread_id), event_store.load(thread_id).thread
+    records = queue_records(thread, event_store.envelope, key)
+    if head is None:
+        event_store.with_retry(event_store.backend.put_records, records)
+    elif head.hash == thread.hash:
+        append = Append(head.position, head, None, expected_hash=head.hash, records=records)
+        event_store.with_retry(event_store.writer.write, append)

@@ -1,19 +1,21 @@
 """Running one thread with no caller present, and failing (parking) a thread that this code cannot run."""
 
+import enum
 import logging
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from foldline.kernel.concurrency.executor import Executor, finish
 from foldline.kernel.concurrency.executors import BLOCKING
 from foldline.kernel.control import RunControl
-from foldline.kernel.decide import runs
+from foldline.kernel.decide import queues, runs
+from foldline.kernel.driver.relaying import relay
 from foldline.kernel.driver.run import Run
 from foldline.kernel.errors import (
     EffectInDoubt,
@@ -29,13 +31,18 @@ from foldline.kernel.errors import (
     UnknownNode,
 )
 from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.limiter import Permit
 from foldline.kernel.log.port import Append, Head
+from foldline.kernel.log.queues import key_in_queue
 from foldline.kernel.log.session import edit
+from foldline.kernel.model.events import QueueEntered, RunLeft
 from foldline.kernel.model.ids import ROOT
 from foldline.kernel.model.thread import FINISHED, Thread, wake_at
 from foldline.kernel.plan.graph import Plan
 from foldline.kernel.values import describe_error, freeze_error
+from foldline.kernel.worker.polling import repair_queue_record
 from foldline.kernel.worker.quarantine import Quarantine
+from foldline.kernel.worker.versions import needs_newer_code
 
 logger = logging.getLogger("foldline.worker")
 
@@ -56,6 +63,21 @@ class Served(Protocol):
     def resumption(self, thread_id: str, executor: Executor, control: RunControl | None = None) -> Run: ...
 
     def start(self, input: Any, config: Any) -> str: ...
+
+
+class Dequeued(NamedTuple):
+    """A run that its queue has admitted. Of the head, only the id, position and owner are known."""
+
+    graph: Served
+    head: Head
+    key: bytes  # in the index of queues
+    permit: Permit | None
+
+
+class Turn(enum.Enum):
+    TAKEN = enum.auto()
+    LOST = enum.auto()  # another worker came first
+    QUEUED = enum.auto()  # it waits for its queue, or for newer code
 
 
 @dataclass
@@ -95,37 +117,52 @@ class Runner:
                 found.add(key[1])
         return found
 
-    def attend(self, graph: Served, head: Head) -> bool:
-        """Runs a thread that is due or orphaned as far as it goes. False if another came first."""
+    def attend(self, graph: Served, head: Head, dequeued: Dequeued | None = None) -> Turn:
+        """Runs a thread that is due, orphaned or dequeued as far as it goes."""
         try:
-            return self._attend(graph, head)
+            return self._attend(graph, head, dequeued)
         except Exception as error:
             logger.error("thread %s is left for later: %s", head.thread_id, describe_error(error))
             self._back_off(graph, head)
-            return True
+            return Turn.TAKEN
+        finally:
+            if dequeued and dequeued.permit:
+                dequeued.permit.release()
 
-    def _attend(self, graph: Served, head: Head) -> bool:
+    def _attend(self, graph: Served, head: Head, dequeued: Dequeued | None) -> Turn:
         run, first = None, True
         try:
             crashed = _loaded(graph.event_store, head) if head.owner else Thread(head.thread_id)
             if head.owner and crashed.position != head.position:
-                return False
+                return _missed(graph.event_store, head, dequeued)
             if crashed.crashes >= _MOST_TAKEOVERS:
                 raise _parked(crashed)
             with self._quarantine.entered(self.control, alone=crashed.crashes > 0) as admit_others:
                 if self.control.drain_requested:
-                    return True
+                    return Turn.TAKEN
                 run = graph.resumption(head.thread_id, self.executor, self.control)
                 found = run.session.thread
                 if found.position < head.position:  # the journal has no guess
                     found = _loaded(graph.event_store, head)
-                first, run.loop.settings.run = found.position == head.position, found.run
+                first, run.loop.settings.run = found.position == head.position, (found.run, found.shape)
+                if dequeued and not (first and key_in_queue(found) == dequeued.key):
+                    run.session.close()
+                    return _missed(graph.event_store, head, dequeued)
+                if not dequeued and (event := _reason_to_queue(graph, found)):
+                    owes = found.owes
+                    run.session.close()
+                    return self._queue(graph, head, event, owes) if first else Turn.LOST
+                if dequeued and dequeued.permit:
+                    run.loop.settings.wrappers += (_on_node(dequeued.permit.begin),)
                 if crashed.crashes:
-                    run.loop.settings.wrappers += (_on_progress(run, admit_others),)
+                    session = run.session
+                    run.loop.settings.wrappers += (
+                        _on_node(lambda: session.thread.crashes or admit_others()),
+                    )
                 self.complete(run.execute())
         except (ThreadBusy, ThreadErased, GraphDrained) as error:
             if run is None or error is not run.loop.progress.error:
-                return isinstance(error, GraphDrained)
+                return Turn.TAKEN if isinstance(error, GraphDrained) else Turn.LOST
             _tell_of(run.session.thread, error)
         except (LogUnavailable, NewerFormat):
             raise
@@ -133,8 +170,8 @@ class Runner:
             if run is not None and _is_recorded(run, error):
                 _tell_of(run.session.thread, error)
             else:
-                self._give_up(graph, head, run, error)
-                return True
+                self._give_up(graph, head, run, error, dequeued)
+                return Turn.TAKEN
         assert run is not None
         thread = run.session.thread
         if run.obstacle is not None:
@@ -145,14 +182,26 @@ class Runner:
         else:
             self._backoffs.pop((graph, thread.id), None)
             logger.info("thread %s is %s", thread.id, thread.status)
-        return first
+        return Turn.TAKEN if first else Turn.LOST
+
+    def _queue(self, graph: Served, head: Head, event: QueueEntered | RunLeft, owes: bool) -> Turn:
+        entered = edit(graph.event_store, head.thread_id, queues.enter, head.position, event)
+        if entered and type(event) is RunLeft:
+            logger.warning("thread %s is left to a worker with newer code", head.thread_id)
+        if owes:  # that needs no slot and no code
+            relay(graph.event_store, head.thread_id)
+        elif not (entered or head.owner):
+            self._back_off(graph, head)
+        return Turn.QUEUED
 
     def _back_off(self, graph: Served, head: Head) -> Backoff:
         backoff = self._backoffs.setdefault((graph, head.thread_id), Backoff())
         backoff.extend()
         return backoff
 
-    def _give_up(self, graph: Served, head: Head, run: Run | None, error: BaseException) -> None:
+    def _give_up(
+        self, graph: Served, head: Head, run: Run | None, error: BaseException, dequeued: Dequeued | None
+    ) -> None:
         """The thread is still due, and trying it again would end the same way."""
         event_store, backoff = graph.event_store, self._back_off(graph, head)
         # During a deploy, a worker with other code may be able to read and run it.
@@ -164,12 +213,25 @@ class Runner:
         position = max(head.position, run.session.thread.position if run else 0)
         damaged = isinstance(error, LogDamaged)
         if (
-            _park_in_index(event_store, head)
+            _park_in_index(event_store, head, dequeued)
             if damaged
             else edit(event_store, head.thread_id, runs.park, position, freeze_error(error))
         ):
             self._backoffs.pop((graph, head.thread_id), None)
             logger.error("thread %s is parked: %s", head.thread_id, describe_error(error))
+
+
+def _reason_to_queue(graph: Served, thread: Thread) -> QueueEntered | RunLeft | None:
+    if not thread.ended and needs_newer_code(graph.event_store, graph.plan, thread):
+        return RunLeft(graph.plan.declared_version, graph.plan.version)
+    return QueueEntered() if thread.queue or thread.queued_at is not None else None
+
+
+def _missed(event_store: EventStore, head: Head, dequeued: Dequeued | None) -> Turn:
+    """The thread has moved on. If that has not changed its record in the queue, the record is wrong."""
+    if dequeued and event_store.with_retry(event_store.backend.get_records, [dequeued.key]):
+        repair_queue_record(event_store, head.thread_id, dequeued.key)
+    return Turn.LOST
 
 
 def _loaded(event_store: EventStore, head: Head) -> Thread:
@@ -199,9 +261,9 @@ def _beyond_kernel(trace: TracebackType | None) -> TracebackType | None:
     return backoff or trace
 
 
-def _on_progress(run: Run, then: Callable[[], None]) -> Callable[..., AbstractContextManager[object]]:
+def _on_node(then: Callable[[], object]) -> Callable[..., AbstractContextManager[object]]:
     def wrapper(kind: str, name: str, subject: Any) -> AbstractContextManager[object]:
-        if kind == "node" and not run.session.thread.crashes:
+        if kind == "node":
             then()
         return nullcontext()
 
@@ -217,9 +279,11 @@ def _parked(thread: Thread) -> ThreadParked:
     )
 
 
-def _park_in_index(event_store: EventStore, head: Head) -> bool:
+def _park_in_index(event_store: EventStore, head: Head, dequeued: Dequeued | None) -> bool:
     """Nothing can follow a damaged commit. The index says failed, and `verify` says why."""
+    if dequeued:
+        head = event_store.head(head.thread_id) or head
     failed = replace(head, status="failed", since=event_store.clock.now(), owner=None, wake_at=None)
-    return (
-        event_store.backend.append([Append(head.position, failed, None, expected_hash=head.hash)])[0] is None
-    )
+    records = {dequeued.key: None} if dequeued else {}
+    append = Append(head.position, failed, None, expected_hash=head.hash, records=records)
+    return event_store.backend.append([append])[0] is None

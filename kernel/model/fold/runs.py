@@ -13,7 +13,8 @@ from foldline.kernel.model.thread import Answer, Question, Request, Scope, Threa
 
 @folds
 def graph_used(thread: Thread, event: e.GraphUsed, at: int) -> None:
-    thread.graph, thread.shape = event.graph, event.shape
+    thread.graph, thread.shape, thread.shape_at = event.graph, event.shape, at
+    thread.version, thread.state_version = event.version, max(thread.state_version, event.version)
     thread.seed = thread.seed or f"{at}.{thread.position}"
 
 
@@ -26,7 +27,7 @@ def search_declared(thread: Thread, event: e.SearchDeclared, at: int) -> None:
 def claimed(thread: Thread, event: e.Claimed, at: int) -> None:
     if thread.owner:
         thread.crashes += 1
-    thread.owner = event.owner
+    thread.owner, thread.queued_at, thread.not_before = event.owner, None, 0
     thread.caller = event.call
     if event.call:
         thread.invocations[event.call] = thread.run
@@ -60,6 +61,8 @@ def noted(thread: Thread, event: e.Noted, at: int) -> None:
 def _enter_run(thread: Thread, run: int, event: e.RunStarted | e.Forked) -> None:
     if thread.request is not None and thread.ended is None and run != thread.run:
         thread.requests[thread.request] = replace(thread.requests[thread.request], replaced=True)
+    if run != thread.run:
+        thread.queue, thread.queued_at, thread.not_before = None, None, 0
     thread.run, thread.request, thread.config = run, event.request, event.config
     thread.ended = thread.failure = thread.undo = None
     if thread.owner and thread.caller:
@@ -78,6 +81,7 @@ def run_started(thread: Thread, event: e.RunStarted, at: int) -> None:
 @folds
 def forked(thread: Thread, event: e.Forked, at: int) -> None:
     _enter_run(thread, event.run, event)
+    thread.state_version = event.state_version
     withdraw_step(thread, ROOT, thread.scopes[ROOT])
     thread.checkpoints += 1  # a number of its own, so that the fork's questions get new ids
     thread.scopes = {path: scope_at(place, thread.checkpoints) for path, place in event.positions.items()}
@@ -125,6 +129,7 @@ def run_aborted(thread: Thread, event: e.RunAborted, at: int) -> None:
 
 def _begin_undo(thread: Thread, undo: Undo) -> None:
     thread.undo = undo
+    thread.queue, thread.queued_at, thread.not_before = None, None, 0  # undoing waits for nothing
     thread.ended = thread.failure = None
     thread.questions = {}
     children.cancel_children(thread, undo.compensates)

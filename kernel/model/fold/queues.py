@@ -1,0 +1,32 @@
+"""Folds of a run's place in a queue, and of which code may advance it."""
+
+from foldline.kernel.model import events as e
+from foldline.kernel.model.fold.table import folds
+from foldline.kernel.model.thread import Thread
+
+
+@folds
+def queue_assigned(thread: Thread, event: e.QueueAssigned, at: int) -> None:
+    thread.queue = event
+
+
+@folds
+def queue_entered(thread: Thread, event: e.QueueEntered, at: int) -> None:
+    thread.queued_at = at
+
+
+@folds
+def run_left(thread: Thread, event: e.RunLeft, at: int) -> None:
+    thread.queued_at = at
+
+
+@folds
+def run_delayed(thread: Thread, event: e.RunDelayed, at: int) -> None:
+    thread.not_before = event.until
+
+
+@folds
+def handed_back(thread: Thread, event: e.HandedBack, at: int) -> None:
+    thread.version = None
+    if thread.queue is None:
+        thread.queued_at = None
