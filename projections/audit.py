@@ -38,6 +38,8 @@ _BOOKKEEPING = (
     e.CallStarted,
     e.NodeRouted,
     e.Noted,
+    e.ChildStarted,
+    e.EndReported,
     e.CallDelivered,
     e.ResultDeclared,
 )
@@ -58,6 +60,8 @@ _IN_COLUMNS = frozenset(
         "keys",
         "requests",
         "quota",
+        "token",
+        "received",
     }
 )
 

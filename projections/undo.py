@@ -7,6 +7,7 @@ from foldline.kernel.values import plain
 from foldline.projections.brief import brief_effect
 from foldline.projections.etag import etag
 from foldline.projections.ledger import EffectRecord, effect_record
+from foldline.projections.signals import ChildSummary, children_of
 
 _MOST_LISTED = 200
 
@@ -24,6 +25,7 @@ class Undo(Struct):
     undone: Effects  # in the order in which they would be
     kept: Effects  # they happened, and have no compensation
     unknown: Effects  # under way or in doubt: undone if they turn out to have happened
+    children: list[ChildSummary]  # that would be cancelled too, with their own effects undone
 
 
 def undo_of(thread: Thread) -> Undo:
@@ -42,4 +44,7 @@ def undo_of(thread: Thread) -> Undo:
         undone=listed([effect for effect in made if effect.undoable]),
         kept=listed([effect for effect in made if not effect.undoable]),
         unknown=listed([effect for effect in of_run if effect.unknown]),
+        children=[c for c in children_of(thread) if thread.children[c.thread_id].follows(thread.run)][
+            :_MOST_LISTED
+        ],
     )

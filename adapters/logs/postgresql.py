@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from functools import cache, lru_cache, partial
 from hashlib import sha256
 from itertools import chain
@@ -23,6 +24,7 @@ from foldline.adapters.logs.postgresql_schema import (
     DIALECT,
     DROP_FORMAT_1,
     FUNCTIONS,
+    LISTEN_FOR_ENDS,
     LOG_SCHEMA,
     STEP_SETTINGS,
     TABLES,
@@ -32,7 +34,7 @@ from foldline.adapters.logs.postgresql_schema import (
 from foldline.adapters.logs.sql import ENDED, Contention, Session
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import InvalidArgument, LogError, LogUnavailable
-from foldline.kernel.log import Append, Backend, Refusal
+from foldline.kernel.log import ENDS, Append, Backend, Refusal
 
 # A dead peer is noticed within half a minute. The URL overrides each of these.
 _DEFAULTS = {
@@ -104,10 +106,10 @@ class _Link(Link):
         result = self._execute(_call(size), arguments, _FORMATS * size, keep=size <= _LARGEST_PREPARED)
         return [_OUTCOMES[int(result.get_value(0, n))] for n in range(size)]
 
-    def step(self, move_head: str, row: Sequence[Any]) -> list[Refusal | None]:
+    def step(self, move_head: str, row: Sequence[Any], end_tag: str | None) -> list[Refusal | None]:
         arguments = [part if part is None or type(part) is bytes else str(part).encode() for part in row]
         formats = [type(part) is bytes for part in row]
-        moved = self._execute(_step(move_head), arguments, formats, keep=True).command_tuples
+        moved = self._execute(_step(move_head, end_tag), arguments, formats, keep=True).command_tuples
         return [None if moved else Refusal.MOVED]
 
     def _execute(self, statement: bytes, arguments: list[Any], formats: Sequence[int], *, keep: bool) -> Any:
@@ -141,8 +143,8 @@ def _call(appends: int) -> bytes:
 
 
 @cache
-def _step(move_head: str) -> bytes:
-    return step(move_head).encode()
+def _step(move_head: str, end_tag: str | None) -> bytes:
+    return step(move_head, end_tag).encode()
 
 
 def _arguments(append: Append) -> list[bytes | None]:
@@ -186,6 +188,7 @@ def _bytes_array(values: Iterable[bytes | None]) -> bytes:
     return b"{%s}" % ",".join(items).encode()
 
 
+@cache
 def _tag(schema: str) -> str:
     return f"foldline_{sha256(schema.encode()).hexdigest()[:16]}"
 
@@ -268,7 +271,9 @@ class PostgresBackend(PooledBackend[_Link]):
             if len(batch) > 1 or not link.direct or not _is_bare(append := batch[0]):
                 return link.append(batch)
             move_head, row = self._move_head(append)
-            return link.step(move_head, (*row, append.body))
+            return link.step(
+                move_head, (*row, append.body), _tag(self._schema) if append.head.status in ENDS else None
+            )
 
         return self._run("write", store)
 
@@ -355,6 +360,19 @@ class PostgresBackend(PooledBackend[_Link]):
             pass
         listener.drop()
         return False
+
+    def listen_for_ends(self, hear: Callable[[str], None], is_over: Callable[[], bool]) -> None:
+        while not (is_over() or self._closed):
+            try:
+                with closing((link := self._link()).native):
+                    if not link.direct:
+                        return
+                    link.send(LISTEN_FOR_ENDS.format(_tag(self._schema)))
+                    while not (is_over() or self._closed):
+                        for notification in link.native.notifies(timeout=0.25):
+                            hear(notification.payload)
+            except (psycopg.Error, LogError):
+                time.sleep(1)
 
     def close(self) -> None:
         super().close()

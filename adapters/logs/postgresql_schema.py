@@ -7,9 +7,13 @@ sequential scans, because a plan made for a small table would outlive its growth
 The feed: before a transaction draws its first cursor, it takes a shared advisory lock whose key is
 the sequence's current value. Writers never wait on these locks. A reader takes the lowest key as
 its horizon, since every cursor up to there belongs to a transaction that has ended.
+
+Ends: a process that waits for results holds another shared advisory lock. A commit that ends a thread
+sends a notification only if it finds that lock taken, since notifying commits go one at a time.
 """
 
 from foldline.adapters.logs.statements import Dialect
+from foldline.kernel.log import ENDS
 
 # A scan of the catalogue sees tables that another process has just made; a cached lookup may not.
 LOG_SCHEMA = """
@@ -26,6 +30,11 @@ _JOIN_FEED = (
     "pg_advisory_xact_lock_shared({0}::regclass::oid::int,"
     " COALESCE(pg_sequence_last_value({0}), 0)::bit(32)::int)"
 )
+_ANNOUNCE_END = (
+    "CASE WHEN pg_try_advisory_lock(hashtext('{0}_ends')) THEN pg_advisory_unlock(hashtext('{0}_ends'))::text"
+    " ELSE pg_notify('{0}_ends', {1})::text END"
+)
+LISTEN_FOR_ENDS = "LISTEN {0}_ends; SELECT pg_advisory_lock_shared(hashtext('{0}_ends'))"
 
 DIALECT = Dialect(
     parameter="${}",
@@ -45,11 +54,16 @@ DIALECT = Dialect(
 STEP_SETTINGS = "SET enable_seqscan = off; SET jit = off"  # a scan that is forbidden looks worth compiling
 
 
-def step(move_head: str) -> str:
-    """A move of the head and then the commit, whose body is one more parameter. It spares the function."""
+def step(move_head: str, end_tag: str | None) -> str:
+    """A move of the head and then the commit, whose body is one more parameter. It spares the function.
+
+    `end_tag` is the schema's tag, if the commit ends its thread.
+    """
+    announce = f", {_ANNOUNCE_END.format(end_tag, 'thread_id')} AS announced" if end_tag else ""
     join_feed = _JOIN_FEED.format("'foldline_cursors'")
     return (
-        f"WITH moved AS ({move_head} RETURNING thread_id, position, last_hash, {join_feed}, {_DURABLE})"
+        f"WITH moved AS ({move_head} RETURNING thread_id, position, last_hash, {join_feed},"
+        f" {_DURABLE}{announce})"
         " INSERT INTO foldline_commits (thread_id, position, hash, body)"
         f" SELECT thread_id, position, last_hash, ${move_head.count('$') + 1} FROM moved"
     )
@@ -58,6 +72,7 @@ def step(move_head: str) -> str:
 def filled(script: str, schema: str, cursors: str, tag: str, tail: str) -> str:
     """`schema` is quoted, `cursors` a literal, and `tag` a plain name that is unique to the schema."""
     parts = {"join_feed": _JOIN_FEED.format(cursors), "durable": _DURABLE}
+    parts |= {"announce_end": _ANNOUNCE_END.format(tag, "_thread"), "ends": repr(ENDS)}
     return script.format(s=schema, cursors=cursors, tag=tag, tail=tail, **parts)
 
 
@@ -176,6 +191,9 @@ BEGIN
             INSERT INTO {s}.foldline_records
             SELECT k, v FROM unnest(_record_keys, _record_bodies) AS r (k, v) WHERE v IS NOT NULL ORDER BY k
             ON CONFLICT (record_key) DO UPDATE SET body = excluded.body;
+        END IF;
+        IF _status IN {ends} THEN
+            ignored := {announce_end};
         END IF;
         IF _wake_at IS NOT NULL THEN
             ignored := pg_notify('{tag}', '');

@@ -295,6 +295,10 @@ class SqlBackend(Migratable, Generic[S]):
         rows = self._rows(self._sql.head, thread_id)
         return _head(rows[0]) if rows else None
 
+    def heads_of(self, thread_ids: Sequence[str]) -> Sequence[Head]:
+        pages = (thread_ids[start : start + _PAGE] for start in range(0, len(thread_ids), _PAGE))
+        return [_head(row) for page in pages for row in self._rows(self._sql.heads_of(len(page)), *page)]
+
     def heads(
         self,
         status: str,

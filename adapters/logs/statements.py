@@ -107,6 +107,9 @@ class Statements:
         heads = "SELECT * FROM foldline_heads"  # by position, since format 1 names a column otherwise
         by_wake = dialect.use_index.format("by_wake")
         self.head = sql(f"{heads} WHERE thread_id = ?")
+        self.heads_of: Callable[[int], str] = lambda ids: sql(
+            f"{heads} WHERE thread_id IN ({', '.join('?' * ids)})"
+        )
         self.due = sql(f"{heads} {by_wake} WHERE graph = ? AND wake_at <= ? ORDER BY wake_at {limit}")
         self.page = {
             shape: sql(f"{heads} {_page(dialect, *shape)} {limit}")

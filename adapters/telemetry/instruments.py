@@ -24,7 +24,9 @@ DOUBTS = Metric("doubts", "Calls that came into doubt or dispute", ("graph", "ef
 INTERRUPTS = Metric(
     "interrupts", "Pauses that opened, got a vote, were answered or expired", ("graph", "event")
 )
-COUNTERS = (RUNS, STEPS, NODE_FAILURES, EFFECTS, DOUBTS, INTERRUPTS)
+SIGNALS = Metric("signals", "Signals that were sent to threads, received or given back", ("graph", "event"))
+CHILDREN = Metric("children", "Children that were spawned, and how they ended", ("graph", "event"))
+COUNTERS = (SIGNALS, CHILDREN, RUNS, STEPS, NODE_FAILURES, EFFECTS, DOUBTS, INTERRUPTS)
 
 DURATION = Metric("duration", "Time in a graph, node, edge, effect or reconcile", ("graph", "kind", "name"))
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -40,6 +42,7 @@ _INTERRUPT_EVENTS = {
     e.Resumed: "answered",
     e.InterruptExpired: "expired",
 }
+_SIGNAL_EVENTS = {e.Signalled: "sent", e.SignalReceived: "received", e.SignalReturned: "returned"}
 _EFFECT_EVENTS = {
     e.EffectIntended: "intended",
     e.EffectCompleted: "completed",
@@ -65,6 +68,9 @@ class MetricsProbe:
 
     @contextmanager
     def around(self, kind: str, name: str, subject: Any) -> Iterator[None]:
+        if kind in ("receive", "spawn"):  # they take no time, and a signal's name may hold an id
+            yield
+            return
         graph, began = subject.loop.run.loop.plan.name, time.perf_counter()
         try:
             yield
@@ -92,6 +98,10 @@ def _counted(thread: Thread, event: Any) -> tuple[Metric, *tuple[str, ...]] | No
         return NODE_FAILURES, node_of(event.task)
     if kind in _INTERRUPT_EVENTS:
         return INTERRUPTS, _INTERRUPT_EVENTS[kind]
+    if kind in _SIGNAL_EVENTS:
+        return SIGNALS, _SIGNAL_EVENTS[kind]
+    if kind in (e.ChildSpawned, e.ChildEnded):
+        return CHILDREN, "spawned" if kind is e.ChildSpawned else event.end.status
     if kind in _EFFECT_EVENTS:
         return EFFECTS, name_of(event.slot), _EFFECT_EVENTS[kind]
     if kind in (e.EffectInDoubt, e.EffectDisputed):

@@ -14,13 +14,10 @@ from foldline.adapters.telemetry.instruments import display_name
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.driver import EFFECT_KEY, Context, Halt, Run, RunState
 from foldline.kernel.errors import Abort, GraphDrained
-from foldline.kernel.model import Thread, node_of
+from foldline.kernel.model import TRACE, Thread, node_of
 from foldline.kernel.model import events as e
 
 _W3C = TraceContextTextMapPropagator()
-_TOPIC = "trace"
-"""The note that stores the run number and `traceparent` of the last invocation that ran a node."""
-
 _WITHIN = ambient.create_key("foldline-call")
 
 
@@ -81,8 +78,8 @@ class Tracing:
         attributes = {**self._identify(call, context.loop.run), "foldline.node": context.task.node}
         if (key := EFFECT_KEY.get()) is not None:
             attributes |= {"foldline.effect": name, "foldline.effect_key": key}
-        elif kind == "node" and call.note and context.thread.notes.get(_TOPIC) != call.note:
-            context.note(e.Noted(_TOPIC, call.note))  # with the node's first commit
+        elif kind == "node" and call.note and context.thread.notes.get(TRACE) != call.note:
+            context.note(e.Noted(TRACE, call.note))  # with the node's first commit
         parent = ambient.get_current()
         if ambient.get_value(_WITHIN) is not call:
             parent = trace.set_span_in_context(call.span, ambient.set_value(_WITHIN, call))
@@ -113,6 +110,8 @@ class Tracing:
                 "foldline.request_id": thread.request or thread.id,
                 "foldline.run": thread.run,
             }
+            if thread.parent:
+                call.identity["foldline.parent_thread_id"] = thread.parent.link.thread
             call.span.set_attributes(call.identity)
             _link_to_last_call(call.span, thread)
             if call.span.is_recording():
@@ -133,7 +132,7 @@ class Tracing:
 
 
 def _link_to_last_call(span: trace.Span, thread: Thread) -> None:
-    if (before := thread.notes.get(_TOPIC)) and before[0] == thread.run:
+    if (before := thread.notes.get(TRACE)) and before[0] == thread.run:
         span.add_link(trace.get_current_span(_W3C.extract({"traceparent": before[1]})).get_span_context())
 
 

@@ -3,7 +3,8 @@
 from foldline._maintenance.reports import Problem
 from foldline.kernel.errors import NewerFormat
 from foldline.kernel.log import Append, BrokenChain, Commit, Envelope, chained, head_of, queues
-from foldline.kernel.model import Batch, Erased, Thread, key_label, whole_index
+from foldline.kernel.model import Batch, Erased, Thread, key_label, signal_label, whole_index
+from foldline.kernel.model.events import Signalled
 
 _SNAPSHOT_THRESHOLD = 4096  # bytes of commits
 
@@ -22,6 +23,7 @@ class Chain:
         self.commits = 0
         self.size = 0
         self.at = 0
+        self.signal_labels: list[str] = []  # the fold does not keep their ids
         self.problem: Problem | None = None  # the first found; later commits cannot be verified
         self._envelope = envelope
         self._unread_hash: bytes | None = None  # of the last commit, once one was too new to fold
@@ -51,6 +53,8 @@ class Chain:
             if self.first:
                 return self.refuse("erases the thread, yet commits before it remain", commit.position, line)
             self._note(commit.position - 1, tombstone.last_hash)
+        ids = (event.id for event in batch.events if type(event) is Signalled and event.id is not None)
+        self.signal_labels += [signal_label(self.thread.id, id) for id in ids]
         self.first, self.at = self.first or commit.position, batch.at
         return batch
 
@@ -84,10 +88,11 @@ def given_up(thread: Thread) -> list[str]:
 
 
 def with_indexes(
-    thread: Thread, expected: int, body: bytes | None, snapshot: bytes | None, envelope: Envelope
+    chain: Chain, expected: int, body: bytes | None, snapshot: bytes | None, envelope: Envelope
 ) -> Append:
     """An append that rewrites all of the thread's index entries from its folded state."""
-    labels, claims = whole_index(thread)
+    labels, claims = whole_index(thread := chain.thread)
+    labels += chain.signal_labels
     return Append(
         expected,
         head_of(thread),

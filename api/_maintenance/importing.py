@@ -159,7 +159,7 @@ class _Import:
                 snapshot = chain.snapshot(envelope)
                 if snapshot is None and expected:
                     snapshot = NO_SNAPSHOT
-                append = with_indexes(thread, expected, commit.body, snapshot, envelope)
+                append = with_indexes(chain, expected, commit.body, snapshot, envelope)
                 self._queue(
                     replace(append, records={**append.records, **self._indexed(thread, had)}), previous
                 )

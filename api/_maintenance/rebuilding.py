@@ -70,7 +70,7 @@ def _settled(
     expected = found.head.position if found.head else 0
     if expected < thread.position and event_store.head(thread.id) != found.head:
         return not found.problems
-    append = with_indexes(thread, expected, None, snapshot, event_store.envelope)
+    append = with_indexes(found.chain, expected, None, snapshot, event_store.envelope)
     records = indexing.stored_records(event_store, thread.id) | indexing.right_records(event_store, thread)
     try:
         refusal = _append(event_store, replace(append, records={**append.records, **records}), found.head)

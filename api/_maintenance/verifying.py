@@ -138,6 +138,10 @@ class Examiner:
             yield Problem(
                 "index", f"is missing from its queue, so no worker would run it. {_REBUILD}", thread.id
             )
+        if not all(self._is_labelled(thread.id, label) for label in chain.signal_labels):
+            yield Problem(
+                "index", f"has lost the id of a signal, and could take it again. {_REBUILD}", thread.id
+            )
         if not all(map(holds, claims)):
             message = f"has lost the claim on a business key, which could be called again. {_REBUILD}"
             yield Problem("index", message, thread.id)

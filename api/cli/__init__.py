@@ -19,11 +19,13 @@ _COMMANDS = {
         "show": "showing:show",
         "audit": "events:audit",
         "tail": "events:tail",
+        "result": "signalling:result",
         "draw": "reading:draw",
         "serve": "serving:serve",
         "demo": "serving:demo",
     },
-    "Change": {name: f"changing:{name}" for name in ("start", "answer", "resolve", "retry", "cancel")},
+    "Change": {name: f"changing:{name}" for name in ("start", "answer", "resolve", "retry", "cancel")}
+    | {"signal": "signalling:signal"},
     "Run": {name: f"working:{name}" for name in ("worker", "check", "replay", "schedules")},
     "Queues and versions": {
         name.replace("_", "-"): f"fleet:{name}"
@@ -76,7 +78,7 @@ def _group(wanted: str) -> Any:
     for heading, name, target in [each for each in every if each[1] == wanted] or every:
         module, _, function = target.partition(":")
         command = getattr(import_module(f"{__name__}.{module}"), function)
-        settings = {"ignore_unknown_options": name == "answer"}  # whose value may be -5
+        settings = {"ignore_unknown_options": name in ("answer", "signal")}  # whose value may be -5
         app.command(name, rich_help_panel=heading, context_settings=settings)(command)
     group = typer.main.get_command(app)
     for each in (group, *getattr(group, "commands", {}).values()):

@@ -71,7 +71,7 @@ def start(
             actor=actor,
             comment=comment,
         )
-        _report(
+        report(
             Log(graph.event_store),
             thread,
             "started before" if duplicate else "started",
@@ -99,7 +99,7 @@ def answer(
         given = value if text else answer_of(value, asked)
         log.answer(thread_id, asked.id, given, actor, comment, roles=roles or ())
         what = "answered" if asked.policy is None else "voted"
-        _report(log, thread_id, what, json, interrupt_id=asked.id, value=plain(freeze(given)))
+        report(log, thread_id, what, json, interrupt_id=asked.id, value=plain(freeze(given)))
 
 
 def _question(log: Log, thread_id: str, address: str) -> Interrupted:
@@ -160,7 +160,7 @@ def resolve(
             thread_id = log.resolve(key, result, actor, comment, attempt=attempt, correct=correct)
         except NotFound as error:
             raise NotFound(f"{error}. `foldline show THREAD` gives the keys of a thread's doubts") from None
-        _report(log, thread_id, "resolved", json, key=key, done=done is not None)
+        report(log, thread_id, "resolved", json, key=key, done=done is not None)
 
 
 def retry(
@@ -173,7 +173,7 @@ def retry(
     """Make a failed thread ready to run again."""
     with open_log(url) as log:
         log.retry(thread_id, actor, comment)
-        _report(log, thread_id, "retried", json)
+        report(log, thread_id, "retried", json)
 
 
 def cancel(
@@ -187,10 +187,10 @@ def cancel(
     """Stop a thread's latest run, finished or not, and have its effects compensated."""
     with open_log(url) as log:
         log.cancel(thread_id, actor, comment, compensate=not keep)
-        _report(log, thread_id, "cancel requested", json)
+        report(log, thread_id, "cancel requested", json)
 
 
-def _report(log: Log, thread_id: str, what: str, json: bool, **more: object) -> None:
+def report(log: Log, thread_id: str, what: str, json: bool, **more: object) -> None:
     thread = log.event_store.load(thread_id).thread
     if json:
         print_json({"thread_id": thread_id, "status": thread.status, **more})

@@ -134,6 +134,16 @@ def _type(event: AuditEvent) -> Styled:
 def _detail(entry: AuditEvent) -> str:
     """The event's most informative fields, and its comment."""
     match event := entry.event:
+        case e.Interrupted(kind="signal" | "child"):
+            gist = f"for {event.value.get('child') or ' or '.join(event.value['signals'])}"
+        case e.Signalled():
+            gist = f"{event.name} {brief(entry.data['value'], 80)}"
+        case e.SignalReceived() | e.SignalReturned():
+            gist = event.name
+        case e.ChildSpawned() | e.ParentLinked():
+            gist = f"thread {event.thread}"
+        case e.ChildEnded():
+            gist = f"thread {event.thread} is {event.end.status}"
         case e.Interrupted():
             gist = event.name or event.id
         case e.Voted():

@@ -93,6 +93,7 @@ def _print_thread(thread: ThreadDetails) -> None:
             "for": span(datetime.now(UTC) - thread.since),
             "graph": thread.graph,
             "request": thread.request_id,
+            "parent": thread.parent,
             "next": ", ".join(thread.next),
             "wakes": thread.wake_at,
             "error": thread.error,
@@ -101,6 +102,18 @@ def _print_thread(thread: ThreadDetails) -> None:
     for interrupt in thread.interrupts:
         _heading("Question")
         _print_facts(_question(interrupt), "  ")
+    if thread.awaits:
+        _heading("Waits for")
+        waits = ((w.node, ", ".join(w.signals) or None, w.child, w.deadline) for w in thread.awaits)
+        table(("node", "signal", "child", "deadline"), waits, indent="  ")
+    if thread.signals:
+        _heading("Signals not received")
+        signals = ((s.at, s.name, s.id, s.actor, brief(s.value)) for s in thread.signals)
+        table(("time", "signal", "id", "actor", "value"), signals, indent="  ")
+    if thread.children:
+        _heading("Children")
+        children = ((c.thread_id, c.graph, c.node, c.end and status(c.end)) for c in thread.children)
+        table(("thread", "graph", "node", "end"), children, indent="  ")
     if thread.effects:
         _heading("Effects")
         rows = (
@@ -141,6 +154,8 @@ def _next_commands(thread: ThreadDetails) -> Iterator[str]:
     for interrupt in thread.interrupts:
         role = interrupt.approval and interrupt.approval.role
         yield f"foldline answer {id} {interrupt.id} VALUE" + (f" --role {shlex.quote(role)}" if role else "")
+    for name in dict.fromkeys(name for wait in thread.awaits for name in wait.signals):
+        yield f"foldline signal {id} {shlex.quote(name)} VALUE"
     for effect in thread.effects:
         if effect.status == "in_doubt":
             resolve = f"foldline resolve {shlex.quote(effect.key)} --attempt {effect.attempts}"

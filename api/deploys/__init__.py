@@ -70,7 +70,7 @@ def check(*graphs: CompiledStateGraph) -> Check:
         for head in live_heads(event_store):
             seen.add((event_store, head.thread_id))
             if (graph := known.get((event_store, head.graph))) is None:
-                unchecked[head.graph] += 1
+                unchecked[head.graph or "(not yet started)"] += 1
             elif problems := _problems(graph, head.thread_id):
                 stranded.append(Stranded(head.thread_id, graph.name, public(head.status), problems))
     return Check(len(seen) - unchecked.total(), stranded, dict(unchecked))

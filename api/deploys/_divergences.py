@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from foldline.deploys._replayer import Divergence, Replayer
 from foldline.kernel.decide import alike
-from foldline.kernel.model import ROOT, Scope, Task, nodes_along, path_of, task_of
+from foldline.kernel.model import ROOT, Scope, Task, call_id, nodes_along, path_of, task_of
 from foldline.kernel.model import events as e
 from foldline.kernel.plan import Plan
 from foldline.kernel.values import Stored
@@ -66,6 +66,12 @@ def _omissions(run: Replayer) -> Iterator[Divergence]:
         made = effect.state in ("completed", "reused", "compensated") and effect.undoes is None
         if made and id not in run.policies and ran(effect.task):
             yield effect.task, f"no longer calls effect {effect.name}", effect.args, None
+    for call, (caller, slot, signal) in segment.received.items():
+        if call not in run.reached and slot.startswith("=") and ran(caller):
+            yield caller, f"no longer receives signal {signal.name}", signal.value, None
+    for child in segment.spawns:
+        if call_id(child.task, child.slot) not in run.reached and ran(child.task):
+            yield child.task, f"no longer spawns {child.graph}", child.thread, None
     for caller, line in run.unasked.items():
         for asked in line:
             if asked.reply is not None and not asked.unused and ran(caller):

@@ -12,7 +12,7 @@ from foldline.deploys._offline import OfflineRun
 from foldline.kernel.driver import Context, Loop, Settings
 from foldline.kernel.errors import FoldlineError
 from foldline.kernel.log import EventStore
-from foldline.kernel.model import FINISHED, ROOT, Thread, enclosing, node_of, path_of, task_of
+from foldline.kernel.model import FINISHED, ROOT, Thread, call_id, enclosing, node_of, path_of, task_of
 from foldline.kernel.model import events as e
 from foldline.kernel.plan import Plan
 from foldline.kernel.values import plain
@@ -109,6 +109,9 @@ def _records(thread: Thread) -> Iterator[tuple[str, str]]:
                 for effect in map(thread.effects.__getitem__, thread.under.get(task.id, ())):
                     if task_of(effect.task) == task.id and effect.state != "void":
                         yield task.id, effect.id
+    for child in thread.children.values():
+        if _will_run(thread, child.spawned.task):
+            yield child.spawned.task, call_id(child.spawned.task, child.spawned.slot)
     for call, result in thread.results.items():
         if _will_run(thread, result.task):
             yield result.task, call

@@ -15,7 +15,7 @@ from foldline.kernel.decide import same_question
 from foldline.kernel.driver import Context, Settings
 from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.log import EventStore
-from foldline.kernel.model import FINISHED, ROOT, Effect, Thread, name_of, node_of, path_of, task_of
+from foldline.kernel.model import FINISHED, ROOT, Effect, Thread, call_id, name_of, node_of, path_of, task_of
 from foldline.kernel.model import events as e
 from foldline.kernel.plan import Plan
 from foldline.kernel.values import Stored
@@ -41,7 +41,15 @@ class Replayer(OfflineRun):
         self.unasked: dict[str, deque[Asked]] = defaultdict(deque)
         for asked in segment.questions.values():
             self.unasked[asked.question.task].append(asked)
+        self.reached: set[str] = set()
         self._nodes = {(path_of(id), node_of(id)) for id in segment.outcomes.tasks}
+
+    def met(self, context: Context, record: str) -> None:
+        """A signal is handed over only at the call that received it then."""
+        self.reached.add(record)
+        if record in self.segment.received:
+            holder, slot, signal = self.segment.received[record]
+            context.thread.received.setdefault(holder, {})[slot] = signal
 
     def folded(self, thread: Thread, event: e.Event) -> None:
         self.outcomes.see(thread, event)
@@ -61,6 +69,9 @@ class Replayer(OfflineRun):
             if event.id not in thread.questions:
                 yield event
                 yield from self._reply(event)
+        elif isinstance(event, e.ChildSpawned):
+            self._diverge(event.task, f"spawns {event.graph}, and did not then", None, None)
+            yield event
         elif not isinstance(event, e.EffectEvent | e.RunAborted):
             yield event
 
@@ -75,6 +86,10 @@ class Replayer(OfflineRun):
     def _reply(self, question: e.Interrupted) -> Iterator[e.Event]:
         if question.kind == "breakpoint":  # a subgraph brings its own
             yield e.Resumed(question.task, question.id)
+            return
+        if question.kind in ("signal", "child"):
+            if call_id(question.task, question.key or "") in self.segment.missed:
+                yield e.InterruptExpired(question.task, question.id)
             return
         line = self.unasked[question.task]
         if equal := next((each for each in line if same_question(each.question, question)), None):
@@ -133,6 +148,7 @@ def _stage(segment: Segment) -> Thread:
             task.state, task.writes = "skipped", None
         elif task.id in segment.outcomes.tasks and segment.outcomes.tasks[task.id].state == "skipped":
             task.state = "skipped"
+    tasks = segment.outcomes.tasks
     replayed = {id: _as_returned(ledger.effects[id]) for id in (*segment.effects, *ledger.unsettled)}
     return Thread(
         ledger.id,
@@ -144,6 +160,8 @@ def _stage(segment: Segment) -> Thread:
         under=segment.under,
         starts=segment.starts,
         calls=segment.calls,
+        children=segment.children.copy(),
+        spawned={outer: [*ids] for outer, ids in ledger.spawned.items() if task_of(outer) in tasks},
         results=segment.results.copy(),
         recorded=cast(dict[str, Stored], ChainMap({}, ledger.recorded)),
         effects=cast(dict[str, Effect], ChainMap(replayed, ledger.effects)),

@@ -39,6 +39,10 @@ def misread(plan: Plan, thread: Thread) -> Iterator[str]:
     yield from losses(
         [getattr(ended, "result", None) for ended in thread.results.values()], "the result of a task"
     )
+    signals = [*thread.inbox.values(), *(s for held in thread.received.values() for s in held.values())]
+    yield from losses([signal.value for signal in signals], "a signal")
+    ends = (child.end for child in thread.children.values() if child.run == thread.run)
+    yield from losses([end.value for end in ends if end and end.status == "done"], "the result of a child")
     for effect in to_undo(thread):
         yield from losses([effect.args, effect.result], f"the record of effect {effect.name}")
 

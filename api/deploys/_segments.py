@@ -34,7 +34,7 @@ class Outcomes:
                     self.tasks[task.id] = replace(task, state="open", error=event.error)
             elif task.waits is not None:
                 asked = (thread.questions[id].asked for id in task.waits if id in thread.questions)
-                if all(question.kind in ("question", "sleep") for question in asked):  # else not its code
+                if all(question.kind not in ("key", "breakpoint") for question in asked):  # else not its code
                     self.tasks[task.id] = replace(task, error=None)
                     for wait in task.waits:
                         self._waiters[wait].append(task.id)
@@ -44,6 +44,15 @@ class Outcomes:
                 self.tasks[task.id] = replace(task, error=None)
         elif isinstance(event, e.Resumed | e.InterruptExpired):
             self._wake(event.id)
+        elif isinstance(event, e.SignalReceived):
+            self._wake(event.wait or "")
+        elif isinstance(event, e.ChildEnded):  # a task that failed with it may now succeed
+            for id, question in thread.questions.items():
+                if question.asked.kind == "child" and not thread.is_open(id):
+                    self._wake(id)
+            self.tasks = {
+                id: t for id, t in self.tasks.items() if (t.error or {}).get("type") != "ThreadFailed"
+            }
         elif isinstance(event, _SETTLING):
             self._wake(call_id(event.task, event.slot))
         elif isinstance(event, e.Claimed) and thread.undo is None:  # failed tasks run again
@@ -91,10 +100,31 @@ class Segment:
         self.started: set[str] = before.started if before else set()
         self.calls = {context: slots.copy() for context, slots in thread.calls.items()}
         self.results = thread.results.copy()
+        self.received: dict[str, tuple[str, str, e.Signal]] = {  # by call, with its context and slot
+            call_id(context, slot): (context, slot, signal)
+            for context, held in thread.received.items()
+            for slot, signal in held.items()
+        }
+        self.receives: dict[str, str] = before.receives if before else {}  # the call of each signal's wait
+        self.missed: set[str] = before.missed if before else set()  # calls whose deadline came first
+        self.spawns: list[e.ChildSpawned] = []
+        self.children = thread.children.copy()  # a cancel changes the thread's own
 
     def see(self, thread: Thread, event: e.Event) -> None:
         self.outcomes.see(thread, event)
-        if isinstance(event, e.EffectEvent):
+        if isinstance(event, e.SignalReceived):
+            signal = thread.received[event.task][event.slot]
+            self.received[call_id(event.task, event.slot)] = event.task, event.slot, signal
+        elif isinstance(event, e.SignalReturned):
+            self.received.pop(call_id(event.task, event.slot), None)
+        elif isinstance(event, e.Interrupted) and event.kind == "signal":
+            self.receives[event.id] = call_id(event.task, event.key or "")
+        elif isinstance(event, e.InterruptExpired) and event.id in self.receives:
+            self.missed.add(self.receives[event.id])
+        elif isinstance(event, e.ChildSpawned | e.ChildEnded):
+            self.children[event.thread] = thread.children[event.thread]
+            self.spawns += [event] if isinstance(event, e.ChildSpawned) else []
+        elif isinstance(event, e.EffectEvent):
             self.effects[call_id(event.task, event.slot)] = None
         elif isinstance(event, e.Interrupted) and event.kind in ("question", "sleep"):
             asked = self.questions.setdefault(event.id, Asked(event, self))

@@ -92,7 +92,7 @@ class Activity:
                 if type(event) is e.GraphUsed:
                     graphs.setdefault(commit.thread_id, intern(event.graph))
                 elif type(event) is e.Interrupted:
-                    timer = event.kind in ("sleep", "key")
+                    timer = event.kind not in ("question", "breakpoint")
                     asked.setdefault((commit.thread_id, event.id), None if timer else batch.at)
             return batch
 

@@ -20,7 +20,7 @@ from starlette.types import Message, Receive, Scope, Send
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
-from foldline.web import changing, fleet, reading, stream, tokens  # noqa: F401  (they define the operations)
+from foldline.web import changing, fleet, reading, signalling, stream, tokens  # noqa: F401  (they define the operations)
 from foldline.web.access import Login
 from foldline.web.operations import OPERATIONS, Operation
 from foldline.web.problems import json_response, problem_response
@@ -115,8 +115,7 @@ class App:
                 raise HTTPException(403, "this access is read-only; a change needs the operator role")
             body = await self._body(request)
         if inspect.iscoroutinefunction(op.function):
-            streamed: Response = await op.function(call, **op.arguments(ids, request.query_params, body))
-            return streamed
+            return _response(op, await op.function(call, **op.arguments(ids, request.query_params, body)))
         return await self.service.off_loop(partial(_perform, op, call, ids, body))
 
     async def _front_page(self, request: Request, path: str) -> Response:
@@ -153,7 +152,10 @@ class App:
 
 
 def _perform(op: Operation, call: Call, ids: dict[str, str], body: bytes) -> Response:
-    result = op.function(call, **op.arguments(ids, call.request.query_params, body))
+    return _response(op, op.function(call, **op.arguments(ids, call.request.query_params, body)))
+
+
+def _response(op: Operation, result: object) -> Response:
     return result if isinstance(result, Response) else json_response(result, op.status)
 
 

@@ -4,8 +4,10 @@ from foldline.kernel.decide import records, runs
 from foldline.kernel.errors import StateConflict
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
+from foldline.kernel.model.ids import TRACE
 from foldline.kernel.model.thread import Thread
 from foldline.kernel.plan.graph import Plan
+from foldline.kernel.values import Stored
 
 # On the parent
 
@@ -41,7 +43,7 @@ def is_child(thread: Thread, token: str) -> bool:
     return thread.parent is not None and thread.parent.link.token == token
 
 
-def start(tx: Tx, plan: Plan, link: e.ParentLinked, event: e.RunStarted) -> None:
+def start(tx: Tx, plan: Plan, link: e.ParentLinked, event: e.RunStarted, trace: Stored) -> None:
     thread = tx.thread
     if is_child(thread, link.token) or link.token in thread.forgotten:
         return
@@ -52,6 +54,8 @@ def start(tx: Tx, plan: Plan, link: e.ParentLinked, event: e.RunStarted) -> None
         )
     tx.emit(link)
     runs.start(tx, plan, event)
+    if trace:  # so that its first span is linked to its parent's
+        tx.emit(e.Noted(TRACE, [thread.run, trace[1]]))
 
 
 def forestall(tx: Tx, token: str) -> None:

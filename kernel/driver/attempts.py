@@ -5,7 +5,6 @@ import sys
 import time
 import types
 from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,12 +14,10 @@ from foldline.kernel.concurrency.executors import async_executor
 from foldline.kernel.concurrency.task_group import Limit, TaskGroup, Work
 from foldline.kernel.control import GraphBubbleUp, ParentCommand, RetryPolicy, TimeoutPolicy
 from foldline.kernel.driver import signals
-from foldline.kernel.driver.context import CURRENT, Context, Halt
+from foldline.kernel.driver.context import CURRENT, Context, Halt, surroundings
 from foldline.kernel.errors import NodeCancelledError, NodeTimeoutError
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.plan.graph import Action
-
-_NOTHING = nullcontext()
 
 
 def pause_before_retry(
@@ -29,16 +26,6 @@ def pause_before_retry(
     """Seconds until the next attempt, or None if there is to be none. The first policy that fits decides."""
     policy = next((policy for policy in policies if policy.covers(error)), None)
     return policy.pause(attempts, clock.chance()) if policy and attempts < policy.max_attempts else None
-
-
-def surroundings(context: Context, kind: str, name: str) -> AbstractContextManager[object]:
-    """The wrappers, such as tracing, that go around user code."""
-    if not context.loop.settings.wrappers:
-        return _NOTHING
-    with ExitStack() as stack:
-        for wrapper in context.loop.settings.wrappers:
-            stack.enter_context(wrapper(kind, name, context))
-        return stack.pop_all()
 
 
 async def attempt(

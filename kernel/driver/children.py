@@ -11,18 +11,18 @@ from foldline.kernel.concurrency.executor import finish
 from foldline.kernel.concurrency.executors import BLOCKING
 from foldline.kernel.decide import children
 from foldline.kernel.driver import identity, signals
-from foldline.kernel.driver.context import Context
+from foldline.kernel.driver.context import Context, surroundings
 from foldline.kernel.errors import FoldlineError, NotFound, StateConflict
 from foldline.kernel.log.batching import edit_each
 from foldline.kernel.log.readonly import REPLAYING
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import resolved
-from foldline.kernel.model.ids import MAX_ID, START, call_id, hashed
+from foldline.kernel.model.ids import MAX_ID, START, TRACE, call_id, hashed
 from foldline.kernel.model.thread import Task
 from foldline.kernel.plan.graph import EXACT, Plan
 from foldline.kernel.plan.updates import applied, input_of
-from foldline.kernel.values import digest
+from foldline.kernel.values import Stored, digest
 
 Start = tuple[Plan, e.ChildSpawned, e.RunStarted]
 
@@ -49,7 +49,8 @@ def spawn(context: Context, plan: Plan, input: Any, thread_id: str | None, on_ca
     if not (known and known.started):
         spawned = e.ChildSpawned(context.id, slot, id, plan.name, token, on_cancel)
         event = e.RunStarted(writes, thread.request or thread.id, None, defaults, thread.config)
-        run.session.note(children.spawn, spawned)
+        with surroundings(context, "spawn", plan.name):
+            run.session.note(children.spawn, spawned)
         with run.lock:
             idle, context.starts = context.starts is None, context.starts or []
             context.starts.append((plan, spawned, event))
@@ -83,11 +84,12 @@ async def _start(context: Context, starts: list[Start]) -> None:
     starts = await run.submit(BLOCKING, named)
     if store is None or REPLAYING.get():
         return
-    arguments: dict[str, tuple[Plan, e.ParentLinked, e.RunStarted]] = {}
+    arguments: dict[str, tuple[Plan, e.ParentLinked, e.RunStarted, Stored]] = {}
+    trace = context.thread.notes.get(TRACE)
     for plan, spawned, event in starts:
         store.save_plan(plan)
         link = e.ParentLinked(context.thread.id, spawned.token, [*plan.output.keys], plan.bare)
-        if arguments.setdefault(spawned.thread, (plan, link, event))[1] != link:
+        if arguments.setdefault(spawned.thread, (plan, link, event, trace))[1] != link:
             raise StateConflict(f"{context.where} spawns two threads with the id {spawned.thread}")
     for id, request in edit_each(store, children.start, arguments, likely_new=True).items():
         if request.error is None:
@@ -105,10 +107,7 @@ def result(context: Context, thread_id: str, error_of: Callable[[e.End], Foldlin
     thread, call = context.thread, call_id(context.id, slot)
     child, seen = thread.children.get(thread_id), thread.recorded.get(call)
     end = e.End(*seen) if seen else child.end if child else None
-    if end is None or end.status != "done" or context.task.waits:
-        wait, logged = signals.wait_of(context, slot, kind="child", value={"child": thread_id})
-        if logged:
-            context.loop.run.met(context, wait.id)
+    wait, _ = signals.wait_of(context, slot, kind="child", value={"child": thread_id})
     if end is None:
         noted = (event.thread for (event,) in context.loop.run.session.noted(children.spawn))
         if child is None and thread_id not in noted and thread_id not in context.thread.children:

@@ -5,6 +5,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
@@ -292,3 +293,16 @@ def current(what: str) -> Context:
         raise OutsideRun(f"{what} can only be used in a node of a running graph")
     context.check()
     return context
+
+
+_NOTHING = nullcontext()
+
+
+def surroundings(context: Context, kind: str, name: str) -> AbstractContextManager[object]:
+    """The wrappers, such as tracing, that go around user code."""
+    if not context.loop.settings.wrappers:
+        return _NOTHING
+    with ExitStack() as stack:
+        for wrapper in context.loop.settings.wrappers:
+            stack.enter_context(wrapper(kind, name, context))
+        return stack.pop_all()

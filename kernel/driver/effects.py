@@ -13,8 +13,8 @@ from foldline.kernel.decide import effects as rules
 from foldline.kernel.decide.effects import Caller, Failure, Move, Policy
 from foldline.kernel.decide.matching import NOT_MADE
 from foldline.kernel.driver import arguments, identity, keys, transactions
-from foldline.kernel.driver.attempts import show_life, surroundings
-from foldline.kernel.driver.context import EFFECT_KEY, Context, Halt, current
+from foldline.kernel.driver.attempts import show_life
+from foldline.kernel.driver.context import EFFECT_KEY, Context, Halt, current, surroundings
 from foldline.kernel.errors import EffectConflict, InvalidArgument, LimitExceeded, OutsideRun, UnstorableValue
 from foldline.kernel.log.session import KeyClaimed
 from foldline.kernel.model.events import EffectsKept

@@ -8,7 +8,7 @@ from foldline.kernel.concurrency.executor import finish
 from foldline.kernel.concurrency.executors import BLOCKING
 from foldline.kernel.decide import records, signals
 from foldline.kernel.driver import identity
-from foldline.kernel.driver.context import Context
+from foldline.kernel.driver.context import Context, surroundings
 from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import call_id, hashed
 from foldline.kernel.model.thread import question_of
@@ -24,6 +24,7 @@ def wait_of(context: Context, slot: str, **content: Any) -> tuple[e.Interrupted,
     if context.caught:
         identity.keep_caught_failures(context)
     if logged:
+        run.met(context, id)
         return logged.asked, True
     return e.Interrupted(context.id, id, key=slot, **content), False
 
@@ -40,19 +41,17 @@ def receive(context: Context, names: list[str], timeout: int | None) -> e.Signal
     slot = identity.take_slot(context, f"=receive#{hashed(*names)[:16]}")
     deadline = None if timeout is None else run.session.clock.now() + timeout
     wait, logged = wait_of(context, slot, kind="signal", value={"signals": names}, deadline=deadline)
-    if logged:
-        run.met(context, wait.id)
-    if signal := _take(context, slot, wait, logged):
-        return signal
-    if timeout == 0 and wait.id not in context.thread.answers:
+    signal = _take(context, slot, wait, logged)
+    if signal is None and timeout == 0 and wait.id not in context.thread.answers:
         # The commit shows the signals that others have sent since this run's last one.
         finish(context.submit(BLOCKING, records.ask, wait))
-        if signal := _take(context, slot, replace(wait, deadline=None), True):
-            return signal
-        finish(context.submit(BLOCKING, signals.give_up, wait))
-    if wait.id not in context.thread.answers:
+        signal = _take(context, slot, replace(wait, deadline=None), True)
+        if signal is None:
+            finish(context.submit(BLOCKING, signals.give_up, wait))
+    if signal is None and wait.id not in context.thread.answers:
         pause(context, wait)
-    return None
+    with surroundings(context, "receive", " ".join(names)):
+        return signal
 
 
 def _take(context: Context, slot: str, wait: e.Interrupted, logged: bool) -> e.Signal | None:

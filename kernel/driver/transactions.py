@@ -8,8 +8,7 @@ from typing import Any
 from foldline.kernel.concurrency.executor import Executor
 from foldline.kernel.decide import effects as rules
 from foldline.kernel.decide.effects import Move, Policy
-from foldline.kernel.driver.attempts import surroundings
-from foldline.kernel.driver.context import EFFECT_KEY, Context
+from foldline.kernel.driver.context import EFFECT_KEY, Context, surroundings
 from foldline.kernel.errors import LogUnavailable
 from foldline.kernel.log.transactions import RolledBack, Work
 from foldline.kernel.model.fold import Tx

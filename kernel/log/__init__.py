@@ -29,6 +29,7 @@ from foldline.kernel.log.listing import (
     public,
 )
 from foldline.kernel.log.port import (
+    ENDS,
     FORMAT,
     MAX_BODY,
     MAX_RECORD_KEY,
@@ -47,6 +48,7 @@ from foldline.kernel.log.shapes import SHAPES
 
 __all__ = [
     "ASLEEP",
+    "ENDS",
     "FINGERPRINT_BYTES",
     "FIRST_PAGE",
     "FORMAT",

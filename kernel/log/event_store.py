@@ -65,6 +65,7 @@ class EventStore:
         self.writer = Writer(self.backend)
         self.leases = Leases(self.backend, self.clock, self.lease)
         self.cache = FoldCache()
+        self.on_end: Callable[[str], None] | None = None  # told of each thread that this process ends
         self.limiters: dict[str, Any] = {}  # see limiter.py
 
     def with_retry(self, call: Callable[..., T], *args: Any) -> T:

@@ -27,6 +27,9 @@ MAX_BODY = 256 * 2**20
 
 MAX_RECORD_KEY = 1024
 
+ENDS = ("done", "failed", "cancelled", "erased")
+"""The statuses that end a wait for a thread's result."""
+
 REGISTER = "register"
 """The status of a head that has no commits. It stays at position 1, and each append gives it a new hash,
 which makes it a compare-and-swap for the append's records."""
@@ -187,6 +190,13 @@ class Backend(ABC):
     def listen(self, seconds: float) -> None:
         """Wait at most this long; less, if the database can tell that a head got a `wake_at`."""
         time.sleep(seconds)
+
+    def listen_for_ends(self, hear: Callable[[str], None], is_over: Callable[[], bool]) -> None:
+        """Until it `is_over`, pass on the ids of threads that get one of ENDS, if the database can tell.
+
+        It may miss some, and raises nothing: its caller also reads the heads.
+        """
+        return
 
     # Records: plain keys and values beside the log, for the long-term store and for indexes
 

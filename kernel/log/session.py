@@ -36,7 +36,7 @@ from foldline.kernel.log.phases import (
     STALE,
     Phase,
 )
-from foldline.kernel.log.port import Append, Refusal
+from foldline.kernel.log.port import ENDS, Append, Refusal
 from foldline.kernel.log.queues import key_in_queue
 from foldline.kernel.log.readonly import refuse_in_replay
 from foldline.kernel.log.transactions import RolledBack, Work, transact
@@ -240,6 +240,8 @@ class Session:
                 self.deferred.events = []
             for probe in store.probes:
                 probe.committed(thread, content)
+            if (hear := store.on_end) and thread.status in ENDS:
+                hear(thread.id)
         self.phase, self.may_own = MOVES[self.phase]["owned" if owned else "stored"], owned
         if notes:
             del self._notes[:notes]

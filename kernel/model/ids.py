@@ -20,6 +20,9 @@ ROOT = ""
 SYSTEM = "__foldline__/"
 """Threads under this prefix hold Foldline's own notes, such as schedules."""
 
+TRACE = "trace"
+"""The note with the run number and `traceparent` of the last call that ran a node."""
+
 MAX_ID = 255
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 

@@ -204,6 +204,10 @@ class Child(Struct, frozen=True, array_like=True, gc=False):
     end: End | None = None
     kept: bool = False  # it was done when the run made its effects final
 
+    def follows(self, run: int) -> bool:
+        """Whether a cancel of this run of its parent reaches it."""
+        return self.run == run and self.spawned.on_cancel == "cancel" and not self.kept
+
 
 class Parent(Struct, frozen=True, array_like=True, gc=False):
     link: ParentLinked

@@ -171,6 +171,13 @@ def test_claims(backend):
     assert [backend.claimant(claim) for claim in ("c", "C", "c ")] == ["u", "t", "t"]
 
 
+def test_many_heads_are_read_at_once(backend):
+    appends = [step(f"t{number}", status="done") for number in range(3)]
+    backend.append(appends)
+    found = backend.heads_of(["t2", "T1", *map(str, range(1200)), "t0"])
+    assert sorted(found, key=lambda head: head.thread_id) == [appends[0].head, appends[2].head]
+
+
 def test_labels(backend):
     odd = ['a"b\\,{c}', "NULL", "x" * 64, "L", "l "]
     store(backend, step("t", 1, labels=["l", "l"]), step("t", 2, labels=["l"]), step("u", labels=["l", *odd]))

@@ -275,7 +275,7 @@ def test_result_waits_for_another_process(durable_url):
     with foldline.connect(durable_url) as log, foldline.connect(durable_url) as other:
         graph = chain(other, double)
         graph.start({"n": 2}, thread())
-        with pytest.raises(TimeoutError, match=r"has not ended within 0\.05 s; it is ready"):
+        with pytest.raises(TimeoutError, match="has not ended in time; it is ready"):
             log.result("t", timeout=0.05)
         runner = threading.Timer(0.05, Worker(graph).run_due)
         runner.start()

@@ -146,6 +146,9 @@ class MongoBackend(Migratable):
     def head(self, thread_id: str) -> Head | None:
         return next(iter(self._heads({"_id": thread_id}, {"_id": 1}, 1)), None)
 
+    def heads_of(self, thread_ids: Sequence[str]) -> Sequence[Head]:
+        return self._heads({"_id": {"$in": [*thread_ids]}}, {"_id": 1}, len(thread_ids))
+
     def heads(
         self,
         status: str,

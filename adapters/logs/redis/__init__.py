@@ -93,6 +93,10 @@ class RedisBackend(Migratable):
         row = self._server.run(scripts.HEAD, thread_id)
         return None if row[1] is None else _head(row)
 
+    def heads_of(self, thread_ids: Sequence[str]) -> Sequence[Head]:
+        rows = self._server.run(scripts.HEADS_OF, len(thread_ids), *thread_ids)
+        return [_head(row) for row in rows if row[1] is not None]
+
     def heads(
         self,
         status: str,

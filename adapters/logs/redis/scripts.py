@@ -178,6 +178,10 @@ return found
 
 HEAD = _COMMON + "return head(take())"
 
+HEADS_OF = (
+    _COMMON + "local found = {} for i = 1, tonumber(take()) do found[i] = head(take()) end return found"
+)
+
 HEADS = (
     _COMMON
     + """

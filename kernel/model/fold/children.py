@@ -28,8 +28,7 @@ def child_ended(thread: Thread, event: e.ChildEnded, at: int) -> None:
 def cancel_children(thread: Thread, compensate: bool) -> None:
     """From now on they count as cancelled, even those that were done and whose effects will be undone."""
     for id, child in thread.children.items():
-        stands = child.kept or (not compensate and child.end is not None and child.end.status == "done")
-        if child.run == thread.run and child.spawned.on_cancel == "cancel" and not stands:
+        if child.follows(thread.run) and (compensate or not (child.end and child.end.status == "done")):
             thread.to_cancel[id] = child.spawned.token, compensate
             thread.children[id] = replace(child, end=e.End("cancelled"))
 
