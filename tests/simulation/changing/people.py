@@ -77,10 +77,11 @@ class People:
             self._act(self.random.choice([self._fork, self._fork, self._go_back]), thread, wait=True)
         elif world.may_change("deploys", 0.5 if at_rest and self._forks else 0.25):
             world.deploy()
+            self._maybe_check(0.7)
         elif not at_rest and (world.may_change("edits", 0.25) or self._maybe(0.02)):
             self._act(self._edit, thread, wait=True)
         else:
-            return False
+            return not at_rest and self._maybe_check(0.03)
         return True
 
     def _act(self, action, *args, wait=False):
@@ -138,10 +139,10 @@ class People:
                 await asyncio.sleep(moment)
 
         self.witness.counts["worker"] += 1
-        if machine.release.spec.asynchronous:
-            wait_for(serve())
-        elif self._maybe(0.7):
+        if self._maybe(0.6):
             worker.run_due()
+        elif machine.release.spec.asynchronous:
+            wait_for(serve())
         else:
             with worker:
                 self.world.clock.sleep(moment)
@@ -218,6 +219,25 @@ class People:
             self._invoke(machine, None) if self._maybe(0.5) else machine.log.retry(THREAD)
         except foldline.StateConflict:  # a rival has continued it
             return
+
+    def _maybe_check(self, chance):
+        """Only while nothing runs, and no process of an older release is left to change the thread."""
+        world = self.world
+        one_release = all(machine.dead or machine.release is world.release for machine in world.machines)
+        if not (one_release and self._maybe(chance)):
+            return False
+        while len(world.clock.strands) > 1:
+            world.clock.sleep(0.3)
+        if self._log.thread(THREAD).status != "failed":  # it does not report a failure that is on show
+            self._act(self._check, wait=True)
+        return True
+
+    def _check(self, machine):
+        traces, self.world.still = self.witness.traces(), True
+        try:
+            self.witness.checked(foldline.check(machine.graph), traces)
+        finally:
+            self.world.still = False
 
     def _settle(self, thread):
         """Before it says that a call was not made, the operator stops each process that could yet make it."""

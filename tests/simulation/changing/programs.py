@@ -59,7 +59,8 @@ class Stage:
     spread: str  # "in turn", "at once" or "sends"
     layers: tuple[str, ...]  # the tasks and subgraphs around the work on a row, outermost first
     asks: str | None
-    falls_back: bool  # from a provider that declines the first time to another
+    falls_back: str | None  # to a second provider, "inside" or "outside" the layers, when the first declines
+    nonce: bool  # its calls carry a `uuid4()`
     ending: str | None  # what makes the node run again: "ask", "sleep" or "fail"
 
 
@@ -100,7 +101,8 @@ class Program:
         spread = choice(["in turn", "in turn", "at once", "sends"])
         source, ending = choice(["table", "table", "state"]), choice(["ask", "ask", "sleep", "fail", None])
         layers = self._layers(spread, asynchronous)
-        return Stage(source, spread, layers, choice(ASKS), self._random.random() < 0.2, ending)
+        falls_back, nonce = choice([None] * 5 + ["inside", "outside"]), self._random.random() < 0.15
+        return Stage(source, spread, layers, choice(ASKS), falls_back, nonce, ending)
 
     def _layers(self, spread, asynchronous):
         kinds = [kind for kind in LAYERS if kind != "stateful" or spread == "in turn"]
@@ -156,7 +158,7 @@ class Release:
         await asyncio.sleep(delay) if self.spec.asynchronous else clock.sleep(delay)
 
     def _effect(self, name):
-        async def charge(site, row, amount):
+        async def charge(site, row, amount, nonce=None):
             declines = name == "first_provider" and self.spec.stages[site].falls_back
             receipt = _world().provider.charge(effect_key(), site, row, amount, declines)
             await self._lag()
@@ -198,13 +200,20 @@ class Release:
             self._ask("unnamed", item | {"text": "legal?"})
         if stage.asks and not self._ask(stage.asks, item | {"text": "pay?"}):
             return {"item": item, "receipt": None}
-        first, second = self.effects
-        call = item["site"], item["row"], item["amount"]
-        try:
-            receipt = await self._value(first(*call))
-        except self.declined:
-            receipt = await self._value(second(*call))
+        nonce = foldline.uuid4() if stage.nonce else None
+        return await self._or_else(stage, "inside", item, self._pay(self.effects[0], item, nonce))
+
+    async def _pay(self, provider, item, nonce=None):
+        receipt = await self._value(provider(item["site"], item["row"], item["amount"], nonce))
         return _world().witness.received(item, {"item": item, "receipt": receipt})
+
+    async def _or_else(self, stage, place, item, payment):
+        try:
+            return _world().witness.received(item, await payment)
+        except self.declined:
+            if stage.falls_back != place:
+                raise
+            return await self._pay(self.effects[1], item)
 
     def _layer(self, kind, depth, work):
         """Gives a function that starts the work on an item, and one that waits for what that returned."""
@@ -235,7 +244,6 @@ class Release:
 
     def _add(self, builder, after, index, stage):
         start, wait = self._through_layers(stage)
-        work = _checked(start, wait)
         # Nothing but their order tells calls apart whose arguments cannot be logged.
         keeps_order = stage.layers[:1] in (("task of an object",), ("task method",))
 
@@ -245,20 +253,23 @@ class Release:
                 {"site": index, "row": row, "amount": amount, "fee": state["fee"]} for row, amount in rows
             ]
 
+        def finished(item, started):
+            return self._or_else(stage, "outside", item, wait(started))
+
         async def late(item):
             if not keeps_order:
                 await self._lag()
-            return await work(item)
+            return await finished(item, start(item))
 
         async def node(state):
             mine = [state["item"]] if stage.spread == "sends" else items(state)
             if stage.spread != "at once":
-                results = [await work(item) for item in mine]
+                results = [await finished(item, start(item)) for item in mine]
             elif self.spec.asynchronous:
                 results = await asyncio.gather(*map(late, mine))
             else:
                 futures = [(item, start(item)) for item in mine]
-                results = [_world().witness.received(item, await wait(future)) for item, future in futures]
+                results = [await finished(item, future) for item, future in futures]
             self._end(stage, {"site": index, "row": state.get("item", {}).get("row"), "text": "close?"})
             return {"seen": list(results)}
 

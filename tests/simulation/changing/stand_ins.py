@@ -8,8 +8,9 @@ from unittest.mock import patch
 from greenlet import getcurrent
 
 import foldline.worker  # noqa: F401 - it loads lazily, and must be here to be patched
+from foldline.kernel.concurrency import asyncio_executor
 from foldline.kernel.driver import registry
-from simulation.scheduler import Event, Lock, Scheduler, in_thread, virtual_threads
+from simulation.scheduler import Event, EventLoop, Lock, Scheduler, in_thread, virtual_threads
 
 _WORKER_MODULES = ("foldline.kernel.worker.", "foldline.adapters.schedules.")
 
@@ -48,6 +49,7 @@ def virtual_workers():
             if name.startswith(_WORKER_MODULES) and "time" in vars(module):
                 stack.enter_context(patch.object(module, "time", _TIME))
         stack.enter_context(patch.multiple("foldline.worker", threading=_THREADING, in_thread=in_thread))
+        stack.enter_context(patch.object(asyncio_executor, "_shared_loop", lambda process: EventLoop()))
         yield
 
 

@@ -18,6 +18,7 @@ class Witness(witness.Witness):
         super().__init__(world)
         self.changes = []  # while there is none, the program has no excuse for a conflict
         self.equals = Counter(world.program.rows)
+        self._cleared = None  # how many changes there had been when `check` last found nothing
         self._ids = defaultdict(set)  # of each question that was shown on this branch
 
     def _saw(self, thread, event, machine):
@@ -40,6 +41,7 @@ class Witness(witness.Witness):
 
     def forked(self):
         self._ids.clear()
+        self._cleared = None
 
     def heard(self, question, answer):
         if question not in answer["for"]:
@@ -68,9 +70,25 @@ class Witness(witness.Witness):
             self.counts["conflict"] += 1
             if not self.changes:
                 self.fail("no false conflict", error)
+            if self._cleared == len(self.changes):
+                self.fail("check", f"check found nothing, and then: {error}")
         elif not ("Declined" in error and "rename the class" in self.changes):
             self.fail("errors", error)
         return False
+
+    # Deploys
+
+    def traces(self):
+        """What `check` must leave as it is."""
+        return len(self.world.provider.calls), self.counts.total()
+
+    def checked(self, report, traces):
+        if self.traces() != traces:
+            self.fail("check", "check made a call or a commit")
+        if not (report.ok or self.changes):
+            self.fail("check", f"nothing changed, and check reports {report.stranded}")
+        self.happened("check passed" if report.ok else "check reported", report.stranded, harmless=True)
+        self._cleared = len(self.changes) if report.ok else None
 
     # The end
 

@@ -24,13 +24,13 @@ class Provider:
 
     def __init__(self, witness):
         self._witness = witness
-        self.charges, self.refunds = [], []
+        self.calls, self.charges, self.refunds = [], [], []
         self._results = {}
         self._declined = set()
 
     def charge(self, key, site, row, amount, declines):
         """None if it is declined. That happens once, so that a second try would pay."""
-        _require_life()
+        self._receive(key)
         if declines and (site, row) not in self._declined:
             self._declined.add((site, row))
             return None
@@ -41,7 +41,7 @@ class Provider:
         return receipt
 
     def refund(self, key, receipt):
-        _require_life()
+        self._receive(key)
         self.refunds.append(self.charges[receipt["number"]])
         self._results[key] = True
         return True
@@ -49,10 +49,10 @@ class Provider:
     def find(self, key):
         return self._results.get(key, NOT_DONE)
 
-
-def _require_life():
-    if getcurrent().process.dead:
-        raise Killed
+    def _receive(self, key):
+        if getcurrent().process.dead:
+            raise Killed
+        self.calls.append(key)
 
 
 class Machine(world.Machine):
@@ -70,6 +70,7 @@ class Machine(world.Machine):
 
 class World:
     appending = None
+    still = False  # while true, nothing changes
 
     def __init__(self, program, seed, faults):
         self.program = program
@@ -94,7 +95,8 @@ class World:
         return self.machines[index]
 
     def may_change(self, kind, chance):
-        return kind in self.kinds and len(self.witness.changes) < 3 and self.random.random() < chance
+        allowed = kind in self.kinds and not self.still and len(self.witness.changes) < 3
+        return allowed and self.random.random() < chance
 
     def query(self):
         """The table, which others may have changed since it was last read."""
