@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from foldline.deploys._offline import OfflineRun
 from foldline.kernel.driver import Context, Loop, Settings
-from foldline.kernel.errors import FoldlineError
+from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.log import EventStore
 from foldline.kernel.model import FINISHED, ROOT, Thread, call_id, enclosing, node_of, path_of, task_of
 from foldline.kernel.model import events as e
@@ -66,6 +66,10 @@ class _DryRun(OfflineRun):
         unmet.discard(record)
         if record in thread.results:
             unmet.difference_update(thread.under.get(record, ()))
+        elif inner := next((scope for scope in thread.scopes.values() if scope.call == record), None):
+            to_run = (task.id for task in inner.tasks.values() if task.state not in FINISHED)
+            ahead = {id for task in to_run for id in thread.under.get(task, ())}
+            unmet.difference_update({*thread.under.get(record, ())} - ahead)
         if not unmet:
             context.halt(fatal=_Enough())
 
@@ -78,11 +82,13 @@ class _DryRun(OfflineRun):
     def play(self, thread: Thread, event: e.Event) -> Iterator[e.Event]:
         if isinstance(event, e.EffectIntended):
             raise _Enough
-        if isinstance(event, e.NodeFailed):
-            before = self._failed_before.get(event.task)
-            if event.error["type"] != _Enough.__name__ and not (
-                before and before["type"] == event.error["type"]
-            ):
+        if isinstance(event, e.NodeFailed) and event.then == "retry":
+            yield replace(event, escaped=None)
+        elif isinstance(event, e.NodeFailed):
+            kind, before = event.error["type"], self._failed_before.get(event.task)
+            # A failure that the node had already is not this code's doing, unless no retry can end it.
+            is_old = before and before["type"] == kind != EffectConflict.__name__
+            if kind != _Enough.__name__ and not is_old:
                 problem = f"{event.error['type']}: {event.error['message']}"
                 self.problems.append(f"node {node_of(event.task)} would fail with {problem}")
             yield (
@@ -107,7 +113,7 @@ def _records(thread: Thread) -> Iterator[tuple[str, str]]:
         for task in scope.tasks.values():
             if task.state not in FINISHED:
                 for effect in map(thread.effects.__getitem__, thread.under.get(task.id, ())):
-                    if task_of(effect.task) == task.id and effect.state != "void":
+                    if effect.state != "void" and not effect.copy:
                         yield task.id, effect.id
     for child in thread.children.values():
         if _will_run(thread, child.spawned.task):

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from foldline.kernel.concurrency import BLOCKING, finish
 from foldline.kernel.control import Command
 from foldline.kernel.decide import edits, interrupts, runs
@@ -26,6 +24,8 @@ from foldline.kernel.plan import EXACT, Plan, read, routed, updates
 
 COPY = "__copy__"
 INPUT = "__input__"
+Visits = dict[str, dict[str, int]]
+"""How often each node has run, by the path of its graph."""
 
 
 class StateUpdate(NamedTuple):
@@ -102,20 +102,23 @@ def _superstep(
         first = updates.pending_input(scope) if thread.status == "ready" and not settings.checkpoint else []
         tasks = [_as_node(plan, settings, scope, values, name) for values, name in named]
         event = updates.replacement(plan, EXACT, scope, path, tasks, who, first)
-        edits.replace_step(tx, replace(event, visits=_earlier_visits(event_store, thread, event)))
+        edits.replace_step(tx, event, _earlier_visits(event_store, thread, event))
 
 
-def _earlier_visits(event_store: EventStore, thread: Thread, event: e.StateUpdated) -> dict[str, int] | None:
+def _earlier_visits(event_store: EventStore, thread: Thread, event: e.StateUpdated) -> Visits | None:
     """An update as an earlier node goes back, like a fork: the nodes that run again find their effects."""
     scope = thread.scopes.get(event.path, Scope())
     following = {to if isinstance(to, str) else to.node for to in event.next or ()}
     current = {*scope.last, *(task.node for task in scope.tasks.values())}
     if not current.isdisjoint(event.as_nodes) or all(x.run != thread.run for x in thread.effects.values()):
         return None
-    past: dict[int, tuple[int, set[str], set[str], dict[str, int]]] = {}
+    past: dict[int, tuple[int, set[str], set[str], Visits]] = {}
     for then, _, _ in history.moments(event_store, thread.id):
         if (at := then.scopes.get(event.path)) and at.run == scope.run and at.checkpoint not in past:
-            past[at.checkpoint] = at.parent, {*at.last}, {t.node for t in at.tasks.values()}, at.visits.copy()
+            visits = {path: each.visits.copy() for path, each in then.scopes.items() if each.run == at.run}
+            if at.parent in past and past[at.parent][3][event.path] == at.visits:
+                visits = past[at.parent][3]  # an edit within the step, whose subgraphs may have run since
+            past[at.checkpoint] = at.parent, {*at.last}, {t.node for t in at.tasks.values()}, visits
     branch, checkpoint = [], scope.checkpoint if scope.checkpoint in past else scope.parent
     while checkpoint in past:
         branch.append(past[checkpoint][1:])

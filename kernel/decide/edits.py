@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from foldline.kernel.decide import runs
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
+from foldline.kernel.model.ids import is_kept_within
 from foldline.kernel.model.thread import Thread
 
 
@@ -32,8 +33,15 @@ def fork(tx: Tx, event: e.Forked, marked: bool) -> None:
         tx.emit(e.StateUpdated({}, source="fork"))
 
 
-def replace_step(tx: Tx, event: e.StateUpdated) -> None:
+def replace_step(tx: Tx, event: e.StateUpdated, visits: dict[str, dict[str, int]] | None = None) -> None:
+    """`visits` are the counts, by path, to go back to. Subgraphs that keep their state are called anew."""
     runs.require_withdrawable(tx.thread, "an update as a node", event.path)
+    kept = {
+        path: visits.get(path, {}) if visits else scope.visits.copy()
+        for path, scope in tx.thread.scopes.items()
+        if is_kept_within(path, event.path)
+    }
+    event = replace(event, visits=visits[event.path] if visits else None, kept=kept)
     tx.emit(replace(event, next=[]) if tx.thread.ended == "cancelled" else event)
 
 

@@ -121,6 +121,9 @@ class Watcher(Protocol):
         """Waits while a reader is too far behind."""
 
 
+Failure = tuple[BaseException, str, bool]
+"""A sure failure of an effect, its call, and whether it was replayed."""
+
 Caught = tuple[object, e.CallFailed]
 """A subtask's failure that a flow has looked at; with None for the flow, that the context's caller had."""
 
@@ -129,6 +132,7 @@ class LoopState:
     """One graph or subgraph within a call."""
 
     fatal: BaseException | None = None  # of a task; a subgraph's caller cannot catch it either
+    failures: tuple[Failure, ...] = ()  # that have ended tasks of a subgraph, for its caller
 
     def __init__(
         self,
@@ -201,7 +205,7 @@ class Context(Struct, eq=False, weakref=True):
     starts: list[Any] | None = None  # children that are yet to be started, while a job starts others
     busy: list[Future] = []  # calls under way, which the attempt waits for
     abandoned: tuple[Callable[[], object], ...] = ()  # cancels the async calls that it stopped awaiting
-    failure: tuple[BaseException, str, bool] | None = None  # a sure failure, its call, and if it was replayed
+    failure: Failure | None = None
 
     returned: bool = False  # its function has returned, and all that it had started has ended
     halted: bool = False  # Halt has been raised in it

@@ -15,7 +15,7 @@ from foldline.kernel.decide import records
 from foldline.kernel.decide.matching import DIVERGED, Unmet, of_dropped_tasks
 from foldline.kernel.driver import arguments, delivery, registry
 from foldline.kernel.driver.arguments import Traits
-from foldline.kernel.driver.context import CURRENT, EFFECT_KEY, Context
+from foldline.kernel.driver.context import CURRENT, EFFECT_KEY, Context, Failure
 from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import call_id, content_of, sends_of
@@ -126,13 +126,17 @@ def caught_by(context: Context) -> list[e.CallFailed]:
     return [event for catcher, event in context.caught if catcher is None or catcher == flow()]
 
 
-def open_failure(context: Context) -> tuple[BaseException, str, bool] | None:
+def open_failure(context: Context) -> Failure | None:
     """The context's sure failure, unless an earlier attempt caught it and got further than this one."""
     failure = context.failure
     if failure and failure[2]:
         with context.loop.run.lock:
-            moved = (unmet.effects or unmet.children for unmet, _, suspect in _levels(context) if suspect)
-            if unmet_of(context).questions or any(moved):
+            ahead = (
+                unmet.effects or unmet.children
+                for unmet, owner, suspect in _levels(context)
+                if suspect or (owner and owner.blocked)
+            )
+            if unmet_of(context).questions or any(ahead):
                 return None
     return failure
 
@@ -172,13 +176,15 @@ def _may_still_come(owner: Context, context: Context) -> bool:
 async def _patiently(context: Context, executor: Executor, look: Callable[[bool], T | None]) -> T:
     """Until `look` has an answer, which it must have once it is told that the wait is over."""
     waited, run = 0.0, context.loop.run
+    assert run.event_store is not None
+    clock = run.event_store.clock  # an offline run's own clock skips pauses, but its nodes take their time
     while True:
         context.check()
         with run.lock:
             if (answer := look(waited >= delivery.GRACE)) is not None:
                 return answer
         pause = min(max(waited, 0.001), 0.25)
-        await executor.sleep(run.session.clock, pause)
+        await executor.sleep(clock, pause)
         waited += pause
 
 
@@ -212,6 +218,8 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
         for unmet, owner, suspect in _levels(context):
             for effect in unmet.like(name, registry.is_defined) if unmet.effects else ():
                 equal = effect.name == name and is_equal(effect.id)
+                if (equal or suspect) and owner and owner.halted and owner.waits:
+                    raise _Paused(owner.waits)
                 own = unmet_of(context).owns(effect)
                 moved = owner is None or (own and content_of(effect.slot) != content)
                 final = overdue or (owner is not None and not _may_still_come(owner, context))
@@ -228,6 +236,8 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
 
     try:
         return next(iter(await _patiently(context, executor, look)), None)
+    except _Paused as paused:
+        context.halt(paused.waits)
     except _Blocked as blocked:
         other = blocked.effect
         if other.name == name:
@@ -271,6 +281,13 @@ async def require_no_other_child(context: Context, executor: Executor, graph: st
 
 def _has_outcome(effect: Effect) -> bool:
     return effect.state in ("completed", "reused", "failed") and effect.dispute is None
+
+
+class _Paused(Exception):
+    """A caller has paused before it came to a record, so the call that may be a repeat waits with it."""
+
+    def __init__(self, waits: tuple[str, ...]) -> None:
+        self.waits = waits
 
 
 class _Blocked(Exception):

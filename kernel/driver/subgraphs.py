@@ -13,6 +13,7 @@ from foldline.kernel.decide.matching import Unmet, alike
 from foldline.kernel.decide.steps import Progress, Verdict
 from foldline.kernel.driver import identity
 from foldline.kernel.driver.arguments import digest_if_storable, fits, traits_of
+from foldline.kernel.driver.attempts import stems_from
 from foldline.kernel.driver.context import Context
 from foldline.kernel.driver.loop import Loop
 from foldline.kernel.driver.settings import Settings
@@ -22,12 +23,12 @@ from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import resolved
 from foldline.kernel.model.ids import START, call_id
-from foldline.kernel.model.thread import Question, Scope, start_of
+from foldline.kernel.model.thread import Question, Scope, start_of, visits_in
 from foldline.kernel.plan import handles
 from foldline.kernel.plan.graph import Plan
 from foldline.kernel.plan.step_end import StepEnd
 from foldline.kernel.plan.updates import input_of
-from foldline.kernel.values import Stored, freeze, thaw
+from foldline.kernel.values import Stored, freeze, freeze_error, thaw, thaw_error
 
 _NAME, _FIRST = "graph", "graph##0"
 
@@ -83,14 +84,14 @@ class Subrun:
         logged, thread = unmet.calls.get(_NAME, {}), self._context.thread
         found = next((slot for slot, input in logged.items() if self._is_call(slot, input)), None)
         kept = self._kept_path(found and call_id(unmet.context, found)) if self._keeps_state else None
-        first_step = thread.scopes.get(kept or "-", Scope()).step + 1
+        visits = visits_in(thread.scopes.get(kept or "-"), thread.run)
 
         def is_free(slot: str) -> bool:
             """The effects of a call from before a fork go only to a call that begins as it did."""
             earlier, path = thread.starts.get(call_id(unmet.context, slot)), kept or self._path_of(slot)
             if earlier is None or slot in logged:
                 return slot not in logged
-            start = start_of(self._given, first_step, path)
+            start = start_of(self._given, visits, path)
             return earlier.path == path if self._is_node and not kept else earlier == start
 
         slot = found or next(filter(is_free, unmet.free_slots(f"{_NAME}#{self._digest}")))
@@ -175,6 +176,8 @@ class Subrun:
         if type(known := context.thread.results.get(self._id)) is e.CallCompleted:
             self.values = known.result
             return
+        if type(known) is e.CallFailed:
+            raise thaw_error(known.error)
         if self._keeps_state and loop.path in run.active:
             raise InvalidArgument(f"subgraph {loop.path} keeps its state, so it cannot run twice at once")
         context.busy.append(ended := Future())
@@ -221,6 +224,14 @@ class Subrun:
         tx.emit(event)
         return steps.begin(tx, self._plan, end, self.loop.circumstances())
 
+    def _note_failure(self, error: BaseException) -> None:
+        """As with a subtask, the failure holds on replay if the caller catches it and goes on to a call."""
+        context = self._context
+        if isinstance(error, Exception) and context.loop.run.event_store is not None:
+            failures = (failure for failure in self.loop.failures if stems_from(error, failure[0]))
+            context.failure = next(failures, context.failure)
+            context.caught += ((flow(), e.CallFailed(context.id, self._slot, freeze_error(error))),)
+
     def _report(self) -> None:
         context, loop = self._context, self.loop
         if loop.orphaned:
@@ -233,6 +244,7 @@ class Subrun:
         elif progress.verdict is Verdict.FAILED and loop.fatal is not None:
             context.halt(fatal=loop.fatal)
         elif progress.verdict is Verdict.FAILED and progress.error is not None:
+            self._note_failure(progress.error)
             raise progress.error
         elif (escape := loop.escape) is not None:
             raise escape

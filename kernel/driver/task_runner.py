@@ -185,7 +185,11 @@ class TaskRunner(Struct, eq=False):
 
     def _failed(self, node: Node, task: Task, error: BaseException) -> Outcome:
         stored = freeze_error(error)
-        events: list[e.Event] = [e.NodeFailed(task.id, stored, "fail", self._escaped(error))]
+        escaped = self._escaped(error)
+        if escaped and self.loop.parent and self.context and self.context.failure:
+            self.loop.failures += (self.context.failure,)  # the subgraph's caller may yet catch it
+            escaped = None
+        events: list[e.Event] = [e.NodeFailed(task.id, stored, "fail", escaped)]
         _note_place(error, node.name, self.loop.run.session.thread.id)
         if self.loop.run.event_store is not None:
             if isinstance(error, Abort):

@@ -228,6 +228,7 @@ class StateUpdated(Event, frozen=True):
     visits: dict[str, int] | None = None  # the counts of visits go back to these, as in a fork
     results: dict[str, list[tuple[str, Stored, bool]]] = {}  # by node: what the edits wrote, for history
     is_copy: bool = False  # the new checkpoint has the same parent as the one that it copies
+    kept: dict[str, dict[str, int]] = {}  # by path, the visits of subgraphs that keep state, whose calls end
 
 
 class Scheduled(Part, frozen=True):

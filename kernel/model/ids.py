@@ -102,6 +102,12 @@ def nodes_along(path: str) -> list[str]:
     return [part.partition(":")[0] for part in path.split("|") if part and part[0] != "#"]
 
 
+def is_kept_within(path: str, outer: str) -> bool:
+    """Whether a subgraph keeps its state at this path, which names no task, somewhere inside `outer`."""
+    nodes, above = nodes_along(path), nodes_along(outer)
+    return ":" not in path and len(nodes) > len(above) and nodes[: len(above)] == above
+
+
 def inside(path: str) -> str:
     """What the id of every task at or below this path begins with."""
     return f"{path}|" if path else ""

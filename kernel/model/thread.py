@@ -19,7 +19,17 @@ from foldline.kernel.model.events import (
     Target,
     Voted,
 )
-from foldline.kernel.model.ids import SYSTEM, call_id, enclosing, inside, name_of, path_of, sends_of, task_of
+from foldline.kernel.model.ids import (
+    START,
+    SYSTEM,
+    call_id,
+    enclosing,
+    inside,
+    name_of,
+    path_of,
+    sends_of,
+    task_of,
+)
 from foldline.kernel.values import Stored, digest
 
 Status = Literal[
@@ -82,7 +92,7 @@ class Scope(Struct, array_like=True, gc=False):
     breakpoint: str | None = None  # the id of the interrupt before the open step
     preview: dict[str, Stored] | None = None
     graph: str = ""  # the name of a subgraph
-    first_step: int = -1  # of its present call
+    visits_before: int = 0  # of all its nodes, when its present call began
     edit: tuple[Stored, Stored] | None = None  # the keys that the last edit under open questions changed
     asked: dict[str, dict[str, Question]] = {}  # in the open step, open or not: by context, then by id
 
@@ -111,7 +121,7 @@ class Start(Struct, frozen=True, array_like=True, gc=False):
     """After a fork, a subgraph call that begins in the same way is the same call, and has the same ids."""
 
     input: str  # a digest
-    first_step: int
+    visits_before: int
     path: str
 
 
@@ -324,8 +334,13 @@ class Thread(Struct, array_like=True):
         )
 
 
-def start_of(input: Stored, first_step: int, path: str) -> Start:
-    return Start(digest(input), first_step, path)
+def start_of(input: Stored, visits_before: int, path: str) -> Start:
+    return Start(digest(input), visits_before, path)
+
+
+def visits_in(scope: Scope | None, run: int) -> int:
+    """How often its nodes have run in this run. The ids of its next tasks follow from those counts."""
+    return sum(n for node, n in scope.visits.items() if node != START) if scope and scope.run == run else 0
 
 
 def around(thread: Thread, context: str) -> Iterator[str]:

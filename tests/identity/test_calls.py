@@ -2,11 +2,13 @@
 
 import asyncio
 import concurrent.futures
+import copy
 import gc
 import threading
+from contextlib import suppress
 
 import pytest
-from flows import State, chain, thread
+from flows import Declined, State, chain, thread
 from identity.apps import App, receipts
 from pydantic import create_model
 
@@ -290,6 +292,29 @@ def test_a_stateful_subgraph_whose_paused_call_another_row_displaces_pays_once(f
     flat.assert_done_or_conflict({"free": None} | receipts("A"), "A", paid_before="A")
 
 
+def test_check_ends_on_a_node_that_fails_under_a_retry_policy_and_reports_it(memory):
+    def deploy(broken):
+        def review(state):
+            if broken:
+                raise ConnectionError("down")
+            interrupt("close?")
+
+        return chain(memory, review, retry_policy=RetryPolicy())
+
+    deploy(broken=False).invoke({}, thread())
+    [stranded] = check(deploy(broken=True)).stranded
+    assert stranded.problems == ["node review would fail with ConnectionError: down"]
+
+
+def test_check_reports_a_conflict_that_has_already_failed_the_thread(flat):
+    rows = ["A"]
+    graph = batch(flat, flat.pay, rows)
+    flat.run(graph, {})
+    rows[:] = "B"
+    flat.answer(graph, "close?")
+    assert flat.conflicted and not check(graph).ok
+
+
 def test_a_graph_that_a_node_invokes_under_its_own_thread_id_pays_once(app):
     async def settle(state):
         return {"value": await app.pay("A")}
@@ -498,6 +523,49 @@ def test_a_caught_failure_whose_class_a_deploy_renames_is_not_tried_again(app, b
         except Exception:
             assert app.thread.status == "failed"
     assert (tried, app.paid) == (["CardDeclined"], ["B"])
+
+
+@pytest.mark.parametrize("through", ["task", "subgraph", "stateful subgraph", "subgraph in a task"])
+class TestADeclineThatLeavesATaskOrASubgraph:
+    @pytest.fixture
+    def first_provider(self, app, through):
+        """It declines once, so a second try would pay."""
+        tried = []
+
+        async def charge_first(row):
+            tried.append(row)
+            if len(tried) == 1:
+                raise Declined
+            app.paid.append(row)
+            return f"receipt of {row}"
+
+        first = copy.copy(app)
+        first.pay = app.effect(charge_first, fails_on=Declined)
+        return payer(first, through)
+
+    def test_is_not_tried_again_once_the_node_has_caught_it_and_paid_otherwise(self, app, first_provider):
+        async def pay(row):
+            try:
+                return await first_provider(row)
+            except Declined:
+                return await app.pay(row)
+
+        graph = batch(app, pay, "A")
+        app.run(graph, {})
+        app.answer(graph, "close?")
+        app.assert_done(receipts("A"), "A")
+        app.run(graph, None, before(graph, "pay_all"))
+        app.answer(graph, "close?")
+        app.assert_done(receipts("A"), "A")
+
+    def test_is_tried_again_if_it_failed_the_thread(self, app, first_provider):
+        graph = batch(app, first_provider, "A")
+        with suppress(Declined):
+            app.run(graph, {})
+        assert app.thread.status == "failed"
+        app.run(graph)
+        app.answer(graph, "close?")
+        app.assert_done(receipts("A"), "A")
 
 
 def test_a_model_argument_that_gains_a_field_with_a_default_finds_its_record(app, monkeypatch):

@@ -15,7 +15,15 @@ from simulation.witness import Violation
 RARE = [
     *programs.DEPLOYS,
     *["row added", "row dropped", "rows reordered", "amount changed", "fee edited", "answer with an edit"],
-    *["fork", "edit as an earlier node", "worker", "conflict", "EffectInDoubt"],
+    *[
+        "fork",
+        "edit as an earlier node",
+        "worker",
+        "check passed",
+        "check reported",
+        "conflict",
+        "EffectInDoubt",
+    ],
     *["ended done", "ended failed", "ended cancelled"],
 ]
 

@@ -30,7 +30,9 @@ def _index(thread: Thread, context: str, call: str) -> None:
     while (path := path_of(context)) and (scope := thread.scopes.get(path)) and (context := scope.call):
         if context not in thread.starts:
             caller, _, slot = context.rpartition("/")
-            thread.starts[context] = start_of(thread.calls.get(caller, {}).get(slot), scope.first_step, path)
+            thread.starts[context] = start_of(
+                thread.calls.get(caller, {}).get(slot), scope.visits_before, path
+            )
 
 
 def _move(thread: Thread, old: Effect, at: int, **changes: Any) -> None:

@@ -7,7 +7,7 @@ from foldline.kernel.model.fold import signals
 from foldline.kernel.model.fold.effects import void
 from foldline.kernel.model.fold.table import folds
 from foldline.kernel.model.ids import ROOT, START, call_id, inside, path_of
-from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread, Write
+from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread, Write, visits_in
 from foldline.kernel.patches import MISSING, Overwrite, Set, apply
 from foldline.kernel.values import Stored
 
@@ -131,7 +131,8 @@ def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
 @folds
 def subgraph_started(thread: Thread, event: e.SubgraphStarted, at: int) -> None:
     scope = take_input(thread, event.path, event.writes, event.defaults, at)
-    scope.call, scope.graph, scope.first_step = call_id(event.task, event.slot), event.graph, scope.step
+    scope.call, scope.graph = call_id(event.task, event.slot), event.graph
+    scope.visits_before = visits_in(scope, thread.run)
     (start,) = scope.tasks.values()
     input = {key: value for key, value, _ in start.writes or ()}
     thread.calls.setdefault(event.task, {})[event.slot] = input if input or event.graph else None
@@ -249,6 +250,9 @@ def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
         scope.visits[node] = scope.visits.get(node, 0) + 1
     if event.visits is not None:
         scope.visits = event.visits.copy()
+    for path, visits in event.kept.items():
+        withdraw_step(thread, path, kept := thread.scopes[path])
+        kept.call, kept.visits = "", visits.copy()
     scope.last, scope.held = event.as_nodes, event.held
     signals.consume(thread, event.path, scope)
     _open_step(thread, event.path, scope, event.next, at, event.source)

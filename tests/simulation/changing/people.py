@@ -193,6 +193,7 @@ class People:
     def _go_back(self, machine, thread):
         self.witness.happened("edit as an earlier node", harmless=True)
         load = f"load{self.random.randint(0, thread.values['stage'])}"
+        self.witness.forked()
         try:
             self._update(machine, CONFIG, self._values(thread), load)
         finally:
@@ -202,6 +203,7 @@ class People:
         self.witness.happened("fork", harmless=True)
         past = [state for state in machine.graph.get_state_history(CONFIG) if "rows" in state.values]
         config = self.random.choice(past).config
+        self.witness.forked()
         try:
             if self._maybe(0.5):
                 self._update(machine, config, self._values(thread))
@@ -228,8 +230,7 @@ class People:
             return False
         while len(world.clock.strands) > 1:
             world.clock.sleep(0.3)
-        if self._log.thread(THREAD).status != "failed":  # it does not report a failure that is on show
-            self._act(self._check, wait=True)
+        self._act(self._check, wait=True)
         return True
 
     def _check(self, machine):

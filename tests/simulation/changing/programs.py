@@ -4,7 +4,6 @@ Code is written once, as coroutines. A sync release drives them to their end wit
 """
 
 import asyncio
-import itertools
 import operator
 import random
 import threading
@@ -23,7 +22,6 @@ DEPLOYS = [
     *["rename tasks", "move", "move", "rename effects", "rename the class"],
     *["reword", "rename the question", "add a question"],
 ]
-_RELEASES = itertools.count()
 
 
 class State(TypedDict, total=False):
@@ -89,12 +87,19 @@ class Program:
         for _ in range(2):
             self.specs.append(self._deployed(self.specs[-1]))
         self.rows = list(chance.choice(["AB", "AB", "AB", "ABC", "AAB"]))
-        self._releases = {}
+        self._number, self._releases, self._classes = number, {}, {}
 
     def release(self, number):
         if number not in self._releases:
-            self._releases[number] = Release(self.specs[number])
+            spec = self.specs[number]
+            self._releases[number] = Release(spec, self._class(spec.name("Declined", "rename the class")))
         return self._releases[number]
+
+    def _class(self, name):
+        """Each has its own module, since the search for a stored class sees all of this interpreter's."""
+        if name not in self._classes:
+            self._classes[name] = type(name, (Refusal,), {"__module__": f"program_{self._number}_{name}"})
+        return self._classes[name]
 
     def _stage(self, asynchronous):
         choice = self._random.choice
@@ -121,11 +126,9 @@ class Program:
 class Release:
     """One version of the code."""
 
-    def __init__(self, spec):
+    def __init__(self, spec, declined):
         self.spec = spec
-        # A module of its own, since the log's search for a class sees all that this interpreter has made.
-        module = {"__module__": f"release_{next(_RELEASES)}"}
-        self.declined = type(spec.name("Declined", "rename the class"), (Refusal,), module)
+        self.declined = declined
         self.effects = [self._effect("first_provider"), self._effect("second_provider")]
         builder, last = StateGraph(State), START
         for index, stage in enumerate(spec.stages):

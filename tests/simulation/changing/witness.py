@@ -19,11 +19,17 @@ class Witness(witness.Witness):
         self.changes = []  # while there is none, the program has no excuse for a conflict
         self.equals = Counter(world.program.rows)
         self._cleared = None  # how many changes there had been when `check` last found nothing
+        self._went_back = False  # so an open question may stand before calls that have been made
         self._ids = defaultdict(set)  # of each question that was shown on this branch
 
     def _saw(self, thread, event, machine):
         self._note((machine.event_store.leases.process[:4], thread.id, event))
-        self.counts[type(event).__name__] += 1
+        self.counts[kind := type(event).__name__] += 1
+        if kind == "NodeFailed" and event.error["type"] == "EffectConflict":
+            if self._cleared == len(self.changes):
+                self.fail("check", f"check found nothing, and then: {event.error['message']}")
+        elif kind == "Interrupted" or (kind == "Resumed" and self._went_back):
+            self._cleared = None  # check cannot see past a question that has no answer
 
     def happened(self, what, detail="", *, harmless=False):
         self._note(f"{what} {detail}")
@@ -41,7 +47,7 @@ class Witness(witness.Witness):
 
     def forked(self):
         self._ids.clear()
-        self._cleared = None
+        self._cleared, self._went_back = None, True
 
     def heard(self, question, answer):
         if question not in answer["for"]:
@@ -70,8 +76,6 @@ class Witness(witness.Witness):
             self.counts["conflict"] += 1
             if not self.changes:
                 self.fail("no false conflict", error)
-            if self._cleared == len(self.changes):
-                self.fail("check", f"check found nothing, and then: {error}")
         elif not ("Declined" in error and "rename the class" in self.changes):
             self.fail("errors", error)
         return False
