@@ -36,7 +36,7 @@ def interrupt(
     run = context.loop.run
     if timeout is None and default is not UNSET:
         raise InvalidArgument("interrupt(default=...) needs a timeout, at which the default is taken")
-    listed = isinstance(choices, Iterable) and not isinstance(choices, str)
+    listed = choices is not None and isinstance(choices, Iterable) and not isinstance(choices, str)
     options = [run.codec.freeze(choice) for choice in choices or ()] if listed else None
     if choices is not None and not options:
         raise InvalidArgument(f"choices must be a list of the allowed answers, not {choices!r}")

@@ -85,14 +85,8 @@ class MemoryBackend(Backend):
                 return Refusal.MOVED
         elif append.expected != before.position or append.expected_hash not in (before.hash, None):
             return Refusal.MOVED
-        if append.claims or append.releases:
-            claims = self._claims
-            if any(claims.get(claim, thread_id) != thread_id for claim in append.claims):
-                return Refusal.CLAIMED
-            claims.update(dict.fromkeys(append.claims, thread_id))
-            for claim in append.releases:
-                if claims.get(claim) == thread_id:
-                    del claims[claim]
+        if (append.claims or append.releases) and not self._claim(thread_id, append):
+            return Refusal.CLAIMED
         if append.erase:
             self._erase(thread_id)
         self._heads[thread_id] = head
@@ -111,6 +105,16 @@ class MemoryBackend(Backend):
         if append.records:
             self._write_records(append.records)
         return None
+
+    def _claim(self, thread_id: str, append: Append) -> bool:
+        claims = self._claims
+        if any(claims.get(claim, thread_id) != thread_id for claim in append.claims):
+            return False
+        claims.update(dict.fromkeys(append.claims, thread_id))
+        for claim in append.releases:
+            if claims.get(claim) == thread_id:
+                del claims[claim]
+        return True
 
     def _erase(self, thread_id: str) -> None:
         for index in self._streams.pop(thread_id, ()):

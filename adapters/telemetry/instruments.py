@@ -71,7 +71,10 @@ class MetricsProbe:
         if kind in ("receive", "spawn"):  # they take no time, and a signal's name may hold an id
             yield
             return
-        graph, began = subject.loop.run.loop.plan.name, time.perf_counter()
+        outermost = subject.loop
+        while outermost.parent:
+            outermost = outermost.parent.loop
+        graph, began = outermost.plan.name, time.perf_counter()
         try:
             yield
         finally:

@@ -151,7 +151,7 @@ class BoundGraph:
             settings.logged = {**settings.logged, "context": kept}
         if isinstance(input, Command):
             settings.actor, settings.comment = signed(input.actor, input.comment)
-            settings.roles = names_of(input.roles, "roles", "role")
+            settings.roles = () if input.roles == () else names_of(input.roles, "roles", "role")
         plan = langchain.plan_for(self, settings, config)
         if caller and caller.loop.run.event_store:
             caller.check()

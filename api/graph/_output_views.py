@@ -79,8 +79,8 @@ def typed(values: dict[str, Any], view: View) -> Any:
 
 def interrupts_of(questions: Iterable[Question], codec: Codec) -> tuple[Interrupt[Any], ...]:
     """Open questions as `Interrupt`s. A breakpoint is included only if its predicate returned a value."""
-    shown = (q for q in questions if q.asked.kind != "breakpoint" or q.asked.value is not None)
-    return tuple(interrupt_of(question, codec.thaw) for question in shown)
+    shown = [q for q in questions if q.asked.kind != "breakpoint" or q.asked.value is not None]
+    return tuple([interrupt_of(question, codec.thaw) for question in shown])
 
 
 def in_task_order(questions: Sequence[Question], thread: Thread) -> Sequence[Question]:

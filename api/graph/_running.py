@@ -173,7 +173,9 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         if not self.debug and (not options or _SHOWING.isdisjoint(options)):
             run = self._prepare(executor, input, config, cast(Options, options))
             await langchain.executed(run, executor, input)
-            return self._output(run, v2)
+            output = self._output(run, v2)
+            del run.loop  # which refers to the run: without that cycle, no garbage collection is needed
+            return output
         modes = options.get("stream_mode") or "values"
         run, stream = self._watch(
             executor, input, config, v2, options, () if modes == "values" else modes, self.plan.output
@@ -230,15 +232,12 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         return run, stream
 
     def _output(self, run: Run | Subrun, v2: bool = False, keys: Keys = None) -> Any:
-        output_view = OutputView(self.plan, _codec_of(run), self.plan.output, keys)
+        plan, codec, asked = self.plan, _codec_of(run), run.questions
+        output_view = OutputView(plan, codec, plan.output, keys)
         values = output_view.values(run.values)
-        interrupts = (
-            interrupts_of(in_task_order(run.questions, run.loop.run.session.thread), _codec_of(run))
-            if run.questions
-            else ()
-        )
+        interrupts = interrupts_of(in_task_order(asked, run.loop.run.session.thread), codec) if asked else ()
         if v2:
-            return GraphOutput(output_view.typed(values, self.plan.output), interrupts)
+            return GraphOutput(output_view.typed(values, plan.output), interrupts)
         return output_view.with_interrupts(values, list(interrupts)) if interrupts else values
 
     async def _batch(

@@ -98,10 +98,8 @@ def block_on(future: Future, timeout: float | None = None) -> None:
 
 
 class Blocking(Executor):
-    blocks = True
-
     def __init__(self, run_coroutine: Callable[..., Any]) -> None:
-        self._run_coroutine = run_coroutine
+        self.blocks, self._run_coroutine = True, run_coroutine
 
     async def wait(self, future: Future, timeout: float | None = None) -> None:
         block_on(future, timeout)

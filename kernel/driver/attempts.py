@@ -143,7 +143,7 @@ async def _join(executor: Executor, context: Context, returned: bool = False) ->
         cancel()
     if context.subtasks:
         context.subtasks.delivery.release()
-    while running := [call for call in context.busy if not call.done]:
+    while context.busy and (running := [call for call in context.busy if not call.done]):
         for call in running:
             await executor.wait(call)
     if context.thread.received and (returned or context.waits) and not context.cancelled:

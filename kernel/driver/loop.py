@@ -1,7 +1,7 @@
 """The step loop of one graph or subgraph: run what is runnable, commit the outcomes, end the step."""
 
 from collections import deque
-from collections.abc import Awaitable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from math import inf
 from typing import Any
@@ -87,10 +87,11 @@ class Loop(LoopState):
         """The end of the step that takes input. None if START has routers, which make that a task."""
         if self.plan.nodes[START].routers:
             return None
-        settings, start = self.settings, Task("", START, None, "done", writes)
-        return end_of_step(
-            self.plan, self.run.codec, Scope(values), self.path, [start], settings.before, settings.after
-        )
+        return self._end_of_step(Scope(values), [Task("", START, None, "done", writes)])
+
+    def _end_of_step(self, scope: Scope, tasks: Collection[Task]) -> StepEnd:
+        before, after = self.settings.before, self.settings.after
+        return end_of_step(self.plan, self.run.codec, scope, self.path, tasks, before, after)
 
     @property
     def ends_steps_by_users_code(self) -> bool:
@@ -112,7 +113,7 @@ class Loop(LoopState):
 
     async def _finish(self, outcomes: Sequence[Outcome]) -> None:
         """With no task running any more: commits the last outcomes, and with them the end of the step."""
-        plan, settings, run = self.plan, self.settings, self.run
+        plan, run = self.plan, self.run
         if plan.has_races:  # which outcomes count is decided first, since the reducers need to know
             await self._record(outcomes, last=True)
             outcomes = ()
@@ -125,11 +126,10 @@ class Loop(LoopState):
             tasks[outcome.task.id] = task = outcome.task
             if task.state != "done":
                 self._take_note(outcome)
-        ending = (plan, run.codec, scope, self.path, tasks.values(), settings.before, settings.after)
         if self.executor.blocks or not self.ends_steps_by_users_code:
-            end = end_of_step(*ending)
+            end = self._end_of_step(scope, tasks.values())
         else:
-            end = await run.io(self.executor, end_of_step, *ending)
+            end = await run.io(self.executor, self._end_of_step, scope, tasks.values())
         progress = await self.submit(steps.finish, plan, outcomes, end, self.circumstances())
         self.progress = progress or Progress(Verdict.DRAINED)
 
@@ -147,16 +147,16 @@ class Loop(LoopState):
         elif outcome.events and type(outcome.events[-1]) is e.NodePaused:
             self.run.tried.add(outcome.task.id)
 
-    def submit(self, rule: Rule, *args: Any) -> Awaitable[Any]:
+    async def submit(self, rule: Rule, *args: Any) -> Any:
         """Gives None if this is a subgraph whose caller has been stopped."""
-        if self.parent is None and self.watcher is None:
-            return self.run.submit(self.executor, rule, *args)
-        return self._submit_and_tell(rule, args)
-
-    async def _submit_and_tell(self, rule: Rule, args: tuple[Any, ...]) -> Any:
-        result, events = await self.run.submit(self.executor, self._unless_orphaned, rule, args)
-        if self.watcher:
-            self.watcher.committed(events, result.ended if type(result) is Progress else None)
+        if is_observed := self.parent or self.watcher:
+            rule, args = self._unless_orphaned, (rule, args)
+        request = self.run.session.send(rule, args, True, self.executor.blocks)
+        result = request.result() if request.done else await self.executor.result(request)
+        if is_observed:
+            result, events = result
+            if self.watcher:
+                self.watcher.committed(events, result.ended if type(result) is Progress else None)
         return result
 
     def _unless_orphaned(self, tx: Tx, rule: Rule, args: tuple[Any, ...]) -> tuple[Any, list[e.Event]]:

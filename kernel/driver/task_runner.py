@@ -13,7 +13,7 @@ from foldline.kernel.decide import records
 from foldline.kernel.decide.steps import Outcome
 from foldline.kernel.driver import caching, identity
 from foldline.kernel.driver.attempts import attempt, pause_before_retry, stems_from
-from foldline.kernel.driver.context import Context, LoopState
+from foldline.kernel.driver.context import Context, LoopState, RunState
 from foldline.kernel.errors import (
     Abort,
     EffectConflict,
@@ -60,19 +60,14 @@ class TaskRunner(Struct, eq=False):
     async def run(self) -> Outcome:
         """Attempts the node, and then its error handler, until one of them succeeds or may try no more."""
         loop, task = self.loop, self.task
-        node, scope, waited = (
-            loop.plan.nodes[task.node],
-            loop.run.session.thread.scopes[loop.path],
-            task.waits,
-        )
+        node, waited = loop.plan.nodes[task.node], task.waits
+        scope = loop.run.session.thread.scopes[loop.path]
         cause = began = completed = None
         try:
             while task.state != "wrote":
                 handler = node.handler if task.state == "handling" else None
-                acting, context = (
-                    handler or node,
-                    self._new_context(f"{task.id}/handler" if handler else task.id),
-                )
+                acting = handler or node
+                context = self._new_context(f"{task.id}/handler" if handler else task.id)
                 if handler:
                     context.error = cause or thaw_error(task.error)
                 if acting.retry:
@@ -100,11 +95,7 @@ class TaskRunner(Struct, eq=False):
         except GraphBubbleUp:
             outcome = self._halted(node, task)
         if waited and outcome.events and not outcome.error:
-            run = loop.run
-            if unused := [
-                id for id in waited if id in run.session.thread.answers and id not in run.answers_used
-            ]:
-                run.session.note(records.mark_unused, unused)
+            _note_unused_answers(loop.run, waited)
         return outcome
 
     async def _attempt(self, node: Node, context: Context, scope: Scope) -> e.NodeCompleted:
@@ -230,6 +221,11 @@ class TaskRunner(Struct, eq=False):
             return False
         self.task = loop.scope.tasks[self.task.id]
         return True
+
+
+def _note_unused_answers(run: RunState, waits: list[str]) -> None:
+    if unused := [id for id in waits if id in run.session.thread.answers and id not in run.answers_used]:
+        run.session.note(records.mark_unused, unused)
 
 
 def _note_place(error: BaseException, node: str, thread_id: str) -> None:

@@ -49,7 +49,7 @@ def checked_thread_id(value: object) -> str:
 
 
 def hashed(*parts: object) -> str:
-    return sha256("\0".join(map(str, parts)).encode(errors="surrogatepass")).hexdigest()[:32]
+    return sha256("\0".join(map(str, parts)).encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
 def request_label(request_id: str) -> str:

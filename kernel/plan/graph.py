@@ -9,7 +9,7 @@ import msgspec
 
 from foldline.kernel.control import CachePolicy, RetryPolicy, TimeoutPolicy
 from foldline.kernel.model.ids import START, hashed, nodes_along
-from foldline.kernel.model.thread import FINISHED, Thread
+from foldline.kernel.model.thread import FINISHED, Scope, Thread
 from foldline.kernel.patches import Patch, Set, diff
 from foldline.kernel.plan.reducers import is_known, reducer_kind
 from foldline.kernel.values import Refreezer, Stored, Upgrade, freeze, thaw, thaw_strictly
@@ -167,15 +167,9 @@ class Plan:
         }
         self.ephemeral = tuple(name for name, key in self.keys.items() if key.ephemeral)
         self.untracked = tuple(name for name, key in self.keys.items() if key.untracked)
-
-    @cached_property
-    def places(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self.nodes)}
-
-    @cached_property
-    def whole(self) -> View:
-        """Every key, the private ones too."""
-        return View(tuple(self.keys))
+        self.places = {name: place for place, name in enumerate(self.nodes)}
+        self.whole = View(tuple(self.keys))  # the private keys too
+        self.version = hashed(msgspec.json.encode(self.shape))[:12]
 
     @cached_property
     def is_sync(self) -> bool:
@@ -197,10 +191,6 @@ class Plan:
     def must_reach(self) -> dict[Join, set[str]]:
         edges = [(node.name, target) for node in self.nodes.values() for target in node.edges]
         return {join: _upstream(join, edges) for join in self.joins if join.any}
-
-    @cached_property
-    def version(self) -> str:
-        return hashed(msgspec.json.encode(self.shape))[:12]
 
     @cached_property
     def declaration(self) -> Declaration:
@@ -228,16 +218,20 @@ class Plan:
         """Nodes that the thread needs in order to go on, and that this graph does not have."""
         absent: set[str] = set()
         for path, scope in thread.scopes.items():
-            plan = self.at(path)
-            if plan is None or not scope.tasks:
-                continue
-            needed = {join.partition(":")[0] for join in scope.held}.union(*scope.held.values())
-            for task in scope.tasks.values():
-                needed.add(task.node)
-                if task.state in FINISHED or task.state == "wrote":
-                    needed.update(to if isinstance(to, str) else to.node for to in task.goto or ())
-            absent.update("/".join([*nodes_along(path), n]) for n in needed - plan.nodes.keys() - {START})
+            if scope.tasks and (plan := self.at(path) if path else self):
+                for name in _needed(scope):
+                    if name not in plan.nodes and name != START:
+                        absent.add("/".join([*nodes_along(path), name]))
         return sorted(absent)
+
+
+def _needed(scope: Scope) -> Iterator[str]:
+    for join, sources in scope.held.items():
+        yield from (join.partition(":")[0], *sources)
+    for task in scope.tasks.values():
+        yield task.node
+        if task.state in FINISHED or task.state == "wrote":
+            yield from (to if isinstance(to, str) else to.node for to in task.goto or ())
 
 
 def _upstream(join: Join, edges: list[tuple[str, str]]) -> set[str]:

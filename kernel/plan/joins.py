@@ -20,25 +20,29 @@ _DEFER = ":defer"
 
 def successors(plan: Plan, tasks: Collection[Task], held: Held) -> tuple[list[str], Held]:
     """The nodes that these ended tasks trigger, in name order, and what is held for later steps."""
-    nodes = plan.nodes
-    names: set[str] = set()
+    names: list[str] = []
     for task in tasks:
         for target in task.goto or ():
             if type(target) is str:
-                names.add(nodes[target].name)
+                names.append(plan.nodes[target].name)
         if task.state == "done":  # after an error handler, only its goto counts
-            names.update(nodes[task.node].edges)
+            names += plan.nodes[task.node].edges
     if held or plan.has_holds:
-        held = {_renamed(plan, id): [nodes[n].name for n in sources] for id, sources in held.items()}
-        for join in plan.joins:
-            if (_pass_any if join.any else _pass_all)(plan, join, tasks, held) and join.target != END:
-                names.add(join.target)
-        sent = {to.node for task in tasks for to in task.goto or () if not isinstance(to, str)}
-        names = _defer(plan, names, bool(sent), held)
-        under_way = {*names, *sent, *(id.removesuffix(_DEFER) for id in held)}
-        for join in plan.joins:
-            if join.any and plan.may_reach[join].isdisjoint(under_way):
-                held.pop(join.id, None)
+        return _with_holds(plan, tasks, set(names), held)
+    return sorted(set(names)) if len(names) > 1 else names, held
+
+
+def _with_holds(plan: Plan, tasks: Collection[Task], names: set[str], held: Held) -> tuple[list[str], Held]:
+    held = {_renamed(plan, id): [plan.nodes[n].name for n in sources] for id, sources in held.items()}
+    for join in plan.joins:
+        if (_pass_any if join.any else _pass_all)(plan, join, tasks, held) and join.target != END:
+            names.add(join.target)
+    sent = {to.node for task in tasks for to in task.goto or () if not isinstance(to, str)}
+    names = _defer(plan, names, bool(sent), held)
+    under_way = {*names, *sent, *(id.removesuffix(_DEFER) for id in held)}
+    for join in plan.joins:
+        if join.any and plan.may_reach[join].isdisjoint(under_way):
+            held.pop(join.id, None)
     return sorted(names), held
 
 

@@ -66,8 +66,12 @@ def pairs_of(plan: Plan, update: Any, who: str) -> Iterable[tuple[str, Any]]:
         return ()
     if plan.bare == WHOLE:
         return ((WHOLE, update),)
-    if isinstance(update, Mapping):
+    if type(update) is dict or isinstance(update, Mapping):
         return [(plan.aliases.get(k) or k, v) for k, v in update.items()] if plan.aliases else update.items()
+    return _fields_of(plan, update, who)
+
+
+def _fields_of(plan: Plan, update: Any, who: str) -> list[tuple[str, Any]]:
     kind = type(update)
     _require_ported(update, who)
     fields = next(filter(None, (getattr(kind, name, None) for name in _FIELD_LISTS)), None)

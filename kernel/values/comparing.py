@@ -64,7 +64,8 @@ def _canonical(stored: Stored) -> Stored:
     if cls is list:
         return stored if _CANONICAL.issuperset(map(type, stored)) else list(map(_canonical, stored))
     if cls is dict:
-        return dict(zip(stored, map(_canonical, stored.values()), strict=True))
+        is_flat = _CANONICAL.issuperset(map(type, stored.values()))
+        return stored if is_flat else {key: _canonical(item) for key, item in stored.items()}
     if cls is not Ext:
         return stored if stored == stored else nan
     code, payload = stored.code, _canonical(unpack(stored))

@@ -42,12 +42,11 @@ class _Read(Struct, frozen=True):
 _UNREAD: Final = _Read(None)
 
 
-class CopyCache:
+class CopyCache(Struct):
     """For the latest value of each key. Threads that race here only repeat some work."""
 
-    def __init__(self) -> None:
-        self._reads: dict[str, _Read] = {}
-        self._spares: dict[str, tuple[Stored, Any]] = {}
+    _reads: dict[str, _Read] = {}
+    _spares: dict[str, tuple[Stored, Any]] = {}
 
     def spare(self, key: str, stored: Stored) -> Any:
         """One copy for all the readers who must have the value, but never look at it."""
@@ -64,7 +63,7 @@ class CopyCache:
         if stored is last.stored and last.copier is not None:
             return last.copier()
         by_item = type(stored) is list
-        if by_item and len(stored) < _SHORT and ATOMS.issuperset(map(type, stored)):
+        if by_item and len(stored) < _SHORT and _only_atoms(map(type, stored)):
             return stored.copy()
         by_item = by_item and type(stored[-1]) not in ATOMS
         head = tail = 0  # how many items at either end it shares with the value before

@@ -75,8 +75,6 @@ def _is_flat(value: Any) -> bool:
             if type(key) is not str or not key.isascii() or len(key) > _SHORT_TEXT:
                 return False
         value = value.values()
-    elif _TEXT_ONLY.issuperset(map(type, value)):
-        return all(map(str.isascii, value)) and sum(map(len, value)) <= _SHORT_TEXT
     for item in value:
         cls = type(item)
         if cls is str:

@@ -4,6 +4,8 @@ import marshal
 from contextlib import suppress
 from typing import Any, Final
 
+from msgspec import Struct
+
 from foldline.kernel.errors import FoldlineError
 from foldline.kernel.values.comparing import same
 from foldline.kernel.values.form import MAX_SIZE, Stored, encode
@@ -16,16 +18,15 @@ _NO_REFERENCES: Final = 2  # the last version of marshal whose bytes do not depe
 _CONTAINERS: Final = (list, dict)
 
 
-class Refreezer:
+class Refreezer(Struct):
     """Finds unchanged chunks of plain data without walking them in Python. Races only repeat work.
 
     `==` alone takes 1 for True, and an enum for its text. marshal's bytes tell those apart, and all other
     types except buffers, which plain data has none of. They are only compared, and never loaded.
     """
 
-    def __init__(self) -> None:
-        self._chunks: dict[bytes, list[Stored]] = {}  # the stored form of plain chunks, by marshal's bytes
-        self._size = 0
+    _chunks: dict[bytes, list[Stored]] = {}  # the stored form of plain chunks, by marshal's bytes
+    _size: int = 0
 
     def freeze(self, value: Any, old: Stored) -> Stored:
         """The same as `freeze(value)`. It is quicker, the more of `old` the value repeats in place."""
