@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from foldline.deploys._offline import OfflineRun
+from foldline.kernel.concurrency import flow
 from foldline.kernel.driver import Context, Loop, Settings
 from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.log import EventStore
@@ -35,6 +36,7 @@ class _DryRun(OfflineRun):
     def __init__(self, event_store: EventStore, plan: Plan, settings: Settings, thread: Thread) -> None:
         self.problems: list[str] = []
         self.unmet: dict[str, set[str]] = {}  # by task of the outermost graph
+        self._gathering: set[str] = set()  # those among them whose calls and questions have no fixed order
         self._failed_before = {
             task.id: task.error for scope in thread.scopes.values() for task in scope.tasks.values()
         }
@@ -62,7 +64,9 @@ class _DryRun(OfflineRun):
 
     def met(self, context: Context, record: str) -> None:
         thread = context.thread
-        unmet = self.unmet.get(_outermost(thread, context.id), set())
+        unmet = self.unmet.get(task := _outermost(thread, context.id), set())
+        if flow() != context.flow:
+            self._gathering.add(task)
         unmet.discard(record)
         if record in thread.results:
             unmet.difference_update(thread.under.get(record, ()))
@@ -97,7 +101,8 @@ class _DryRun(OfflineRun):
                 else e.NodeSkipped(event.task)
             )
         elif isinstance(event, e.Interrupted):
-            if event.replaces and event.id not in thread.questions:
+            in_order = _outermost(thread, event.task) not in self._gathering  # else it may only be early
+            if event.replaces and event.id not in thread.questions and in_order:
                 self.problems.append(
                     f"node {node_of(event.task)} would ask a changed question, {plain(event.value)!r:.200}, "
                     "and could not use an answer to the earlier one"

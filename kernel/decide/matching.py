@@ -35,7 +35,8 @@ class Unmet:
         if context in thread.calls:
             for slot, input in list(thread.calls[context].items()):
                 self.calls.setdefault(name_of(slot), {})[slot] = input
-        self.questions: dict[str, Question] = dict(scope.asked.get(context, ())) if scope else {}
+        self._asked: dict[str, Question] = scope.asked.get(context, {}) if scope else {}
+        self.questions = self._asked.copy()
         self.asks = len(self.questions)
         self.diverged = call_id(context, DIVERGED) in thread.recorded
         self.patches: dict[str, bool] = {}  # what `patched` has first answered in this attempt
@@ -111,8 +112,11 @@ class Unmet:
         return None
 
     def earlier_forms(self, asked: e.Interrupted) -> list[Question]:
-        """Unmet questions that this one may be a changed form of, newest first."""
-        unmet = reversed(self.questions.values())
+        """Unmet questions that this one may be a changed form of, in the order in which the node asks."""
+        places: dict[str, int] = {}
+        for place, (id, old) in enumerate(list(self._asked.items())):
+            places[id] = places.pop(old.asked.replaces or "", place)  # a later form takes the earlier's place
+        unmet = (self.questions[id] for id in sorted(places, key=places.__getitem__) if id in self.questions)
         return [old for old in unmet if (old.asked.kind, old.asked.name) == (asked.kind, asked.name)]
 
     def like(self, name: str, is_defined: Callable[[Effect], bool]) -> list[Effect]:

@@ -34,9 +34,9 @@ def ask(context: Context, timeout: int | None = None, **content: Any) -> Answer:
         context.subtasks.delivery.advance()
     if context.caught:
         identity.keep_caught_failures(context)
+    run.met(context, (logged.asked if logged else asked).id)
     if logged is not None:
         before = logged.asked
-        run.met(context, before.id)
         asked = replace(
             asked, id=before.id, deadline=before.deadline, replaces=before.replaces, note=before.note
         )

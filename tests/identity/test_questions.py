@@ -8,7 +8,7 @@ import pytest
 from flows import chain, thread
 from identity.apps import App
 
-from foldline import Command, FoldlineError, InvalidAnswer, Worker, connect, interrupt
+from foldline import Command, FoldlineError, InvalidAnswer, Worker, check, connect, interrupt
 
 
 def paying_if_approved(app, rows):
@@ -69,6 +69,7 @@ def test_gathered_questions_that_come_in_another_order_keep_their_answers(memory
     graph = app.graph(review)
     app.run(graph, {})
     turns.update(A=0, B=5)
+    assert check(graph).ok
     app.answer(graph, "pay B?")
     assert "A" not in app.paid
     assert reject_the_rest(app, graph) == ["pay A?"]
@@ -178,6 +179,7 @@ def test_an_answer_with_an_edit_goes_to_its_own_question_when_the_edit_changes_t
     flat.run(graph, {"n": 10})
     flat.answer(graph, "pay A 10?", "for A")
     flat.run(graph, Command(update={"n": 12}, resume="for B"))
+    assert flat.thread.interrupts[0].previous.value == "pay A 10?"
     flat.answer(graph, "pay A 12?", "for A again")
     flat.assert_done({"A": "for A again", "B": "for B"}, [])
 

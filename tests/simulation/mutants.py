@@ -10,9 +10,12 @@ from msgspec.structs import replace
 
 from foldline import LogUnavailable
 from foldline.adapters.logs.memory import MemoryBackend
-from foldline.kernel.decide import effects, interrupts, keys, records, runs
+from foldline.deploys._dry_run import _DryRun
+from foldline.kernel.decide import edits, effects, interrupts, keys, matching, records, runs
 from foldline.kernel.decide.matching import Unmet
+from foldline.kernel.driver import arguments, identity
 from foldline.kernel.driver.effects import EffectRunner
+from foldline.kernel.driver.subgraphs import Subrun
 from foldline.kernel.errors import AlreadyAnswered
 from foldline.kernel.log import appends
 from foldline.kernel.log.commits import Envelope
@@ -28,14 +31,15 @@ class Mutant(NamedTuple):
     name: str
     faulty: Callable  # is given the real function, and then that function's arguments
     invariant: str
+    changing: bool  # only a changing world shows it
 
 
 MUTANTS = {}
 
 
-def mutant(owner, name, invariant):
+def mutant(owner, name, invariant, changing=False):
     def register(faulty):
-        MUTANTS[faulty.__name__.replace("_", " ")] = Mutant(owner, name, faulty, invariant)
+        MUTANTS[faulty.__name__.replace("_", " ")] = Mutant(owner, name, faulty, invariant, changing)
 
     return register
 
@@ -181,3 +185,56 @@ def a_late_success_is_dropped(real, tx, effect, attempt, *args):
 @mutant(run_folds, "plan_reconciliation", "progress")
 def no_worker_is_woken_for_a_doubt(real, thread, at):
     thread.ask_at = None
+
+
+# Identity
+
+
+@mutant(matching, "same_question", "own answer", changing=True)
+def questions_are_matched_by_position(real, logged, asked):
+    return (logged.kind, logged.name) == (asked.kind, asked.name)
+
+
+@mutant(matching, "same_question", "asked once", changing=True)
+def the_key_of_a_question_is_ignored(real, logged, asked):
+    return real(replace(logged, key=None), asked)
+
+
+@mutant(Subrun, "_is_call", "own result", changing=True)
+def subgraph_calls_are_matched_by_position(real, subrun, slot, logged):
+    return True
+
+
+@mutant(arguments, "fits", "own result", changing=True)
+def objects_that_cannot_be_logged_are_all_alike(real, logged, given, strictly=True):
+    return True
+
+
+@mutant(Unmet, "diverges_at", "no repeat", changing=True)
+def a_new_task_may_call_whatever_its_caller_has_called(real, unmet, thread, slot):
+    return False
+
+
+@mutant(identity, "of_dropped_tasks", "no repeat", changing=True)
+def a_fork_forgets_the_effects_of_its_old_sends(real, thread, scope, task_id):
+    return Unmet(thread, None, "")
+
+
+@mutant(Unmet, "like", "no repeat", changing=True)
+def a_renamed_effect_is_a_new_one(real, unmet, name, is_defined):
+    return real(unmet, name, lambda effect: True)
+
+
+@mutant(edits, "replace_step", "no repeat", changing=True)
+def an_edit_as_an_earlier_node_makes_a_new_visit(real, tx, event, visits=None):
+    real(tx, event)
+
+
+@mutant(identity, "_may_still_come", "no false conflict", changing=True)
+def a_gathered_call_does_not_wait_for_its_siblings(real, owner, context):
+    return False
+
+
+@mutant(_DryRun, "remaining", "check", changing=True)
+def check_runs_no_node(real, run):
+    return False

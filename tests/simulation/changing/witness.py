@@ -19,7 +19,8 @@ class Witness(witness.Witness):
         self.changes = []  # while there is none, the program has no excuse for a conflict
         self.equals = Counter(world.program.rows)
         self._cleared = None  # how many changes there had been when `check` last found nothing
-        self._went_back = False  # so an open question may stand before calls that have been made
+        self._went_back = False
+        self._asks_ahead = False  # an open question may stand before calls that have been made
         self._ids = defaultdict(set)  # of each question that was shown on this branch
 
     def _saw(self, thread, event, machine):
@@ -28,8 +29,10 @@ class Witness(witness.Witness):
         if kind == "NodeFailed" and event.error["type"] == "EffectConflict":
             if self._cleared == len(self.changes):
                 self.fail("check", f"check found nothing, and then: {event.error['message']}")
-        elif kind == "Interrupted" or (kind == "Resumed" and self._went_back):
-            self._cleared = None  # check cannot see past a question that has no answer
+        elif kind == "Interrupted":  # check cannot see past a question that has no answer
+            self._cleared, self._asks_ahead = None, self._went_back or bool(self.changes)
+        elif kind == "Resumed" and self._asks_ahead:
+            self._cleared = None
 
     def happened(self, what, detail="", *, harmless=False):
         self._note(f"{what} {detail}")
