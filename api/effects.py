@@ -16,7 +16,7 @@ from foldline.kernel.decide import Policy
 from foldline.kernel.driver import EFFECT_KEY, call_effect, digest_if_storable, registry
 from foldline.kernel.driver import keep_effects as _keep_effects
 from foldline.kernel.errors import InvalidArgument, OutsideRun, UnstorableValue
-from foldline.kernel.model import checked_id
+from foldline.kernel.model import UNLIMITED, checked_id, quota_of
 from foldline.kernel.values import signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,6 +31,8 @@ class Options(TypedDict, total=False):
     reconcile: Callable[..., Any] | None
     settle: Duration
     compensate: Callable[..., Any] | None
+    rate: str | None
+    concurrency: int | None
     name: str
 
 
@@ -49,6 +51,8 @@ def effect(function: F | None = None, /, **options: Unpack[Options]) -> F | Call
     reconcile   from the arguments, the provider's result, NOT_DONE or Failed(error); None leaves the doubt
     settle      how long after the timeout NOT_DONE is believed
     compensate  undoes the call, given its result and its arguments
+    rate        at most so many calls start in any such span, across all processes: "5/s", "100/m"
+    concurrency at most so many calls are under way at once, across all processes
     name        in the log; the function's own by default
     """
     if unknown := options.keys() - Options.__annotations__.keys():
@@ -154,6 +158,7 @@ def policy_of(function: Callable[..., Any], options: Options) -> Policy:
         )
     span = None if timeout is None else seconds(timeout, f"timeout= of effect {name}")
     undo, reconcile = options.get("compensate"), options.get("reconcile")
+    quota = quota_of(options.get("concurrency"), rate=options.get("rate"))
     return Policy(
         name=name,
         origin=f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', name)}",
@@ -167,6 +172,7 @@ def policy_of(function: Callable[..., Any], options: Options) -> Policy:
         settle=seconds(options.get("settle", 60), f"settle= of effect {name}", zero=True),
         compensate=None if undo is None else _compensation(undo, span, fails_on),
         returns=ResultType(function),
+        quota=None if quota == UNLIMITED else quota,
     )
 
 

@@ -101,7 +101,7 @@ class AuditEvent:
             data |= {"per_key": quota.per_key or None, "rate": quota.rate}
         if isinstance(self.event, e.EffectEvent):
             data["effect"] = name_of(self.event.slot)
-        elif isinstance(self.event, e.CallCompleted | e.CallFailed | e.ValueRecorded):
+        elif isinstance(self.event, e.CallCompleted | e.CallFailed | e.AttemptFailed | e.ValueRecorded):
             data["call"] = name_of(self.event.slot).lstrip("@=")  # the signs of a task and of a value
         if isinstance(data.get("error"), dict):
             data["error"] |= asdict(error_report(fields["error"]))

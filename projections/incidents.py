@@ -32,8 +32,14 @@ def _alert(thread: Thread, rule: str, identity: object, at: int, message: str, *
 
 
 def _doubts(thread: Thread, now: int) -> Iterator[Alert]:
-    """One for each attempt, however often `reconcile` is asked about it; and one for a dispute."""
+    """One for each attempt, however often `reconcile` is asked about it; and one for a dispute.
+
+    None while an idempotent call only waits for its next attempt.
+    """
+    repeated = {timer.key for timer in thread.delays()}
     for effect in thread.doubts():
+        if effect.id in repeated and effect.dispute is None:
+            continue
         disputed, node = effect.dispute is not None, node_of(effect.task)
         what = "has an outcome that contradicts its settlement" if disputed else "is in doubt"
         message = f"effect {effect.name} (key {effect.key}) in node {node} of thread {thread.id} {what}"

@@ -157,7 +157,7 @@ def _detail(entry: AuditEvent) -> str:
             gist = "without compensation"
         case e.EffectCompleted(by="reconcile"):
             gist = "found by reconcile"
-        case e.NodeFailed() | e.RunFailed() | e.EffectFailed():
+        case e.NodeFailed() | e.RunFailed() | e.EffectFailed() | e.AttemptFailed():
             gist = described(event.error) or ""
         case e.EffectInDoubt() | e.EffectDisputed() | e.RunAborted():
             gist = event.reason

@@ -38,7 +38,8 @@ from foldline.kernel.errors import (
 )
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
-from foldline.kernel.model.ids import node_of
+from foldline.kernel.model.ids import hashed, node_of
+from foldline.kernel.model.quotas import Quota
 from foldline.kernel.model.thread import Call, Effect, Thread
 from foldline.kernel.values import Stored, digest, freeze_error, plain, same
 
@@ -71,11 +72,17 @@ class Policy:
     settle: float = 60.0
     compensate: "Policy | None" = None
     returns: ResultType | None = None
+    quota: Quota | None = None
     transactional: bool = False  # `function` takes a connection first; see driver/transactions.py
 
     @property
     def attempts(self) -> RetryPolicy:
         return self.retry or _DEFAULT_RETRY
+
+    def due(self, effect: Effect) -> int:
+        """When its next attempt may start. The jitter is the same for every process that asks."""
+        chance = int(hashed(effect.key, effect.at)[:8], 16) / 16**8
+        return effect.at + micros(self.attempts.pause(effect.tries, chance))
 
     def retries(self, error: Exception, tries: int) -> bool:
         """Whether a sure failure is tried anew: only if the effect has a `retry` of its own."""
@@ -102,6 +109,7 @@ class Move(enum.Enum):
     STOP = enum.auto()  # for a person, or a late result
     REFUSE = enum.auto()
     BACK_OFF = enum.auto()  # before the next attempt
+    ADMIT = enum.auto()  # wait for its rate and concurrency limits
     SHARE = enum.auto()  # another call holds the business key
     HALT = enum.auto()  # the run is stopping
 
@@ -146,6 +154,7 @@ class Caller(Struct, frozen=True):
     only_doubts: bool = False  # a call that is found not to have happened is left to its node
     active: Container[str] = ()  # calls that the run's tasks are working on
     skew: int = 0  # how far the database's clock is ahead of the caller's, in microseconds
+    admitted: bool = True  # by the effect's limits
 
 
 def advance(tx: Tx, call: Call, policy: Policy, caller: Caller) -> tuple[Move, Effect | None]:
@@ -170,6 +179,8 @@ def advance(tx: Tx, call: Call, policy: Policy, caller: Caller) -> tuple[Move, E
             return Move.HALT, effect
         elif policy.key is not None and not keys.is_free(thread, call, caller.active):
             return Move.SHARE, effect
+        elif not caller.admitted:
+            return Move.ADMIT, effect
         else:
             tx.emit(_intent(policy, effect, call, tx.now, caller.skew))
             if not (call.undoes and not effect and _hold_if_shared(tx, thread.effects[call.id], call.undoes)):

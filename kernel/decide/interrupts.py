@@ -80,7 +80,7 @@ def checked_answer(
     asked = thread.questions[id].asked
     if asked.kind in ("signal", "child"):
         raise InvalidAnswer(f"{where} waits for a {asked.kind} and takes no answer: {asked.value}")
-    if asked.kind in ("sleep", "key"):
+    if asked.kind in ("sleep", "key", *e.DELAYS):
         raise InvalidAnswer(f"{where} is a timer and takes no answer; a worker or invoke(None) carries on")
     if asked.deadline is not None and asked.deadline <= now:
         raise AlreadyAnswered(f"{where} passed its deadline before this answer came")
@@ -156,9 +156,9 @@ def expire(tx: Tx) -> None:
 
 
 def carry_on(tx: Tx, actor: str | None, comment: str | None) -> None:
-    """A caller, unlike a worker, passes breakpoints and looks at once at keys that others held."""
+    """A caller, unlike a worker, passes breakpoints, and does its own waiting for keys and attempts."""
     for asked in [question.asked for question in tx.thread.questions.values()]:
         if asked.kind == "breakpoint":
             tx.emit(e.Resumed(asked.task, asked.id, None, actor, comment))
-        elif asked.kind == "key":
+        elif asked.kind in ("key", *e.DELAYS):
             tx.emit(e.InterruptExpired(asked.task, asked.id))

@@ -177,10 +177,11 @@ def after_ledger(tx: Tx, error: BaseException | None, failure: Exception | None)
     if failure:
         tx.emit(e.RunFailed(freeze_error(failure)))
     elif thread.undoing and not thread.doubts():
-        if effects.to_undo(thread):  # a late result came meanwhile
+        if not effects.to_undo(thread):
+            effects.close_unfinished(tx)
+            tx.emit(e.RunCancelled())
+        elif not thread.delays():  # a late result came meanwhile
             return Progress(Verdict.STOPPED, error)
-        effects.close_unfinished(tx)
-        tx.emit(e.RunCancelled())
     elif not thread.stopping:
         return Progress(None, error)
     runs.release(tx)

@@ -41,7 +41,7 @@ def _runner(loop: LoopState, policy: Policy, call: Call) -> EffectRunner:
 
 
 async def _settle(runner: EffectRunner, *, only_doubts: bool) -> Effect | None:
-    """None if a dispute stopped it."""
+    """None if a dispute stopped it, or it waits on a timer."""
     with suppress(Halt):
         return await runner.settle(only_doubts=only_doubts)
     if runner.context.fatal:
@@ -61,15 +61,15 @@ async def settle_doubts(loop: LoopState) -> None:
 
 
 async def compensate(loop: LoopState) -> None:
-    """Undoes the run's effects, newest first. It returns early if something is in doubt."""
+    """Undoes the run's effects, newest first. It returns early if something is in doubt, or has to wait."""
     session = loop.run.session
     for effect in rules.to_undo(session.thread):
-        if session.thread.doubts():
+        if session.thread.doubts() or not await _undo(loop, effect):
             return
-        await _undo(loop, effect)
 
 
-async def _undo(loop: LoopState, effect: Effect) -> None:
+async def _undo(loop: LoopState, effect: Effect) -> bool:
+    """False if it was stopped."""
     policy = _undoing(loop, effect)
     args, kwargs = effect.args
     earlier = effect.undone_by and loop.run.session.thread.effects[effect.undone_by]
@@ -88,3 +88,4 @@ async def _undo(loop: LoopState, effect: Effect) -> None:
             f"{policy.name} (key {undo.key}) failed to undo {effect.name} in thread {thread_id}: "
             f"{cause!r}. Fix the cause, then continue with invoke(None, config) or: foldline retry"
         ) from cause
+    return undo is not None

@@ -42,6 +42,7 @@ class RunState:
     """One call of the outermost graph: an invoke, a stream or a worker's turn."""
 
     replays_the_past = False  # it runs steps that have ended, to compare them with the log
+    may_delay = False  # it holds a worker's slot, which a long wait gives up
     obstacle: Exception | None = None  # why a pause is no ordinary one, for the caller
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     past: Thread | None = None  # the thread as an earlier run left it, if the call is a duplicate of that
@@ -56,6 +57,13 @@ class RunState:
         self.tried: set[str] = set()  # paused tasks that have run, and doubts that this call cannot settle
         self.causes: dict[str, BaseException] = {}  # of those doubts
         self.answers_used: set[str] = set()
+        self.branches: set[str] = set()  # parallel tasks, subtasks and limited calls that are under way
+        self.waiting: dict[str, int] = {}  # how many waits for an attempt each of them holds; see delays.py
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a pause would free a worker's slot: all that the run has under way is waiting."""
+        return self.may_delay and len(self.branches) <= len(self.waiting)
 
     async def submit(self, executor: Executor, rule: Rule, *args: Any, fenced: bool = True) -> Any:
         """The rule's result, once its events are durable. If `fenced`, only as the thread's owner."""

@@ -12,10 +12,11 @@ from foldline.kernel.control import NOT_DONE, Failed
 from foldline.kernel.decide import effects as rules
 from foldline.kernel.decide.effects import Caller, Failure, Move, Policy
 from foldline.kernel.decide.matching import NOT_MADE
-from foldline.kernel.driver import arguments, identity, keys, transactions
+from foldline.kernel.driver import arguments, delays, identity, keys, transactions
 from foldline.kernel.driver.attempts import show_life
 from foldline.kernel.driver.context import EFFECT_KEY, Context, Halt, current, surroundings
 from foldline.kernel.errors import EffectConflict, InvalidArgument, LimitExceeded, OutsideRun, UnstorableValue
+from foldline.kernel.log.readonly import REPLAYING
 from foldline.kernel.log.session import KeyClaimed
 from foldline.kernel.model.events import EffectsKept
 from foldline.kernel.model.fold import Tx
@@ -135,6 +136,7 @@ class EffectRunner:
     """Takes one effect as far as it can go: to a result, a sure failure or a doubt."""
 
     error: Exception | None = None  # a sure failure, as it was raised here
+    _admission: delays.Admission | None = None  # for the next attempt, until that takes it
 
     def __init__(self, executor: Executor, context: Context, policy: Policy, call: Call) -> None:
         self.executor, self.context, self.policy, self.call = executor, context, policy, call
@@ -153,14 +155,24 @@ class EffectRunner:
 
     async def settle(self, *, only_doubts: bool = False) -> Effect:
         """With `only_doubts`, a call that did not happen is not made again."""
+        try:
+            return await self._settle(only_doubts)
+        finally:
+            if self._admission:
+                self._admission.end()
+
+    async def _settle(self, only_doubts: bool) -> Effect:
         executor, context, policy, clock = self.executor, self.context, self.policy, self.event_store.clock
         asked = backed_off = False
+        unlimited = policy.quota is None or REPLAYING.get()
         while True:
             skew = self.event_store.leases.skew(clock.now()) if policy.reconcile else 0
             if skew is None:
                 skew = await self._read(self.event_store.leases.measure_skew, clock)
             try:
-                caller = Caller(asked, backed_off, only_doubts, self.run.active, skew)
+                caller = Caller(
+                    asked, backed_off, only_doubts, self.run.active, skew, unlimited or bool(self._admission)
+                )
                 if policy.transactional:
                     advance, patience = partial(self._advance, caller=caller), self.event_store.retry_seconds
                     move, effect, self.error = await transactions.transact(
@@ -170,15 +182,22 @@ class EffectRunner:
                     move, effect = await context.submit(executor, self._advance, caller)
             except KeyClaimed:
                 move, effect = Move.SHARE, None
+            admission, self._admission = self._admission, None
+            if admission and move is not Move.CALL:
+                admission.end()
             if move is Move.CALL:
-                effect = effect if policy.transactional else await self._attempt(effect)
+                effect = effect if policy.transactional else await self._attempt(effect, admission)
                 if effect.state in ("completed", "failed") and effect.dispute is None:
                     return effect
                 asked = backed_off = False
             elif move is Move.BACK_OFF:
-                due = effect.at / 1e6 + policy.attempts.pause(effect.tries, clock.chance())
-                await executor.sleep(clock, max(due - clock.now() / 1e6, 0))
+                await delays.back_off(executor, context, self._next(effect, only_doubts), policy.due(effect))
                 backed_off = True
+            elif move is Move.ADMIT:
+                assert policy.quota is not None
+                upcoming = self._next(effect, only_doubts)
+                self._admission = delays.Admission(self.event_store, context, upcoming, policy.quota)
+                await self._admission.wait(executor)
             elif move is Move.ASK:
                 await self._reconcile(effect)
                 asked = True
@@ -197,6 +216,10 @@ class EffectRunner:
                         await self._report(rules.declare_result, schema)
                 return effect  # type: ignore[no-any-return]
 
+    def _next(self, effect: Effect | None, only_doubts: bool) -> delays.Attempt:
+        number, in_node = effect.attempt + 1 if effect else 1, not (only_doubts or self.call.undoes)
+        return delays.Attempt(self.call.id, self.policy.name, number, in_node)
+
     def _advance(self, tx: Tx, caller: Caller) -> tuple[Move, Effect | None]:
         self.context.check()  # as the commit is decided, so that no intent follows a stop
         return rules.advance(tx, self.call, self.policy, caller)
@@ -210,14 +233,14 @@ class EffectRunner:
         )
         return effect
 
-    async def _attempt(self, intended: Effect) -> Effect:
+    async def _attempt(self, intended: Effect, admission: delays.Admission | None) -> Effect:
         """The call runs as a job if it may outlast its caller, by a timeout or because that is cancelled."""
         self.error, timeout = None, self.policy.timeout
         self.run.tried.discard(intended.id)
         if timeout is None and self.executor.blocks:
-            return await self._send(intended)
+            return await self._send(intended, admission)
         leases, label = self.event_store.leases, key_label(intended.key)
-        job = self.executor.spawn(self._send(intended))
+        job = self.executor.spawn(self._send(intended, admission))
         try:
             await self.executor.wait(job, timeout)
         except BaseException:
@@ -235,10 +258,10 @@ class EffectRunner:
             rules.doubted, intended.attempt, f"no reply within its timeout of {timeout:g} s"
         )
 
-    async def _send(self, intended: Effect) -> Effect:
+    async def _send(self, intended: Effect, admission: delays.Admission | None) -> Effect:
         policy, attempt = self.policy, intended.attempt
         try:
-            value = await self._call_user(policy.function, "effect", intended.deadline)
+            value = await self._call_user(policy.function, "effect", intended.deadline, admission)
         except _TooLate:
             return await self._report(rules.never_sent, attempt)
         except policy.fails_on as error:
@@ -290,17 +313,25 @@ class EffectRunner:
         else:
             await self._report(rules.reconciled, effect.attempt, found, asked_at, running)
 
-    async def _call_user(self, function: Callable[..., Any], kind: str, deadline: int | None = None) -> Any:
+    async def _call_user(
+        self,
+        function: Callable[..., Any],
+        kind: str,
+        deadline: int | None = None,
+        admission: delays.Admission | None = None,
+    ) -> Any:
         """Each call gets its own copy of the arguments, exactly as they were logged."""
-        args, kwargs = self.context.thaw(self.call.args)
 
         def call() -> Any:
             if deadline is not None and self.event_store.clock.now() >= deadline:
                 raise _TooLate
+            if admission:
+                admission.begin()
             return function(*args, **kwargs)
 
         token = EFFECT_KEY.set(None)  # it changes inside the `try`, so that Ctrl-C cannot leave it set
         try:
+            args, kwargs = self.context.thaw(self.call.args)
             EFFECT_KEY.set(self.call.key)
             with surroundings(self.context, kind, self.policy.name):
                 if inspect.iscoroutinefunction(function):
@@ -309,6 +340,8 @@ class EffectRunner:
                 value = await self.executor.call(contextvars.copy_context().run, None, call)
                 return await self.executor.call(None, lambda: value) if inspect.isawaitable(value) else value
         finally:
+            if admission:
+                admission.end()
             EFFECT_KEY.reset(token)
 
 

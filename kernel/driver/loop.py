@@ -188,10 +188,12 @@ class Loop(LoopState):
             race = self.plan.nodes[task.node].race
             runner = TaskRunner(self, task, TaskGroup(self.executor, Limit(inf)) if race else None)
             running.add(runner)  # before the check, so that no stop can pass between the two
+            self.run.branches.add(task.id)
             try:
                 return None if self.reader_left or self.run.cancelled or race in lost else await runner.run()
             finally:
                 running.discard(runner)
+                self.run.branches.discard(task.id)
 
         def stop(races: Collection[object] | None = None) -> None:
             for runner in list(running):

@@ -66,6 +66,7 @@ class Run(RunState):
         super().__init__(event_store, session, owner, run_codec(logged=event_store is not None))
         if event_store and event_store.probes:
             settings.wrappers += tuple(probe.around for probe in event_store.probes)
+        self.may_delay = not settings.attended
         self.loop = Loop(self, plan, ROOT, settings, executor)
         self.input, self._check, self._announced = input, check, False
         self._opened: Opened | None = None

@@ -16,9 +16,9 @@ from foldline.kernel.concurrency.executor import Executor, flow, running_loop
 from foldline.kernel.concurrency.executors import BLOCKING, async_executor
 from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
-from foldline.kernel.control import UNSET, CachePolicy, RetryPolicy, TimeoutPolicy
+from foldline.kernel.control import UNSET, CachePolicy, RetryPolicy, TimeoutPolicy, micros
 from foldline.kernel.decide import effects, records
-from foldline.kernel.driver import arguments, identity
+from foldline.kernel.driver import arguments, delays, identity
 from foldline.kernel.driver.attempts import attempt, pause_before_retry, show_life, stems_from
 from foldline.kernel.driver.caching import Entry
 from foldline.kernel.driver.context import Context, Halt, Subtasks, current
@@ -168,6 +168,7 @@ class Subtask:
                 self.caller.note(e.CallStarted(self.caller.id, self.slot))
             if self._watcher:
                 self._watcher.called(context, self.routine.action.name, self.arguments)
+            run.branches.add(self.id)
             result = await self._cached()
             try:
                 stored = run.codec.freeze(result)
@@ -180,6 +181,7 @@ class Subtask:
             self._publish()
             return
         finally:
+            run.branches.discard(self.id)
             if self._traits and (kept := arguments.unchanged(self._traits, self._opaque)) != self._traits:
                 identity.note_traits(self.caller, self.slot, kept)
         self._after = self._delivery.progress
@@ -219,8 +221,13 @@ class Subtask:
     async def _retried(self) -> Any:
         routine, clock, context = self.routine, self.caller.loop.run.session.clock, self.context
         assert context is not None
-        attempts = 0
+        attempts, last = context.thread.retries.get(self.id, (0, None))
         while True:
+            if last is not None:
+                if last.due is None:  # its caller paused before it saw this failure
+                    raise thaw_error(last.error)
+                upcoming = delays.Attempt(self.id, routine.action.name, attempts + 1)
+                await delays.back_off(self.executor, context, upcoming, last.due)
             began = clock.now()
             context.check()
             if context.thread.stopping:
@@ -232,17 +239,23 @@ class Subtask:
             except Exception as error:
                 attempts += 1
                 pause = pause_before_retry(routine.retry, error, attempts, clock)
-                if pause is None or isinstance(error, Abort):
-                    raise
                 failure = context.failure
                 effect = failure[1] if failure and stems_from(error, failure[0]) else None
+                if pause is None or isinstance(error, Abort):
+                    if attempts > 1 and not effect:  # an effect's failure is replayed anyway
+                        self.caller.note(e.AttemptFailed(self.caller.id, self.slot, freeze_error(error)))
+                    raise
                 replayed = effect and failure and failure[2]
                 if replayed or (
                     effect and not await context.submit(self.executor, effects.reopen, effect, began)
                 ):
                     raise  # its failure was only replayed, and the caller may have acted on it since
-            await self.executor.sleep(clock, pause)
+                last = e.AttemptFailed(
+                    self.caller.id, self.slot, freeze_error(error), clock.now() + micros(pause)
+                )
             context = self._new_context()
+            context.check()
+            await context.submit(self.executor, records.note, self.caller.id, last)
 
     def _committed(self, request: Request) -> None:
         self._result, self.error = request.value, request.error

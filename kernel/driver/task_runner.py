@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from foldline.kernel.concurrency.task_group import TaskGroup
-from foldline.kernel.control import UNSET, Command, GraphBubbleUp, ParentCommand
+from foldline.kernel.control import UNSET, Command, GraphBubbleUp, ParentCommand, micros
 from foldline.kernel.decide import records
 from foldline.kernel.decide.steps import Outcome
-from foldline.kernel.driver import caching, identity
+from foldline.kernel.driver import caching, delays, identity
 from foldline.kernel.driver.attempts import attempt, pause_before_retry, stems_from
 from foldline.kernel.driver.context import Context, LoopState, RunState
 from foldline.kernel.errors import (
@@ -210,7 +210,14 @@ class TaskRunner(Struct, eq=False):
                 tx.emit(failed)
 
         await loop.run.submit(loop.executor, log_failure)
-        if self.supervisor is None:
+        if loop.run.may_delay and not loop.orphaned:
+            number = loop.scope.tasks[self.task.id].failures + 1
+            upcoming, due = (
+                delays.Attempt(self.task.id, self.task.node, number),
+                session.clock.now() + micros(pause),
+            )
+            await delays.back_off(loop.executor, self._new_context(self.task.id), upcoming, due)
+        elif self.supervisor is None:
             await loop.executor.sleep(session.clock, pause)
         else:
             job = self.supervisor.spawn(partial(loop.executor.sleep, session.clock, pause))

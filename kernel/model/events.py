@@ -310,6 +310,15 @@ class Signal(Part, frozen=True):
         return wait.kind == "signal" and in_time and self.name in wait.value["signals"]
 
 
+class AttemptFailed(Event, frozen=True):
+    """Of a `@task` that is retried. Its attempts count until its caller fails."""
+
+    task: str
+    slot: str
+    error: Stored
+    due: int | None = None  # of the next attempt, if there is to be one
+
+
 class Forked(Event, frozen=True):
     """The thread goes on from an earlier checkpoint, in that checkpoint's run."""
 
@@ -327,7 +336,9 @@ class Forked(Event, frozen=True):
 
 # Interrupts
 
-InterruptKind = Literal["question", "breakpoint", "sleep", "key", "signal", "child"]
+InterruptKind = Literal["question", "breakpoint", "sleep", "key", "signal", "child", "backoff", "limit"]
+DELAYS = ("backoff", "limit")
+"""Timers before an attempt. No code asks for them, so they are no record that a node must come to again."""
 
 
 class ApprovalPolicy(Part, frozen=True):
@@ -571,7 +582,7 @@ AnyEvent = (
     | CallDelivered | CallFailed | Interrupted | Resumed | InterruptExpired | AnswerUnused | AnswerUsed
     | EffectIntended | EffectCompleted | EffectFailed | EffectInDoubt | EffectNotDone
     | EffectDisputed | DisputeClosed | EffectReused | EffectShared | ReconcileFailed | ResultDeclared
-    | EffectsKept
+    | EffectsKept | AttemptFailed
     | Signalled | SignalReceived | SignalReturned
     | ChildSpawned | ChildStarted | ChildEnded | ChildrenCancelled | ParentLinked | EndReported
     | Voted

@@ -6,6 +6,8 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from foldline.kernel.model.events import (
+    DELAYS,
+    AttemptFailed,
     CallCompleted,
     CallFailed,
     ChildSpawned,
@@ -269,6 +271,8 @@ class Thread(Struct, array_like=True):
     # Per context, the slots of its @tasks and subgraphs in the open step, with each subgraph's input.
     calls: dict[str, dict[str, Stored]] = {}
     results: dict[str, CallCompleted | CallFailed] = {}  # of those calls
+    retries: dict[str, tuple[int, AttemptFailed]] = {}  # their failed attempts: how many, and the last
+    delayed: dict[str, int] = {}  # in the open step, when each timer among DELAYS was first set
     invocations: dict[str, int] = {}  # calls from nodes of other threads, and the run that each ended in
 
     effects: dict[str, Effect] = {}
@@ -302,6 +306,10 @@ class Thread(Struct, array_like=True):
     def stopping(self) -> bool:
         """Whether no further node and no new effect may start."""
         return self.undo is not None or self.disputes > 0
+
+    def delays(self) -> list[Interrupted]:
+        """The open timers that come before an attempt."""
+        return [question.asked for question in self.questions.values() if question.asked.kind in DELAYS]
 
     def doubts(self, path: str = "") -> list[Effect]:
         effects = (self.effects[call] for call in list(self.unsettled))  # a task may commit meanwhile
@@ -383,6 +391,8 @@ def wake_at(thread: Thread) -> int | None:
     status = thread.status
     if thread.owner or status not in ("ready", "compensating", "waiting", "in_doubt"):
         return None
+    if status == "compensating" and (delays := thread.delays()):
+        return min(timer.deadline or 0 for timer in delays)
     if status in ("ready", "compensating"):
         return max(thread.since, thread.not_before)
     if thread.failure is not None:  # running it would also try the failed node again

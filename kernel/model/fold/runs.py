@@ -186,6 +186,8 @@ def interrupted(thread: Thread, event: e.Interrupted, at: int) -> None:
         question = Question(event, at, thread.edits)
     if event.kind == "breakpoint":
         scope.breakpoint = event.id
+    elif event.kind in e.DELAYS:
+        thread.delayed.setdefault(event.id, at)
     else:
         asked = scope.asked.setdefault(event.task, {})
         if event.policy and event.id in asked:  # one that was withdrawn, and is now shown again
@@ -218,8 +220,9 @@ def resumed(thread: Thread, event: e.Resumed, at: int) -> None:
 
 @folds
 def interrupt_expired(thread: Thread, event: e.InterruptExpired, at: int) -> None:
-    votes = thread.questions.pop(event.id).votes
-    thread.answers[event.id] = Answer(None, None, True, event.task, votes=votes)
+    question = thread.questions.pop(event.id)
+    if question.asked.kind not in e.DELAYS:
+        thread.answers[event.id] = Answer(None, None, True, event.task, votes=question.votes)
 
 
 @folds

@@ -60,9 +60,10 @@ def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
         for child in scope.children:
             withdraw_step(thread, child, thread.scopes.pop(child))
         scope.children = []
-    if thread.questions or thread.calls or thread.results:
+    if thread.questions or thread.calls or thread.results or thread.delayed:
         if path == ROOT:
             thread.questions, thread.calls, thread.results = {}, {}, {}
+            thread.retries, thread.delayed = {}, {}
         else:
             waits = (wait for task in scope.tasks.values() for wait in task.waits or ())
             for id in (scope.breakpoint or "", *waits):
@@ -178,6 +179,20 @@ def node_failed(thread: Thread, event: e.NodeFailed, at: int) -> None:
         thread.failure = event.error
     if event.escaped:
         void(thread, event.escaped, at)
+    _renew_attempts(thread, event.task)
+
+
+def _renew_attempts(thread: Thread, context: str) -> None:
+    """The subtasks under a context that has failed get all their attempts when it runs again."""
+    for call in [call for call in thread.retries if call.startswith((f"{context}/", f"{context}|"))]:
+        del thread.retries[call]
+
+
+@folds
+def attempt_failed(thread: Thread, event: e.AttemptFailed, at: int) -> None:
+    call = call_id(event.task, event.slot)
+    _renew_attempts(thread, call)
+    thread.retries[call] = (thread.retries.get(call, (0,))[0] + 1, event)
 
 
 @folds
