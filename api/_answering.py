@@ -1,5 +1,6 @@
 """Logs an answer or a vote that comes from outside a run."""
 
+from collections.abc import Callable
 from typing import Any
 
 from foldline._inputs.schema_errors import schema_error
@@ -22,6 +23,13 @@ def answer(
     *,
     known: bool = True,
 ) -> None:
+    decide = answer_rule(address, value, actor, comment, roles, known)
+    edit(event_store, checked_thread_id(thread_id), decide)
+
+
+def answer_rule(
+    address: str, value: Any, actor: str | None, comment: str | None, roles: object, known: bool
+) -> Callable[[Tx], None]:
     """`known` is false if nothing vouches for the actor's name, as with a shared token."""
     stored, who, held = freeze(value), signed(actor, comment), names_of(roles, "roles", "role")
     address = checked_id(address, "interrupt id")
@@ -36,4 +44,4 @@ def answer(
             )
         interrupts.answer(tx, address, stored, *who, schema_error, held)
 
-    edit(event_store, checked_thread_id(thread_id), decide)
+    return decide

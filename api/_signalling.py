@@ -1,5 +1,6 @@
 """Sending a signal from outside a run."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import msgpack
@@ -27,7 +28,20 @@ def send(
     create: bool,
 ) -> bool:
     """False if the thread has had a signal with this id."""
-    thread_id, name = checked_thread_id(thread_id), checked_id(name, "name of a signal")
+    thread_id, decide = checked_thread_id(thread_id), signal_rule(store, name, value, id, actor, create)
+    if within is None:
+        return edit_shared(store, thread_id, decide)
+    session = Session(store, thread_id, tx=within)
+    try:
+        return commit(session, decide)
+    finally:
+        session.close()
+
+
+def signal_rule(
+    store: EventStore, name: str, value: Any, id: Any, actor: Any, create: bool
+) -> Callable[[Tx], bool]:
+    name = checked_id(name, "name of a signal")
     id = None if id is None else checked_id(id, "signal's id")
     event = e.Signalled(name, freeze(value), id, signed(actor, None)[0])
     if (size := len(msgpack.encode(event.value))) > MAX_SIGNAL:
@@ -41,21 +55,15 @@ def send(
             return False
         if any(signal.id == id for signal in tx.thread.inbox.values()):  # it may not be in the index yet
             return True
-        return bool(store.with_retry(store.backend.labelled, signal_label(thread_id, id)))
+        return bool(store.with_retry(store.backend.labelled, signal_label(tx.thread.id, id)))
 
     def decide(tx: Tx) -> bool:
         thread = tx.thread
         if not (create or thread.scopes or thread.inbox or thread.erased):
-            raise no_thread(thread_id)
+            raise no_thread(thread.id)
         if is_repeat(tx):
             return False
         signals.send(tx, event)
         return True
 
-    if within is None:
-        return edit_shared(store, thread_id, decide)
-    session = Session(store, thread_id, tx=within)
-    try:
-        return commit(session, decide)
-    finally:
-        session.close()
+    return decide

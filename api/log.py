@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         Stats,
         Verification,
     )
+    from foldline.bulk import Selection
     from foldline.store.log import LogStore
     from foldline.tokens import Tokens
 
@@ -344,12 +345,32 @@ class Log:
 
         delete_thread(self.event_store, checked_thread_id(thread_id), force)
 
+    def select(
+        self,
+        status: str | None = None,
+        graph: str | None = None,
+        older_than: Duration | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        error: str | None = None,
+        progress: "Progress | None" = None,
+    ) -> "Selection":
+        """The threads that `threads` gives, to change all at once: `select(...).plan_retry().apply()`."""
+        from foldline._search.filters import Filter
+        from foldline.bulk import Selection
+
+        return Selection(
+            self.event_store, Filter(self.event_store, status, graph, older_than, where, error), progress
+        )
+
     # The same calls for asyncio.
 
     athread = async_form(thread)
     aanswer = async_form(answer)
     aresolve = async_form(resolve)
     acancel = async_form(cancel)
+    acounts = async_form(counts)
+    aselect = async_form(select)
     aretry = async_form(retry)
     adelete_thread = async_form(delete_thread)
 

@@ -14,11 +14,18 @@ from foldline.kernel.model import Thread, request_label, reuse_label, whole_inde
 _FORCE = "To erase it anyway, pass force=True or --force"
 
 
-def erase_thread(event_store: EventStore, thread_id: str, who: Who, force: bool) -> Erasure:
-    def require(thread: Thread) -> None:
-        if not thread.position:
-            raise no_thread(thread.id)
+def _require_known(thread: Thread) -> None:
+    if not thread.position:
+        raise no_thread(thread.id)
 
+
+def erase_thread(
+    event_store: EventStore,
+    thread_id: str,
+    who: Who,
+    force: bool,
+    require: Callable[[Thread], None] = _require_known,
+) -> Erasure:
     return _erase(event_store, [thread_id], who, require, force)
 
 
@@ -58,7 +65,7 @@ def erase_request(
         if erased or request_id in _requests(thread):
             require(thread)
             if not force:  # checked for all threads before the first is erased
-                _require_no_open_calls(thread)
+                require_no_open_calls(thread)
             found.append(thread_id)
     if not found:
         raise NotFound(f"the log has no request {request_id}")
@@ -70,12 +77,12 @@ def delete_thread(event_store: EventStore, thread_id: str, force: bool) -> None:
 
     def check(thread: Thread) -> None:
         if not force:
-            _require_no_open_calls(thread)
+            require_no_open_calls(thread)
 
     erase_family(event_store, thread_id, check, (None, None), reusable=True)
 
 
-def _require_no_open_calls(thread: Thread) -> None:
+def require_no_open_calls(thread: Thread) -> None:
     """Erasing would destroy the only record from which the run could be finished or compensated."""
     for effect in thread.effects.values():
         made = effect.state == "completed" and effect.run == thread.run and effect.undoes is None
@@ -108,7 +115,7 @@ def _erase(
     def check(thread: Thread) -> None:
         require(thread)
         if not force:
-            _require_no_open_calls(thread)
+            require_no_open_calls(thread)
         claims.update(whole_index(thread)[1])
 
     def damaged(thread_id: str) -> None:

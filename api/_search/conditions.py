@@ -121,9 +121,9 @@ class Matcher:
         )
         return [(prefix + terms.TEXT, b"", None), *([(prefix + kind, low, high)] * (kind != terms.TEXT))]
 
-    def matches(self, row: search.Row, state: Callable[[], dict[str, Stored]]) -> bool:
+    def matches(self, fields: dict[bytes, list[bytes]], state: Callable[[], dict[str, Stored]]) -> bool:
         """Text is indexed by its hash, so comparing it with a bound takes the thread's `state`."""
-        found = row.terms.get(self._field) or [self._none]
+        found = fields.get(self._field) or [self._none]
         if not self._unwanted.isdisjoint(found) or any(each.isdisjoint(found) for each in self._wanted):
             return False
         if not self._tests or any(

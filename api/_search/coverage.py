@@ -53,6 +53,14 @@ def has_key(declaration: Declaration, key: str) -> bool:
     return not {WHOLE, key, key.partition(".")[0]}.isdisjoint(declaration.keys)
 
 
+def indexed_keys(event_store: EventStore) -> dict[str, list[str]]:
+    """By graph."""
+    found: dict[str, set[str]] = {}
+    for each in (*stored_declarations(event_store).values(), *event_store.compiled.copy()):
+        found.setdefault(each.graph, set()).update(each.search)
+    return {graph: sorted(keys) for graph, keys in sorted(found.items()) if keys}
+
+
 def covered_graphs(event_store: EventStore, keys: Collection[str], graph: str | None) -> list[str]:
     """The graphs whose state has all these keys. It raises unless all their threads are indexed by them."""
     if not event_store.with_retry(event_store.backend.get_records, [search.COMPLETE]):

@@ -17,6 +17,7 @@ from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.log import EventStore, Head, count_of, head_of, place, public, search
 from foldline.kernel.model import STATUSES, Thread, checked_id
+from foldline.kernel.plan import WHOLE
 from foldline.kernel.values import Stored
 from foldline.projections.failures import ErrorReport, failures
 
@@ -51,6 +52,7 @@ class Filter:
         self.conditions = [] if where is None else conditions_of(where)
         self._statuses = (status,) if status else ("failed", "in_doubt") if error else STATUSES
         keys, secret = [condition.key for condition in self.conditions], event_store.envelope.index_secret
+        self._plain_matchers = [Matcher(condition, "", b"") for condition in self.conditions]
         self._matchers = {
             name: [Matcher(condition, name, secret) for condition in self.conditions]
             for name in (covered_graphs(event_store, keys, self.graph) if keys else ())
@@ -83,10 +85,22 @@ class Filter:
         """Whether `where` holds for the thread, indexed or not."""
         if not self.conditions:
             return True
-        keyed = replace(thread, search=[condition.key for condition in self.conditions])
-        row = search.indexed(keyed, self._event_store.envelope.index_secret).row
-        matchers = self._matchers.get(thread.graph)
-        return bool(row and matchers and all(m.matches(row, lambda: _state(thread)) for m in matchers))
+        return bool(thread.scopes) and thread.graph in self._matchers and self._holds(_state(thread))
+
+    def describes(self, graph: str, value: Stored) -> bool:
+        """Whether a value that is no thread's state, such as a schedule's input, has all that is asked.
+
+        It has no status, age or error, and it must have the keys: nothing matches by what it lacks.
+        """
+        if self.status or self.error or self.before is not None or self.graph not in (None, graph):
+            return False
+        state = {WHOLE: value}
+        found = [search.values_at(state, condition.key) for condition in self.conditions]
+        return bool(found) and all(found) and self._holds(state)
+
+    def _holds(self, state: dict[str, Stored]) -> bool:
+        found = search.terms_by_field("", [condition.key for condition in self.conditions], state, b"")
+        return all(matcher.matches(found, lambda: state) for matcher in self._plain_matchers)
 
     def _load_state(self, thread_id: str) -> dict[str, Stored]:
         return _state(self._event_store.load(thread_id).thread)
@@ -131,7 +145,9 @@ class Filter:
         if not self._admits(head := row.head) or row.graph not in self._matchers:
             return None
         state = partial(self._load_state, thread_id)
-        return head if all(matcher.matches(row, state) for matcher in self._matchers[row.graph]) else None
+        return (
+            head if all(matcher.matches(row.terms, state) for matcher in self._matchers[row.graph]) else None
+        )
 
     def _candidates(self, graph: str, after: Place | None, newest_first: bool) -> Iterable[Place]:
         """The places of all matches in a graph, and of other threads, in order.

@@ -78,6 +78,8 @@ def _group(wanted: str) -> Any:
     for heading, name, target in [each for each in every if each[1] == wanted] or every:
         module, _, function = target.partition(":")
         command = getattr(import_module(f"{__name__}.{module}"), function)
+        if name in ("retry", "cancel", "answer", "signal", "erase"):
+            command = import_module(f"{__name__}.bulk").with_filter(name, command)
         settings = {"ignore_unknown_options": name in ("answer", "signal")}  # whose value may be -5
         app.command(name, rich_help_panel=heading, context_settings=settings)(command)
     group = typer.main.get_command(app)

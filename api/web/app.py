@@ -20,7 +20,7 @@ from starlette.types import Message, Receive, Scope, Send
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
 from foldline.log import Log
-from foldline.web import changing, fleet, reading, signalling, stream, tokens  # noqa: F401  (they define the operations)
+from foldline.web import bulk, changing, fleet, reading, signalling, stream, tokens  # noqa: F401  (they define the operations)
 from foldline.web.access import Login
 from foldline.web.operations import OPERATIONS, Operation
 from foldline.web.problems import json_response, problem_response

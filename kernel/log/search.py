@@ -93,6 +93,17 @@ def values_at(state: dict[str, Stored], key: str) -> list[Stored]:
     return terms.found_at(root, [key] if type(root) is dict and key in root else key.split("."))
 
 
+def terms_by_field(
+    graph: str, keys: list[str], state: dict[str, Stored], secret: bytes
+) -> dict[bytes, list[bytes]]:
+    found = {}
+    for key in keys:
+        field = field_of(graph, key, secret)
+        raw = (term for value in values_at(state, key) for term in terms.terms_of(value))
+        found[field] = sorted({as_indexed(term, field, secret) for term in raw})
+    return found
+
+
 def indexed(thread: Thread, secret: bytes, before: Indexed | None = None) -> Indexed:
     """The thread as the index should have it. Terms are made again only if a value was replaced."""
     if not (thread.search and thread.scopes):
@@ -103,11 +114,7 @@ def indexed(thread: Thread, secret: bytes, before: Indexed | None = None) -> Ind
     if before and before.row and all(map(is_, sources, before.sources)):
         found = before.row.terms
     else:
-        found = {}
-        for key in thread.search:
-            field = field_of(thread.graph, key, secret)
-            raw = (term for value in values_at(state, key) for term in terms.terms_of(value))
-            found[field] = sorted({as_indexed(term, field, secret) for term in raw})
+        found = terms_by_field(thread.graph, thread.search, state, secret)
     return Indexed(Row(thread.id, head.status, head.graph, head.since, head.wake_at, found), sources)
 
 

@@ -304,7 +304,8 @@ def test_an_export_has_no_index_and_an_import_fills_it(log, memory, tmp_path):
     run(graph, "a", customer="c1", then="ask")
     memory.export(tmp_path / "early")
     graph.update_state(on("a"), {"customer": "c2"})
-    assert memory.export(tmp_path / "late").records == 1  # the graph's shape
+    others = [key for key, _ in memory.event_store.records(b"") if key[:1] not in (search.INDEX, b"k")]
+    assert memory.export(tmp_path / "late").records == len(others)
     log.import_(tmp_path / "early")
     assert found(log, where={"customer": "c1"}) == ["a"]
     log.import_(tmp_path / "late")
