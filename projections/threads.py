@@ -29,6 +29,14 @@ class ThreadSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class QueuePlace:
+    name: str
+    key: str | None
+    priority: int
+    queued_since: datetime | None  # None while it runs or waits for something else
+
+
+@dataclass(frozen=True, slots=True)
 class ThreadDetails(ThreadSummary):
     request_id: str | None
     values: dict[str, Any]
@@ -38,6 +46,8 @@ class ThreadDetails(ThreadSummary):
     error: str | None  # why it failed, or was cancelled
     failures: list[Failure]
     asked_again: dict[str, AskedAgain]  # by the id of an open interrupt
+    queue: QueuePlace | None  # of its unfinished run
+    version: int | None  # of the code that last advanced it: 0 if undeclared, None if handed back
     position: int  # of its last commit
     etag: str  # give it to `cancel` or `retry` as `if_match`
     signals: list[Signal]  # those that no node has received
@@ -81,6 +91,12 @@ def _earlier_form(asked: Interrupted, render: Render) -> Interrupt[Any]:
     return Interrupt(render(asked.value), asked.id, response_schema=schema, name=asked.name, choices=choices)
 
 
+def _queue_place(thread: Thread) -> QueuePlace | None:
+    if (assigned := thread.queue) is None or thread.ended:
+        return None
+    return QueuePlace(assigned.queue, assigned.key, assigned.priority, _when(thread.queued_at))
+
+
 def details(thread: Thread, render: Render) -> ThreadDetails:
     scope = thread.scopes.get(ROOT, Scope())
     questions = [q for q in thread.questions.values() if q.takes_answer]
@@ -98,6 +114,8 @@ def details(thread: Thread, render: Render) -> ThreadDetails:
         error=described(thread.failure) or (thread.undo.reason if thread.undo else None),
         failures=failures(thread, render),
         asked_again={q.asked.id: again for q in questions if (again := asked_again(thread, q))},
+        queue=_queue_place(thread),
+        version=thread.version,
         position=thread.position,
         etag=etag(thread),
         signals=[signal_of(signal, render) for signal in thread.inbox.values()],

@@ -96,6 +96,8 @@ def _print_thread(thread: ThreadDetails) -> None:
             "parent": thread.parent,
             "next": ", ".join(thread.next),
             "wakes": thread.wake_at,
+            "queue": thread.queue and thread.queue.name,
+            "version": thread.version or None,
             "error": thread.error,
         }
     )

@@ -13,8 +13,6 @@ def assign(tx: Tx, queue: e.QueueAssigned | None, delay: int) -> None:
         tx.emit(queue)
     if delay:
         tx.emit(e.RunDelayed(tx.now + delay))
-    elif queue is not None:
-        tx.emit(e.QueueEntered())
 
 
 def enter(tx: Tx, position: int, event: e.QueueEntered | e.RunLeft) -> bool:

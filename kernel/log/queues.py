@@ -70,7 +70,7 @@ def key_in_queue(thread: Thread) -> bytes | None:
             _digest(queue.queue, 8),
             (2**31 - 1 - queue.priority).to_bytes(4),
             _digest(queue.key or "", 8),
-            thread.queued_at.to_bytes(8),
+            (thread.assigned_at if thread.queue else thread.queued_at).to_bytes(8),
             _digest(thread.id, 16),
         )
     )

@@ -147,7 +147,7 @@ class QueueAssigned(Event, frozen=True):
 
 
 class QueueEntered(Event, frozen=True):
-    pass
+    """The run has come due with no commit: a timer has ended, or its process has died."""
 
 
 class RunDelayed(Event, frozen=True):

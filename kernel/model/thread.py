@@ -258,6 +258,7 @@ class Thread(Struct, array_like=True):
     failure: Stored = None
     undo: Undo | None = None
     queue: QueueAssigned | None = None
+    assigned_at: int = 0  # to its queue, in which this is its place each time
     queued_at: int | None = None  # while it waits in the index of queues
     not_before: int = 0  # the end of the run's delay
 

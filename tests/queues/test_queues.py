@@ -154,7 +154,7 @@ def test_a_paused_run_holds_no_slot_and_comes_back_through_its_queue(memory):
     with Worker(graph):
         assert entered.wait(20)
         memory.answer("asks", memory.thread("asks").interrupts[0].id, True)
-        until(lambda: indexed(memory))
+        assert memory.thread("asks").queue.queued_since is not None
         (status,) = memory.queues()
         assert (status.queued, status.running, memory.thread("asks").status) == (1, 1, "ready")
         leave.set()
@@ -183,6 +183,17 @@ def test_a_run_that_has_ended_leaves_its_queue(memory, change, delay):
     else:
         getattr(memory, change)("job")
     assert not indexed(memory) and memory.verify().ok and Worker(graph).run_due() == 0
+
+
+def test_a_resumed_run_goes_ahead_of_later_starts(memory):
+    ran = []
+    graph = graph_of(memory, lambda name: ran.append(interrupt("?") if name == "asks" else name))
+    start(graph, "asks", queue=JOBS)
+    Worker(graph).run_due()
+    start(graph, "later", queue=JOBS)
+    memory.answer("asks", memory.thread("asks").interrupts[0].id, "resumed")
+    Worker(graph, concurrency=1).run_due()
+    assert ran == ["resumed", "later"]
 
 
 def test_a_failed_run_is_retried_through_its_queue(memory):

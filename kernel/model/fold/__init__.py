@@ -8,7 +8,7 @@ from msgspec import Struct
 from foldline.kernel.model.events import Event
 from foldline.kernel.model.fold import children, effects, queues, runs, steps
 from foldline.kernel.model.fold.table import FOLDS
-from foldline.kernel.model.thread import Thread, status_of, wake_at
+from foldline.kernel.model.thread import Thread, status_of
 
 __all__ = ["FOLDS", "Tx", "close_commit", "effects", "fold", "queues", "runs", "steps"]
 
@@ -42,5 +42,5 @@ def close_commit(thread: Thread, position: int, hash: bytes, at: int) -> None:
         thread.since = at
         if thread.parent:
             children.note_end(thread, thread.parent)
-    if thread.queued_at is not None and not thread.owner and ((wake := wake_at(thread)) is None or wake > at):
-        thread.queued_at = None  # there is nothing left for a worker to do
+    if thread.queue or thread.queued_at is not None:
+        queues.follow_status(thread, at)

@@ -2,12 +2,12 @@
 
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold.table import folds
-from foldline.kernel.model.thread import Thread
+from foldline.kernel.model.thread import Thread, wake_at
 
 
 @folds
 def queue_assigned(thread: Thread, event: e.QueueAssigned, at: int) -> None:
-    thread.queue = event
+    thread.queue, thread.assigned_at = event, at
 
 
 @folds
@@ -30,3 +30,12 @@ def handed_back(thread: Thread, event: e.HandedBack, at: int) -> None:
     thread.version = None
     if thread.queue is None:
         thread.queued_at = None
+
+
+def follow_status(thread: Thread, at: int) -> None:
+    """At the end of a commit, a run is in its queue if and only if a worker has something to do there."""
+    if thread.owner is None:
+        if (wake := wake_at(thread)) is None or wake > at:
+            thread.queued_at = None
+        elif thread.queued_at is None:
+            thread.queued_at = at
