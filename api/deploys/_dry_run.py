@@ -13,7 +13,17 @@ from foldline.kernel.concurrency import flow
 from foldline.kernel.driver import Context, Loop, Settings
 from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.log import EventStore
-from foldline.kernel.model import FINISHED, ROOT, Thread, call_id, enclosing, node_of, path_of, task_of
+from foldline.kernel.model import (
+    FINISHED,
+    ROOT,
+    Thread,
+    call_id,
+    enclosing,
+    node_of,
+    path_of,
+    sends_of,
+    task_of,
+)
 from foldline.kernel.model import events as e
 from foldline.kernel.plan import Plan
 from foldline.kernel.values import plain
@@ -88,6 +98,8 @@ class _DryRun(OfflineRun):
             raise _Enough
         if isinstance(event, e.NodeFailed) and event.then == "retry":
             yield replace(event, escaped=None)
+        elif isinstance(event, e.NodeFailed) and path_of(event.task):  # the subgraph's caller may catch it
+            yield replace(event, then="fail", escaped=None)
         elif isinstance(event, e.NodeFailed):
             kind, before = event.error["type"], self._failed_before.get(event.task)
             # A failure that the node had already is not this code's doing, unless no retry can end it.
@@ -95,11 +107,7 @@ class _DryRun(OfflineRun):
             if kind != _Enough.__name__ and not is_old:
                 problem = f"{event.error['type']}: {event.error['message']}"
                 self.problems.append(f"node {node_of(event.task)} would fail with {problem}")
-            yield (
-                replace(event, then="fail", escaped=None)
-                if path_of(event.task)
-                else e.NodeSkipped(event.task)
-            )
+            yield e.NodeSkipped(event.task)
         elif isinstance(event, e.Interrupted):
             in_order = _outermost(thread, event.task) not in self._gathering  # else it may only be early
             if event.replaces and event.id not in thread.questions and in_order:
@@ -115,14 +123,19 @@ class _DryRun(OfflineRun):
 def _records(thread: Thread) -> Iterator[tuple[str, str]]:
     """What the tasks that will run again have logged, each with its context."""
     for scope in thread.scopes.values():
+        owned = {id for task in scope.tasks for id in thread.under.get(task, ())}
         for task in scope.tasks.values():
             if task.state not in FINISHED:
-                for effect in map(thread.effects.__getitem__, thread.under.get(task.id, ())):
+                dropped = (id for id in thread.under.get(sends_of(task.id), ()) if id not in owned)
+                for effect in map(thread.effects.__getitem__, [*thread.under.get(task.id, ()), *dropped]):
                     if effect.state != "void" and not effect.copy:
                         yield task.id, effect.id
     for child in thread.children.values():
         if _will_run(thread, child.spawned.task):
             yield child.spawned.task, call_id(child.spawned.task, child.spawned.slot)
+    for context, slots in thread.calls.items():
+        if _will_run(thread, context):
+            yield from ((context, call_id(context, slot)) for slot in slots)
     for call, result in thread.results.items():
         if _will_run(thread, result.task):
             yield result.task, call

@@ -25,6 +25,7 @@ from foldline.kernel.model.ids import (
     path_of,
     request_label,
     reuse_label,
+    sends_of,
     signal_label,
     task_of,
 )
@@ -84,6 +85,7 @@ __all__ = [
     "quota_of",
     "request_label",
     "reuse_label",
+    "sends_of",
     "signal_label",
     "take_input",
     "task_of",

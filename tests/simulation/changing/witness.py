@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from simulation import witness
+from simulation.changing.programs import DEPLOYS
 
 _CALL = ("site", "row", "amount")
 
@@ -39,6 +40,7 @@ class Witness(witness.Witness):
         self.counts[what] += 1
         if not harmless:
             self.changes.append(what)
+            self._asks_ahead |= what not in DEPLOYS
 
     # Questions
 
