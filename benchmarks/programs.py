@@ -27,7 +27,7 @@ class Order(TypedDict, total=False):
     events: list[str]
 
 
-def order_graph(lib, async_nodes=False):
+def order_graph(lib, async_nodes=False, state=Order):
     def step(name, update):
         def node(state):
             return {**update(state), "events": [*state.get("events", []), name]}
@@ -37,7 +37,7 @@ def order_graph(lib, async_nodes=False):
 
         return name, async_node if async_nodes else node
 
-    builder = lib.StateGraph(Order)
+    builder = lib.StateGraph(state)
     builder.add_node(*step("validate", lambda state: {}))
     builder.add_node(
         *step("risk_check", lambda state: {"risk": "high" if state["amount"] > 10000 else "low"})

@@ -1,12 +1,15 @@
 """Index queries on 10,000 and on 1,000,000 threads, a tenth of them waiting.
 
 Running a million orders would take long, so each thread is a copy of a real order's events, under
-its own ids and in one commit.
+its own ids and in one commit. Every customer has ten. FOLDLINE_BENCH_THREADS sets the larger size.
 """
 
 import gc
 import itertools
+import os
 import random
+import sys
+import time
 import tracemalloc
 from contextlib import ExitStack
 
@@ -16,14 +19,21 @@ import foldline
 from benchmarks import programs
 from benchmarks.harness import new_thread, shown
 from benchmarks.serving import command, served
+from foldline._search.indexing import is_indexed
+from foldline.kernel.log import search
 from foldline.kernel.log.commits import chained, origin
 from foldline.kernel.log.port import Append
 from foldline.kernel.model.events import Batch, RunStarted
 from foldline.kernel.model.ids import request_label
+from foldline.kernel.patches import Set
 
 OURS = programs.library("foldline")
-SIZES = (10_000, 1_000_000)
+SIZES = (10_000, int(os.environ.get("FOLDLINE_BENCH_THREADS", 1_000_000)))
 FIRST_PAGE = ("/api/counts", "/api/threads?status=in_doubt", "/api/threads?status=failed", "/api/inbox")
+
+
+class Order(programs.Order, total=False):
+    customer: str
 
 
 def fill(log, graph, size):
@@ -35,19 +45,26 @@ def fill(log, graph, size):
 
     def append(number):
         id, which, at = f"order-{number}", int(number % 10 > 0), heads[0].since - (size - number) * 10_000
-        own = [replace(event, request=id) if type(event) is RunStarted else event for event in events[which]]
+        state = {"customer": f"customer-{number % (size // 10)}", "amount": 12000}
+        writes = [(key, Set(value)) for key, value in state.items()]
+        own = [replace(e, request=id, writes=writes) if type(e) is RunStarted else e for e in events[which]]
         body = event_store.envelope.encode(Batch(at, own, id))
         head = replace(heads[which], thread_id=id, position=1, hash=chained(origin(id), body), since=at)
-        return Append(0, head, body, labels=[request_label(id)])
+        terms = search.terms_by_field(head.graph, graph.plan.search, state, b"")
+        row = search.Row(id, head.status, head.graph, at, None, terms)
+        return Append(0, head, body, labels=[request_label(id)], records=search.records_of(row))
 
     for first in range(0, size, 2000):
         assert not any(event_store.backend.append([append(number) for number in range(first, first + 2000)]))
+    assert all(is_indexed(event_store, event_store.load(f"order-{number}").thread) for number in (0, 1))
 
 
 def queries(bench, stack, kind, size):
     log = stack.enter_context(foldline.connect(url := bench.url(kind)))
-    graph = programs.order_graph(OURS).compile(log)
+    graph = programs.order_graph(OURS, state=Order).compile(log, search=["customer", "amount"])
+    began = time.perf_counter()
     fill(log, graph, size)
+    print(f"{kind}: {size:,} threads filled in {time.perf_counter() - began:.0f} s", file=sys.stderr)
     if kind == "postgresql":
         bench.server(kind).execute("VACUUM ANALYZE")  # as autovacuum would have, in time
     worker, request = foldline.Worker(graph), served(stack, url)
@@ -58,11 +75,25 @@ def queries(bench, stack, kind, size):
     def audit():
         assert log.audit(f"order-{random.randrange(size)}")[0].type == "RunStarted"
 
+    def customer():
+        assert len(list(log.threads(where={"customer": f"customer-{random.randrange(size // 10)}"}))) == 10
+
+    def common_value(newest_first):
+        threads = log.threads(where={"amount": 12000}, newest_first=newest_first)
+        assert len(list(itertools.islice(threads, 100))) == 100
+
+    def counts():
+        assert sum(log.counts().values()) == size + 2
+
     def poll():
         assert worker.run_due() == 0
 
     return {
         "A page of 100 threads": page,
+        "A customer's 10 threads": customer,
+        "The first 100 with a value that all have": lambda: common_value(False),
+        "The newest 100 with that value": lambda: common_value(True),
+        "Counts by status": counts,
         "An audit": audit,
         "An idle worker's pass": poll,
         "`foldline list`": command(url, "list"),
@@ -86,7 +117,7 @@ def memory_held(bench):
 
 
 def run(bench):
-    bench.table("Query", "Log", "10,000 threads", "1,000,000 threads", "Ratio")
+    bench.table("Query", "Log", *(f"{size:,} threads" for size in SIZES), "Ratio")
     for kind in ("sqlite", "postgresql"):
         if bench.wants("threads", kind) and bench.url(kind):
             with ExitStack() as stack:

@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import cache, lru_cache, partial
 from hashlib import sha256
@@ -21,6 +21,7 @@ from psycopg.rows import tuple_row
 from foldline.adapters.logs.connections import driver_connection, run_to_end, savepoint
 from foldline.adapters.logs.pooled import Link, PooledBackend
 from foldline.adapters.logs.postgresql_schema import (
+    COUNTS,
     DIALECT,
     DROP_FORMAT_1,
     FUNCTIONS,
@@ -255,11 +256,11 @@ class PostgresBackend(PooledBackend[_Link]):
     def _create_tables(self, session: Session) -> None:
         session.send(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
         if not session.rows(LOG_SCHEMA):
-            session.send(self._filled(TABLES + FUNCTIONS))
+            session.send(self._filled(TABLES + FUNCTIONS + COUNTS))
 
     def _migrate_tables(self, session: Session) -> None:
         super()._migrate_tables(session)
-        session.send(self._filled(DROP_FORMAT_1 + FUNCTIONS))
+        session.send(self._filled(DROP_FORMAT_1 + FUNCTIONS + COUNTS))
 
     def _filled(self, script: str) -> str:
         schema = sql.Identifier(self._schema).as_string()
@@ -277,12 +278,12 @@ class PostgresBackend(PooledBackend[_Link]):
 
         return self._run("write", store)
 
-    def counts(self) -> Mapping[str, int]:
+    def _scan(self, statement: str) -> Sequence[Any]:
         def scan(session: Session) -> Sequence[Any]:
             session.send("SET LOCAL enable_seqscan = on")
-            return session.rows(self._sql.counts)
+            return session.rows(statement)
 
-        return dict(self._transact(scan, "scan"))
+        return self._transact(scan, "scan")
 
     def _horizon(self) -> int:
         ((horizon, allowed),) = self._rows(DIALECT.horizon)

@@ -43,6 +43,8 @@ DIALECT = Dialect(
     begin=(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {_DURABLE}",),
     horizon="SELECT CASE WHEN allowed THEN foldline_horizon() END, allowed"
     " FROM has_sequence_privilege('foldline_cursors', 'SELECT, USAGE') AS allowed",
+    kept_counts="SELECT * FROM foldline_counted()",
+    add_count="INSERT INTO foldline_counts VALUES ($1, $2)",
     lock_heads=("SET LOCAL lock_timeout = '5s'; LOCK TABLE foldline_heads",),
     sizes=f"""
         SELECT relname::text, pg_total_relation_size(c.oid)
@@ -110,6 +112,70 @@ CREATE TABLE {s}.foldline_snapshots (
 ALTER TABLE {s}.foldline_snapshots ALTER body SET STATISTICS 0;
 CREATE TABLE {s}.foldline_leases (owner text COLLATE "C" PRIMARY KEY, expires_at bigint NOT NULL);
 CREATE TABLE {s}.foldline_records (record_key bytea PRIMARY KEY, body bytea NOT NULL);
+"""
+
+# A change of status adds rows of +1 and -1, so no commit waits for another. Now and then one also sums up
+# the rows that nobody else has locked. Running threads are few, and are counted in the heads' index.
+COUNTS = """
+CREATE TABLE {s}.foldline_counts (status text COLLATE "C" NOT NULL, threads bigint NOT NULL)
+    WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+ALTER TABLE {s}.foldline_counts REPLICA IDENTITY FULL;  -- or a publication would forbid its deletes
+CREATE INDEX foldline_counts_by_status ON {s}.foldline_counts (status);  -- its scans pass over dead rows
+INSERT INTO {s}.foldline_counts
+    SELECT status, COUNT(*) FROM {s}.foldline_heads WHERE status <> 'running' GROUP BY status;
+ALTER TABLE {s}.foldline_records ALTER record_key SET STATISTICS 0, ALTER body SET STATISTICS 0;
+
+DO $foldline$
+DECLARE
+    given record;
+BEGIN
+    FOR given IN  -- the roles of a migrated log keep working
+        SELECT acl.* FROM pg_class, aclexplode(relacl) AS acl WHERE relname = 'foldline_heads'
+            AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = {cursors}::regclass)
+    LOOP
+        EXECUTE format('GRANT %s ON %s TO %s', given.privilege_type, $name${s}.foldline_counts$name$,
+                       CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
+    END LOOP;
+END $foldline$;
+
+CREATE OR REPLACE FUNCTION {s}.foldline_sum_counts() RETURNS void LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $foldline$
+BEGIN
+    WITH taken AS (
+        DELETE FROM {s}.foldline_counts WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM {s}.foldline_counts WHERE status >= '' FOR UPDATE SKIP LOCKED))
+        RETURNING status, threads
+    )
+    INSERT INTO {s}.foldline_counts
+    SELECT status, SUM(threads) FROM taken GROUP BY 1 HAVING SUM(threads) <> 0;
+END $foldline$;
+
+CREATE OR REPLACE FUNCTION {s}.foldline_count() RETURNS trigger LANGUAGE plpgsql AS $foldline$
+BEGIN
+    IF OLD.status = NEW.status THEN
+        RETURN NULL;
+    END IF;
+    IF OLD.status <> 'running' THEN
+        INSERT INTO {s}.foldline_counts VALUES (OLD.status, -1);
+    END IF;
+    IF NEW.status <> 'running' THEN
+        INSERT INTO {s}.foldline_counts VALUES (NEW.status, 1);
+    END IF;
+    -- At a stricter level, a row that another transaction has summed up would fail the application's.
+    IF random() < 0.01 AND current_setting('transaction_isolation') = 'read committed' THEN
+        PERFORM {s}.foldline_sum_counts();
+    END IF;
+    RETURN NULL;
+END $foldline$;
+CREATE TRIGGER foldline_heads_are_counted AFTER INSERT OR UPDATE OF status OR DELETE ON {s}.foldline_heads
+    FOR EACH ROW EXECUTE FUNCTION {s}.foldline_count();
+
+CREATE OR REPLACE FUNCTION {s}.foldline_counted() RETURNS TABLE (_status text, _threads bigint)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $foldline$
+BEGIN
+    RETURN QUERY SELECT status, SUM(threads)::bigint FROM {s}.foldline_counts WHERE status >= '' GROUP BY 1
+        UNION ALL SELECT 'running', COUNT(*) FROM {s}.foldline_heads WHERE status = 'running';
+END $foldline$;
 """
 
 DROP_FORMAT_1 = """

@@ -321,7 +321,26 @@ class SqlBackend(Migratable, Generic[S]):
         return [_head(row) for row in self._rows(self._sql.due, graph, until, limit)]
 
     def counts(self) -> Mapping[str, int]:
-        return dict(self._run("scan", lambda session: session.rows(self._sql.counts)))
+        rows = self._rows(self._dialect.kept_counts) if self._keeps_counts else self._scan(self._sql.counts)
+        return {status: threads for status, threads in rows if threads > 0}
+
+    def recount(self, *, repair: bool) -> bool:
+        def correct(session: Session) -> None:
+            session.count(self._sql.lock_format)  # or two repairs would both add the difference
+            for status, missing in session.rows(self._sql.miscounts):
+                session.send(self._dialect.add_count, (status, int(missing)))
+
+        wrong = self._keeps_counts and bool(self._scan(self._sql.miscounts))
+        if wrong and repair:
+            self._transact(correct)
+        return wrong
+
+    @property
+    def _keeps_counts(self) -> bool:
+        return bool(self._dialect.kept_counts) and self.format == FORMAT
+
+    def _scan(self, statement: str) -> Sequence[Any]:
+        return self._run("scan", lambda session: session.rows(statement))
 
     def labelled(self, label: str) -> Sequence[str]:
         return [thread_id for (thread_id,) in self._rows(self._sql.labelled, label)]
@@ -378,7 +397,7 @@ class SqlBackend(Migratable, Generic[S]):
 
     def sizes(self) -> Mapping[str, int]:
         sizes = dict.fromkeys(("commits", "snapshots", "indexes", "records"), 0)
-        for table, size in self._run("scan", lambda session: session.rows(self._dialect.sizes)):
+        for table, size in self._scan(self._dialect.sizes):
             part = table.lower().removeprefix("foldline_")
             sizes[part if part in sizes else "indexes"] += int(size or 0)
         return sizes

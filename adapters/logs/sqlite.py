@@ -181,6 +181,11 @@ class SqliteBackend(SqlBackend[_Session]):
         for statement in schema.tables(page_size=session.rows("PRAGMA page_size")[0][0]):
             session.send(statement)
 
+    def _migrate_tables(self, session: Session) -> None:
+        super()._migrate_tables(session)
+        for statement in schema.COUNTS:
+            session.send(statement)
+
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         refusals = super().append(batch)
         erased = False

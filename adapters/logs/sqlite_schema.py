@@ -17,11 +17,32 @@ SETTINGS = """
     PRAGMA secure_delete = ON;
 """
 
+_ADD_COUNT = (
+    "INSERT INTO foldline_counts SELECT {0}, {1} WHERE {2}"
+    " ON CONFLICT (status) DO UPDATE SET threads = threads + excluded.threads"
+)
+_ENTERS = _ADD_COUNT.format("NEW.status", 1, "NEW.status <> 'running'")
+_LEAVES = _ADD_COUNT.format("OLD.status", -1, "OLD.status <> 'running'")
+
+# Running threads are few, and are counted in the heads' index. So a new run's first commit adds no page.
+COUNTS = (
+    "CREATE TABLE IF NOT EXISTS foldline_counts (status TEXT PRIMARY KEY, threads INTEGER) WITHOUT ROWID",
+    "INSERT OR IGNORE INTO foldline_counts"
+    " SELECT status, COUNT(*) FROM foldline_heads WHERE status <> 'running' GROUP BY status",
+    f"CREATE TRIGGER IF NOT EXISTS foldline_count_new AFTER INSERT ON foldline_heads BEGIN {_ENTERS}; END",
+    f"CREATE TRIGGER IF NOT EXISTS foldline_count_gone AFTER DELETE ON foldline_heads BEGIN {_LEAVES}; END",
+    "CREATE TRIGGER IF NOT EXISTS foldline_count_moved AFTER UPDATE OF status ON foldline_heads"
+    f" WHEN OLD.status <> NEW.status BEGIN {_LEAVES}; {_ENTERS}; END",
+)
+
 DIALECT = Dialect(
     parameter="?",
     now="CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000",
     has_log="SELECT 1 FROM sqlite_master WHERE name = 'foldline_format'",
     begin=("BEGIN IMMEDIATE",),
+    kept_counts="SELECT * FROM foldline_counts"
+    " UNION ALL SELECT 'running', COUNT(*) FROM foldline_heads WHERE status = 'running'",
+    add_count=_ADD_COUNT.format("?", "?", "1"),
     erase_commits=(
         "UPDATE foldline_format"
         " SET blank = blank + (SELECT COUNT(*) FROM foldline_commits WHERE thread_id = ?)",
@@ -85,4 +106,4 @@ def tables(page_size: int) -> list[str]:
         "TABLE foldline_leases (owner TEXT PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID",
         "TABLE foldline_records (record_key BLOB PRIMARY KEY, body BLOB NOT NULL)",
     ]
-    return [f"CREATE {definition.replace(' ', ' IF NOT EXISTS ', 1)}" for definition in definitions]
+    return [*(f"CREATE {each.replace(' ', ' IF NOT EXISTS ', 1)}" for each in definitions), *COUNTS]

@@ -56,6 +56,10 @@ class Dialect(Struct, frozen=True, kw_only=True):
     settle_feed: tuple[str, ...] = ()
     horizon: str = "SELECT MAX(seq) FROM foldline_commits"
 
+    # Where triggers keep the table foldline_counts, so that counting reads no heads but the running ones.
+    kept_counts: str = ""  # gives (status, threads) rows
+    add_count: str = ""  # adds a number to a status
+
     lock_heads: tuple[str, ...] = ()  # keeps writers out until the transaction ends, if `begin` does not
 
     def native(self, statement: str) -> str:
@@ -116,6 +120,11 @@ class Statements:
             for shape in product((False, True), repeat=4)
         }
         self.counts = "SELECT status, COUNT(*) FROM foldline_heads GROUP BY status"
+        self.miscounts = (
+            "SELECT status, SUM(threads) FROM (SELECT status, COUNT(*) AS threads FROM foldline_heads"
+            " WHERE status <> 'running' GROUP BY status UNION ALL SELECT status, -threads"
+            " FROM foldline_counts) AS both_counts GROUP BY status HAVING SUM(threads) <> 0"
+        )
         self.labelled = sql("SELECT thread_id FROM foldline_labels WHERE label = ?")
         self.claimant = sql("SELECT thread_id FROM foldline_claims WHERE claim = ?")
 

@@ -5,6 +5,7 @@ Each repair is an append without a body, fenced by the head like any other, so w
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -38,6 +39,7 @@ def rebuild(
                     report.indexed += reindexing.extend(found.chain.thread)
     for thread_id, key in indexing.stray_entries(event_store):
         report.repaired += _drop_entry(event_store, thread_id, key)
+    event_store.with_retry(partial(event_store.backend.recount, repair=True))
     reindexing.finish(complete=report.ok)
     return report
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
@@ -42,6 +43,8 @@ def verify(event_store: EventStore, seal: str | None, progress: Progress | None)
             report.add(*found.problems)
             sealed.judge(found.chain)
         sealed.report_the_rest()
+    if event_store.with_retry(partial(event_store.backend.recount, repair=False)):
+        report.add(Problem("index", f"the counts by status disagree with the threads. {_REBUILD}"))
     for thread_id, _ in indexing.stray_entries(event_store):
         report.add(Problem("index", f"has a search entry for a value that it lacks. {_REBUILD}", thread_id))
     return report

@@ -167,6 +167,10 @@ class Backend(ABC):
     def counts(self) -> Mapping[str, int]:
         """How many threads have each status that occurs."""
 
+    def recount(self, *, repair: bool) -> bool:
+        """Whether `counts` disagreed with the heads, as after a restore of only some tables."""
+        return False
+
     @abstractmethod
     def labelled(self, label: str) -> Sequence[str]:
         """The ids of the threads with this label."""
