@@ -17,6 +17,7 @@ def etag(thread: Thread) -> str:
             thread.status,
             thread.since if thread.status == "failed" else None,
             [id for id, question in thread.questions.items() if question.takes_answer],
+            len(thread.children),
             sum(effect.undoable and effect.state == "completed" for effect in thread.effects.values()),
         )
     entered = [digest(effect.result) for effect in thread.effects.values() if effect.correctable]

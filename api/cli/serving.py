@@ -75,6 +75,7 @@ def demo(
         provider = stack.enter_context(Provider())
         run_demo(folder, provider, kept=keep is not None)
         if dashboard:
+            from foldline.demo.samples import VOTER
             from foldline.demo.shop import sample_shop
 
             logging.getLogger("foldline").setLevel(logging.ERROR)  # the staged failures are for the dashboard
@@ -82,4 +83,6 @@ def demo(
             say("Filling the log with a day of orders...")
             graph = stack.enter_context(sample_shop(folder, busy=True, provider=provider))
             assert isinstance(graph.checkpointer, Log)
+            token = graph.checkpointer.tokens.create(VOTER, roles=["finance"], expires=86400)
+            say(f"To vote on purchases as {VOTER} of finance, log out and enter the token {token}")
             serve(graph.checkpointer, graphs=[graph], port=port, open_browser=browser)

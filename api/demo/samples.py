@@ -7,8 +7,11 @@ import operator
 from contextlib import suppress
 from typing import Annotated, Any, TypedDict
 
-from foldline import END, START, Command, Log, Send, StateGraph, interrupt
+from foldline import END, START, Command, Log, Queue, Send, StateGraph, approval, interrupt, receive, spawn
 from foldline.graph._compiled import CompiledStateGraph
+
+VOTER = "dana"
+"""The person as whom a visitor of the demo votes."""
 
 
 def on(thread_id: str) -> Any:
@@ -95,5 +98,91 @@ def failed_labels(log: Log) -> list[CompiledStateGraph]:
     return [graph]
 
 
+class Purchase(TypedDict, total=False):
+    requester: str
+    item: str
+    amount: int
+    approved: bool
+
+
+def purchase_approvals(log: Log) -> list[CompiledStateGraph]:
+    """Purchases that need two votes from finance. Nobody votes on their own."""
+
+    def sign_off(purchase: Purchase) -> Purchase:
+        requester = purchase["requester"]
+        decision = approval(dict(purchase), name="finance", role="finance", exclude=[requester], quorum=2)
+        return {"approved": decision.approved}
+
+    builder = StateGraph(Purchase).add_node(sign_off).add_edge(START, "sign_off")
+    graph = builder.compile(checkpointer=log, name="purchases")
+    graph.invoke({"requester": "jonas", "item": "Forklift", "amount": 64000}, on("purchase-1"))
+    graph.invoke({"requester": VOTER, "item": "Audit software", "amount": 18000}, on("purchase-2"))
+    log.answer("purchase-1", "finance", True, "li", "Three quotes were compared", roles=["finance"])
+    return [graph]
+
+
+class Basket(TypedDict, total=False):
+    sellers: list[str]
+    seller: str
+    tracking: Any
+
+
+def marketplace(log: Log) -> list[CompiledStateGraph]:
+    """A basket with a child thread per seller, each of which waits for a signal from its carrier."""
+
+    def await_carrier(parcel: Basket) -> Basket:
+        return {"tracking": receive("delivered", "lost").value}
+
+    def ship_all(basket: Basket) -> Basket:
+        children = [
+            spawn(parcels, {"seller": each}, thread_id=f"parcel-{each}") for each in basket["sellers"]
+        ]
+        return {"tracking": [child.result()["tracking"] for child in children]}
+
+    parcels, baskets = (
+        StateGraph(Basket).add_node(node).add_edge(START, node.__name__).compile(checkpointer=log, name=name)
+        for node, name in ((await_carrier, "parcels"), (ship_all, "baskets"))
+    )
+    baskets.invoke({"sellers": ["north", "south"]}, on("basket-1"))
+    log.signal("parcel-north", "delivered", "SF1042", actor="carrier")
+    log.signal("parcel-south", "delayed", {"days": 2}, actor="carrier")
+    for parcel in ("parcel-north", "parcel-south"):
+        parcels.invoke(None, on(parcel))
+    return [parcels, baskets]
+
+
+class Report(TypedDict, total=False):
+    tenant: str
+    pages: int
+
+
+def _reports(log: Log, name: str, version: int | None = None) -> CompiledStateGraph:
+    builder = StateGraph(Report).add_node("render", lambda report: {"pages": 12}).add_edge(START, "render")
+    return builder.compile(checkpointer=log, name=name, version=version)
+
+
+def queued_reports(log: Log) -> list[CompiledStateGraph]:
+    """A backlog that a rate limit lets through slowly, with tenants taking turns."""
+    graph, queue = _reports(log, "reports"), Queue("reports", concurrency=2, per_key=1, rate="2/m")
+    for number, tenant in enumerate(["acme", "acme", "globex", "initech"] * 6, 1):
+        graph.start({"tenant": tenant}, on(f"report-{number}"), queue=queue, key=tenant)
+    return [graph]
+
+
+def rolled_back(log: Log) -> list[CompiledStateGraph]:
+    """Version 2 started a run and was rolled back. The worker has version 1, and leaves that run."""
+    _reports(log, "exports", version=2).start({"tenant": "acme"}, on("export-1"))
+    return [_reports(log, "exports", version=1)]
+
+
 def run_samples(log: Log) -> list[CompiledStateGraph]:
-    return [graph for sample in (support_chat, changed_quote, failed_labels) for graph in sample(log)]
+    samples = (
+        support_chat,
+        changed_quote,
+        failed_labels,
+        purchase_approvals,
+        marketplace,
+        queued_reports,
+        rolled_back,
+    )
+    return [graph for sample in samples for graph in sample(log)]

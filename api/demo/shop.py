@@ -70,7 +70,7 @@ def sample_shop(
     with contextlib.ExitStack() as stack:
         provider = provider or stack.enter_context(Provider())
         log = stack.enter_context(connect(log_url(folder)))
-        graph = builder.compile(checkpointer=log, name="orders")
+        graph = builder.compile(checkpointer=log, name="orders", search=["customer", "amount"])
         chance = random.Random(7)
         orders = _orders(provider, chance)
         _fill(graph, orders, chance)

@@ -14,6 +14,7 @@ from foldline._search.filters import Filter
 from foldline.kernel.control import micros_at, moment
 from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import NotFound
+from foldline.kernel.log import public
 from foldline.kernel.model import STATUSES, Status, checked_id, checked_thread_id
 from foldline.projections.audit import AuditEvent
 from foldline.projections.brief import (
@@ -24,7 +25,7 @@ from foldline.projections.brief import (
     brief_failure,
     brief_interrupt,
 )
-from foldline.projections.inbox import Need
+from foldline.projections.inbox import Need, Voter
 from foldline.projections.spreadsheet import audit_csv
 from foldline.projections.statistics import Statistics
 from foldline.projections.threads import ThreadDetails, ThreadSummary
@@ -195,6 +196,7 @@ def _brief_thread(thread: ThreadDetails, most: int, room: int) -> ThreadDetails:
         interrupts=[brief_interrupt(interrupt, room) for interrupt in thread.interrupts[:most]],
         effects=list(map(brief_effect, doubts[:most] + newest)),
         asked_again=brief_asked_again(thread.asked_again, thread.interrupts[:most]),
+        signals=[replace(signal, value=brief(signal.value)) for signal in thread.signals[:most]],
         error=brief(thread.error),
         failures=list(map(brief_failure, thread.failures[:most])),
     )
@@ -209,6 +211,16 @@ def list_decisions(call: Call, thread_id: str, after: Offset = 0, limit: Limit =
     """The answers, verdicts, retries, cancels and edits past the thread's `position` given as `after`."""
     with call.service.histories.of(thread_id) as history:
         return [event_of(entry, True) for entry in history.decisions(after, limit)]
+
+
+@operation("GET", "/api/threads/{thread_id}/children")
+def get_child_statuses(call: Call, thread_id: str, limit: Limit = 200) -> dict[str, str]:
+    """The status of each child that has neither finished nor been cancelled, by its id."""
+    live = (
+        child for child in call.log.thread(thread_id, json=True).children if child.end in (None, "failed")
+    )
+    heads = (call.log.event_store.head(child.thread_id) for child in islice(live, limit))
+    return {head.thread_id: public(head.status) for head in heads if head}
 
 
 @operation("GET", "/api/threads/{thread_id}/undo")
@@ -292,13 +304,15 @@ def get_inbox(
     after: After = None,
     limit: Limit = 25,
     per_thread: Most = 20,
+    mine: Annotated[bool, Meta(description="Leave out the approvals on which you cannot vote.")] = False,
 ) -> Inbox:
     """Threads that need a person to answer, resolve or retry, longest first. Large values are cut short.
 
     A thread has its first `per_thread` questions and doubts, and `more` counts the rest.
     Where many threads are stuck, a page may be short or empty and still have a `next`.
     """
-    return call.service.cases.page(need, _graph(graph), after, limit, per_thread)
+    voter = Voter(call.caller.name, call.caller.roles) if mine else None
+    return call.service.cases.page(need, _graph(graph), after, limit, per_thread, voter)
 
 
 @operation("GET", "/api/statistics")

@@ -1,14 +1,17 @@
 // The changes that a person can make. Each is described for the dialog:
-//   thread, verb    where it is sent
+//   thread, verb    where it is sent; or `path`, for a change that is not to one thread
+//   uncommented     whether it takes no comment
 //   title, confirm, done, danger
 //   reviewable      whether preparing it again, after a refusal, shows the thread as it is then
 //   prepare()       gives, or promises, the dialog's content:
 //     view          what is shown and entered
 //     read(form)    the body, as pairs of a name and JSON text; absent if there is nothing to send
+//     report(reply) what is shown afterwards, if the dialog is to stay open
 //     position      of the thread as it was shown, from which the decisions of others are looked up
 //     subject, labels   the names of the value and of its fields, for errors
 //   concerns(event) whether someone else's decision explains a refusal
 import { get } from "./api.js";
+import { voteName } from "./approvals.js";
 import { Failures } from "./errors.js";
 import { asText, counted, cut, number, words } from "./format.js";
 import { choiceForm, jsonForm, schemaForm, textForm } from "./forms.js";
@@ -24,14 +27,17 @@ export function Act({ action, kind, children }) {
 }
 
 export const answer = (thread, interrupt, chosen) => ({
-  thread, verb: "answer", title: `Answer ${interrupt.name ?? interrupt.node}`, confirm: "Send answer", done: "Answer sent",
-  concerns: (event) => event.type !== "Resumed" || event.data.id === interrupt.id,
+  thread, verb: "answer",
+  ...(interrupt.approval
+    ? { title: `Vote on ${interrupt.name}`, confirm: "Send vote", done: "Vote counted" }
+    : { title: `Answer ${interrupt.name ?? interrupt.node}`, confirm: "Send answer", done: "Answer sent" }),
+  concerns: ({ type, data }) => (type === "Resumed" || type === "Voted" ? data.id === interrupt.id && (type === "Voted") === !!interrupt.approval : true),
   prepare() {
     const { choices, response_schema: schema } = interrupt;
     // An answer that a validator refused is offered for editing. One to a question that has changed is not.
     const again = thread.asked_again[interrupt.id];
     const refused = again?.answered && !again.changes.length ? again.answer : undefined;
-    const { view, read, labels } = choices ? choiceForm(choices, chosen)
+    const { view, read, labels } = choices ? choiceForm(choices, chosen, interrupt.approval ? voteName : asText)
       : schema ? (schemaForm(schema, "Answer", refused) ?? jsonForm(schema, "Answer", refused)) : textForm("Answer");
     return {
       position: thread.position, subject: "The answer", labels,
@@ -40,6 +46,22 @@ export const answer = (thread, interrupt, chosen) => ({
     };
   },
 });
+
+export function signal(thread, names) {
+  const id = `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`; // so that sending it again changes nothing
+  const [name, value] = [choiceForm(names, names.length === 1 ? 0 : undefined, asText, "Signal"), textForm("Value", "optional")];
+  return {
+    thread, verb: "signal", title: "Send a signal", confirm: "Send signal", done: "Signal sent", uncommented: true,
+    prepare: () => ({
+      position: thread.position, subject: "The value",
+      view: html`<p>It takes the place of the one that the thread waits for, and cannot be taken back.</p>${name.view}${value.view}`,
+      read: (form) => [["name", name.read(form)], ["value", form.get("value") ? value.read(form) : null], ["id", JSON.stringify(id)]],
+    }),
+  };
+}
+
+const Option = ({ title, children, ...input }) => html`<label><input type="radio" required ...${input} />
+  <span>${title}<small>${children}</small></span></label>`;
 
 // A value's types without its data, so that nobody copies the result of another call.
 function shapeOf(value, depth = 2) {
@@ -76,17 +98,17 @@ async function resultForm(thread, effect) {
 }
 
 function Verdict({ effect, children }) {
-  const [done, setDone] = useState(false);
+  const [found, setFound] = useState();
   return html`<p>Check with the provider whether this call happened.</p>
     <div class="inset"><${Value} value=${{ key: effect.key, attempt: effect.attempts, arguments: argumentsOf(effect), reason: effect.reason }} open=${3} /></div>
-    <fieldset class="options stacked" onChange=${(event) => setDone(event.target.value === "true")}>
+    <fieldset class="options stacked" onChange=${(event) => setFound(event.target.value)}>
       <legend>What did you find?</legend>
-      <label><input type="radio" name="done" value="true" required />
-        <span>It happened<small>The run goes on with the result that you enter.</small></span></label>
-      <label><input type="radio" name="done" value="false" />
-        <span>It did not happen<small>The call may be made again. If it did happen, it would happen twice.</small></span></label>
+      <${Option} name="found" value="done" title="It happened">The run goes on with the result that you enter.<//>
+      <${Option} name="found" value="not done" title="It did not happen">The call may be made again. If it did happen, it would happen twice.<//>
+      <${Option} name="found" value="failed" title="It was refused">The run goes on as if the call had raised this error.<//>
     </fieldset>
-    <fieldset class="group" hidden=${!done} disabled=${!done}>${children}</fieldset>`;
+    <fieldset class="group" hidden=${found !== "done"} disabled=${found !== "done"}>${children}</fieldset>
+    ${found === "failed" && html`<label><span>Error <small>as in CardDeclined: it has expired</small></span><input name="error" required autocomplete="off" /></label>`}`;
 }
 
 export const resolve = (thread, effect) => ({
@@ -98,8 +120,9 @@ export const resolve = (thread, effect) => ({
       position: thread.position, subject: "The result", labels,
       view: html`<${Verdict} effect=${effect}>${view}<//>`,
       read: (form) => [
-        ["key", JSON.stringify(effect.key)], ["attempt", effect.attempts], ["done", form.get("done")],
-        ...(form.get("done") === "true" ? [["result", read(form)]] : []),
+        ["key", JSON.stringify(effect.key)], ["attempt", effect.attempts], ["done", form.get("found") === "done"],
+        ...(form.get("found") === "done" ? [["result", read(form)]] : []),
+        ...(form.has("error") ? [["error", JSON.stringify(form.get("error"))]] : []),
       ],
     };
   },
@@ -149,20 +172,39 @@ const STANDING = {
   done: "This run has finished.", failed: "This run has failed.", waiting: "This run is waiting.", in_doubt: "This run has a call in doubt.",
 };
 
-export const cancel = (thread) => ({
-  thread, verb: "cancel", title: "Cancel this run?", confirm: "Cancel the run", done: "Cancel requested", danger: true, reviewable: true,
+function Consequences({ now }) {
+  const [undoing, setUndoing] = useState(true);
+  const underWay = !STANDING[now.status];
+  const matters = underWay || now.undone.count + now.unknown.count + now.children.length > 0;
+  return html`<p><b>${STANDING[now.status] ?? "This run is under way."}</b> ${" "}
+      ${!matters && "It has done nothing that would be undone. "}A cancel cannot be taken back.</p>
+    ${matters && html`<fieldset class="options stacked" onChange=${(event) => setUndoing(event.target.value === "true")}>
+      <${Option} name="compensate" value="true" defaultChecked title="Stop and undo">${underWay && "Also the calls that it makes before it stops."}<//>
+      <${Option} name="compensate" value="false" title="Stop without undoing">All that it has done stays, for good.<//>
+    </fieldset>`}
+    <${Calls} title=${undoing ? "Will be undone" : "Will not be undone"} effects=${now.undone} />
+    <${Calls} title=${undoing ? "Undone only if they happened and can be" : "May have happened"} effects=${now.unknown} />
+    <${Calls} title="Cannot be undone" effects=${now.kept} />
+    ${now.children.length > 0 && html`<section aria-label="Children">
+      <h3>${undoing ? "Children that are cancelled and undone too" : "Children that are stopped too, unless they are done"}</h3>
+      <p class="inset">${now.children.map((child) => child.thread_id).join(", ")}</p></section>`}`;
+}
+
+// A run that is being undone already can only be told to leave the rest.
+export const cancel = (thread, givingUp) => ({
+  thread, verb: "cancel", danger: true, reviewable: true,
+  ...(givingUp
+    ? { title: "Stop undoing this run?", confirm: "Stop undoing", done: "The rest will not be undone" }
+    : { title: "Cancel this run?", confirm: "Cancel the run", done: "Cancel requested" }),
   async prepare() {
     const now = await get("threads/-/undo", { thread_id: thread.thread_id });
-    if (now.cancelled) return { view: html`<p>This run has been cancelled already.</p>` };
+    if (now.status === "cancelled" || (now.cancelled && !givingUp)) return { view: html`<p>This run has been cancelled already.</p>` };
     return {
       position: now.position,
-      read: ifMatch(now),
-      view: html`<p><b>${STANDING[now.status] ?? "This run is under way."}</b> ${" "}
-          ${STANDING[now.status] ? !now.undone.count && "It has done nothing that would be undone. " : "Calls that it makes before it stops are undone too. "}
-          A cancel cannot be taken back.</p>
-        <${Calls} title="Will be undone" effects=${now.undone} />
-        <${Calls} title="Undone only if they happened and can be" effects=${now.unknown} />
-        <${Calls} title="Cannot be undone" effects=${now.kept} />`,
+      read: (form) => [...ifMatch(now)(), ["compensate", !givingUp && form.get("compensate") !== "false"]],
+      view: givingUp
+        ? html`<p>The run ends as cancelled. This cannot be taken back.</p><${Calls} title="Will not be undone" effects=${now.undone} />`
+        : html`<${Consequences} now=${now} />`,
     };
   },
 });

@@ -3,6 +3,7 @@ import { render } from "preact";
 import { get, send, useSignal } from "./api.js";
 import { Attention, Inbox } from "./cases.js";
 import { Dialog } from "./dialog.js";
+import { Fleet } from "./fleet.js";
 import { html, Icon, link, Session } from "./parts.js";
 import { enterPlace, restoreScroll } from "./place.js";
 import { Plots } from "./plots.js";
@@ -11,16 +12,16 @@ import { Thread } from "./thread.js";
 import { Threads } from "./threads.js";
 import { useEffect, useLayoutEffect, useState } from "./vendor/hooks.js";
 
-const PAGES = new Map(Object.entries({ inbox: Inbox, threads: Threads, thread: Thread, request: Search, plots: Plots }));
-const MENU = [["", "attention", "Attention"], ["inbox", "inbox", "Inbox"], ["threads", "threads", "Threads"], ["plots", "plots", "Activity"]];
+const PAGES = new Map(Object.entries({ inbox: Inbox, threads: Threads, thread: Thread, request: Search, plots: Plots, fleet: Fleet }));
+const MENU = [["", "attention", "Attention"], ["inbox", "inbox", "Inbox"], ["threads", "threads", "Threads"], ["plots", "plots", "Activity"], ["fleet", "fleet", "Fleet"]];
 const root = document.documentElement;
 const container = document.getElementById("app");
 
 function route() {
   enterPlace();
   const [, page = "", search] = location.hash.match(/^#\/([\w-]*)(.*)/s) ?? [];
-  const { id = "", status, graph, order, seconds } = Object.fromEntries(new URLSearchParams(search));
-  return { page, parameters: { id, status, graph, order, seconds } };
+  const { key, ref, ...parameters } = Object.fromEntries(new URLSearchParams(search)); // those two would be Preact's own
+  return { page, parameters: { id: "", ...parameters } };
 }
 
 function switchTheme() {
@@ -35,7 +36,7 @@ function onKey(event) {
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
     document.getElementById("search")?.select();
-  } else if (/^[1-4]$/.test(event.key)) {
+  } else if (/^[1-5]$/.test(event.key)) {
     location.hash = link(MENU[event.key - 1][0]);
   } else if (event.key === "j" || event.key === "k") {
     const rows = [...document.querySelectorAll("[data-row]")];

@@ -1,16 +1,19 @@
 // What needs a person: the first page, and the inbox.
 import { Act, answer, cancel, resolve, retry } from "./actions.js";
 import { get, pages, useLive } from "./api.js";
+import { cannotVote, voteName } from "./approvals.js";
+import { LeftRuns } from "./fleet.js";
 import { asText, counted, cut, number, words } from "./format.js";
-import { Age, Badge, Button, Empty, Heading, html, link, Loaded, More, Panel, ThreadLink } from "./parts.js";
+import { Age, Badge, Button, Empty, Heading, html, link, Loaded, More, Panel, Session, Tabs, ThreadLink } from "./parts.js";
 import { usePlace } from "./place.js";
 import { Question } from "./questions.js";
+import { useContext } from "./vendor/hooks.js";
 
 // Gives the cases, the button for more threads, and a function that gives a thread's button for its other items.
-function useCases(need, first) {
+function useCases(need, first, mine = false) {
   const [wanted, want] = usePlace(`${need} threads`, first);
   const [perThread, setPerThread] = usePlace(`${need} per thread`, 20);
-  const live = useLive(() => pages("inbox", { need, per_thread: perThread }, "cases", wanted), [wanted, perThread], {
+  const live = useLive(() => pages("inbox", { need, mine, per_thread: perThread }, "cases", wanted), [wanted, perThread], {
     unfinished: ({ items, more }) => more && !items.length,
   });
   const rest = ({ thread_id, more }) => more > 0 && html`<${Button} class="more" onClick=${() => setPerThread(perThread + Math.min(more, 200))}>
@@ -20,9 +23,12 @@ function useCases(need, first) {
 }
 
 export function Choices({ thread, interrupt }) {
-  const { choices } = interrupt;
+  const { session } = useContext(Session);
+  const { choices, approval } = interrupt;
+  const barred = approval && session.role === "operator" && cannotVote(approval, session);
+  if (barred) return html`<small>${barred}</small>`;
   if (!choices || choices.length > 4) return html`<${Act} action=${() => answer(thread, interrupt)}>Answer…<//>`;
-  return choices.map((choice, index) => html`<${Act} action=${() => answer(thread, interrupt, index)}>${asText(choice)}<//>`);
+  return choices.map((choice, index) => html`<${Act} action=${() => answer(thread, interrupt, index)}>${approval ? voteName(choice) : asText(choice)}<//>`);
 }
 
 export const Deadline = ({ interrupt: { deadline } }) =>
@@ -66,16 +72,16 @@ const NEEDS = {
     rows: (thread) => html`<${Row} key=${thread.thread_id} thread=${thread} detail=${cut(thread.error ?? "", 300)}
       title=${thread.compensating ? "Compensation" : thread.failed_nodes.join(", ") || "The run"}>
       <${Act} action=${() => retry(thread)}>Retry…<//>
-      ${!thread.compensating && html`<${Act} action=${() => cancel(thread)}>Cancel…<//>`}<//>`,
+      <${Act} action=${() => cancel(thread, thread.compensating)}>${thread.compensating ? "Stop undoing…" : "Cancel…"}<//><//>`,
   },
   answer: {
     status: "waiting", title: "Waiting longest", none: "No question is open.", hint: html`<a href="#/inbox">Open the inbox</a>`,
     rows: (thread) => thread.interrupts.map((interrupt) => html`<${Row} key=${interrupt.id} thread=${thread}
-      title=${interrupt.name ?? interrupt.node} detail=${html`${thread.asked_again[interrupt.id] && html`<span class="badge" data-tone="in_doubt">Asked again</span> `}${gist(interrupt.value)}`}><${Choices} thread=${thread} interrupt=${interrupt} /><//>`),
+      title=${html`${interrupt.name ?? interrupt.node}${interrupt.approval && html` <small>${interrupt.approval.votes.length} of ${interrupt.approval.quorum} approved</small>`}`} detail=${html`${thread.asked_again[interrupt.id] && html`<span class="badge" data-tone="in_doubt">Asked again</span> `}${gist(interrupt.value)}`}><${Choices} thread=${thread} interrupt=${interrupt} /><//>`),
   },
 };
 
-const NONE_YET = "Looking for questions among the threads that are stuck…";
+const NONE_YET = "Still looking for questions…";
 
 function Cases({ need }) {
   const { status, title, none, hint, rows } = NEEDS[need];
@@ -96,6 +102,7 @@ export function Attention() {
         <span>${words(status)}</span><b>${counts ? number(counts[status]) : "–"}</b>
       </a>`)}
     </nav>
+    <${LeftRuns} />
     ${Object.keys(NEEDS).map((need) => html`<${Cases} need=${need} />`)}`;
 }
 
@@ -111,15 +118,25 @@ const Card = ({ thread, interrupt }) => html`<article class="panel question">
   </footer>
 </article>`;
 
-export function Inbox() {
-  const [live, more, rest] = useCases("answer", 24);
+// Someone with a name sees at first only what they may answer.
+export function Inbox({ show = "" }) {
+  const { name, role } = useContext(Session).session;
+  const personal = !!name && role === "operator";
+  const mine = personal && show !== "all";
+  return html`<${Heading} title="Inbox" note=${mine ? "What you may answer or approve, the oldest first." : "Open questions, the oldest first."}>
+      ${personal && html`<${Tabs} label="Whose" chosen=${show} href=${(show) => link("inbox", { show })} options=${[["", "For me"], ["all", "All"]]} />`}
+    <//>
+    <${Cards} key=${mine} mine=${mine} />`;
+}
+
+function Cards({ mine }) {
+  const [live, more, rest] = useCases("answer", 24, mine);
   const questions = (thread) => [
     ...thread.interrupts.map((one) => html`<${Card} key=${one.id} thread=${thread} interrupt=${one} />`),
     thread.more > 0 && html`<div class="panel rest">${rest(thread)}</div>`,
   ];
-  return html`<${Heading} title="Inbox" note="Open questions, the oldest first." />
-    <${Loaded} from=${live}>${({ items }) => items.length
+  return html`<${Loaded} from=${live}>${({ items }) => items.length
       ? html`<div class="cards">${items.flatMap(questions)}</div>`
-      : html`<div class="panel"><${Empty} icon=${!more && "check"}>${more ? NONE_YET : "No question is open."}<//></div>`}<//>
+      : html`<div class="panel"><${Empty} icon=${!more && "check"}>${more ? NONE_YET : `No question is open${mine ? " for you" : ""}.`}<//></div>`}<//>
     ${more}`;
 }

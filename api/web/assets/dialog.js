@@ -61,10 +61,14 @@ export function Dialog({ action, onClose }) {
     setSending(true);
     setRefusal({});
     try {
-      const body = object([...content.read(form), ["actor", JSON.stringify(actor)], ["comment", JSON.stringify(comment)]]);
-      await send("POST", `threads/-/${action.verb}`, { thread_id: action.thread.thread_id }, body);
+      const signed = [["actor", JSON.stringify(actor)], ...(action.uncommented ? [] : [["comment", JSON.stringify(comment)]])];
+      const body = object([...content.read(form), ...signed]);
+      const reply = await send("POST", action.path ?? `threads/-/${action.verb}`, { thread_id: action.thread?.thread_id }, body);
       if (actor) localStorage.setItem("foldline.actor", actor);
-      dialog.current.close(action.done);
+      if (!content.report) return dialog.current.close(action.done);
+      title.current.focus();
+      setContent({ view: content.report(reply) });
+      setSending(false);
     } catch (error) {
       setRefusal({ problem: await explain(error, action, content), fields: error.fields, conflict: isConflict(error) });
       setSending(false);
@@ -76,16 +80,16 @@ export function Dialog({ action, onClose }) {
 
   return html`<dialog ref=${dialog} aria-labelledby="dialog-title" onCancel=${(event) => sending && event.preventDefault()} onClose=${closed}>
     <form onSubmit=${submit} ...${guard}>
-      <header><h2 ref=${title} id="dialog-title" tabindex="-1">${action.title}</h2><span class="id">${action.thread.thread_id}</span></header>
+      <header><h2 ref=${title} id="dialog-title" tabindex="-1">${action.title}</h2><span class="id">${action.thread?.thread_id}</span></header>
       <div class="content">
         <${FieldErrors.Provider} value=${fields}>${content?.view ?? html`<p class="quiet loading">Loading…</p>`}<//>
-        ${content?.read && html`<label><span>Comment <small>optional</small></span><textarea name="comment" rows="2" maxlength="10000"></textarea></label>
+        ${content?.read && html`${!action.uncommented && html`<label><span>Comment <small>optional</small></span><textarea name="comment" rows="2" maxlength="10000"></textarea></label>`}
           ${!session.name && html`<label><span>Your name <small>for the audit trail</small></span>
             <input name="actor" required pattern=".*\\S.*" maxlength="255" autocomplete="name" defaultValue=${localStorage.getItem("foldline.actor") ?? ""} /></label>`}`}
       </div>
       <footer>
         ${problem && html`<div class="problem" role="alert">${problem}</div>`}
-        <${Button} aria-disabled=${sending} onClick=${() => sending || dialog.current.close("")}>Back<//>
+        <${Button} aria-disabled=${sending} onClick=${() => sending || dialog.current.close("")}>${content && !content.read ? "Close" : "Back"}<//>
         ${conflict && action.reviewable
           ? html`<${Button} key="review" onClick=${prepare}>Show it as it is now<//>`
           : content?.read && html`<button class=${action.danger ? "danger" : "primary"} aria-disabled=${sending}>${sending ? "Sending…" : action.confirm}</button>`}

@@ -68,7 +68,8 @@ function scalar({ name, path, label, schema, required, initial = schema.default 
   };
 }
 
-// Each of these gives {view, read(form), labels}. `labels` has the title of each field by its key.
+// Each of these gives {view, read(form), labels}. For an object, `labels` has the title of each field by its key,
+// and `pairs(form)` reads the fields one by one.
 
 export function schemaForm(schema, label, initial) {
   const whole = simple(schema, schema);
@@ -79,18 +80,15 @@ export function schemaForm(schema, label, initial) {
   const controls = fields.map(([key, field], index) => [key, scalar({
     name: `field-${index}`, path: [key], label: labels.get(key), schema: field, required: !!schema.required?.includes?.(key), initial: initial?.[key],
   })]);
-  return {
-    labels,
-    view: controls.map(([, { view }]) => view),
-    read: (form) => object(controls.map(([key, { read }]) => [key, read(form)]).filter(([, text]) => text != null)),
-  };
+  const pairs = (form) => controls.map(([key, { read }]) => [key, read(form)]).filter(([, text]) => text != null);
+  return { labels, pairs, view: controls.map(([, { view }]) => view), read: (form) => object(pairs(form)) };
 }
 
-export const choiceForm = (choices, chosen) => ({
+export const choiceForm = (choices, chosen, caption = asText, legend = "Answer") => ({
   view: html`<fieldset class="options">
-    <legend>Answer</legend>
+    <legend>${legend}</legend>
     ${choices.map((choice, index) => html`<label>
-      <input type="radio" name="choice" value=${index} required defaultChecked=${index === chosen} />${asText(choice)}
+      <input type="radio" name="choice" value=${index} required defaultChecked=${index === chosen} />${caption(choice)}
     </label>`)}
   </fieldset>`,
   read: (form) => JSON.stringify(choices[form.get("choice")]),
@@ -114,7 +112,7 @@ export const jsonForm = (schema, label, initial) => ({
   read: (form) => checkedJson(form.get("value")),
 });
 
-export const textForm = (label) => ({
-  view: html`<${Textarea} label=${label} /><label class="check"><input type="checkbox" name="json" />Send as JSON, not as text</label>`,
+export const textForm = (label, hint) => ({
+  view: html`<${Textarea} label=${label} hint=${hint} /><label class="check"><input type="checkbox" name="json" />Send as JSON, not as text</label>`,
   read: (form) => (form.has("json") ? checkedJson(form.get("value")) : JSON.stringify(form.get("value"))),
 });

@@ -17,6 +17,7 @@ const ICONS = {
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
   threads: "M9 6h12M9 12h12M9 18h12M4 6h.01M4 12h.01M4 18h.01",
   plots: "M5 20V11M12 20V4M19 20v-6",
+  fleet: "M4 5h16v6H4zM4 13h16v6H4zM8 8h.01M8 16h.01",
   search: "M11 4a7 7 0 1 0 0 14 7 7 0 0 0 0-14M21 21l-5-5",
   check: "M5 12.5l4.5 4.5L19 7.5",
   left: "M14 6l-6 6 6 6",

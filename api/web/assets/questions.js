@@ -1,4 +1,5 @@
 // The value of a question, and what changed in one that is asked again.
+import { Votes } from "./approvals.js";
 import { cut, number } from "./format.js";
 import { html } from "./parts.js";
 import { Value } from "./values.js";
@@ -17,10 +18,11 @@ function aroundChange(before, after) {
   return [old, now].map((text) => `${start ? "…" : ""}${text.slice(start, text.length - end).join("")}${end ? "…" : ""}`);
 }
 
-// The first step of a path is "value", "choices" or "response_schema".
+const PARTS = { choices: "Choices", response_schema: "The form", policy: "Who decides" };
+
 function placeOf([part, ...inside]) {
   if (part === "value") return inside.join(" › ") || "Question";
-  return part === "choices" ? "Choices" : "The form";
+  return PARTS[part] ?? part;
 }
 
 function Difference({ difference: { path, kind, before, after } }) {
@@ -36,15 +38,16 @@ export const Differences = ({ changes, more }) => html`<ul class="changes">
   ${more > 0 && html`<li><small>and ${number(more)} more</small></li>`}
 </ul>`;
 
-const AskedAgain = ({ again: { changes, more, note, answered, answer, actor } }) => html`<section class="again" data-tone="in_doubt" aria-label="Asked again">
+const AskedAgain = ({ again: { changes, more, note, answered, answer, actor }, voted }) => html`<section class="again" data-tone="in_doubt" aria-label="Asked again">
   <p><b>Asked again${changes.length > 0 && ", because it changed"}.</b>
-    ${answered && ` ${actor ? `The answer of ${actor}` : "The earlier answer"}, ${cut(JSON.stringify(answer), 120)}, was not used.`}</p>
+    ${voted ? " Earlier votes do not count." : answered && ` ${actor ? `The answer of ${actor}` : "The earlier answer"}, ${cut(JSON.stringify(answer), 120)}, was not used.`}</p>
   ${note && html`<p class="text">${note}</p>`}
   <${Differences} changes=${changes} more=${more} />
 </section>`;
 
 export function Question({ thread, interrupt }) {
   const again = thread.asked_again[interrupt.id];
-  return html`${again && html`<${AskedAgain} again=${again} />`}
-    ${interrupt.value === null ? "Paused until someone answers" : html`<${Value} value=${interrupt.value} />`}`;
+  return html`${again && html`<${AskedAgain} again=${again} voted=${interrupt.approval} />`}
+    ${interrupt.value === null ? "Paused until someone answers" : html`<${Value} value=${interrupt.value} />`}
+    ${interrupt.approval && html`<${Votes} approval=${interrupt.approval} />`}`;
 }

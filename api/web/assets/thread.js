@@ -1,11 +1,12 @@
 // One thread: what it needs, its path through the graph, its state at each checkpoint, its effects and events.
-import { Act, cancel, correct, resolve, retry } from "./actions.js";
+import { Act, cancel, correct, resolve, retry, signal } from "./actions.js";
 import { get, query, useLive } from "./api.js";
 import { Choices, Deadline } from "./cases.js";
 import { Diagram } from "./diagram.js";
 import { Failures } from "./errors.js";
+import { Children, Signals } from "./family.js";
 import { clock, counted, instant, nodeName, number } from "./format.js";
-import { Age, Badge, Empty, Heading, html, Icon, link, Loaded, More, Panel } from "./parts.js";
+import { Age, Badge, Empty, Heading, html, Icon, link, Loaded, More, Panel, ThreadLink } from "./parts.js";
 import { usePlace } from "./place.js";
 import { Question } from "./questions.js";
 import { PAGE, Timeline } from "./timeline.js";
@@ -19,12 +20,17 @@ const Callout = ({ status, title, tools, children }) => html`<section class="cal
   <div class="tools">${tools}</div>
 </section>`;
 
+const Awaited = ({ thread, awaited: { node, signals, deadline } }) => html`<${Callout} status="waiting"
+  title=${`${node} waits for the signal ${signals.join(" or ")}`} tools=${html`<${Act} action=${() => signal(thread, signals)}>Send signal…<//>`}>
+  <small><${Deadline} interrupt=${{ deadline }} /></small><//>`;
+
 const Needs = ({ thread }) => html`
   ${thread.effects.filter((effect) => effect.status === "in_doubt").map((effect) => html`<${Callout} key=${effect.key} status="in_doubt"
     title=${`${effect.name} may or may not have happened`} tools=${html`<${Act} kind="primary" action=${() => resolve(thread, effect)}>Resolve…<//>`}>
     <p class="text">${effect.reason}</p><//>`)}
   ${thread.status === "failed" && html`<${Callout} status="failed" title="This thread has failed"
     tools=${html`<${Act} kind="primary" action=${() => retry(thread)}>Retry…<//>`}><${Failures} failures=${thread.failures} /><//>`}
+  ${thread.awaits.filter((awaited) => !awaited.child).slice(0, 20).map((awaited) => html`<${Awaited} thread=${thread} awaited=${awaited} />`)}
   ${thread.interrupts.map((interrupt) => html`<${Callout} key=${interrupt.id} status="waiting"
     title=${`${interrupt.node} waits for ${interrupt.name ?? "an answer"}`} tools=${html`<${Choices} thread=${thread} interrupt=${interrupt} />`}>
     <${Question} thread=${thread} interrupt=${interrupt} /><small><${Deadline} interrupt=${interrupt} /></small><//>`)}`;
@@ -139,19 +145,28 @@ export function Thread({ id }) {
   const moreOf = (...lists) => lists.some((list) => list.length >= most) && (() => setMost(most * 4));
   const thread = live.data;
   const undone = thread && ["cancelled", "compensating", "erased"].includes(thread.status);
+  const givingUp = thread?.effects.some(({ compensation }) => compensation in COMPENSATION);
   const note = thread && html`<${Badge} status=${thread.status} />
     <span>for <${Age} time=${thread.since} /></span>
     ${thread.graph && html`<span>Graph <a href=${link("threads", { graph: thread.graph })}>${thread.graph}</a></span>`}
     ${thread.request_id && html`<span>Request <a href=${link("request", { id: thread.request_id })}>${thread.request_id}</a></span>`}
-    ${thread.status === "waiting" && !thread.interrupts.length && new Date(thread.wake_at) > Date.now() && html`<span>Wakes in <${Age} time=${thread.wake_at} /></span>`}
-    ${thread.status === "ready" && html`<span>A worker will carry it on</span>`}
+    ${thread.parent && html`<span>Child of <${ThreadLink} id=${thread.parent} /></span>`}
+    ${thread.awaits.some((awaited) => awaited.child) && html`<span>Waits for a child</span>`}
+    ${["waiting", "ready"].includes(thread.status) && !thread.awaits.length && !thread.interrupts.length && new Date(thread.wake_at) > Date.now() && html`<span>Wakes in <${Age} time=${thread.wake_at} /></span>`}
+    ${thread.version > 0 && html`<span>Version ${thread.version}</span>`}
+    ${thread.queue && html`<span>Queue <a href=${link("fleet")}>${thread.queue.name}</a>${thread.queue.key && `, key ${thread.queue.key}`}${!!thread.queue.priority && `, priority ${thread.queue.priority}`}</span>`}
+    ${thread.status === "ready" && html`<span>${thread.queue?.queued_since ? "Waits for its turn" : "A worker will carry it on"}</span>`}
     ${undone && thread.error && html`<span class="text">${thread.error}</span>`}`;
   return html`<${Heading} title=${id} note=${note}>
-      ${thread && !undone && html`<${Act} action=${() => cancel(thread)}>Cancel run…<//>`}
+      ${givingUp ? html`<${Act} action=${() => cancel(thread, true)}>Stop undoing…<//>` : thread?.graph && !undone && html`<${Act} action=${() => cancel(thread)}>Cancel run…<//>`}
     <//>
     <${Loaded} from=${{ ...live, outdated: false }}>${() => thread.status === "erased"
       ? html`<div class="panel"><${Empty}>This thread's data was erased.<//></div>`
+      : !thread.graph ? html`<div class="panel"><${Empty}>This thread has not been started.<//></div><${Signals} thread=${thread} />`
       : html`<${LoadMore.Provider} value=${() => setRoom(room * 4)}><${Needs} thread=${thread} /><//>
-        ${moreOf(thread.interrupts, thread.failures) && html`<div class="panel"><${More} onClick=${() => setMost(most * 4)} /></div>`}
-        <${History} id=${id}>${thread.effects.length > 0 && html`<${Effects} thread=${thread} more=${moreOf(thread.effects)} />`}<//>`}<//>`;
+        ${moreOf(thread.interrupts, thread.failures, thread.signals) && html`<div class="panel"><${More} onClick=${() => setMost(most * 4)} /></div>`}
+        <${History} id=${id}>
+          ${thread.children.length > 0 && html`<${Children} thread=${thread} />`}
+          ${thread.signals.length > 0 && html`<${Signals} thread=${thread} />`}
+          ${thread.effects.length > 0 && html`<${Effects} thread=${thread} more=${moreOf(thread.effects)} />`}<//>`}<//>`;
 }

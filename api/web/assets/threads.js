@@ -1,10 +1,13 @@
 // The list of threads.
+import { Act } from "./actions.js";
 import { get, pages, useLive } from "./api.js";
+import { BULK, bulk } from "./bulk.js";
+import { Filters } from "./filters.js";
 import { compact, instant, words } from "./format.js";
 import { Age, Badge, Empty, Heading, html, link, Loaded, More, Tabs, ThreadLink } from "./parts.js";
 import { usePlace } from "./place.js";
 
-const MOST_COUNTED = 1000; // per status, for one graph: the server counts those by reading them
+const MOST_COUNTED = 1000; // per status, under a filter: the server counts those by reading them
 
 export const Table = ({ threads }) => html`<div class="scroll"><table>
   <thead><tr><th>Thread</th><th>Status</th><th>Graph</th><th class="wide">Since</th><th class="right">For</th></tr></thead>
@@ -17,22 +20,26 @@ export const Table = ({ threads }) => html`<div class="scroll"><table>
   </tr>`)}</tbody>
 </table></div>`;
 
-export function Threads({ status = "", graph = "", order = "" }) {
+export function Threads({ status = "", graph = "", error = "", where = "", order = "" }) {
   const [wanted, want] = usePlace("threads", 50);
-  const counting = useLive(() => get("counts", graph ? { graph, most: MOST_COUNTED } : {}), [graph]);
-  const counts = counting.data ?? {};
-  const shown = (count) => (counting.outdated ? "–" : `${compact(count)}${graph && count >= MOST_COUNTED ? "+" : ""}`);
-  const filter = { status, graph, newest_first: order !== "oldest" };
-  const live = useLive(() => pages("threads", filter, "threads", wanted), [status, graph, order, wanted]);
-  const to = (changes) => link("threads", { status, graph, order, ...changes });
-  const statuses = Object.entries(counts).filter(([name, count]) => count || name === status);
+  const filtered = !!(graph || error || where);
+  const counting = useLive(() => get("counts", filtered ? { graph, error, where, most: MOST_COUNTED } : {}), [graph, error, where]);
+  const shown = (count) => (counting.outdated ? "–" : `${compact(count)}${filtered && count >= MOST_COUNTED ? "+" : ""}`);
+  const filter = { status, graph, error, where };
+  const live = useLive(() => pages("threads", { ...filter, newest_first: order !== "oldest" }, "threads", wanted), [status, graph, error, where, order, wanted]);
+  const to = (changes) => link("threads", { ...filter, order, ...changes });
+  const statuses = Object.entries(counting.data ?? {}).filter(([name, count]) => count || name === status);
+  const asJson = () => ({ status: status || null, graph: graph || null, error: error || null, where: JSON.parse(where || "null") });
+  const actions = (filtered || status) && !live.outdated && live.data?.items.length ? Object.values(BULK) : [];
   return html`<${Heading} title="Threads">
-      <input type="search" key=${graph} aria-label="Graph" placeholder="Filter by graph" defaultValue=${graph}
-        onChange=${(event) => (location.hash = to({ graph: event.target.value.trim() }))} />
       <${Tabs} label="Order" chosen=${order} href=${(order) => to({ order })} options=${[["", "Newest"], ["oldest", "Oldest"]]} />
     <//>
-    <${Tabs} label="Status" chosen=${status} href=${(status) => to({ status })}
-      options=${[["", "All"], ...statuses.map(([name, count]) => [name, html`${words(name)} <small>${shown(count)}</small>`])]} />
+    <${Filters} graph=${graph} error=${error} where=${where} to=${to} />
+    <div class="heading">
+      <${Tabs} label="Status" chosen=${status} href=${(status) => to({ status })}
+        options=${[["", "All"], ...statuses.map(([name, count]) => [name, html`${words(name)} <small>${shown(count)}</small>`])]} />
+      <div class="tools">${actions.map((each) => html`<${Act} action=${() => bulk(each, asJson())}>${each.button}…<//>`)}</div>
+    </div>
     <div class="panel"><${Loaded} from=${live}>${({ items, more }) => html`
       ${items.length ? html`<${Table} threads=${items} />` : html`<${Empty}>No thread matches.<//>`}
       ${more && html`<${More} onClick=${() => want(wanted + 100)} />`}`}<//></div>`;

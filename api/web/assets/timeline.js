@@ -11,7 +11,10 @@ export const PAGE = 100;
 const effect = (verb) => ({ data }) => html`<b>${data.effect}</b> ${verb}${data.attempt > 1 && html` <span class="tag">attempt ${data.attempt}</span>`}`;
 const node = (verb) => ({ node, path, data }) => html`<b>${[...path, node ?? "Input", ...(data.tasks ?? [])].join(" / ")}</b> ${verb}`;
 const THEN = { retry: "failed, and is retried", handle: "failed, and its handler takes over" };
-const ASKED = { sleep: "sleeps", key: "waits for a key that another run holds", breakpoint: "stops at a breakpoint" };
+const ASKED = {
+  sleep: "sleeps", key: "waits for a key that another run holds", breakpoint: "stops at a breakpoint",
+  signal: "waits for a signal", child: "waits for a child", backoff: "waits to try again", limit: "waits for its turn under a limit",
+};
 
 const isEmpty = (value) => value == null || (typeof value === "object" && !Object.keys(value).length);
 const value = (name) => (data) => !isEmpty(data[name]) && html`<${Value} value=${data[name]} open=${1} />`;
@@ -20,7 +23,7 @@ const error = (data) => html`<${ErrorReport} error=${data.error} />`;
 const asks = ({ name, changes }) => `asks ${name ?? "a question"}${changes ? " again" : ""}`;
 const question = (data) => (Array.isArray(data.changes)
   ? html`${data.note && html`<p class="text">${data.note}</p>`}<${Differences} changes=${data.changes} />`
-  : value("value")(data));
+  : value("value")(data.kind === "signal" ? { value: data.value.signals } : data));
 const completed = ({ by, corrects }) => (corrects ? "had its result corrected" : by === "caller" ? "succeeded" : "was found to have happened");
 const callArguments = ({ args }) => args && value("given")({ given: argumentsOf({ args: args[0], kwargs: args[1] }) });
 
@@ -32,7 +35,7 @@ const DESCRIPTIONS = {
   RunAborted: ["cancelled", node("aborted the run"), value("reason")],
   RunCancelled: ["cancelled", () => html`<b>Run cancelled</b>`],
   RetryRequested: ["running", () => html`<b>Retry requested</b>`],
-  CancelRequested: ["cancelled", () => html`<b>Cancel requested</b>`],
+  CancelRequested: ["cancelled", ({ data }) => html`<b>Cancel requested</b>${!data.compensate && ", without undoing,"}`],
   Claimed: ["in_doubt", () => "Taken over from a process that ended"],
   Forked: ["running", () => html`<b>Forked</b> from an earlier checkpoint`],
   Erased: ["cancelled", () => html`<b>Erased</b>`],
@@ -46,12 +49,26 @@ const DESCRIPTIONS = {
   CallFailed: ["failed", (event) => node(html`caught the failure of <b>${event.data.call}</b>`)(event), error],
   Interrupted: ["waiting", (event) => node(ASKED[event.data.kind] ?? asks(event.data))(event), question],
   Resumed: ["waiting", node("was answered"), value("value")],
+  Voted: ["waiting", (event) => node(event.data.approved ? "got an approval" : "got a rejection")(event)],
+  Signalled: ["waiting", ({ data }) => html`Signal <b>${data.name}</b> was sent`, value("value")],
+  SignalReceived: ["waiting", (event) => node(html`received the signal <b>${event.data.name}</b>`)(event)],
+  SignalReturned: ["in_doubt", (event) => node(html`no longer took the signal <b>${event.data.name}</b>, and put it back`)(event)],
+  ChildSpawned: ["running", (event) => node(html`started the child <${ThreadLink} id=${event.data.thread} />`)(event)],
+  ChildEnded: ["done", ({ data }) => html`Child <${ThreadLink} id=${data.thread} />: ${data.end.status}`, (data) => value("value")(data.end)],
+  ChildrenCancelled: ["cancelled", () => html`<b>Children cancelled</b>`, value("threads")],
+  ParentLinked: ["running", ({ data }) => html`Started as a child of <${ThreadLink} id=${data.thread} />`],
+  QueueAssigned: ["ready", ({ data }) => html`Put in the queue <b>${data.queue}</b>${data.key && `, with the key ${data.key}`}`],
+  RunDelayed: ["ready", ({ data }) => `Delayed until ${instant(data.until / 1000)}`],
+  RunLeft: ["in_doubt", () => "Left by a worker with older code"],
+  HandedBack: ["running", () => html`<b>Handed back</b> to code of any version`],
+  EffectsKept: ["done", node("made the effects so far final")],
+  CallRetried: ["failed", (event) => node(html`tries <b>${event.data.call}</b> again`)(event), error],
   AnswerUnused: ["in_doubt", node("did not use an earlier answer: that question has changed, or is no longer asked")],
   AnswerUsed: ["waiting", node("asked the answered question after all, and used its answer")],
   InterruptExpired: ["waiting", node("reached its deadline")],
   EffectIntended: ["ready", (event) => effect(event.data.undoes ? "is called to compensate" : "is called")(event), callArguments],
   EffectCompleted: ["done", (event) => effect(completed(event.data))(event), value("result")],
-  EffectFailed: ["failed", effect("failed"), error],
+  EffectFailed: ["failed", (event) => effect(event.data.by === "caller" ? "failed" : "was found to have failed")(event), error],
   EffectInDoubt: ["in_doubt", effect("is in doubt"), value("reason")],
   ReconcileFailed: ["in_doubt", effect("could not be reconciled"), value("error")],
   EffectNotDone: ["in_doubt", (event) => effect(event.data.by === "retry" ? "is safe to call again" : "was found not to have happened")(event)],
