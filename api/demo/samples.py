@@ -64,7 +64,10 @@ def changed_quote(log: Log) -> list[CompiledStateGraph]:
         return {"accepted": interrupt(dict(quote), name="buyer", choices=["accept", "decline"]) == "accept"}
 
     graph = (
-        StateGraph(Quote).add_node(review).add_edge(START, "review").compile(checkpointer=log, name="quotes")
+        StateGraph(Quote)
+        .add_node(review)
+        .add_edge(START, "review")
+        .compile(checkpointer=log, name="quotes", search=["amount"])
     )
     asked = graph.invoke({"supplier": "Northwind", "lines": ["20 desks"], "amount": 9400}, on("quote-1"))
     log.answer("quote-1", asked["__interrupt__"][0].id, "accept", "maria", "Within budget")
@@ -114,7 +117,7 @@ def purchase_approvals(log: Log) -> list[CompiledStateGraph]:
         return {"approved": decision.approved}
 
     builder = StateGraph(Purchase).add_node(sign_off).add_edge(START, "sign_off")
-    graph = builder.compile(checkpointer=log, name="purchases")
+    graph = builder.compile(checkpointer=log, name="purchases", search=["amount"])
     graph.invoke({"requester": "jonas", "item": "Forklift", "amount": 64000}, on("purchase-1"))
     graph.invoke({"requester": VOTER, "item": "Audit software", "amount": 18000}, on("purchase-2"))
     log.answer("purchase-1", "finance", True, "li", "Three quotes were compared", roles=["finance"])

@@ -5,7 +5,18 @@ through `tx.emit` and returns a result. It runs no user code, does no I/O, reads
 lock, and it is run again if another writer got in first.
 """
 
-from foldline.kernel.decide import children, edits, effects, interrupts, keys, queues, records, runs, signals
+from foldline.kernel.decide import (
+    children,
+    edits,
+    effects,
+    interrupts,
+    keys,
+    queues,
+    records,
+    runs,
+    signals,
+    votes,
+)
 from foldline.kernel.decide.effects import Policy, to_undo
 from foldline.kernel.decide.matching import alike, same_question
 from foldline.kernel.decide.runs import no_thread, require_existing
@@ -26,4 +37,5 @@ __all__ = [
     "same_question",
     "signals",
     "to_undo",
+    "votes",
 ]

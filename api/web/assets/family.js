@@ -12,14 +12,13 @@ export function Children({ thread: { thread_id, children } }) {
   const stuckFirst = (child) => (["in_doubt", "failed"].includes(statuses[child.thread_id]) ? 0 : 1);
   return html`<${Panel} title="Children" aside=${html`<small>${number(children.filter((child) => child.end).length)} of ${number(children.length)} ended</small>`}>
     <div class="scroll"><table>
-      <thead><tr><th>Thread</th><th>Status</th><th>Graph</th><th class="wide">On cancel</th></tr></thead>
+      <thead><tr><th>Thread</th><th>Status</th><th>Graph</th></tr></thead>
       <tbody>${children.toSorted((a, b) => stuckFirst(a) - stuckFirst(b)).slice(0, shown).map((child) => {
         const status = statuses[child.thread_id] ?? child.end;
         return html`<tr key=${child.thread_id}>
           <td><${ThreadLink} id=${child.thread_id} /></td>
           <td>${status && html`<${Badge} status=${status} />`}</td>
-          <td>${child.graph}</td>
-          <td class="wide quiet">${child.on_cancel === "keep" ? "Goes on" : "Is cancelled"}</td>
+          <td>${child.graph} ${child.on_cancel === "keep" && html`<span class="tag">Outlives a cancel</span>`}</td>
         </tr>`;
       })}</tbody>
     </table></div>
