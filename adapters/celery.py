@@ -48,7 +48,7 @@ class Cluster:
         self._runner = Runner()
         self._name, self._every = name, every
         self._route = {} if queue is None else {"queue": queue}
-        self._outbox: deque[tuple[str, str]] = deque(maxlen=_MOST_MESSAGES)
+        self._outbox: deque[tuple[str, str, float | None]] = deque(maxlen=_MOST_MESSAGES)
         self._begin_process()
         os.register_at_fork(after_in_child=self._begin_process)
 
@@ -167,9 +167,11 @@ class Cluster:
             wake = wake_at(thread)
             if wake is not None and wake <= batch.at:
                 self._post(thread.graph, thread.id)
+            elif wake is not None and wake - batch.at < self._every * 1e6 and thread.delays():
+                self._post(thread.graph, thread.id, (wake - batch.at) / 1e6)  # a sweep would come too late
 
-    def _post(self, graph_name: str, thread_id: str) -> None:
-        self._outbox.append((graph_name, thread_id))
+    def _post(self, graph_name: str, thread_id: str, countdown: float | None = None) -> None:
+        self._outbox.append((graph_name, thread_id, countdown))
         if self._sending.acquire(blocking=False):
             in_thread(self._send)
 
@@ -178,7 +180,8 @@ class Cluster:
         while True:
             try:
                 while self._outbox:
-                    self._run.apply_async(self._outbox.popleft(), retry=False, **self._route)
+                    *arguments, countdown = self._outbox.popleft()
+                    self._run.apply_async(arguments, countdown=countdown, retry=False, **self._route)
             except Exception as error:
                 self._outbox.clear()
                 logger.warning("the broker took no message (%s); a sweep will send it", type(error).__name__)

@@ -248,7 +248,8 @@ class MySqlBackend(PooledBackend[_Link]):
             return self._error(_TriggerMissing, _NO_TRIGGER)
         if code == _NEEDS_SUPER:
             message = "creating its triggers needs log_bin_trust_function_creators = 1, or a user with SUPER"
-        return self._error(LogUnavailable if code in _TRANSIENT else LogError, message)
+        transient = code in _TRANSIENT or isinstance(error, pymysql.InterfaceError)  # it has disconnected
+        return self._error(LogUnavailable if transient else LogError, message)
 
     def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
         if not all(map(_is_usual, batch)):

@@ -198,7 +198,9 @@ class PooledBackend(SqlBackend[L]):
             raise
         return refusals
 
-    def transact(self, work: Callable[[Any], Append], first: Append | None = None) -> Refusal | None:
+    def transact(
+        self, work: Callable[[Any], Append], again: Callable[[], Append | None] = lambda: None
+    ) -> Refusal | None:
         """A lost reply is treated as in `append`."""
         made: list[Append] = []
 
@@ -207,7 +209,7 @@ class PooledBackend(SqlBackend[L]):
             return made[0]
 
         try:
-            return super().transact(noted, first)
+            return super().transact(noted, again)
         except LogUnavailable:
             self._unanswered.update(_thread_ids(made))
             raise

@@ -219,7 +219,8 @@ class PostgresBackend(PooledBackend[_Link]):
             session.native.row_factory = tuple_row
         if session.native.pgconn.transaction_status == TransactionStatus.IDLE:
             raise InvalidArgument(ENDED)
-        session.run("SET CONSTRAINTS ALL IMMEDIATE; CLOSE foldline_guard")
+        # It gives way to an application that holds the head and may wait for these rows.
+        session.run("SET CONSTRAINTS ALL IMMEDIATE; CLOSE foldline_guard; SET LOCAL lock_timeout = '100ms'")
         return append
 
     def _end_work(self, session: _Link, *, commit: bool) -> None:

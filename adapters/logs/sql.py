@@ -173,7 +173,9 @@ class SqlBackend(Migratable, Generic[S]):
 
         return self._transact(apply)
 
-    def transact(self, work: Callable[[Any], Append], first: Append | None = None) -> Refusal | None:
+    def transact(
+        self, work: Callable[[Any], Append], again: Callable[[], Append | None] = lambda: None
+    ) -> Refusal | None:
         called = False
 
         def run(session: S) -> Refusal | Exception | None:
@@ -182,16 +184,17 @@ class SqlBackend(Migratable, Generic[S]):
                 raise self._error(LogUnavailable, "the transaction lost to another, and was rolled back")
             try:
                 self._begin_work(session)
-                if not (refusal := first and self._append_in(session, first)):
-                    called = True
-                    try:
-                        append = self._lend(session, work)
-                    except Exception as error:
-                        if any(map(self._is_contention, _causes(error))):
-                            raise Contention from None
-                        self._end_work(session, commit=False)  # raises if the connection is what failed
-                        return error  # if raised here, it could be taken for the log's own
-                    refusal = self._append_in(session, append)
+                called = True
+                try:
+                    append = self._lend(session, work)
+                except Exception as error:
+                    if any(map(self._is_contention, _causes(error))):
+                        raise Contention from None
+                    self._end_work(session, commit=False)  # raises if the connection is what failed
+                    return error  # if raised here, it could be taken for the log's own
+                refusal = self._append_in(session, append)
+                while refusal is Refusal.MOVED and (newer := again()):
+                    refusal = self._append_in(session, newer)
                 self._end_work(session, commit=not refusal)
             except BaseException:
                 session.rollback()

@@ -74,8 +74,7 @@ class Process:
         self.meet("after", "commit", batch[0].head.thread_id)
         return refusals
 
-    def transact(self, work: Callable[[Any], Append], first: Append | None = None) -> Refusal | None:
-        """`first` is passed over: it only keeps a slow function from losing to other writers."""
+    def transact(self, work: Callable[[Any], Append], again: Callable[[], Append | None]) -> Refusal | None:
         database = self.database
         if database.db is None:
             raise InvalidArgument("@transaction needs a database: set sandbox.db to a connection")
@@ -90,7 +89,10 @@ class Process:
                         raise LogUnavailable(_CUT) from None
                     raise
                 self.meet("before", "commit", append.head.thread_id)
-                if (refusal := database.append([append])[0]) is None:
+                refusal = database.append([append])[0]
+                while refusal is Refusal.MOVED and (newer := again()):
+                    refusal = database.append([newer])[0]
+                if refusal is None:
                     database.db.commit()
             finally:
                 database.db.rollback()

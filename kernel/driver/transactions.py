@@ -33,17 +33,22 @@ async def transact(
         with surroundings(context, "effect", policy.name):
             return freeze(policy.function(connection, *positional, **keywords))
 
-    def complete(effect: Effect, tx: Tx, connection: Any) -> tuple[Move, Effect]:
+    def write(effect: Effect, connection: Any) -> Stored:
         nonlocal tries
         tries = effect.tries
         result = variables.copy().run(call, connection, effect.key)
         context.check()  # the node may have timed out meanwhile
+        return result
+
+    def complete(effect: Effect, tx: Tx, result: Stored) -> tuple[Move, Effect]:
         rules.succeeded(tx, effect, effect.attempt, result, None, False)
         return Move.CALL, tx.thread.effects[effect.id]
 
     def begin(tx: Tx) -> tuple[Move, Any] | Work:
         move, effect = advance(tx)
-        return Work(partial(complete, effect), tries > 0) if move is Move.CALL else (move, effect)
+        return (
+            Work(partial(write, effect), partial(complete, effect)) if move is Move.CALL else (move, effect)
+        )
 
     def fail(tx: Tx, error: Stored, final: bool) -> tuple[Move, Any]:
         move, effect = advance(tx)

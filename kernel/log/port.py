@@ -108,13 +108,17 @@ class Backend(ABC):
         """Append inside the application's own open transaction, without ending it."""
         raise LogError("tx= needs a log on MySQL, SQLite or PostgreSQL")
 
-    def transact(self, work: Callable[[Any], Append], first: Append | None = None) -> Refusal | None:
+    def transact(
+        self, work: Callable[[Any], Append], again: Callable[[], Append | None] = lambda: None
+    ) -> Refusal | None:
         """Call `work` once, with a driver's connection to this database in an open transaction.
 
         Its rows and the append that it returns commit together. If the append is refused or `work`
         raises, all is rolled back; its exception passes unchanged. After `LogUnavailable`, the rows
         are stored if and only if the commit is: read the thread, and never send that append by itself.
-        `first` is appended before `work` is called, and so locks its thread's head.
+
+        If the head has moved, `again` may give another append for the same rows. The head is locked last,
+        as by an application that passes `tx=` after its own statements.
         """
         raise InvalidArgument("@transaction needs a log on MySQL, SQLite or PostgreSQL; use @effect instead")
 

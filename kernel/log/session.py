@@ -24,7 +24,6 @@ from foldline.kernel.log.appends import Listed, append_of
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.deferred import Deferred
 from foldline.kernel.log.event_store import EventStore
-from foldline.kernel.log.listing import head_of
 from foldline.kernel.log.phases import (
     CACHEABLE,
     CLOSED,
@@ -185,13 +184,8 @@ class Session:
         elif not inline and self._folded.snapshot_size + self._folded.tail_size > _LARGEST_ON_A_LOOP:
             yield in_background(tuple)
         store, folded, before = self._store, self._folded, self.phase
-        thread = folded.thread
-        queued = None if thread.queued_at is None else key_in_queue(thread)
-        listed = (thread.status, thread.owner, thread.graph, queued)
-        if thread.search and store and not folded.indexed:
-            folded.indexed = search.indexed(thread, store.envelope.index_secret)
-        self.phase = MOVES[before]["decide"]
-        tx = self.transaction(thread, self.clock.now())
+        tx, listed = self._begin()
+        thread = tx.thread
         notes = self._decide(tx, batch, before)
         if notes is None or not tx.events:
             if notes is None or before is GUESSED:
@@ -214,9 +208,10 @@ class Session:
             try:
                 try:
                     if shared:
-                        refusal = yield from _io(
-                            inline, self._transact, store, tx, content, listed, batch[-1]
+                        refusal, tx, notes = yield from _io(
+                            inline, self._transact, store, tx, listed, notes, batch
                         )
+                        thread, content = tx.thread, Batch(tx.now, tx.events, tx.thread.request)
                     elif inline:
                         refusal = self._write(store, append)
                     else:
@@ -245,6 +240,17 @@ class Session:
         self.phase, self.may_own = MOVES[self.phase]["owned" if owned else "stored"], owned
         if notes:
             del self._notes[:notes]
+
+    def _begin(self) -> tuple[Tx, Listed]:
+        """From here on the fold is ahead of the log. Also gives how the indexes have the thread."""
+        store, folded = self._store, self._folded
+        thread = folded.thread
+        queued = None if thread.queued_at is None else key_in_queue(thread)
+        listed = (thread.status, thread.owner, thread.graph, queued)
+        if thread.search and store and not folded.indexed:
+            folded.indexed = search.indexed(thread, store.envelope.index_secret)
+        self.phase = MOVES[self.phase]["decide"]
+        return self.transaction(thread, self.clock.now()), listed
 
     def _decide(self, tx: Tx, batch: list[Request], phase: Phase) -> int | None:
         """Runs the rules, and gives the number of notes taken. None if the fold must be loaded again."""
@@ -297,16 +303,41 @@ class Session:
         return store.writer.write(append)
 
     def _transact(
-        self, store: EventStore, tx: Tx, content: Batch, listed: Listed, last: Request
-    ) -> Refusal | None:
-        """Commits together with the rows of the last request's `Work`."""
-        work: Work = last.value
+        self, store: EventStore, tx: Tx, listed: Listed, notes: int, batch: list[Request]
+    ) -> tuple[Refusal | None, Tx, int]:
+        """Commits together with the rows of the last request's `Work`. Gives the decision that counted."""
+        last, written = batch[-1], None
 
-        def finish(connection: Any) -> Append:
-            last.value = work.finish(tx, connection)
-            return append_of(self._folded, content, store.envelope, listed)
+        def finish() -> Append:
+            last.value = last.value.finish(tx, written)
+            return append_of(
+                self._folded, Batch(tx.now, tx.events, tx.thread.request), store.envelope, listed
+            )
 
-        return transact(store, head_of(tx.thread), work.locks, finish)
+        def write(connection: Any) -> Append:
+            nonlocal written
+            written = last.value.write(connection)
+            return finish()
+
+        def again() -> Append | None:
+            """Another writer got in first. If the commands still come to this work, its rows are kept."""
+            nonlocal tx, listed, notes
+            refused = tx.thread.position - 1
+            self._load()
+            if self.phase is not OWNING or self.thread.position == refused:
+                return None
+            for request in batch:
+                request.value = request.error = None
+            tx, listed = self._begin()
+            taken = self._decide(tx, batch, OWNING)
+            if taken is None or type(last.value) is not Work:
+                return None
+            notes = taken
+            if self.deferred:
+                self.deferred.take(tx)
+            return finish()
+
+        return transact(store, write, again), tx, notes
 
     def _break(self, batch: list[Request], error: BaseException) -> None:
         """A fenced commit may or may not be stored, so no other may follow it."""

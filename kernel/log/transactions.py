@@ -1,26 +1,28 @@
 """Commits that share a database transaction with the application's own rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foldline.kernel.control import GraphBubbleUp
 from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log.event_store import EventStore
-from foldline.kernel.log.port import Append, Head, Refusal
+from foldline.kernel.log.port import Append, Refusal
 from foldline.kernel.model.fold import Tx
 
 
 class Work(Struct, frozen=True):
     """A rule's result that asks for a database transaction around the commit.
 
-    `finish` is given the Tx and the connection. It writes rows, emits the remaining events and returns
-    the command's result. The session makes no other commit meanwhile.
+    `write` is given the connection, and the session makes no other commit meanwhile. `finish` is given
+    the Tx and what `write` returned; it emits the remaining events, and gives the command's result.
     """
 
+    write: Callable[[Any], Any]
     finish: Callable[[Tx, Any], Any]
-    locks: bool  # other writers of the thread must wait, so that a slow function cannot lose to them forever
 
 
 class RolledBack(Exception):
@@ -30,28 +32,33 @@ class RolledBack(Exception):
         self.error, self.passing = error, passing
 
 
-def transact(store: EventStore, head: Head, locks: bool, work: Callable[[Any], Append]) -> Refusal | None:
-    """As `Backend.transact`, on a thread that is at `head`. It finds out what became of a lost reply."""
-    made: list[Append] = []
-    lock = Append(head.position, head, None, False, expected_hash=head.hash)  # it changes nothing
+def transact(
+    store: EventStore, work: Callable[[Any], Append], again: Callable[[], Append | None]
+) -> Refusal | None:
+    """As `Backend.transact`. It finds out what became of a commit whose reply was lost."""
+    sent: Append | None = None
 
-    def guarded(connection: Any) -> Append:
+    def guarded(step: Callable[..., Any], *args: Any) -> Any:
+        nonlocal sent
         try:
-            made.append(work(connection))
-        except (Exception, GraphBubbleUp) as error:  # even a LogError is the function's own
-            raise RolledBack(error) from error
-        return made[0]
+            return (sent := step(*args))
+        except (Exception, GraphBubbleUp) as error:  # even a LogError from `work` is the function's own
+            raise RolledBack(error, step is again and isinstance(error, LogUnavailable)) from error
 
     try:
-        return store.backend.transact(guarded, lock if locks else None)
+        return store.backend.transact(partial(guarded, work), partial(guarded, again))
     except LogUnavailable as error:
-        # The lock waits for a transaction that is still committing, and is refused if that succeeds.
-        if made:
-            moved = store.with_retry(store.writer.write, lock)
-            if moved and store.holds(made[0]):
-                return None
+        if sent and _was_stored(store, sent):
+            return None
         raise RolledBack(error, passing=True) from None
     except (LogError, RolledBack):
         raise
     except Exception as error:  # such as a deferred constraint
         raise RolledBack(error) from None
+
+
+def _was_stored(store: EventStore, append: Append) -> bool:
+    """An empty append waits for a transaction that is still committing, and then loses to it."""
+    head = replace(append.head, position=append.expected, hash=append.expected_hash)
+    probe = Append(append.expected, head, None, False, expected_hash=append.expected_hash)
+    return store.with_retry(store.writer.write, probe) is not None and store.holds(append)

@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy
 from flows import Crash, Declined, State, chain, thread, types_of
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
-from stock import KINDS, insert, rows, sql, with_stock
+from stock import KINDS, engine_of, insert, rows, sql, with_stock
 
 import foldline
 from foldline import (
@@ -264,30 +264,59 @@ def test_a_cancel_during_the_function_rolls_it_back(log):
 
 
 @SERVERS
-def test_a_function_that_lost_to_another_writer_keeps_the_next_one_waiting(log):
-    answers = []
+def test_an_application_that_locks_the_row_and_then_signals_meets_no_deadlock(log):
+    sql(log.url, "INSERT INTO reserved VALUES ('a')")
+    locked, inside, calls = threading.Event(), threading.Event(), []
+
+    def route():
+        with engine_of(log.url).begin() as tx:
+            tx.exec_driver_sql("UPDATE reserved SET sku = 'b'")
+            locked.set()
+            assert inside.wait(30)
+            time.sleep(0.2)
+            log.signal("t", "renamed", tx=tx)
 
     @transaction
-    def slow(db):
-        insert(db, "a")
-        question = next(iter(log.event_store.load("t").thread.questions))
-        answers.append(pool.submit(other.answer, "t", question, True))
-        with suppress(TimeoutError):
-            answers[-1].result(30 if len(answers) == 1 else 0.3)
+    def rename(db):
+        calls.append(pool.submit(log.signal, "t", "noise").result())
+        inside.set()
+        db.cursor().execute("UPDATE reserved SET sku = CONCAT(sku, 'c')")
 
-    def ask(state):
-        interrupt("ok?")
+    def order():
+        foldline.uuid4(), rename()
+        return foldline.receive("renamed").name
 
-    def order(state):
-        while len(log.event_store.load("t").thread.questions) < 3:
-            time.sleep(0.005)
-        slow()
+    with ThreadPoolExecutor(2) as pool:
+        routed = pool.submit(route)
+        assert locked.wait(30) and run(log, order) == "renamed"
+        routed.result()
+    assert (len(calls), rows(log.url), types_of(log).count("ValueRecorded")) == (1, ["bc"], 1)
+    assert log.verify().ok
 
-    builder = StateGraph(State).add_node(ask).add_node(order).add_edge(START, "order")
-    builder.add_conditional_edges(START, lambda state: [Send("ask", n) for n in range(3)])
-    with foldline.connect(log.url) as other, ThreadPoolExecutor(2) as pool:
-        builder.compile(log).invoke({}, thread())
-    assert len(answers) == 2 and rows(log.url) == ["a"]
+
+@pytest.mark.parametrize("kind", ["postgresql"])
+def test_it_gives_way_to_an_application_that_signals_and_then_locks_the_row(log):
+    sql(log.url, "INSERT INTO reserved VALUES ('a')")
+    signalled, routes = threading.Event(), []
+
+    def route():
+        with engine_of(log.url).begin() as tx:
+            log.signal("t", "renamed", tx=tx)
+            signalled.set()
+            tx.exec_driver_sql("UPDATE reserved SET sku = sku || 'b'")
+
+    @transaction
+    def rename(db):
+        db.execute("UPDATE reserved SET sku = sku || 'c'")
+        if not routes:
+            routes.append(pool.submit(route))
+            assert signalled.wait(30)
+            time.sleep(0.1)
+
+    with ThreadPoolExecutor(1) as pool:
+        run(log, rename)
+        routes[0].result()
+    assert rows(log.url) == ["abc"]
 
 
 @ONE_KIND

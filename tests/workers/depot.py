@@ -13,7 +13,7 @@ from pathlib import Path
 
 from command import environment
 from faults.processes import die, until
-from flows import chain, thread
+from flows import Declined, chain, thread
 
 import foldline
 
@@ -27,7 +27,16 @@ class Depot:
         def charge(name):
             self.note("charge", name)
 
+        @foldline.effect(
+            fails_on=Declined, retry=foldline.RetryPolicy(1, backoff_factor=3600, max_interval=3600)
+        )
+        def declined(name):
+            self.note("declined", name)
+            raise Declined
+
         def pay(state, config):
+            if state.get("value") == "declined":
+                declined(config["configurable"]["thread_id"])
             charge(config["configurable"]["thread_id"])
 
         def pack(state, config):

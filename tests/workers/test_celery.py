@@ -94,3 +94,14 @@ def test_at_the_soft_time_limit_a_run_keeps_its_slot_until_its_step_has_ended(de
         until(lambda: depot.log.counts()["done"] == 2)
     assert (depot.folder / "ship").read_text().split() == ["next", "held"]  # it drained, and was queued again
     assert depot.noted("charge") == depot.noted("pack") == ["held", "next"]
+
+
+def test_a_backoff_holds_no_slot_and_waits_for_no_sweep(depot, broker):
+    celery_worker(depot, broker, sweep=600)
+    with Celery(broker=broker.url) as app:
+        register(app, depot.graph, queue="depot")
+        for name in "abc":
+            depot.start(name, "declined")
+        until(lambda: len(depot.noted("declined")) == 6 and depot.log.counts()["waiting"] == 3)
+        depot.start("urgent")
+        until(lambda: depot.status("urgent") == "done")
