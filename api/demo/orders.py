@@ -109,3 +109,6 @@ builder.add_conditional_edges(
 )
 builder.add_edge("pay", "notify")
 builder.add_edge("notify", END)
+
+SEARCH = ["customer", "amount"]
+"""For `compile(search=)`: the keys by which orders can be found."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from foldline.demo import log_url
 from foldline.demo.client import CardDeclined, Undeliverable
-from foldline.demo.orders import Order, builder
+from foldline.demo.orders import SEARCH, Order, builder
 from foldline.demo.provider import Provider
 from foldline.demo.samples import run_samples
 from foldline.graph._compiled import CompiledStateGraph
@@ -70,7 +70,7 @@ def sample_shop(
     with contextlib.ExitStack() as stack:
         provider = provider or stack.enter_context(Provider())
         log = stack.enter_context(connect(log_url(folder)))
-        graph = builder.compile(checkpointer=log, name="orders", search=["customer", "amount"])
+        graph = builder.compile(checkpointer=log, name="orders", search=SEARCH)
         chance = random.Random(7)
         orders = _orders(provider, chance)
         _fill(graph, orders, chance)

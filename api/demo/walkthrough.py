@@ -24,7 +24,7 @@ _TIMEOUT = 60  # seconds for one of the demo's processes
 
 def run_demo(folder: Path, provider: Provider, *, kept: bool) -> None:
     with connect(log_url(folder)) as log:
-        graph = orders.builder.compile(checkpointer=log, name="orders")
+        graph = orders.builder.compile(checkpointer=log, name="orders", search=orders.SEARCH)
         _crash(graph, log, provider)
         _refund(graph, log, provider)
     say()

@@ -26,6 +26,7 @@ class TestInTheShop:
             "thread?id=chat-1": ["Calls order_status", "order req-2013 is cancelled"],
             "thread?id=quote-1": ["The answer of maria", "12900"],
             "thread?id=labels-1": ["杭州", "Caused by KeyError"],
+            'threads?where={"amount":"64000"}': ["purchase-1"],
             "thread?id=purchase-1": ["Voting needs a personal login"],
         }.items():
             go(page, where)
@@ -88,6 +89,7 @@ def test_a_run_is_stopped_without_undoing_and_a_doubt_is_settled_as_a_failure(vi
 def test_a_queues_limit_is_lifted_and_a_left_run_is_handed_back(visit, log):
     graphs = [*samples.queued_reports(log), *samples.rolled_back(log)]
     page = visit("thread", {"id": "report-3"})
+    expect(page.locator(".heading")).to_contain_text("Queue reports, key globex")
     page.get_by_role("link", name="Fleet").click()
     expect(panel(page, "Queues")).to_contain_text("24 queued")
     page.get_by_role("button", name="Count").click()
