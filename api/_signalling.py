@@ -7,7 +7,7 @@ from msgspec import msgpack
 
 from foldline._inputs.signatures import signed
 from foldline.kernel.decide import no_thread, signals
-from foldline.kernel.errors import LimitExceeded
+from foldline.kernel.errors import LimitExceeded, StateConflict
 from foldline.kernel.log import EventStore, Session, commit, edit_shared
 from foldline.kernel.model import Tx, checked_id, checked_thread_id, signal_label
 from foldline.kernel.model import events as e
@@ -39,8 +39,9 @@ def send(
 
 
 def signal_rule(
-    store: EventStore, name: str, value: Any, id: Any, actor: Any, create: bool
+    store: EventStore, name: str, value: Any, id: Any, actor: Any, create: bool, wait: str | None = None
 ) -> Callable[[Tx], bool]:
+    """With `wait`, the id of a `receive` that the sender saw, it is refused once that has its signal."""
     name = checked_id(name, "name of a signal")
     id = None if id is None else checked_id(id, "signal's id")
     event = e.Signalled(name, freeze(value), id, signed(actor, None)[0])
@@ -63,6 +64,10 @@ def signal_rule(
             raise no_thread(thread.id)
         if is_repeat(tx):
             return False
+        if wait is not None:
+            waiting = thread.questions.get(wait)
+            if waiting is None or any(signal.fits(waiting.asked) for signal in thread.inbox.values()):
+                raise StateConflict(f"thread {thread.id} no longer waits for this signal")
         signals.send(tx, event)
         return True
 

@@ -29,6 +29,7 @@ class Awaited:
     child: str | None
     since: datetime
     deadline: datetime | None
+    id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,7 @@ def awaited(thread: Thread) -> list[Awaited]:
             asked.value.get("child"),
             moment(question.at),
             None if asked.deadline is None else moment(asked.deadline),
+            asked.id,
         )
         for question in thread.questions.values()
         if (asked := question.asked).kind in ("signal", "child")

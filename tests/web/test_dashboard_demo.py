@@ -132,3 +132,14 @@ def test_threads_are_found_by_value_and_the_selected_ones_are_retried(visit, log
     page.get_by_role("button", name="Close").click()
     page.get_by_role("link", name="n ≥ 10").click()
     expect(page.get_by_role("link", name="t5")).to_be_visible()
+
+
+def test_a_signal_by_hand_is_refused_if_the_real_one_came_meanwhile(visit, log):
+    samples.marketplace(log)
+    page = visit("thread", {"id": "parcel-south"})
+    page.get_by_role("button", name="Send signal…").click()
+    page.get_by_label("lost").check()
+    log.signal("parcel-south", "delivered")
+    send(page, "Send signal")
+    expect(page.get_by_role("alert")).to_contain_text("no longer waits for this signal")
+    assert "lost" not in [event.data.get("name") for event in log.events("parcel-south")]

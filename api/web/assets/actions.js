@@ -47,7 +47,7 @@ export const answer = (thread, interrupt, chosen) => ({
   },
 });
 
-export function signal(thread, names) {
+export function signal(thread, { signals: names, id: wait }) {
   const id = `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`; // so that sending it again changes nothing
   const [name, value] = [choiceForm(names, names.length === 1 ? 0 : undefined, asText, "Signal"), textForm("Value", "optional")];
   return {
@@ -55,7 +55,7 @@ export function signal(thread, names) {
     prepare: () => ({
       position: thread.position, subject: "The value",
       view: html`<p>It takes the place of the one that the thread waits for, and cannot be taken back.</p>${name.view}${value.view}`,
-      read: (form) => [["name", name.read(form)], ["value", form.get("value") ? value.read(form) : null], ["id", JSON.stringify(id)]],
+      read: (form) => [["name", name.read(form)], ["value", form.get("value") ? value.read(form) : null], ["id", JSON.stringify(id)], ["wait", JSON.stringify(wait)]],
     }),
   };
 }

@@ -21,7 +21,7 @@ const Decision = ({ event }) => html`<li>
 
 const CONFLICTS = {
   answer: "This question is no longer open.",
-  signal: "The thread takes no more signals.",
+  signal: "The thread no longer waits for this signal.",
   resolve: "This call has changed since you opened it. Look at the thread again.",
 };
 

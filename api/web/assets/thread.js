@@ -20,9 +20,9 @@ const Callout = ({ status, title, tools, children }) => html`<section class="cal
   <div class="tools">${tools}</div>
 </section>`;
 
-const Awaited = ({ thread, awaited: { node, signals, deadline } }) => html`<${Callout} status="waiting"
-  title=${`${node} waits for the signal ${signals.join(" or ")}`} tools=${html`<${Act} action=${() => signal(thread, signals)}>Send signal…<//>`}>
-  <small><${Deadline} interrupt=${{ deadline }} /></small><//>`;
+const Awaited = ({ thread, awaited }) => html`<${Callout} status="waiting"
+  title=${`${awaited.node} waits for the signal ${awaited.signals.join(" or ")}`} tools=${html`<${Act} action=${() => signal(thread, awaited)}>Send signal…<//>`}>
+  <small><${Deadline} interrupt=${awaited} /></small><//>`;
 
 const Needs = ({ thread }) => html`
   ${thread.effects.filter((effect) => effect.status === "in_doubt").map((effect) => html`<${Callout} key=${effect.key} status="in_doubt"

@@ -62,7 +62,7 @@ const DESCRIPTIONS = {
   RunLeft: ["in_doubt", () => "Left by a worker with older code"],
   HandedBack: ["running", () => html`<b>Handed back</b> to code of any version`],
   EffectsKept: ["done", node("made the effects so far final")],
-  CallRetried: ["failed", (event) => node(html`tries <b>${event.data.call}</b> again`)(event), error],
+  AttemptFailed: ["failed", (event) => node(html`had a failed attempt of <b>${event.data.call}</b>`)(event), error],
   AnswerUnused: ["in_doubt", node("did not use an earlier answer: that question has changed, or is no longer asked")],
   AnswerUsed: ["waiting", node("asked the answered question after all, and used its answer")],
   InterruptExpired: ["waiting", node("reached its deadline")],
