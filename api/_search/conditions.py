@@ -15,6 +15,11 @@ from foldline.store._filters import is_operation, operation
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ].+)?")
+_KINDS = {
+    terms.NUMBER: "numbers, such as 1000.5",
+    terms.INSTANT: "dates, such as 2027-03-01",
+    terms.SPAN: "timedeltas",
+}
 _NONE = terms.term_of(None)
 
 
@@ -37,7 +42,8 @@ class Condition:
             else:
                 self.unwanted |= found
         elif (term := self._readings(operand)[-1]).startswith((*terms.ORDERED, terms.TEXT)):
-            self.bounds.append((name, operand, term))
+            text = term[1:].decode(errors="surrogatepass") if term.startswith(terms.TEXT) else operand
+            self.bounds.append((name, text, term))
         else:
             raise InvalidArgument(f"{name} on {self.key} takes a number, a date or text, not {operand!r:.80}")
 
@@ -120,6 +126,17 @@ class Matcher:
             (prefix + term + b"\xff" for name, _, term in bounds if name.startswith("$lt")), default=None
         )
         return [(prefix + terms.TEXT, b"", None), *([(prefix + kind, low, high)] * (kind != terms.TEXT))]
+
+    def require_comparable(self, has_entries: Callable[[bytes], bool]) -> None:
+        """A bound such as "1,000" compares with no number, and would match nothing without a word."""
+        prefix = search.ENTRIES + self._field
+        for name, operand, term in self._condition.bounds:
+            if not any(has_entries(prefix + kind) for kind in dict.fromkeys((term[:1], terms.TEXT))):
+                for kind in (kind for kind in _KINDS if has_entries(prefix + kind)):
+                    raise InvalidArgument(
+                        f"{self._condition.key} holds {_KINDS[kind]}; {name} cannot compare those "
+                        f"with {operand!r:.80}"
+                    )
 
     def matches(self, fields: dict[bytes, list[bytes]], state: Callable[[], dict[str, Stored]]) -> bool:
         """Text is indexed by its hash, so comparing it with a bound takes the thread's `state`."""

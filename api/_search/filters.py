@@ -57,6 +57,11 @@ class Filter:
             name: [Matcher(condition, name, secret) for condition in self.conditions]
             for name in (covered_graphs(event_store, keys, self.graph) if keys else ())
         }
+        for matcher in chain.from_iterable(self._matchers.values()):
+            matcher.require_comparable(self._has_entries)
+
+    def _has_entries(self, prefix: bytes) -> bool:
+        return bool(self._event_store.with_retry(self._event_store.backend.scan_records, prefix, b"", 1))
 
     @property
     def is_empty(self) -> bool:

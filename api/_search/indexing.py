@@ -32,9 +32,12 @@ def right_records(event_store: EventStore, thread: Thread) -> Records:
 
 
 def is_indexed(event_store: EventStore, thread: Thread) -> bool:
+    """True also if the thread has had another commit since it was folded, for then nothing can be said."""
     right = right_records(event_store, thread)
     keys = list(right) or [search.row_key(thread.id)]
-    return dict(event_store.with_retry(event_store.backend.get_records, keys)) == right
+    if dict(event_store.with_retry(event_store.backend.get_records, keys)) == right:
+        return True
+    return (head := event_store.head(thread.id)) is not None and head.position > thread.position
 
 
 def stray_entries(event_store: EventStore) -> Iterator[tuple[str, bytes]]:

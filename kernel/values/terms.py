@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any, Final
+from unicodedata import normalize
 
 from msgspec.msgpack import Ext
 
@@ -58,15 +59,13 @@ def terms_of(stored: Stored) -> list[bytes]:
 
 
 def term_of(stored: Stored) -> bytes:
-    if type(stored) is str:
-        return TEXT + stored.encode()
     if (items := items_of(stored)) is not None:
         terms = list(map(term_of, items))
         is_set = type(stored) is Ext and stored.code in (Code.SET, Code.FROZENSET)
         return OTHER + encode(sorted(terms) if is_set else terms)
     value = _scalar(stored)
     if isinstance(value, str):
-        return TEXT + value.encode(errors="surrogatepass")
+        return TEXT + normalize("NFC", value).encode(errors="surrogatepass")
     if value is None or isinstance(value, bool | bytes):
         return OTHER + encode(value)
     if isinstance(value, int | float | Decimal):

@@ -111,6 +111,7 @@ VALUES = {
         ("007", "padded"),
         ("Müller", "word"),
         ("müller", ""),
+        ("Mu\u0308ller", "word"),
         ("", "empty"),
         (None, "none"),
         (NOON, "noon"),
@@ -355,6 +356,13 @@ def test_an_encrypted_log_finds_equal_values_through_a_rotation(tmp_path):
 def test_a_wrong_filter_is_refused_at_the_call(values_log, where, message):
     with pytest.raises(InvalidArgument, match=message):
         values_log.threads(where=where)
+
+
+@pytest.mark.parametrize("bound", ["1,000", "n/a", date(2027, 3, 1)])
+def test_a_bound_that_compares_with_no_value_is_refused(memory, bound):
+    run(orders(memory), "a", amount=5000)
+    with pytest.raises(InvalidArgument, match="amount holds numbers"):
+        memory.threads(where={"amount": {"$gte": bound}})
 
 
 def test_wrong_keys_are_refused_by_compile(memory):
