@@ -1,19 +1,21 @@
 """Index queries on 10,000 and on 1,000,000 threads, a tenth of them waiting.
 
 Running a million orders would take long, so each thread is a copy of a real order's events, under
-its own ids and in one commit. Every customer has ten. FOLDLINE_BENCH_THREADS sets the larger size.
+its own ids and in one commit, put straight into the tables. Every customer has ten.
+FOLDLINE_BENCH_THREADS sets the larger size.
 """
 
 import gc
 import itertools
 import os
 import random
+import sqlite3
 import sys
 import time
 import tracemalloc
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 import foldline
 from benchmarks import programs
@@ -36,6 +38,31 @@ class Order(programs.Order, total=False):
     customer: str
 
 
+@contextmanager
+def sqlite_tables(url):
+    def insert(table, rows):
+        db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db:
+        db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -4000000")
+        yield insert
+        db.commit()
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+@contextmanager
+def postgresql_tables(url):
+    import psycopg
+
+    def insert(table, rows):
+        with db.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    with psycopg.connect(url, autocommit=True) as db:
+        yield insert
+
+
 def fill(log, graph, size):
     event_store, paused = log.event_store, new_thread()
     graph.invoke({"amount": 12000}, paused)
@@ -54,8 +81,14 @@ def fill(log, graph, size):
         row = search.Row(id, head.status, head.graph, at, None, terms)
         return Append(0, head, body, labels=[request_label(id)], records=search.records_of(row))
 
-    for first in range(0, size, 2000):
-        assert not any(event_store.backend.append([append(number) for number in range(first, first + 2000)]))
+    with (sqlite_tables if log.url.startswith("sqlite") else postgresql_tables)(log.url) as insert:
+        for first in range(0, size, 10_000):
+            appends = [append(number) for number in range(first, first + 10_000)]
+            insert("foldline_heads", [astuple(a.head) for a in appends])
+            commits = [(a.head.thread_id, 1, a.head.hash, a.body) for a in appends]
+            insert("foldline_commits (thread_id, position, hash, body)", commits)
+            insert("foldline_labels", [(*a.labels, a.head.thread_id) for a in appends])
+            insert("foldline_records", [record for a in appends for record in a.records.items()])
     assert all(is_indexed(event_store, event_store.load(f"order-{number}").thread) for number in (0, 1))
 
 

@@ -162,7 +162,7 @@ BEGIN
         INSERT INTO {s}.foldline_counts VALUES (NEW.status, 1);
     END IF;
     -- At a stricter level, a row that another transaction has summed up would fail the application's.
-    IF random() < 0.01 AND current_setting('transaction_isolation') = 'read committed' THEN
+    IF random() < 0.04 AND current_setting('transaction_isolation') = 'read committed' THEN
         PERFORM {s}.foldline_sum_counts();
     END IF;
     RETURN NULL;
