@@ -27,6 +27,7 @@ from foldline import (
     spawn,
     task,
 )
+from foldline.kernel.driver import children as spawning
 
 
 def double(state):
@@ -297,3 +298,43 @@ def test_result_says_why_there_is_none(log, timeout):
     ]:
         with pytest.raises(kind, match=message):
             log.result(id, timeout)
+
+
+@in_memory
+@pytest.mark.parametrize("stop", ["cancel", "erase"])
+def test_a_child_that_is_stopped_just_before_its_start_never_starts(log, monkeypatch, stop):
+    child, start = chain(log, double, name="child"), spawning.edit_each
+
+    def stalled(*arguments, **options):
+        getattr(log, stop)("t")
+        return start(*arguments, **options)
+
+    monkeypatch.setattr(spawning, "edit_each", stalled)
+    with pytest.raises(foldline.RunCancelled if stop == "cancel" else ThreadErased):
+        graph_of(log, lambda state: spawn(child, {"n": 1}, thread_id="c").result()).invoke({}, thread())
+    assert (statuses(log)["c"], Worker(child).run_due()) == ("erased", 0)
+
+
+@in_memory
+def test_a_cancel_that_undoes_nothing_stops_children_in_the_same_way(log, family):
+    _, worker, undone = family
+    log.cancel("t", compensate=False)
+    worker.run_due()
+    assert (statuses(log)["finished"], statuses(log)["grandchild"], undone) == ("done", "cancelled", [])
+
+
+@in_memory
+def test_children_that_were_done_when_effects_were_kept_are_not_cancelled(log):
+    child = chain(log, double, name="child")
+
+    def parent(state):
+        spawn(child, {"n": 1}, thread_id="before").result()
+        foldline.keep_effects()
+        spawn(child, {"n": 2}, thread_id="after").result()
+        receive("go")
+
+    graph = graph_of(log, parent)
+    graph.start({}, thread())
+    Worker(graph, child).run_due()
+    log.cancel("t")
+    assert statuses(log) == {"t": "cancelled", "before": "done", "after": "cancelled"}

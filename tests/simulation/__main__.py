@@ -7,12 +7,17 @@ import time
 import traceback
 from collections import Counter
 
-from simulation import voting, world
+from simulation import signalling, voting, world
 from simulation.changing import world as changing
 from simulation.changing.stand_ins import virtual_workers
 from simulation.scheduler import Scheduler
 
-WORLDS = {"changing": changing.simulate, "fixed": world.simulate, "voting": voting.simulate}
+WORLDS = {
+    "changing": changing.simulate,
+    "fixed": world.simulate,
+    "voting": voting.simulate,
+    "signalling": signalling.simulate,
+}
 
 
 def show(transcript):
