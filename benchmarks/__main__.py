@@ -11,7 +11,18 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))  # for the serve
 
 from benchmarks.harness import Bench
 
-SUITES = ["graphs", "effects", "peers", "logs", "storage", "interfaces", "scale", "workers", "profiles"]
+SUITES = [
+    "graphs",
+    "effects",
+    "peers",
+    "queues",
+    "logs",
+    "storage",
+    "interfaces",
+    "scale",
+    "workers",
+    "profiles",
+]
 
 
 def main():

@@ -23,8 +23,11 @@ from benchmarks.harness import new_thread, shown
 from benchmarks.serving import command, served
 from foldline._search.indexing import is_indexed
 from foldline.kernel.log import search
+from foldline.kernel.log.appends import append_of
+from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.commits import chained, origin
 from foldline.kernel.log.port import Append
+from foldline.kernel.model import Thread, Tx
 from foldline.kernel.model.events import Batch, RunStarted
 from foldline.kernel.model.ids import request_label
 from foldline.kernel.patches import Set
@@ -134,6 +137,30 @@ def queries(bench, stack, kind, size):
     }
 
 
+def dequeue(bench, stack, kind, size):
+    """One tenant has `size` runs queued. Each call starts one for another, and has a worker take one."""
+    log = stack.enter_context(foldline.connect(bench.url(kind)))
+    builder = foldline.StateGraph(programs.Counter).add_node("stop", lambda state: worker.stop() or None)
+    graph = builder.add_edge(foldline.START, "stop").compile(log)
+    queue, worker = foldline.Queue("jobs", concurrency=8, per_key=2), foldline.Worker(graph, concurrency=1)
+    model = graph.start({"n": 0}, new_thread(), queue=queue, key="large")
+    store, events = log.event_store, [entry.event for entry in log.events(model, everything=True)]
+
+    def append(number):
+        tx = Tx(Thread(f"job-{number}"), store.clock.now())
+        tx.emit_all(events)
+        return append_of(Folded(tx.thread), Batch(tx.now, events), store.envelope, ("", None, "", None))
+
+    for first in range(0, size, 1000):
+        assert not any(store.backend.append([append(number) for number in range(first, first + 1000)]))
+
+    def take():
+        graph.start({"n": 0}, new_thread(), queue=queue, key="small")
+        assert worker.run_due() == 1
+
+    return take
+
+
 def memory_held(bench):
     """What 10,000 more waiting threads add, once the fixed cache of recent ones is full."""
     with foldline.connect(bench.url("sqlite")) as log:
@@ -160,5 +187,14 @@ def run(bench):
                     bench.row(
                         name, kind, *map(shown, times.values()), f"{times['large'] / times['small']:.2f}x"
                     )
+    bench.table("Work", "Log", "Behind 1,000 queued runs", "Behind 100,000", "Ratio")
+    for kind in ("sqlite", "postgresql"):
+        if bench.wants("dequeue", kind) and bench.url(kind):
+            with ExitStack() as stack:
+                times = bench.time(
+                    **{str(size): dequeue(bench, stack, kind, size) for size in (1000, 100_000)}
+                )
+            ratio = f"{times['100000'] / times['1000']:.2f}x"
+            bench.row("Start a run, and dequeue one", kind, *map(shown, times.values()), ratio)
     if bench.wants("memory"):
         memory_held(bench)

@@ -26,7 +26,7 @@ class Opening(Struct, frozen=True):
     attended: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
     checkpoint: int | None = None
     fork: e.Forked | None = None  # the thread at that checkpoint
-    run: tuple[int, str] | None = None  # see Settings.run
+    run: tuple[int, str, int | None] | None = None  # see Settings.run
     call: str | None = None  # see Claimed.call
     roles: tuple[str, ...] = ()  # the actor's
 
@@ -45,7 +45,7 @@ def open_thread(tx: Tx, plan: Plan, call: Opening, dead: str | None, check: inte
     """`dead` is an owner that has been found dead, and may be replaced."""
     thread = tx.thread
     runs.require_unerased(thread)
-    if call.run not in (None, (thread.run, thread.shape)):
+    if call.run not in (None, (thread.run, thread.shape, thread.version)):
         raise ThreadBusy(f"thread {thread.id} has begun another run, or was advanced by other code")
     first_run = _first_run(thread, call)
     if first_run not in (None, thread.run):

@@ -144,7 +144,8 @@ class Runner:
                 found = run.session.thread
                 if found.position < head.position:  # the journal has no guess
                     found = _loaded(graph.event_store, head)
-                first, run.loop.settings.run = found.position == head.position, (found.run, found.shape)
+                first = found.position == head.position
+                run.loop.settings.run = found.run, found.shape, found.version
                 if dequeued and not (first and key_in_queue(found) == dequeued.key):
                     run.session.close()
                     return _missed(graph.event_store, head, dequeued)

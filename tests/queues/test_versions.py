@@ -163,6 +163,23 @@ def test_a_lower_version_never_advances_a_run(memory):
     assert old.invoke({"pauses": False}, thread("t"))["path"] == [*OLD, *OLD]  # a new run is anybody's
 
 
+def test_a_run_that_newer_code_advances_just_before_the_claim_is_not_failed(memory, monkeypatch):
+    old, new = release(memory, *OLD, version=1), release(memory, *OLD, version=2)
+    old.start({"pauses": True}, thread("t"))
+    resumption = old.resumption
+
+    def overtaken(*args):
+        monkeypatch.undo()
+        run = resumption(*args)
+        new.invoke(None, thread("t"))
+        approve(memory, "t")
+        return run
+
+    monkeypatch.setattr(old, "resumption", overtaken)
+    Worker(old).run_due()
+    assert memory.thread("t").status == "ready" and [run.thread_id for run in memory.left_runs()] == ["t"]
+
+
 def test_a_higher_version_may_go_back_to_an_older_shape(memory):
     release(memory, *OLD, version=1).invoke({}, thread("first"))
     release(memory, *NEW, version=2).start({}, thread("t"))
