@@ -31,7 +31,7 @@ class Mutant(NamedTuple):
     name: str
     faulty: Callable  # is given the real function, and then that function's arguments
     invariant: str
-    changing: bool  # only a changing world shows it
+    changing: bool = False  # only a changing world shows it
 
 
 MUTANTS = {}
