@@ -29,7 +29,7 @@ def micros(span: float) -> int:
 
 
 def moment(micros: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=micros)
+    return _EPOCH + micros * timedelta.resolution
 
 
 def micros_at(time: datetime) -> int:

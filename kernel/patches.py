@@ -80,7 +80,7 @@ def apply(old: Stored, patch: Patch) -> Stored:
     cls = type(old)
     if type(patch) is Append:
         if cls is type(patch.items) and (cls is list or cls is str or cls is bytes):
-            return old + patch.items
+            return old + patch.items if patch.items else old
     elif type(patch) is Set or type(patch) is Overwrite:
         return patch.value
     elif type(patch) is Merge:

@@ -73,8 +73,11 @@ class MemoryBackend(Backend):
         self._woken = threading.Event()
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        refusals = []
         with self._lock:
-            return list(map(self._append, batch))
+            for append in batch:
+                refusals.append(self._append(append))
+        return refusals
 
     def _append(self, append: Append) -> Refusal | None:
         head = append.head

@@ -6,7 +6,7 @@ from typing import Any
 
 from foldline.kernel.control import Interrupt
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.model import Question, Thread, Write, node_of, path_of, task_of
+from foldline.kernel.model import Question, Task, Thread, Write, node_of, path_of, task_of
 from foldline.kernel.plan import WHOLE, Codec, Plan, View, read, update_of
 from foldline.kernel.values import Stored
 from foldline.projections.threads import interrupt_of
@@ -41,8 +41,13 @@ class OutputView:
         keeps = isinstance(values, dict) and self._plan.bare in (None, WHOLE)
         return {**(values if keeps else {}), INTERRUPT: interrupts}
 
-    def sees(self, writes: Iterable[Write] | None) -> bool:
-        return any(write[0] in self._view.keys for write in writes or ())
+    def sees(self, tasks: Iterable[Task]) -> bool:
+        """Whether any of them wrote a key that is shown."""
+        for task in tasks:
+            for key, _, _ in task.writes or ():
+                if key in self._view.keys:
+                    return True
+        return False
 
     def _pairs(self, writes: Iterable[Write] | None) -> list[tuple[str, Any]]:
         shown = [write for write in writes or () if write[0] in self._view.keys]

@@ -1,7 +1,7 @@
 """Which chunks a loop's events make, in LangGraph's order. They go out once the events are durable."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,15 +20,11 @@ from foldline.kernel.plan import WHOLE, read, triggers
 from foldline.kernel.values import Stored, thaw_error
 from foldline.projections import checkpoints
 
-Told = Iterator[tuple[Stream, Chunk]]
 Interrupts = tuple[Interrupt[Any], ...]
 
 
 class ChunkWatcher:
     """Watches one loop, for its own reader and for those of outer graphs who asked for subgraphs."""
-
-    _has_input = _entered = False
-    _step: int | None = None  # whose tasks have been announced
 
     def __init__(
         self, loop: LoopState, output_view: OutputView, own: Stream | None, outer: Sequence[Stream] = ()
@@ -41,6 +37,8 @@ class ChunkWatcher:
         self._listeners = [stream.listener for stream in self.streams if stream.listener]
         self.live = own is not None and (own.live or loop.plan.bare not in (None, WHOLE))
         self.paces = self.live or bool(outer)
+        self._has_input = self._entered = False
+        self._step: int | None = None  # whose tasks have been announced
         self._paused: set[str] = set()  # tasks whose pause has been told
         self._answered: dict[str, Question] = {}  # by this call; the checkpoint that it starts from had them
 
@@ -82,9 +80,9 @@ class ChunkWatcher:
         run = self._loop.run
         thread = run.past or run.session.thread
         if not (self._entered or self._has_input) and self._loop.path in thread.scopes:
-            _send(self._values(thread.scopes[self._loop.path].values))
+            self._values(thread.scopes[self._loop.path].values)
             if thread is not run.past:
-                _send(self._checkpoint(thread))
+                self._checkpoint(thread)
         self._entered = True
 
     def stepping(self) -> None:
@@ -97,10 +95,10 @@ class ChunkWatcher:
         tasks = [task for task in scope.tasks.values() if task.node != START]
         tasks.sort(key=lambda task: task.sent is None)
         for task in tasks if self._tasks else ():
-            _send(self._started(scope, task))
+            self._started(scope, task)
         for task in tasks:
             if task.state in ("done", "handled"):
-                _send(self._update(task, cached=True))
+                self._update(task, cached=True)
 
     def committed(
         self, events: Sequence[e.Event], ended: Scope | None, answered: Sequence[Question] = ()
@@ -109,7 +107,7 @@ class ChunkWatcher:
         for question in answered:
             self._answered[question.asked.id] = question
         for event in events:
-            _send(self._chunks_of(thread, ended, event))
+            self._tell_of(thread, ended, event)
 
     def left(self) -> None:
         run = self._loop.run
@@ -119,43 +117,41 @@ class ChunkWatcher:
             return
         for task in scope.tasks.values():
             if task.waits and task.id not in self._paused:
-                _send(self._pause(thread, scope, task))
+                self._pause(thread, scope, task)
         if self._loop.parent is not None:
             return
-        if scope.preview is not None and any(self._output_view.sees(t.writes) for t in scope.tasks.values()):
-            _send(self._values(scope.preview))
+        if scope.preview is not None and self._output_view.sees(scope.tasks.values()):
+            self._values(scope.preview)
         if any(question.asked.kind == "breakpoint" for question in thread.questions.values()):
             stop = (
                 [thread.questions[scope.breakpoint]]
                 if scope.breakpoint in thread.questions and scope.breakpoint
                 else []
             )
-            _send(self._interrupted(scope, interrupts_of(stop, run.codec.for_readers())))
+            self._interrupted(scope, interrupts_of(stop, run.codec.for_readers()))
 
-    def _chunks_of(self, thread: Thread, ended: Scope | None, event: e.Event) -> Told:
+    def _tell_of(self, thread: Thread, ended: Scope | None, event: e.Event) -> None:
         """The thread is as the whole commit has left it."""
         path = self._loop.path
         scope = ended or thread.scopes[path]
         if isinstance(event, (e.RunStarted, e.SubgraphStarted)):
             self._has_input = True
-            yield from self._checkpoint(replace(thread, scopes={**thread.scopes, path: scope}))
+            self._checkpoint(replace(thread, scopes={**thread.scopes, path: scope}))
         elif isinstance(event, e.StepEnded):
-            if "values" in self._modes and any(
-                self._output_view.sees(t.writes) for t in scope.tasks.values()
-            ):
-                yield from self._values(thread.scopes[path].values)
-            yield from self._checkpoint(thread)
+            if "values" in self._modes and self._output_view.sees(scope.tasks.values()):
+                self._values(thread.scopes[path].values)
+            self._checkpoint(thread)
         elif isinstance(event, (e.NodeCompleted, e.NodeRouted, e.NodePaused, e.NodeFailed)):
             task = scope.tasks[event.task]
             if task.node == START:
                 return
             if isinstance(event, e.NodePaused):
-                yield from self._pause(thread, scope, task)
+                self._pause(thread, scope, task)
             elif isinstance(event, e.NodeFailed):
                 if event.then == "fail":
-                    yield from self._result(task.id, self._name(task), error=thaw_error(event.error))
+                    self._result(task.id, self._name(task), error=thaw_error(event.error))
             elif task.state in FINISHED:
-                yield from self._finished(scope, task)
+                self._finished(scope, task)
 
     # From its tasks
 
@@ -168,28 +164,29 @@ class ChunkWatcher:
             listener.produced(result, lambda: config_of(context)["metadata"])
 
     def custom(self, context: Context, chunk: Any) -> None:
-        for stream, made in self._to("custom", lambda stream: chunk):
-            stream.say(made)
+        for stream in self.streams:
+            if "custom" in stream.modes:
+                stream.say(Chunk(self._loop.path, "custom", chunk))
 
     def called(self, context: Context, name: str, input: Any) -> None:
         self.began(context, input)
         start = {"id": context.id, "name": name, "input": input, "triggers": ("__pregel_push",)}
-        _send(self._traced("task", lambda stream: start))
+        self._traced("task", lambda stream: start)
 
     def returned(self, context: Context, name: str, result: Any, error: BaseException | None) -> None:
         if error is None:
             self.produced(context, result)
-            _send(self._to("updates", lambda stream: {name: result}))
-        _send(self._result(context.id, name, {} if error else {"__return__": result}, error))
+            self._put("updates", lambda stream: {name: result})
+        self._result(context.id, name, {} if error else {"__return__": result}, error)
 
     # The chunks
 
-    def _to(self, mode: str, make: Callable[[Stream], Any]) -> Told:
+    def _put(self, mode: str, make: Callable[[Stream], Any]) -> None:
         for stream in self.streams:
             if mode in stream.modes:
-                yield stream, Chunk(self._loop.path, mode, make(stream))
+                stream.put(Chunk(self._loop.path, mode, make(stream)))
 
-    def _traced(self, kind: str, make: Callable[[Stream], Any], scope: Scope | None = None) -> Told:
+    def _traced(self, kind: str, make: Callable[[Stream], Any], scope: Scope | None = None) -> None:
         """The mode "debug" wraps the chunks of two others."""
 
         def wrapped(stream: Stream) -> dict[str, Any]:
@@ -201,25 +198,25 @@ class ChunkWatcher:
                 "payload": make(stream),
             }
 
-        yield from self._to("checkpoints" if kind == "checkpoint" else "tasks", make)
-        yield from self._to("debug", wrapped)
+        self._put("checkpoints" if kind == "checkpoint" else "tasks", make)
+        self._put("debug", wrapped)
 
-    def _values(self, values: dict[str, Stored], interrupts: Interrupts = ()) -> Told:
+    def _values(self, values: dict[str, Stored], interrupts: Interrupts = ()) -> None:
         output_view = self._output_view
-        for stream, chunk in self._to("values", lambda stream: output_view.values(values)):
-            if stream.v2:
-                chunk = replace(
-                    chunk, data=output_view.typed(chunk.data, self._loop.plan.output), interrupts=interrupts
-                )
-            elif interrupts:
-                chunk = replace(chunk, data=output_view.with_interrupts(chunk.data, interrupts))
-            yield stream, chunk
+        for stream in self.streams:
+            if "values" in stream.modes:
+                data = output_view.values(values)
+                if stream.v2:
+                    data = output_view.typed(data, self._loop.plan.output)
+                elif interrupts:
+                    data = output_view.with_interrupts(data, interrupts)
+                stream.put(Chunk(self._loop.path, "values", data, interrupts))
 
     def _name(self, task: Task) -> str:
         node = self._loop.plan.nodes[task.node]
         return node.handler.name if node.handler and task.state in ("handling", "handled") else node.name
 
-    def _started(self, scope: Scope, task: Task) -> Told:
+    def _started(self, scope: Scope, task: Task) -> None:
         loop = self._loop
         plan, codec, config = loop.plan, loop.run.codec.for_readers(), loop.settings.config
         node = plan.nodes[task.node]
@@ -237,23 +234,19 @@ class ChunkWatcher:
             chunk = {"id": task.id, "name": node.name, "input": input, "triggers": triggers(plan, node, task)}
             return chunk | {"metadata": metadata} if metadata else chunk
 
-        return self._traced("task", start)
+        self._traced("task", start)
 
-    def _update(self, task: Task, *, cached: bool) -> Told:
+    def _update(self, task: Task, *, cached: bool) -> None:
         note = {"__metadata__": {"cached": True}} if cached else {}
-        return self._to(
-            "updates", lambda stream: {self._name(task): self._output_view.update(task.writes), **note}
-        )
+        self._put("updates", lambda stream: {self._name(task): self._output_view.update(task.writes), **note})
 
-    def _finished(self, scope: Scope, task: Task) -> Told:
+    def _finished(self, scope: Scope, task: Task) -> None:
         cached = task.id in self._loop.cached
         if self._tasks and task.state == "handled":
-            yield from self._result(task.id, task.node, error=thaw_error(task.error), scope=scope)
-        yield from self._update(task, cached=cached)
+            self._result(task.id, task.node, error=thaw_error(task.error), scope=scope)
+        self._update(task, cached=cached)
         if self._tasks and not cached:
-            yield from self._result(
-                task.id, self._name(task), self._all_keys.by_key(task.writes), scope=scope
-            )
+            self._result(task.id, self._name(task), self._all_keys.by_key(task.writes), scope=scope)
 
     def _result(
         self,
@@ -263,25 +256,23 @@ class ChunkWatcher:
         error: BaseException | None = None,
         asked: Interrupts = (),
         scope: Scope | None = None,
-    ) -> Told:
+    ) -> None:
         chunk = {"id": id, "name": name, "error": error, "result": result or {}}
-        return self._traced(
-            "task_result", lambda stream: chunk | {"interrupts": [*map(_plain, asked)]}, scope
-        )
+        self._traced("task_result", lambda stream: chunk | {"interrupts": [*map(_plain, asked)]}, scope)
 
-    def _pause(self, thread: Thread, scope: Scope, task: Task) -> Told:
+    def _pause(self, thread: Thread, scope: Scope, task: Task) -> None:
         self._paused.add(task.id)
         questions = [thread.questions[wait] for wait in task.waits or () if wait in thread.questions]
         if interrupts := interrupts_of(questions, self._loop.run.codec.for_readers()):
-            yield from self._interrupted(scope, interrupts)
-            yield from self._result(task.id, self._name(task), asked=interrupts)
+            self._interrupted(scope, interrupts)
+            self._result(task.id, self._name(task), asked=interrupts)
 
-    def _interrupted(self, scope: Scope, interrupts: Interrupts) -> Told:
-        yield from self._to("updates", lambda stream: {INTERRUPT: interrupts})
+    def _interrupted(self, scope: Scope, interrupts: Interrupts) -> None:
+        self._put("updates", lambda stream: {INTERRUPT: interrupts})
         if interrupts:
-            yield from self._values(scope.values, interrupts)
+            self._values(scope.values, interrupts)
 
-    def _checkpoint(self, thread: Thread) -> Told:
+    def _checkpoint(self, thread: Thread) -> None:
         loop = self._loop
         if loop.run.event_store is None or self._modes.isdisjoint(("checkpoints", "debug")):
             return
@@ -306,12 +297,7 @@ class ChunkWatcher:
                 "tasks": [_summary(task) for task in snapshot.tasks],
             }
 
-        yield from self._traced("checkpoint", payload, thread.scopes[loop.path])
-
-
-def _send(told: Told) -> None:
-    for stream, chunk in told:
-        stream.put(chunk)
+        self._traced("checkpoint", payload, thread.scopes[loop.path])
 
 
 def _plain(interrupt: Interrupt[Any]) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 import enum
 from collections.abc import Container, Iterable
-from copy import copy
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.decide import effects, interrupts, runs
@@ -74,7 +74,7 @@ def runnable(plan: Plan, thread: Thread, path: str, revisits: bool, tried: Conta
             if task.state not in FINISHED:
                 tasks.append(task)
         elif not all(map(thread.is_open, waits)) or (
-            task.id not in tried and (revisits or any(wait in thread.unsettled for wait in waits))
+            task.id not in tried and (revisits or not thread.unsettled.keys().isdisjoint(waits))
         ):
             tasks.append(task)
     if plan.has_races and (won := races.won(plan, scope)):
@@ -109,7 +109,7 @@ def finish(tx: Tx, plan: Plan, outcomes: Iterable[Outcome], end: StepEnd, given:
         interrupts.expire(tx)
     held_up = error or given.escaped or not scope.tasks or (thread.unsettled and thread.doubts(path))
     if end.event is not None and not held_up:
-        ended = copy(scope) if given.streams else None
+        ended = replace(scope) if given.streams else None
         tx.emit(end.event)
         if end.stop is not None:
             tx.emit(interrupts.breakpoint(thread, path, end.stop.node, end.stop.value))

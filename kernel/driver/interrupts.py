@@ -37,20 +37,22 @@ def ask(context: Context, timeout: int | None = None, **content: Any) -> Answer:
     run.met(context, (logged.asked if logged else asked).id)
     if logged is not None:
         before = logged.asked
-        asked = replace(
-            asked, id=before.id, deadline=before.deadline, replaces=before.replaces, note=before.note
-        )
         if (answer := thread.answers.get(before.id)) is not None:
             run.answers_used.add(before.id)
             if answer.unused:
                 context.note(e.AnswerUsed(context.id, before.id))
             if answer.edits is not None and not alike(before.value, asked.value):
-                context.note(asked)
+                context.note(_in_place_of(before, asked))
             return answer
+        asked = _in_place_of(before, asked)
     # One that is known by its key shows its latest value.
     if logged is None or asked.id not in thread.questions or not alike(logged.asked.value, asked.value):
         run.session.note(records.ask, asked)
     return context.halt([asked.id])
+
+
+def _in_place_of(old: e.Interrupted, asked: e.Interrupted) -> e.Interrupted:
+    return replace(asked, id=old.id, deadline=old.deadline, replaces=old.replaces, note=old.note)
 
 
 def _as_new(

@@ -43,7 +43,8 @@ class Loop(LoopState):
                 if watcher.pending():
                     await self._deliver()
                     continue  # the reader may have asked for a drain
-                await watcher.room(self.executor)
+                if watcher.paces:  # else no chunk waits now
+                    await watcher.room(self.executor)
             if len(tasks) == 1 and not (watcher and watcher.live):
                 await self._finish([await TaskRunner(self, tasks[0]).run()])
             elif tasks:
@@ -99,17 +100,14 @@ class Loop(LoopState):
         return bool(self.plan.has_users_reducers or self.settings.before or self.settings.after)
 
     def circumstances(self) -> Circumstances:
-        run, control, given = self.run, self.settings.control, self._usual
-        if self.setbacks or self.reader_left or run.cancelled or (control and control.drain_reason):
-            errors = {outcome.task.id: outcome.error for outcome in self.setbacks if outcome.error}
-            given = replace(
-                given,
-                error=next((errors[id] for id in self.scope.tasks if id in errors), None) if errors else None,
-                escaped=len(errors) < len(self.setbacks),
-                leaving=self.reader_left or run.cancelled,
-                draining=bool(control and control.drain_reason),
-            )
-        return given
+        control, leaving = self.settings.control, self.reader_left or self.run.cancelled
+        draining = control is not None and control.drain_reason is not None
+        if not (self.setbacks or leaving or draining):
+            return self._usual
+        errors = {outcome.task.id: outcome.error for outcome in self.setbacks if outcome.error}
+        error = next(filter(None, map(errors.get, self.scope.tasks)), None) if errors else None
+        escaped = len(errors) < len(self.setbacks)
+        return replace(self._usual, error=error, escaped=escaped, leaving=leaving, draining=draining)
 
     async def _finish(self, outcomes: Sequence[Outcome]) -> None:
         """With no task running any more: commits the last outcomes, and with them the end of the step."""

@@ -28,7 +28,7 @@ from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import resolved
 from foldline.kernel.model.thread import Scope, Task
 from foldline.kernel.plan.graph import Node
-from foldline.kernel.plan.reducing import BadWrite, seen_by_routers
+from foldline.kernel.plan.reducing import BadWrite, with_writes
 from foldline.kernel.plan.writes import goto_of, read, result_of, routed, update_of
 from foldline.kernel.values import freeze_error, thaw_error
 
@@ -135,7 +135,7 @@ class TaskRunner(Struct, eq=False):
         plan, codec, steps_left = loop.plan, loop.run.codec, loop.last_step - scope.step
         goto: list[e.Target] = []
         try:
-            values = seen_by_routers(plan, codec, node, scope.values, task, task.writes or ())
+            values = with_writes(plan, codec, scope.values, task, task.writes or (), node.routed_by)
         except BadWrite as bad:
             failed = e.NodeFailed(task.id, freeze_error(bad.error), "rewrite")
             return Outcome(replace(task, writes=None), [*filter(None, [unrouted]), failed], bad.error)
@@ -149,10 +149,11 @@ class TaskRunner(Struct, eq=False):
                 goto += routed(plan, codec, node, router, chosen)
         except Exception as error:
             return self._failed(node, task, error)
-        done = Task(task.id, task.node, task.sent, "done", task.writes, [*(task.goto or ()), *goto])
+        targets = task.goto + goto if task.goto else goto
+        done = Task(task.id, task.node, task.sent, "done", task.writes, targets)
         if unrouted is None:
             return Outcome(done, [e.NodeRouted(task.id, goto)])
-        return Outcome(done, [e.NodeCompleted(task.id, unrouted.writes, unrouted.goto + goto)])
+        return Outcome(done, [e.NodeCompleted(task.id, unrouted.writes, targets)])
 
     def _ended(self, task: Task, *events: e.Event, error: BaseException | None = None) -> Outcome:
         unrouted = self.context and self.context.unrouted

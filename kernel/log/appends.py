@@ -10,7 +10,7 @@ from foldline.kernel.log.port import Append
 from foldline.kernel.log.queues import queue_records
 from foldline.kernel.model.events import Batch, Erased
 from foldline.kernel.model.fold import close_commit
-from foldline.kernel.model.index import INDEXED, index_changes
+from foldline.kernel.model.index import index_changes, is_indexed
 
 SNAPSHOT_AFTER = 4096
 """Bytes of commits, below which no snapshot is worth taking."""
@@ -26,7 +26,7 @@ def append_of(folded: Folded, batch: Batch, envelope: Envelope, listed: Listed) 
     close_commit(thread, expected + 1, chained(previous or origin(thread.id), body), batch.at)
     reindex = not thread.owner or listed != (thread.status, thread.owner, thread.graph, None)
     append = Append(expected, head_of(thread), body, reindex, (), (), (), None, False, previous or None)
-    if not INDEXED.isdisjoint(map(type, events)):
+    if is_indexed(events):
         labels, claims, releases = index_changes(thread, events)
         erase = type(events[0]) is Erased
         append = replace(append, labels=labels, claims=claims, releases=releases, erase=erase)

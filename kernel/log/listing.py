@@ -41,7 +41,7 @@ def head_of(thread: Thread) -> Head:
         return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, thread.owner)
     if status == "waiting":  # since its oldest open question, however often it has been run meanwhile
         asking = [question for question in thread.questions.values() if question.takes_answer]
-        since = min((question.at for question in asking or thread.questions.values()), default=since)
+        since = min([question.at for question in asking or thread.questions.values()] or [since])
         status = REMINDING if any(q.asked.remind for q in asking) else status if asking else ASLEEP
     elif status == "in_doubt":  # asking the provider again does not make a doubt younger
         since = max(doubt.at for doubt in thread.doubts())

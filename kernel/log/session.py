@@ -212,10 +212,13 @@ class Session:
                             inline, self._transact, store, tx, listed, notes, batch
                         )
                         thread, content = tx.thread, Batch(tx.now, tx.events, tx.thread.request)
-                    elif inline:
-                        refusal = self._write(store, append)
-                    else:
+                    elif not inline:
                         refusal = yield from store.writer.queued(append)
+                    elif self._tx is None:
+                        refusal = store.writer.write(append)
+                    else:
+                        append = replace(append, records={**append.records, **self.records})
+                        refusal = store.backend.append_within(self._tx, append)
                 except LogUnavailable:
                     if shared or self._tx is not None:
                         raise
@@ -294,13 +297,6 @@ class Session:
         for request in batch:
             request.alone = True
         self._retry(batch)
-
-    def _write(self, store: EventStore, append: Append) -> Refusal | None:
-        if self._tx is not None:
-            return store.backend.append_within(
-                self._tx, replace(append, records={**append.records, **self.records})
-            )
-        return store.writer.write(append)
 
     def _transact(
         self, store: EventStore, tx: Tx, listed: Listed, notes: int, batch: list[Request]

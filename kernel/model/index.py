@@ -11,6 +11,13 @@ _KEY_MOVES = frozenset({e.EffectIntended, e.EffectFailed, e.EffectDisputed, e.Di
 INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, e.Signalled, *_DOUBTS, *_KEY_MOVES})
 
 
+def is_indexed(events: Iterable[e.Event]) -> bool:
+    for event in events:  # noqa: SIM110 - quicker than `any`, and each commit asks
+        if type(event) in INDEXED:
+            return True
+    return False
+
+
 def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str], list[str], list[str]]:
     """Labels, claims and releases, given the thread after these events."""
     labels: set[str] = set()

@@ -403,4 +403,4 @@ def wake_at(thread: Thread) -> int | None:
     times = [] if thread.stopping else [question.asked.deadline for question in thread.questions.values()]
     if status == "in_doubt":
         times.append(thread.ask_at)
-    return min((time for time in times if time is not None), default=None)
+    return min(known) if (known := [time for time in times if time is not None]) else None

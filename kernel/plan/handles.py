@@ -9,7 +9,7 @@ from os import urandom
 from typing import Any, NoReturn
 
 from foldline.kernel.errors import UnavailableValue
-from foldline.kernel.plan.graph import Codec
+from foldline.kernel.plan.graph import Codec, Plan
 
 _HANDLE = re.compile(r"not stored \([0-9a-f]{16}\)")
 
@@ -53,6 +53,16 @@ def objects_in(codec: Codec, values: Mapping[str, Any]) -> dict[str, Any]:
     """The object behind each value that is a handle."""
     kept = codec.untracked or {}
     return {key: kept.get(value, Lost(key)) for key, value in values.items() if is_handle(value)}
+
+
+def restore(plan: Plan, codec: Codec, state: dict[str, Any]) -> None:
+    """Puts the values in the place of their handles. An untracked key whose value is lost is left out."""
+    kept = codec.untracked or {}
+    for key in plan.untracked:
+        if key in state and (handle := state.pop(key)) in kept:
+            state[key] = kept[handle]
+    if plan.keeps_objects:
+        state |= objects_in(codec, state)
 
 
 def rebind(codec: Codec, logged: Mapping[str, Any], objects: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ from foldline.kernel.model.thread import Task, Write
 from foldline.kernel.patches import MISSING, Append, Set
 from foldline.kernel.plan import reducers
 from foldline.kernel.plan.evolving import stored_value
-from foldline.kernel.plan.graph import Codec, Node, Plan
+from foldline.kernel.plan.graph import Codec, Plan
 from foldline.kernel.values import Stored, same
 
 Written = list[tuple[Task, Stored, bool]]
@@ -38,9 +38,17 @@ def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: It
                 raise _collision(name, writers[name], task, "Give the key a reducer: Annotated[T, reducer]")
             else:
                 writers[name] = task
+    changes = _reduced(plan, codec, values, reduced) if reduced else {}
+    for name in plan.ephemeral:
+        if name in values and name not in writers and name not in reduced:
+            changes[name] = "clear"
+    return changes
+
+
+def _reduced(plan: Plan, codec: Codec, values: Mapping[str, Stored], written: dict[str, Written]) -> Changes:
     changes: Changes = {}
-    for name in reduced:
-        old, writes, reducer = values.get(name, MISSING), reduced[name], plan.reducers[name]
+    for name, writes in written.items():
+        old, reducer = values.get(name, MISSING), plan.reducers[name]
         if type(old) is list and plan.reducer_kinds[name] == "append" and _all_plain(list, writes):
             changes[name] = "append"
         elif type(old) is dict and plan.reducer_kinds[name] == "merge" and _all_plain(dict, writes):
@@ -55,17 +63,7 @@ def changes_of(plan: Plan, codec: Codec, values: Mapping[str, Stored], tasks: It
             elif not same(new, writes[-1][1]):
                 patch = patches.diff(old, new)
                 changes[name] = "append" if _appends(old, patch, writes) else patch
-    for name in plan.ephemeral:
-        if name in values and name not in writers and name not in reduced:
-            changes[name] = "clear"
     return changes
-
-
-def seen_by_routers(
-    plan: Plan, codec: Codec, node: Node, values: dict[str, Stored], task: Task, writes: Iterable[Write]
-) -> dict[str, Stored]:
-    """The state with one task's own writes. Only the keys that its routers may look at are right."""
-    return with_writes(plan, codec, values, task, writes, node.routed_by)
 
 
 def with_writes(

@@ -50,13 +50,11 @@ def read(
                 state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
         elif key in plan.unwritten:
             state[key] = plan.unwritten[key]()
-    for key in plan.untracked:
-        if key in state and (handle := state.pop(key)) in (codec.untracked or ()):
-            state[key] = codec.untracked[handle]  # type: ignore[index]
-    if plan.keeps_objects:
-        state |= handles.objects_in(codec, state)
-    for key, compute in view.managed:
-        state[key] = compute(steps_left)
+    if plan.untracked or plan.keeps_objects:
+        handles.restore(plan, codec, state)
+    if view.managed:
+        for key, compute in view.managed:
+            state[key] = compute(steps_left)
     return state if view.build is None else view.build(state)
 
 

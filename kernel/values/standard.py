@@ -17,7 +17,7 @@ from msgspec import UNSET, Struct
 
 from foldline.kernel.values.form import SECRET_MARK, Code, Refused
 from foldline.kernel.values.placeholders import LOCKS, AsWritten, NewLock, Secret, Withheld, refuse
-from foldline.kernel.values.zones import build_zone, split_clock, split_zone
+from foldline.kernel.values.zones import UTC_PARTS, build_zone, split_clock, split_zone
 
 
 class Kind(Struct, frozen=True):
@@ -64,8 +64,10 @@ def _split_default_dict(value: defaultdict[Any, Any]) -> list[Any]:
 
 def _clock(code: Code, cls: type[datetime] | type[time]) -> Kind:
     def build(parts: list[Any]) -> datetime | time:
-        text, fold, *zone = parts
-        return cls.fromisoformat(text).replace(fold=fold, tzinfo=build_zone(zone) if zone else None)
+        value, fold, zone = cls.fromisoformat(parts[0]), parts[1], parts[2:]
+        if not fold and zone == (UTC_PARTS if value.tzinfo else []):  # the text says it all
+            return value
+        return value.replace(fold=fold, tzinfo=build_zone(zone) if zone else None)
 
     return Kind(code, (cls,), list, split_clock, build)
 

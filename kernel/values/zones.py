@@ -19,7 +19,7 @@ def split_zone(zone: tzinfo) -> list[Any]:
     return [None if name == timezone(offset).tzname(None) else name, offset // timedelta.resolution]
 
 
-_UTC = split_zone(UTC)
+UTC_PARTS = split_zone(UTC)
 
 
 def build_zone(parts: list[Any]) -> tzinfo:
@@ -43,7 +43,7 @@ def split_clock(value: datetime | time) -> list[Any]:
     if zone is None:
         return [value.isoformat(), value.fold]
     if zone is UTC:
-        return [value.isoformat(), value.fold, *_UTC]
+        return [value.isoformat(), value.fold, *UTC_PARTS]
     if not isinstance(zone, ZoneInfo) and isinstance(value, datetime) and zone.utcoffset(None) is None:
         value = _in_standard_zone(value, zone)
     return [value.isoformat(), value.fold, *split_zone(value.tzinfo or zone)]

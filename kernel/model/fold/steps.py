@@ -222,8 +222,9 @@ def step_ended(thread: Thread, event: e.StepEnded, at: int) -> None:
         if task.node not in last:
             last.append(task.node)
             visits[task.node] = visits.get(task.node, 0) + 1
-        if task.goto:
-            targets += [target for target in task.goto if type(target) is e.Sent]
+        for target in task.goto or ():
+            if type(target) is e.Sent:
+                targets.append(target)
     scope.last = last
     scope.held = event.held
     thread.crashes = 0
