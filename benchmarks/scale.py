@@ -111,8 +111,13 @@ def queries(bench, stack, kind, size):
     def audit():
         assert log.audit(f"order-{random.randrange(size)}")[0].type == "RunStarted"
 
-    def customer():
-        assert len(list(log.threads(where={"customer": f"customer-{random.randrange(size // 10)}"}))) == 10
+    def customer(number):
+        assert len(list(log.threads(where={"customer": f"customer-{number}"}))) == 10
+
+    # Any customer of the large log may have to be read from the disk. These have been read before.
+    regulars = random.sample(range(size // 10), 1000)
+    for number in regulars:
+        customer(number)
 
     def common_value(newest_first):
         threads = log.threads(where={"amount": 12000}, newest_first=newest_first)
@@ -126,7 +131,8 @@ def queries(bench, stack, kind, size):
 
     return {
         "A page of 100 threads": page,
-        "A customer's 10 threads": customer,
+        "The 10 threads of any customer": lambda: customer(random.randrange(size // 10)),
+        "The same, among 1,000 customers read before": lambda: customer(random.choice(regulars)),
         "The first 100 with a value that all have": lambda: common_value(False),
         "The newest 100 with that value": lambda: common_value(True),
         "Counts by status": counts,
