@@ -50,13 +50,20 @@ def signal_rule(
             f"a signal's value takes at most {MAX_SIGNAL:,} bytes; that of {name} has {size:,}"
         )
 
+    checked: set[tuple[str, int]] = set()  # a retry asks the index again only if a signal has come since
+
     def is_repeat(tx: Tx) -> bool:
         """The index is read after the fold. If another sender commits in between, this commit is refused."""
-        if id is None or not tx.thread.signals:
+        thread = tx.thread
+        if id is None or not thread.signals:
             return False
-        if any(signal.id == id for signal in tx.thread.inbox.values()):  # it may not be in the index yet
+        if any(signal.id == id for signal in thread.inbox.values()):  # it may not be in the index yet
             return True
-        return bool(store.with_retry(store.backend.labelled, signal_label(tx.thread.id, id)))
+        if (thread.seed, thread.signals) not in checked:
+            if store.with_retry(store.backend.labelled, signal_label(thread.id, id)):
+                return True
+            checked.add((thread.seed, thread.signals))
+        return False
 
     def decide(tx: Tx) -> bool:
         thread = tx.thread

@@ -15,6 +15,7 @@ SUITES = [
     "graphs",
     "effects",
     "peers",
+    "signals",
     "queues",
     "logs",
     "storage",

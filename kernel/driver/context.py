@@ -43,6 +43,7 @@ class RunState:
 
     replays_the_past = False  # it runs steps that have ended, to compare them with the log
     may_delay = False  # it holds a worker's slot, which a long wait gives up
+    takes_ends = False  # of its children, through its own session
     obstacle: Exception | None = None  # why a pause is no ordinary one, for the caller
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     past: Thread | None = None  # the thread as an earlier run left it, if the call is a duplicate of that

@@ -13,10 +13,20 @@ from foldline.kernel.log.batching import edit_each, edit_shared
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.session import edit
 from foldline.kernel.model.fold import Tx
+from foldline.kernel.model.thread import Parent, Thread
+
+Debts = tuple[Parent | None, dict[str, tuple[str, bool]]]
 
 
-def relay(store: EventStore, thread_id: str) -> None:
-    """Pays the thread's debts, and then those of the children that this has cancelled."""
+def debts_of(thread: Thread) -> Debts | None:
+    return (thread.parent, thread.to_cancel.copy()) if thread.owes else None
+
+
+def relay(store: EventStore, thread_id: str, debts: Debts | None = None) -> None:
+    """Pays the thread's debts, and then those of the children that this has cancelled.
+
+    A caller that has just committed to the thread gives its `debts`, which spares a read.
+    """
 
     def cancel(tx: Tx, parent: str, token: str, compensate: bool) -> bool:
         children.forestall(tx, token)
@@ -26,14 +36,14 @@ def relay(store: EventStore, thread_id: str) -> None:
                 runs.cancel(tx, None, f"its parent {parent} was cancelled", compensate)
         return children.is_child(tx.thread, token)
 
-    pending = [thread_id]
+    pending = [(thread_id, debts)]
     while pending:
-        id = pending.pop()
-        parent, owed = store.look(id, lambda thread: (thread.parent, thread.to_cancel.copy()))
+        id, debts = pending.pop()
+        parent, owed = debts or store.look(id, debts_of) or (None, {})
         if parent and (end := parent.unreported):
-            edit_shared(store, parent.link.thread, children.take_end, id, parent.link.token, end)
+            edit_shared(store, parent.link.thread, children.take_end, id, parent.link.token, end, early=True)
             edit(store, id, children.confirm_report, end)
         if owed:
             requests = edit_each(store, cancel, {child: (id, *how) for child, how in owed.items()})
-            pending += [child for child, request in requests.items() if request.result()]
+            pending += [(child, None) for child, request in requests.items() if request.result()]
             edit(store, id, children.confirm_cancels, owed)

@@ -17,7 +17,7 @@ from foldline.kernel.decide.steps import GO_ON, Progress, Verdict
 from foldline.kernel.driver import compensation, opening
 from foldline.kernel.driver.context import RunState
 from foldline.kernel.driver.loop import Loop
-from foldline.kernel.driver.relaying import relay
+from foldline.kernel.driver.relaying import debts_of, relay
 from foldline.kernel.driver.settings import Settings
 from foldline.kernel.errors import (
     CompensationFailed,
@@ -82,7 +82,7 @@ class Run(RunState):
 
     async def _execute(self) -> None:
         loop, session, store, executor = self.loop, self.session, self.event_store, self.loop.executor
-        reachable = True
+        reachable, debts = True, None
         try:
             self._announced = store is None or (store.leases.enter(self.owner) and store.knows(loop.plan))
             while True:
@@ -93,9 +93,8 @@ class Run(RunState):
                 if session.thread.owner != self.owner:
                     break
                 await self._attend_to_ledger()
-            if store and session.thread.owes:
-                with suppress(LogError):  # the thread stays due, so a worker tries again
-                    await self.io(executor, relay, store, session.thread.id)
+            if session.thread.parent or session.thread.to_cancel:
+                debts = debts_of(session.thread)
             self._report(self.past or session.thread)
         except BaseException as error:
             self.cancelled, reachable = True, not isinstance(error, LogUnavailable)
@@ -113,6 +112,9 @@ class Run(RunState):
                         )
                     store.leases.leave(self.owner)
                 session.close()
+            if store and debts:
+                with suppress(LogError):  # the thread stays due, so a worker tries again
+                    await self.io(executor, relay, store, session.thread.id, debts)
 
     async def _run_steps(self) -> None:
         if self._opened is None:

@@ -4,14 +4,17 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from foldline.kernel.concurrency.executor import block_on
-from foldline.kernel.errors import FoldlineError
+from foldline.kernel.errors import FoldlineError, LogDamaged
 from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.phases import OWNING, OWNING_STALE
 from foldline.kernel.log.session import Request, Rule, Session, commit, edit
 from foldline.kernel.model.fold import Tx
 
 _AT_ONCE = 128
+_LARGE = 2**15  # stored bytes of a thread that takes longer to load than a round trip takes
 
 
 def edit_each(
@@ -33,11 +36,20 @@ _shared: dict[tuple[EventStore, str, str], tuple[Session, int]] = {}  # with the
 _lock = threading.Lock()
 
 
-def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any) -> bool:
+_offered: WeakValueDictionary[tuple[EventStore, str, str], Session] = WeakValueDictionary()
+
+
+def offer(store: EventStore, session: Session) -> None:
+    """Lets this process's `edit_shared` commit through the thread's owner, whose commits it would refuse."""
+    _offered[store, store.leases.process, session.thread.id] = session
+
+
+def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any, early: bool = False) -> bool:
     """As `edit`, but callers who come together share a fold and a commit. Says if the rule emitted anything.
 
     A shared fold may be behind the log, which only a commit would show. So a rule that emits nothing on
-    it, or raises, is asked again in a session of its own.
+    it, or raises, is asked again in a session of its own. `early` says that a running node may see the
+    rule's events before they are durable.
     """
 
     def emits(tx: Tx) -> bool:
@@ -51,6 +63,10 @@ def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any) -> bo
         return False
 
     key = store, store.leases.process, thread_id
+    if early and (owner := _offered.get(key)) and owner.phase in (OWNING, OWNING_STALE):
+        return commit(owner, surely_emits) or edit(store, thread_id, emits)
+    if key not in _shared:
+        _catch_up(store, thread_id)
     with _lock:
         session, callers = _shared.get(key) or (Session(store, thread_id), 0)
         _shared[key] = session, callers + 1
@@ -63,3 +79,18 @@ def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any) -> bo
             else:
                 session.close()
     return done or edit(store, thread_id, emits)
+
+
+def _catch_up(store: EventStore, thread_id: str) -> None:
+    """Brings a large cached fold up to date with what other processes have committed."""
+    if (folded := store.cache.take(thread_id)) is None:
+        return
+    if folded.snapshot_size + folded.tail_size > _LARGE and not folded.indexed:
+        commits = list(store.commits(thread_id, folded.thread.position))
+        try:
+            for _ in store.envelope.replay(folded.thread, commits):
+                pass
+        except LogDamaged:  # the fold is of another history; a load will tell
+            return
+        folded.tail_size += sum(len(commit.body) for commit in commits)
+    store.cache.keep(folded)

@@ -387,6 +387,17 @@ def status_of(thread: Thread) -> str:
     return thread.ended or ("ready" if thread.can_move() else "waiting")
 
 
+def _gathering(thread: Thread) -> int:
+    """Microseconds for which a thread that a child has woken lets more of its many children end.
+
+    Its node runs from the top each time, so a run for each of n children would take time in n squared.
+    """
+    if not any(q.asked.kind == "child" and thread.has_come(q.asked) for q in thread.questions.values()):
+        return 0
+    unfinished = sum(child.end is None for child in thread.children.values())
+    return min(unfinished * 5000, 2_000_000) if unfinished >= 50 else 0
+
+
 def wake_at(thread: Thread) -> int | None:
     """When a worker next has something to do here."""
     status = thread.status
@@ -395,7 +406,7 @@ def wake_at(thread: Thread) -> int | None:
     if status == "compensating" and (delays := thread.delays()):
         return min(timer.deadline or 0 for timer in delays)
     if status in ("ready", "compensating"):
-        return max(thread.since, thread.not_before)
+        return max(thread.since + (_gathering(thread) if thread.children else 0), thread.not_before)
     if thread.failure is not None:  # running it would also try the failed node again
         return None
     if status == "in_doubt" and thread.can_move():

@@ -338,3 +338,18 @@ def test_children_that_were_done_when_effects_were_kept_are_not_cancelled(log):
     Worker(graph, child).run_due()
     log.cancel("t")
     assert statuses(log) == {"t": "cancelled", "before": "done", "after": "cancelled"}
+
+
+def test_a_parent_of_many_children_does_not_run_again_for_each():
+    sandbox, runs = foldline.testing.Sandbox(), []
+    child = chain(sandbox.log, lambda state: foldline.sleep(state["n"] / 1000), name="child")
+
+    def parent(state):
+        runs.append(sandbox.clock.now())
+        return {"n": len([each.result() for each in [spawn(child, {"n": n}) for n in range(1, 301)]])}
+
+    graph = graph_of(sandbox.log, parent)
+    sandbox.invoke(graph, {}, thread())
+    sandbox.advance(0.3, graph, child)
+    assert sandbox.log.result("t", 0)["n"] == 300
+    assert len(runs) <= 52

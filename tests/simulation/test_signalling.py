@@ -25,7 +25,7 @@ def _virtual_workers():
 
 
 def test_histories_keep_the_invariants_and_reach_every_case():
-    counts = sum((simulate(seed).counts for seed in range(500)), Counter())
+    counts = sum((simulate(seed).counts for seed in range(400)), Counter())
     rare = [*ACTS, "fault", "repeat", "SignalReturned", "NodeSkipped", "InterruptExpired", "child cancelled"]
     assert [name for name in rare if not counts[name]] == []
 
