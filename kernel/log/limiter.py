@@ -84,6 +84,9 @@ class Limiter:
         """As the next `take` would find it. The caller may change it."""
         unwritten = [permit for permit in self._changed.copy() if permit.admitted]
         usage = msgpack.decode(self._read()[1], type=Usage)
+        if self._dead(usage):  # their starts count from when this is stored, so it must be
+            with self._writing:
+                self._try([], None)
         self._update(usage, unwritten)
         return usage
 

@@ -2,7 +2,7 @@
 
 import heapq
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count, groupby, islice, takewhile
 from typing import NamedTuple, TypeVar
 
@@ -26,16 +26,21 @@ from foldline.kernel.worker.versions import needs_newer_code
 
 T = TypeVar("T")
 V = TypeVar("V")
+Skip = Callable[[Served], Iterable[str]]
+"""Gives the ids of a graph's threads that are to be passed over."""
+
+FRESH_FOR = 0.1
+"""Seconds for which a worker that is busy with short queued runs does not look for new work."""
+
 _MARK_SECONDS = 3600
 _MOST_REMEMBERED = 4096
 
 
 class _Source(NamedTuple):
-    """Where one graph's runs are read in this pass, and which of them to pass over."""
+    """Where one graph's runs are read in this pass."""
 
     graph: Served
     pages: Pages
-    skip: Container[str]
 
 
 class _Candidate(NamedTuple):
@@ -55,22 +60,36 @@ class QueueReader:
     def __init__(self, graphs: Sequence[Served]) -> None:
         self.graphs, self._store = graphs, graphs[0].event_store
         self.found = True  # whether the last pass saw any run that these graphs may take
-        self.served_at = 0.0  # when it last gave a run, on the monotonic clock
+        self.served_at = float("-inf")  # when it last gave a run, on the monotonic clock
         self._numbers = count(1)
         self._turns: dict[bytes | str, tuple[int, bytes]] = {}  # by queue or level: its last turn and line
         self._marked: dict[bytes, float] = {}
         self._overrides: Mapping[str, Sequence[int]] = {}
-        self._overrides_at = float("-inf")
+        self._overrides_at = self._read_at = float("-inf")
+        self._queues: dict[str, list[tuple[_Source, bytes]]] = {}
+        self._skipped: dict[Served, set[str]] = {}  # all that were skipped or given since the pages were read
 
-    def take(self, most: int, skip: Callable[[Served], Container[str]], spread: int = 1) -> list[Dequeued]:
-        """Runs that their queues admit now. Each is drawn from among the first `spread` of its line."""
-        queues = self._groups(skip)
-        self.found = bool(queues)
+    def take(self, most: int, skip: Skip, spread: int = 1, *, alone: bool = False) -> list[Dequeued]:
+        """Runs that their queues admit now. Each is drawn from among the first `spread` of its line.
+
+        A worker that seems to be `alone` goes on with the pages that it has just read, while they give runs.
+        """
+        if alone and time.monotonic() < self._read_at + FRESH_FOR and (runs := self._take(most, skip, 1)):
+            return runs
+        self._read_at, self._skipped = time.monotonic(), {graph: set[str]() for graph in self.graphs}
+        self._queues = self._groups()
+        self.found = bool(self._queues)
+        return self._take(most, skip, spread)
+
+    def _take(self, most: int, skip: Skip, spread: int) -> list[Dequeued]:
+        queues = self._queues
+        for graph, skipped in self._skipped.items():
+            skipped.update(skip(graph))
         if queues and time.monotonic() >= self._overrides_at + self._store.leases.interval:
             self._overrides = self._store.look(OVERRIDES, lambda thread: thread.notes.copy())
             self._overrides_at = time.monotonic()
         names = sorted(queues, key=self._last_turn)
-        chosen = list(islice(_in_turns(self._admissible(name, queues[name], spread) for name in names), most))
+        chosen = list(islice(_in_turns(self._admissible(name, spread) for name in names), most))
         permits: dict[bytes, Permit | None] = {}
         try:
             for name in names:
@@ -83,7 +102,7 @@ class QueueReader:
                 permit.release()
             raise
 
-    def _groups(self, skip: Callable[[Served], Container[str]]) -> dict[str, list[tuple[_Source, bytes]]]:
+    def _groups(self) -> dict[str, list[tuple[_Source, bytes]]]:
         """By queue, the groups of runs that this code may advance."""
         store, queues = self._store, dict[str, list[tuple[_Source, bytes]]]()
         for graph in self.graphs:
@@ -94,7 +113,7 @@ class QueueReader:
                     self._mark(group, _MARK_SECONDS)
                 else:
                     self._mark(group, 0)
-                    queues.setdefault(entry.queue, []).append((_Source(graph, pages, skip(graph)), group))
+                    queues.setdefault(entry.queue, []).append((_Source(graph, pages), group))
         return queues
 
     def _mark(self, group: bytes, seconds: float) -> None:
@@ -102,9 +121,7 @@ class QueueReader:
             self._store.backend.beat(left_mark(group), seconds)
             _remember(self._marked, group, time.monotonic())
 
-    def _admissible(
-        self, name: str, groups: list[tuple[_Source, bytes]], spread: int
-    ) -> Iterator[_Candidate]:
+    def _admissible(self, name: str, spread: int) -> Iterator[_Candidate]:
         """The queue's runs in order, as far as its limits would admit them all."""
         usage: Usage | None = None  # read when the first limit is met
 
@@ -112,7 +129,7 @@ class QueueReader:
             nonlocal usage
             for key, value in self._shuffled(source.pages.rows(line), spread):
                 entry = read_entry(self._store.envelope, value)
-                if entry.thread_id in source.skip:
+                if entry.thread_id in self._skipped[source.graph]:
                     continue
                 quota = Quota(*self._overrides[name]) if name in self._overrides else entry.quota
                 demand = Demand(quota, line[LEVEL:].hex(), key[-8:].hex())
@@ -141,7 +158,9 @@ class QueueReader:
             return pair[0][GROUP:]
 
         try:
-            for _, equal in groupby(heapq.merge(*(levels(*each) for each in groups), key=priority), priority):
+            for _, equal in groupby(
+                heapq.merge(*(levels(*each) for each in self._queues[name]), key=priority), priority
+            ):
                 ordered = sorted(equal, key=lambda pair: self._last_turn(pair[0]))
                 yield from _in_turns(_in_turns(lines(source, level) for level, source in ordered))
         except _QueueFull:
@@ -159,6 +178,7 @@ class QueueReader:
     def _hand_over(self, chosen: _Candidate, permit: Permit | None) -> Dequeued:
         entry, turn = chosen.entry, (next(self._numbers), chosen.key[:LINE])
         self.served_at = time.monotonic()
+        self._skipped[chosen.graph].add(entry.thread_id)
         _remember(self._turns, entry.queue, turn)
         _remember(self._turns, chosen.key[:LEVEL], turn)
         head = Head(entry.thread_id, entry.position, b"", "", entry.graph, entry.queued_at, entry.owner)

@@ -13,7 +13,7 @@ from foldline.kernel.concurrency.pool import in_thread
 from foldline.kernel.errors import LogError
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.port import Head
-from foldline.kernel.worker.dequeuing import QueueReader
+from foldline.kernel.worker.dequeuing import FRESH_FOR, QueueReader
 from foldline.kernel.worker.polling import orphans
 from foldline.kernel.worker.runner import Dequeued, Runner, Served, Turn
 
@@ -46,7 +46,7 @@ class Backlog:
         self.ticker = ticker
         self.heads: deque[Head] = deque()
         self.running: set[str] = set()
-        self.swept_at = self.ticked_at = float("-inf")
+        self.swept_at = self.polled_at = self.ticked_at = float("-inf")
 
 
 class Dispatcher:
@@ -108,7 +108,7 @@ class Dispatcher:
                     if idle:
                         backlog.ticker.retry_busy()  # the runs that they waited for may have ended
                         with_retry(backlog.ticker.fire, began[backlog])
-                        backlog.swept_at = float("-inf")
+                        backlog.swept_at = backlog.polled_at = float("-inf")
                     with_retry(self._refill, backlog)
                 if not self._hand_out(patient=True) and idle:
                     break
@@ -179,6 +179,12 @@ class Dispatcher:
             backlog.swept_at = time.monotonic()
         if backlog.heads:
             return pause
+        if (
+            backlog.polled_at <= self._readers[event_store].served_at
+            and time.monotonic() < backlog.polled_at + FRESH_FOR
+        ):
+            return min(pause, FRESH_FOR)
+        backlog.polled_at = time.monotonic()
         taken, now, began = self._taken(backlog), event_store.clock.now(), time.perf_counter()
         self._readers[event_store].found = True  # so its queues are polled as often
         limit = len(taken) + max(_PAGE, self._spread)
@@ -217,7 +223,13 @@ class Dispatcher:
         started = 0
         for event_store, reader in sorted(self._readers.items(), key=lambda pair: pair[1].served_at):
             if started < most and reader.found and self.serving:
-                take = partial(reader.take, most - started, self._skipped, min(self._spread, _PAGE))
+                take = partial(
+                    reader.take,
+                    most - started,
+                    self._skipped,
+                    min(self._spread, _PAGE),
+                    alone=self._spread == 1,
+                )
                 try:
                     runs = event_store.with_retry(take) if patient else take()
                 except LogError:

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import foldline
-from foldline.kernel.log import Permit, limiter_of
+from foldline.kernel.log import EventStore, Permit, limiter_of
 from foldline.kernel.model import Demand, Usage, quota_of
 
 SECOND = 10**6
@@ -110,6 +110,15 @@ def test_rivals_never_exceed_the_limit(durable_url):
         for thread in threads:
             thread.join()
     assert len(seen) == 18 and max(seen) <= 2
+
+
+def test_a_dead_holder_that_had_not_begun_blocks_a_rate_for_one_period_only():
+    sandbox, hourly = foldline.testing.Sandbox(), quota_of(rate="1/h")
+    limiter_of(sandbox.log.event_store, "rate").take(hourly)
+    limiter = limiter_of(EventStore(sandbox.log.event_store.backend, clock=sandbox.clock), "rate")
+    assert limiter.usage().is_full(hourly)
+    sandbox.clock.advance(3700)
+    assert not limiter.usage().is_full(hourly)
 
 
 HOLDER = """
