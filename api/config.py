@@ -70,6 +70,7 @@ def get_config() -> dict[str, Any]:
 
 
 def get_store() -> "BaseStore":
+    """The store that the running node's graph was compiled with."""
     # A library may have carried a node's config to a thread of its own.
     carried = CURRENT.get() is None and (runnable_config() or {}).get("configurable", {}).get(RUNTIME)
     store: BaseStore = (carried or running("get_store()").loop.settings).store
@@ -77,4 +78,5 @@ def get_store() -> "BaseStore":
 
 
 def get_stream_writer() -> StreamWriter:
+    """A function that sends its argument to readers of `stream_mode="custom"`."""
     return writer_of(running("get_stream_writer()"))

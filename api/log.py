@@ -78,6 +78,8 @@ def _require_match(thread: Thread, if_match: str | None) -> None:
 
 
 class Log:
+    """All threads in one database, as `connect` gives it. Its methods need none of your graphs."""
+
     def __init__(self, event_store: EventStore, url: str = "memory:") -> None:
         self.event_store = event_store
         self.url = url  # it may hold a password, so it is never shown

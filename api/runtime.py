@@ -35,6 +35,8 @@ class ExecutionInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime(Generic[ContextT]):
+    """What a node gets through a parameter named `runtime`, or from `get_runtime()`."""
+
     context: ContextT = None  # type: ignore[assignment]
     store: "BaseStore | None" = None
     stream_writer: StreamWriter = lambda chunk: None
@@ -103,4 +105,5 @@ def runtime_of(context: Context) -> Runtime[Any]:
 
 
 def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:
+    """The `Runtime` of the running node."""
     return runtime_of(running("get_runtime()"))

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Schedule:
+    """A schedule as the log has it, with its next tick."""
+
     graph: str
     name: str
     input: Any

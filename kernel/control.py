@@ -154,6 +154,8 @@ class Overwrite:
 
 @dataclass(frozen=True, slots=True)
 class Vote:
+    """One person's vote on an approval."""
+
     actor: str
     approved: bool
     comment: str | None
@@ -225,6 +227,8 @@ def default_retry_on(error: Exception) -> bool:
 
 
 class RetryPolicy(NamedTuple):
+    """Which errors are tried again, how often, and after what pauses in seconds."""
+
     initial_interval: float = 0.5
     backoff_factor: float = 2.0
     max_interval: float = 128.0
@@ -233,6 +237,7 @@ class RetryPolicy(NamedTuple):
     retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = default_retry_on
 
     def covers(self, error: Exception) -> bool:
+        """Whether `retry_on` takes this error."""
         if isinstance(self.retry_on, type):
             return isinstance(error, self.retry_on)
         if isinstance(self.retry_on, Sequence):
@@ -272,6 +277,7 @@ class RunControl:
         self.drain_reason: str | None = None
 
     def request_drain(self, reason: str = "shutdown") -> None:
+        """The run ends its open step and raises GraphDrained. It can be continued."""
         self.drain_reason = reason or "shutdown"
 
     @property

@@ -14,6 +14,8 @@ class InvalidArgument(FoldlineError, ValueError):
 
 
 class MissingExtra(FoldlineError, ImportError):
+    """An optional dependency is not installed. The message names the extra."""
+
     def __init__(self, extra: str, needed_for: str) -> None:
         super().__init__(f"{needed_for} needs the {extra!r} extra: install foldline[{extra}]")
 

@@ -68,6 +68,8 @@ _IN_COLUMNS = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class AuditEvent:
+    """One logged event, as `audit`, `events` and `feed` give it."""
+
     type: str
     thread_id: str
     at: datetime

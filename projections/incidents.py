@@ -12,6 +12,8 @@ from foldline.kernel.model import FINISHED, Question, Thread, hashed, node_of
 
 @dataclass(frozen=True, slots=True)
 class Alert:
+    """What `Alerts` sends: a thread that needs a person, and why."""
+
     id: str  # of the incident: the same in every process, and if it is sent again
     rule: str
     message: str

@@ -13,6 +13,8 @@ from foldline.kernel.values import Stored
 
 @dataclass(frozen=True, slots=True)
 class Signal:
+    """A signal that `receive` has taken, with who sent it and when."""
+
     name: str
     value: Any
     id: str | None  # as its sender gave it

@@ -23,6 +23,8 @@ def counted(
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """One fault that a verification or an import found, and where."""
+
     kind: str  # commit, head, snapshot, index, seal, file or conflict
     message: str
     thread_id: str | None = None
@@ -59,6 +61,8 @@ class Findings:
 
 @dataclass(slots=True)
 class Verification(Findings):
+    """What `verify` found. It is true only if there was no problem."""
+
     threads: int = 0
     commits: int = 0
     erased: list[str] = field(default_factory=list)  # since the seal, which cannot verify them now

@@ -8,6 +8,8 @@ __all__ = ["InMemorySaver", "MemorySaver"]
 
 
 class InMemorySaver(Saver):
+    """A log that ends with its process, as `connect("memory:")` gives."""
+
     def __init__(self, **unsupported: Any) -> None:
         super().__init__("memory:", **unsupported)
 

@@ -48,6 +48,8 @@ def _fields_of(node: Node) -> dict[str, Any]:
 
 
 class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeTravel, LikeRunnable):
+    """A graph that can run, as `StateGraph.compile` gives it."""
+
     builder: "StateGraph[StateT, ContextT, InputT, OutputT]"
 
     def with_config(self, config: Config | None = None, **entries: Any) -> Self:
@@ -157,6 +159,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         )
 
     def unschedule(self, name: str) -> None:
+        """Removes the schedule, and erases its input and config."""
         from foldline.schedules import unschedule
 
         unschedule(self, name)
@@ -168,6 +171,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         return {node.name: GraphNode(**_fields_of(node)) for node in self.plan.nodes.values()}
 
     def get_graph(self, config: Config | None = None, *, xray: bool | int = False) -> "Drawing":
+        """Its nodes and edges, for drawing. With `xray`, those of its subgraphs too."""
         from foldline.graph._drawing import Drawing
 
         return Drawing(self.plan, xray)

@@ -15,6 +15,8 @@ StreamMode = Literal["values", "updates", "custom", "messages", "tasks", "checkp
 
 @dataclass(frozen=True)
 class GraphOutput(Generic[T]):
+    """What `invoke(version="v2")` gives: the output, and the open questions."""
+
     value: T
     interrupts: tuple[Interrupt[Any], ...] = ()
 

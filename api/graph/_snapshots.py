@@ -35,6 +35,8 @@ class PregelTask(NamedTuple):
 
 
 class StateSnapshot(NamedTuple):
+    """A thread at one checkpoint: its values, what runs next, and its open questions."""
+
     values: Any
     next: tuple[str, ...]
     config: dict[str, Any]

@@ -70,6 +70,8 @@ add_messages: Final = _AddMessages()
 
 
 class MessagesState(TypedDict):
+    """A state with one key, `messages`, which `add_messages` reduces."""
+
     messages: Annotated[list[AnyMessage], add_messages]
 
 

@@ -60,6 +60,8 @@ def _policies(
 
 
 class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
+    """Builds a graph of nodes that read and write one state. `compile` makes it runnable."""
+
     def __init__(
         self,
         state_schema: type[StateT],
@@ -196,6 +198,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         return self
 
     def add_sequence(self, nodes: Sequence[Work | tuple[str, Work]]) -> Self:
+        """Adds the nodes, with an edge from each to the next."""
         if not nodes:
             raise InvalidGraph("a sequence needs at least one node")
         named = [node if isinstance(node, tuple) else (name_of(node), node) for node in nodes]
@@ -206,12 +209,15 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         return self
 
     def set_entry_point(self, key: str) -> Self:
+        """Adds an edge from START."""
         return self.add_edge(START, key)
 
     def set_conditional_entry_point(self, path: Work, path_map: PathMap = None) -> Self:
+        """Adds conditional edges from START."""
         return self.add_conditional_edges(START, path, path_map)
 
     def set_finish_point(self, key: str) -> Self:
+        """Adds an edge to END."""
         return self.add_edge(key, END)
 
     def validate(self) -> Self:

@@ -7,5 +7,7 @@ from foldline.store.log import LogStore
 
 
 class InMemoryStore(LogStore):
+    """A store that ends with its process."""
+
     def __init__(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> None:
         super().__init__(EventStore(MemoryBackend()), index=index, ttl=ttl)

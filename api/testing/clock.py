@@ -24,6 +24,7 @@ class VirtualClock(Clock):
         return moment(self._now)
 
     def advance(self, duration: Duration) -> None:
+        """Moves on by a timedelta, or a number of seconds."""
         self.reach(self._now + micros(seconds(duration, "the time to advance by", zero=True)))
 
     def reach(self, time: int) -> None:

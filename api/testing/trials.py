@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Trial(Generic[T]):
+    """One run of a scenario by `crash_everywhere`."""
+
     crash: Point | None  # None for the run without a crash
     result: T  # what the scenario returned
     log: Log = field(repr=False)

@@ -56,6 +56,8 @@ def create_app(
 
 
 class App:
+    """The ASGI application that `create_app` gives."""
+
     def __init__(self, service: Service, max_body: int) -> None:
         self.service, self.token = service, service.access.token
         self._access, self._max_body = service.access, max_body

@@ -374,3 +374,18 @@ def test_a_pause_shows_no_earlier_output_and_state_can_be_edited(memory):
     flow.update_state(THREAD, {"sum": 10})
     assert list(flow.invoke(1, THREAD)) == ["__interrupt__"]
     assert flow.invoke(Command(resume=5), THREAD) == {"sum": 15}
+
+
+def test_a_sync_call_under_a_running_event_loop_waits_for_its_tasks(memory):
+    @task
+    def double(n):
+        return 2 * n
+
+    @entrypoint(checkpointer=memory)
+    def flow(n):
+        return double(n).result()
+
+    async def notebook_cell():
+        return flow.invoke(21, THREAD)
+
+    assert asyncio.run(notebook_cell()) == 42

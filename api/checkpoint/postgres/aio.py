@@ -7,4 +7,4 @@ __all__ = ["AsyncPostgresSaver"]
 
 
 class AsyncPostgresSaver(AsyncSaver, PostgresSaver):  # type: ignore[misc]
-    pass
+    """`PostgresSaver`, for `async with`."""

@@ -7,4 +7,4 @@ __all__ = ["AsyncSqliteSaver"]
 
 
 class AsyncSqliteSaver(AsyncSaver, SqliteSaver):  # type: ignore[misc]
-    pass
+    """`SqliteSaver`, for `async with`."""
