@@ -11,7 +11,9 @@ def etag(thread: Thread) -> str:
     """
     state: object
     if thread.status in ("ready", "running"):
-        state = "under way", len(thread.answers)
+        asked = (each for scope in thread.scopes.values() for each in scope.asked.values())
+        timers = {id for each in asked for id, question in each.items() if not question.takes_answer}
+        state = "under way", len(thread.answers.keys() - timers)  # the fold drops those with their step
     else:
         state = (
             thread.status,

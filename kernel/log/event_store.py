@@ -3,6 +3,7 @@
 import heapq
 import os
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -25,6 +26,7 @@ from foldline.kernel.model.thread import Thread
 from foldline.kernel.plan.graph import Declaration, Plan
 
 T = TypeVar("T")
+_MOST_UNCOMMITTED = 64
 FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 32, 512, 4 * 2**20
 
 
@@ -65,6 +67,7 @@ class EventStore:
         self.writer = Writer(self.backend)
         self.leases = Leases(self.backend, self.clock, self.lease)
         self.cache = FoldCache()
+        self.uncommitted: OrderedDict[tuple[int, str], Folded] = OrderedDict()
         self.on_end: Callable[[str], None] | None = None  # told of each thread that this process ends
         self.limiters: dict[str, Any] = {}  # see limiter.py
 
@@ -118,6 +121,12 @@ class EventStore:
         seen = at(folded.thread)
         self.cache.keep(folded)
         return seen
+
+    def keep_uncommitted(self, tx: object, folded: Folded) -> None:
+        """No load sees what an application's open transaction has appended, so its next call starts here."""
+        self.uncommitted[id(tx), folded.thread.id] = folded
+        if len(self.uncommitted) > _MOST_UNCOMMITTED:
+            self.uncommitted.popitem(last=False)
 
     def commits(self, thread_id: str, after: int = 0) -> Iterator[Commit]:
         limit = FIRST_PAGE

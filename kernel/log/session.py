@@ -100,11 +100,9 @@ class Session:
             self.clock, self.blocking, self.phase, guess = Clock(), False, CURRENT, None
         else:
             refuse_in_replay(thread_id)
-            self.clock, self.blocking, guess = (
-                store.clock,
-                store.backend.blocking,
-                store.cache.take(thread_id),
-            )
+            self.clock, self.blocking = store.clock, store.backend.blocking
+            guess = None if tx is None else store.uncommitted.pop((id(tx), thread_id), None)
+            guess = guess or store.cache.take(thread_id)
             self.phase = GUESSED if guess or likely_new else STALE
         self._folded = guess or Folded(Thread(thread_id))
         self.thread = self._folded.thread
@@ -143,9 +141,12 @@ class Session:
     def close(self) -> None:
         with self._lock:
             phase, self.phase = self.phase, CLOSED
-            cacheable = phase in CACHEABLE and self._in_flight is None and self._tx is None
-        if cacheable and self._store and not (self.deferred and self.deferred.events):
-            self._store.cache.keep(self._folded)
+            cacheable = phase in CACHEABLE and self._in_flight is None
+        if cacheable and (store := self._store) and not (self.deferred and self.deferred.events):
+            if self._tx is None:
+                store.cache.keep(self._folded)
+            else:
+                store.keep_uncommitted(self._tx, self._folded)
 
     def _serve(self, own: Request | None) -> Iterator[Future]:
         """Commits until the mailbox is empty. Only for `own` does it wait in the caller's thread."""
@@ -357,7 +358,9 @@ class Session:
             return self._retry(batch)
         # Appends are refused, yet loading shows nothing new.
         if self._tx is not None:
-            raise ThreadBusy(f"thread {thread_id} was already started in this transaction; commit it first")
+            raise ThreadBusy(
+                f"thread {thread_id} was already started or signalled in this transaction; commit it first"
+            )
         raise LogDamaged(f"thread {thread_id} has lost the commits after {position}. Run: foldline verify")
 
     def _load(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 import threading
 
+import psycopg
 import pytest
 from faults.marks import in_memory
 from flows import Declined, State, chain, side_by_side, thread, types_of
@@ -385,3 +386,20 @@ def test_the_audit_shows_who_sent_it_and_which_node_took_it(log):
     sent, received = (event for event in log.audit("t") if event.type.startswith("Signal"))
     assert (sent.actor, sent.data["value"], received.node) == ("psp", {"ref": 1}, "paid")
     assert types_of(log)[-1] == "RunCompleted"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_one_transaction_starts_a_thread_and_signals_it_twice(fresh_url, kind):
+    url = fresh_url(kind)
+    with foldline.connect(url) as log:
+        graph = chain(log, paid, again)
+        db = sqlite3.connect(url.removeprefix("sqlite:///")) if kind == "sqlite" else psycopg.connect(url)
+        for values, end in (("ab", db.rollback), ("cd", db.commit)):
+            db.execute("BEGIN" if kind == "sqlite" else "SELECT 1")
+            graph.start({}, thread(), tx=db)
+            for number, value in enumerate(values):
+                assert log.signal("t", "paid", value, id=number, tx=db)
+            end()
+        db.close()
+        assert graph.invoke(None, thread())["seen"] == ["c", "d"]
+        assert log.verify().ok
