@@ -136,7 +136,9 @@ def open_failure(context: Context) -> Failure | None:
                 for unmet, owner, suspect in _levels(context)
                 if suspect or (owner and owner.blocked)
             )
-            if unmet_of(context).questions or any(ahead):
+            # A wait for a business key is part of a call, and is not made again once that call has ended.
+            asked = (old.asked.kind != "key" for old in unmet_of(context).questions.values())
+            if any(asked) or any(ahead):
                 return None
     return failure
 
