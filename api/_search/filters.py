@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from foldline._maintenance.scan import commits_so_far
 from foldline._search import entries
 from foldline._search.conditions import Matcher, conditions_of
 from foldline._search.coverage import covered_graphs
@@ -72,6 +73,22 @@ class Filter:
         if not self.error:
             return heads
         return (head for head in heads if self._has_error(self._event_store.load(head.thread_id).thread))
+
+    def all_heads(self) -> Iterator[Head]:
+        """Each match once. One that moved to a place which the list had passed is found in the feed."""
+        event_store, given = self._event_store, set[str]()
+        start = event_store.with_retry(event_store.backend.feed_end)
+        for head in self.heads():
+            if head.thread_id not in given:
+                given.add(head.thread_id)
+                yield head
+        for thread_id in sorted({commit.thread_id for commit in commits_so_far(event_store, start)} - given):
+            if (
+                (now := event_store.head(thread_id))
+                and self._admits(now)
+                and event_store.look(thread_id, self.matches)
+            ):
+                yield now
 
     def counts(self) -> dict[str, int]:
         if self.graph or self.conditions or self.error or self.before is not None:

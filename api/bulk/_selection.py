@@ -25,7 +25,7 @@ class Selection:
         self._progress = progress
 
     def plan(self, action: Action) -> BulkPlan:
-        return plan_of(action, action.matching.heads(), action.others(), self._progress)
+        return plan_of(action, action.matching.all_heads(), action.others(), self._progress)
 
     def plan_retry(self, actor: str | None = None, comment: str | None = None) -> BulkPlan:
         """For those that have failed."""

@@ -62,6 +62,19 @@ def test_only_what_was_shown_and_still_matches_is_changed(log):
     assert plan.apply().changed == []
 
 
+def test_a_plan_has_a_thread_that_changes_its_status_during_the_planning(fresh_url):
+    with foldline.connect(fresh_url("memory")) as log:
+        graph = orders(log)
+        for number in range(150):  # more than a page
+            run(graph, f"t{number}", then="fail")
+
+        def retry_the_last(stage, done, total):
+            if done == 1:
+                log.retry("t149")
+
+        assert len(log.select(graph="orders", progress=retry_the_last).plan_erase().targets) == 150
+
+
 def test_a_signal_reaches_each_thread_once_across_an_interruption(log):
     graph = graph_of(log, lambda state: {"stage": receive("go").value}, "waits")
     for name in "abc":
