@@ -54,9 +54,10 @@ def approval(
         None if role is None else checked_id(role, "role"),
         list(names_of(exclude, "exclude", "name to exclude")),
     )
-    answer = ask(
-        context,
-        None if timeout is None else micros(seconds(timeout, "an approval's timeout")),
+    span = None if timeout is None else micros(seconds(timeout, "an approval's timeout"))
+    question = e.Interrupted(
+        context.id,
+        "",
         value=context.loop.run.codec.freeze(value),
         name=checked_id(name, "name of an approval"),
         choices=[True, False],
@@ -64,4 +65,5 @@ def approval(
         policy=policy,
         remind=None if remind is None else max(micros(seconds(remind, "the time between reminders")), 1),
     )
+    answer = ask(context, question, span)
     return Decision(answer.value is True, answer.expired, votes_of(answer.votes))

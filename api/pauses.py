@@ -5,12 +5,15 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from foldline._inputs import answer_schemas as answers
 from foldline.kernel.concurrency import Clock
 from foldline.kernel.control import UNSET, Duration, micros, moment, seconds
 from foldline.kernel.driver import CURRENT, ask, current, recorded
 from foldline.kernel.errors import InterruptTimeout, InvalidAnswer, InvalidArgument, OutsideRun
 from foldline.kernel.model import checked_id
+from foldline.kernel.model import events as e
 from foldline.kernel.values import digest, freeze
 
 
@@ -40,17 +43,18 @@ def interrupt(
     options = [run.codec.freeze(choice) for choice in choices or ()] if listed else None
     if choices is not None and not options:
         raise InvalidArgument(f"choices must be a list of the allowed answers, not {choices!r}")
-    question = {
-        "value": run.codec.freeze(value),
-        "name": None if name is None else checked_id(name, "name of an interrupt"),
-        "choices": options,
-        "key": None if key is None else digest(freeze(key)),
-        "schema": None if response_schema is None else run.codec.freeze(answers.json_schema(response_schema)),
-    }
+    question = e.Interrupted(
+        context.id,
+        "",
+        run.codec.freeze(value),
+        None if name is None else checked_id(name, "name of an interrupt"),
+        options,
+        schema=None if response_schema is None else run.codec.freeze(answers.json_schema(response_schema)),
+        key=None if key is None else digest(freeze(key)),
+    )
     span = None if timeout is None else micros(seconds(timeout, "an interrupt's timeout"))
-    note = None
     while True:
-        answer = ask(context, span, note=note, **question)
+        answer = ask(context, question, span)
         if answer.expired:
             if default is UNSET:
                 raise InterruptTimeout(f"nobody answered {name or 'the question'} in {context.where} in time")
@@ -60,7 +64,7 @@ def interrupt(
             given = given if response_schema is None else answers.converted(response_schema, given)
         except Exception as error:  # from a validator that JSON Schema cannot express; so it is asked again
             reason = answers.refusal(error)
-            note = f"The last answer was refused: {reason}"
+            question = replace(question, note=f"The last answer was refused: {reason}")
             run.obstacle = InvalidAnswer(
                 f"the answer in {context.where} was refused, and is asked anew: {reason}"
             )
@@ -75,7 +79,7 @@ def sleep(duration: Duration) -> None:
     context = current("sleep()")
     if context.loop.run.event_store is None:
         raise OutsideRun("sleep() needs a log: compile the graph with checkpointer=connect(url)")
-    ask(context, micros(seconds(duration, "a sleep", zero=True)), kind="sleep")
+    ask(context, e.Interrupted(context.id, "", kind="sleep"), micros(seconds(duration, "a sleep", zero=True)))
 
 
 def _clock() -> Clock:

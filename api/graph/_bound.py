@@ -132,8 +132,8 @@ class BoundGraph:
     def _prepare(
         self, executor: Executor, input: Any, config: Config | None, options: Options
     ) -> Run | Subrun:
-        config = configs.merged(self.config, config)
-        event_store = self.checkpointer.event_store if isinstance(self.checkpointer, Log) else None
+        config, checkpointer = configs.merged(self.config, config), self.checkpointer
+        event_store = checkpointer.event_store if isinstance(checkpointer, Log) else None
         if outer := langchain.inherited(config):
             config = configs.merged(outer, config)
         caller = _caller()
@@ -142,8 +142,8 @@ class BoundGraph:
             settings = copy.copy(caller.loop.settings)
             self._equip(configs.limited(settings, configs.merged(settings.config, config)), options)
             plan = langchain.plan_for(self, settings, config)
-            return Subrun(caller, plan, settings, executor, input, keeps_state=self.checkpointer is True)
-        if self.checkpointer is True:
+            return Subrun(caller, plan, settings, executor, input, keeps_state=checkpointer is True)
+        if checkpointer is True:
             raise InvalidArgument("checkpointer=True is for subgraphs; give the outermost graph a log")
         settings = self._equip(configs.settings_of(config, logged=event_store is not None), options)
         if event_store and (context := options.get("context")) is not None:

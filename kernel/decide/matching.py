@@ -28,8 +28,11 @@ class Unmet:
         self._foreign: set[str] = set()  # left here by another call of this subgraph, before a fork
         if scope and scope.call and context in thread.under:
             self._foreign = {*thread.under[context]}.difference(thread.under.get(scope.call, ()))
-            self.effects = {id: effect for id, effect in self.effects.items() if id not in self._foreign}
-        self.children = dict.fromkeys(thread.spawned.get(context, ()))  # likewise
+            for id in self._foreign:
+                self.effects.pop(id, None)
+        self.children = (
+            dict.fromkeys(thread.spawned[context]) if context in thread.spawned else {}
+        )  # likewise
         self.calls: dict[str, dict[str, Stored]] = {}
         """@tasks, subgraphs and other threads: by name, then by slot."""
         if context in thread.calls:

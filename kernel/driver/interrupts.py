@@ -1,7 +1,6 @@
 """Pausing a node: for a person, or for a time. A question is matched with its answer by its content."""
 
 import logging
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -21,10 +20,12 @@ _KEEPS_CHANGING = (
 )
 
 
-def ask(context: Context, timeout: int | None = None, **content: Any) -> Answer:
-    """The answer, if the log has one; otherwise the task pauses. `timeout` is in microseconds."""
+def ask(context: Context, asked: e.Interrupted, timeout: int | None) -> Answer:
+    """The answer, if the log has one; otherwise the task pauses.
+
+    `asked` gets its id and its deadline here. `timeout` is in microseconds.
+    """
     run, thread = context.loop.run, context.thread
-    asked = e.Interrupted(context.id, "", **content)
     with run.lock:
         unmet = identity.unmet_of(context)
         logged = unmet.take_question(asked) if unmet.questions else None

@@ -10,6 +10,7 @@ from foldline.kernel.driver.interrupts import ask
 from foldline.kernel.errors import EffectInDoubt, LogError
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.session import commit, edit
+from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import key_label
 from foldline.kernel.model.thread import Call, Effect
@@ -56,7 +57,7 @@ def _pause(context: Context, call: Call, thread_id: str, effect: Effect) -> NoRe
     value = {"waiting_for_key": call.key, "held_by": thread_id}
     pause = 1
     while True:  # pauses that are over return at once
-        ask(context, pause * 1_000_000, value=value, kind="key", key=call.slot)
+        ask(context, e.Interrupted(context.id, "", value, kind="key", key=call.slot), pause * 1_000_000)
         pause = min(pause * 2, _LONGEST_PAUSE)
 
 

@@ -12,7 +12,7 @@ _LARGE_COMMIT = 2**16
 _MAX_THREADS, _MAX_BYTES = 128, 32 * 2**20
 
 
-class Folded(Struct):
+class Folded(Struct, gc=False):
     """A thread with the stored sizes that decide on its next snapshot."""
 
     thread: Thread

@@ -36,7 +36,7 @@ def checked_id(value: object, what: str) -> str:
         raise InvalidArgument(f"a {what} cannot be empty")
     if len(value) > MAX_ID:
         raise LimitExceeded(f"a {what} has at most {MAX_ID} characters; {value[:20]!r}... has {len(value)}")
-    if _UNFIT.search(value):
+    if not value.isprintable() and _UNFIT.search(value):
         raise InvalidArgument(f"the {what} {value!r} holds a control character or a lone surrogate")
     return value
 

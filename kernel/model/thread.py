@@ -227,7 +227,7 @@ class Parent(Struct, frozen=True, array_like=True, gc=False):
     final: bool = False  # the child was done or cancelled, so no later end is reported
 
 
-class Thread(Struct, array_like=True):
+class Thread(Struct, array_like=True, gc=False):
     id: str
     position: int = 0
     hash: bytes = b""

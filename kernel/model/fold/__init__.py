@@ -13,7 +13,7 @@ from foldline.kernel.model.thread import Thread, status_of
 __all__ = ["FOLDS", "Tx", "close_commit", "effects", "fold", "queues", "runs", "steps"]
 
 
-class Tx(Struct):
+class Tx(Struct, gc=False):
     """What a rule decides on. An emitted event is folded at once, so the rule reads its own writes."""
 
     thread: Thread

@@ -123,7 +123,7 @@ def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
     """The task, which has run again: questions that it no longer waits for are withdrawn."""
     task = thread.scopes[id.rpartition("|")[0]].tasks[id]
     if task.waits is not None:
-        for wait in set(task.waits).difference(waits or ()):
+        for wait in set(task.waits).difference(waits) if waits else task.waits:
             thread.questions.pop(wait, None)
     task.waits = waits
     return task
