@@ -353,3 +353,19 @@ def test_a_parent_of_many_children_does_not_run_again_for_each():
     sandbox.advance(0.3, graph, child)
     assert sandbox.log.result("t", 0)["n"] == 300
     assert len(runs) <= 52
+
+
+@in_memory
+@pytest.mark.parametrize("first", ["child", "signal"])
+def test_a_race_waits_for_a_child_or_a_signal(log, first):
+    child = chain(log, double, name="child")
+    builder = StateGraph(State).add_node("child", lambda state: spawn(child, {"n": 1}).result())
+    builder.add_node("signal", lambda state: {"n": receive("go").value}).add_node("after", double)
+    builder.add_edge(START, "child").add_edge(START, "signal").add_edge(
+        ["child", "signal"], "after", any=True
+    )
+    graph = builder.compile(checkpointer=log)
+    graph.invoke({}, thread())
+    Worker(child).run_due() if first == "child" else log.signal("t", "go", 10)
+    Worker(graph).run_due()
+    assert log.result("t", 0)["n"] == (4 if first == "child" else 20)
