@@ -39,10 +39,11 @@ class Permit(Struct, eq=False):
             if self.demand.quota.starts:
                 self.limiter.report(self)
 
-    def release(self) -> None:
+    def release(self, *, write: bool = True) -> None:
+        """Without `write`, it goes with the limiter's next write, which the caller must see to."""
         if not self.released:
             self.released = True
-            self.limiter.report(self)
+            self.limiter.report(self, write=write)
 
 
 class Limiter:
@@ -80,23 +81,27 @@ class Limiter:
                 leases.leave(permit.owner)
         return [permit if permit.admitted else None for permit in permits]
 
-    def usage(self) -> Usage:
-        """As the next `take` would find it. The caller may change it."""
+    def usage(self, *, guess: bool = False) -> Usage:
+        """As the next `take` would find it; with `guess`, if no other process has written. It is a copy."""
         unwritten = [permit for permit in self._changed.copy() if permit.admitted]
-        usage = msgpack.decode(self._read()[1], type=Usage)
+        usage = msgpack.decode(((guess and self._last) or self._read())[1], type=Usage)
         if self._dead(usage):  # their starts count from when this is stored, so it must be
             with self._writing:
                 self._try([], None)
         self._update(usage, unwritten)
         return usage
 
-    def report(self, permit: Permit) -> None:
+    def report(self, permit: Permit, *, write: bool = True) -> None:
         self._changed.append(permit)
         if permit.released:
             self._store.leases.leave(permit.owner)
-        if self._store.backend.blocking:
+        if write:
+            self.flush_soon()
+
+    def flush_soon(self) -> None:
+        if self._changed and self._store.backend.blocking:
             in_thread(self.flush)
-        else:
+        elif self._changed:
             self.flush()
 
     def flush(self) -> None:

@@ -74,14 +74,18 @@ class QueueReader:
 
         A worker that seems to be `alone` goes on with the pages that it has just read, while they give runs.
         """
-        if alone and time.monotonic() < self._read_at + FRESH_FOR and (runs := self._take(most, skip, 1)):
+        if (
+            alone
+            and time.monotonic() < self._read_at + FRESH_FOR
+            and (runs := self._take(most, skip, 1, True))
+        ):
             return runs
         self._read_at, self._skipped = time.monotonic(), {graph: set[str]() for graph in self.graphs}
         self._queues = self._groups()
         self.found = bool(self._queues)
-        return self._take(most, skip, spread)
+        return self._take(most, skip, spread, False)
 
-    def _take(self, most: int, skip: Skip, spread: int) -> list[Dequeued]:
+    def _take(self, most: int, skip: Skip, spread: int, guess: bool) -> list[Dequeued]:
         queues = self._queues
         for graph, skipped in self._skipped.items():
             skipped.update(skip(graph))
@@ -89,7 +93,7 @@ class QueueReader:
             self._overrides = self._store.look(OVERRIDES, lambda thread: thread.notes.copy())
             self._overrides_at = time.monotonic()
         names = sorted(queues, key=self._last_turn)
-        chosen = list(islice(_in_turns(self._admissible(name, spread) for name in names), most))
+        chosen = list(islice(_in_turns(self._admissible(name, spread, guess) for name in names), most))
         permits: dict[bytes, Permit | None] = {}
         try:
             for name in names:
@@ -121,7 +125,7 @@ class QueueReader:
             self._store.backend.beat(left_mark(group), seconds)
             _remember(self._marked, group, time.monotonic())
 
-    def _admissible(self, name: str, spread: int) -> Iterator[_Candidate]:
+    def _admissible(self, name: str, spread: int, guess: bool) -> Iterator[_Candidate]:
         """The queue's runs in order, as far as its limits would admit them all."""
         usage: Usage | None = None  # read when the first limit is met
 
@@ -134,7 +138,7 @@ class QueueReader:
                 quota = Quota(*self._overrides[name]) if name in self._overrides else entry.quota
                 demand = Demand(quota, line[LEVEL:].hex(), key[-8:].hex())
                 if quota != UNLIMITED:
-                    usage = usage or limiter_of(self._store, f"queue {name}").usage()
+                    usage = usage or limiter_of(self._store, f"queue {name}").usage(guess=guess)
                     if usage.is_full(quota):
                         raise _QueueFull
                     if usage.is_key_full(quota, demand.key):

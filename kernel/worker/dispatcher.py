@@ -130,6 +130,7 @@ class Dispatcher:
     def _wait_for_slots(self) -> None:
         self._collect()
         while self._free < self._slots:
+            self._write_releases()
             self._wait(_LONGEST_PAUSE)
             self._collect()
         for event_store in self._readers:
@@ -239,7 +240,14 @@ class Dispatcher:
                 for run in runs:
                     self._start(self._backlog_of[run.graph], run.head, run)
                 started += len(runs)
+        self._write_releases()
         return started
+
+    def _write_releases(self) -> None:
+        """Those that no dequeue has taken along."""
+        for event_store in self._readers:
+            for limiter in list(event_store.limiters.values()):
+                limiter.flush_soon()
 
     def _skipped(self, graph: Served) -> set[str]:
         return self._taken(self._backlog_of[graph])

@@ -127,7 +127,7 @@ class Runner:
             return Turn.TAKEN
         finally:
             if dequeued and dequeued.permit:
-                dequeued.permit.release()
+                dequeued.permit.release(write=False)  # the caller may fill the slot in the same write
 
     def _attend(self, graph: Served, head: Head, dequeued: Dequeued | None) -> Turn:
         run, first = None, True
