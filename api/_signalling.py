@@ -7,6 +7,7 @@ from msgspec import msgpack
 
 from foldline._inputs.signatures import signed
 from foldline.kernel.decide import no_thread, signals
+from foldline.kernel.driver import CURRENT
 from foldline.kernel.errors import LimitExceeded, StateConflict
 from foldline.kernel.log import EventStore, Session, commit, edit_shared
 from foldline.kernel.model import Tx, checked_id, checked_thread_id, signal_label
@@ -29,7 +30,7 @@ def send(
 ) -> bool:
     """False if the thread has had a signal with this id."""
     thread_id, decide = checked_thread_id(thread_id), signal_rule(store, name, value, id, actor, create)
-    if within is None:
+    if within is None and CURRENT.get() is None:  # a node's transaction may be holding the shared session
         return edit_shared(store, thread_id, decide)
     session = Session(store, thread_id, tx=within)
     try:

@@ -36,11 +36,16 @@ def round_trip(send, heard):
     return run
 
 
-def signal_on_foldline(stack, log):
+def signal_on_foldline(stack, log, sender=None):
     graph = echo(log, (heard := SimpleQueue()).put)
     stack.enter_context(Worker(graph))
     id = graph.start({}, new_thread())
-    return round_trip(lambda value: log.signal(id, "ping", value, id=value), heard)
+    return round_trip(lambda value: (sender or log).signal(id, "ping", value, id=value), heard)
+
+
+def signal_from_outside(stack, log):
+    """Another `connect`, as in another process, cannot commit through the running thread's session."""
+    return signal_on_foldline(stack, log, stack.enter_context(foldline.connect(log.url)))
 
 
 def signal_on_dbos(stack, dbos):
@@ -93,6 +98,7 @@ def children_on_dbos(stack, dbos):
 
 WORK = [
     ("A signal's round trip", signal_on_foldline, signal_on_dbos),
+    ("The round trip from another connection", signal_from_outside, signal_on_dbos),
     (f"{CHILDREN:,} children with their results", children_on_foldline, children_on_dbos),
 ]
 
@@ -120,7 +126,7 @@ def beside_dbos(bench, work, ours, theirs, url):
 
 def after_signals(log, count):
     """Sends one more to a thread that has taken `count`, and runs it with nothing cached."""
-    graph, config = echo(log, lambda value: None), new_thread(recursion_limit=10**9)
+    graph, config = echo(log, lambda value: None), new_thread()
     id = graph.start({}, config)
     for number in range(count):
         log.signal(id, "ping", number, id=number)

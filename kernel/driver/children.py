@@ -13,7 +13,7 @@ from foldline.kernel.decide import children
 from foldline.kernel.driver import identity, signals
 from foldline.kernel.driver.context import Context, surroundings
 from foldline.kernel.errors import FoldlineError, NotFound, StateConflict
-from foldline.kernel.log.batching import edit_each, offer
+from foldline.kernel.log.batching import edit_each
 from foldline.kernel.log.readonly import REPLAYING
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
@@ -36,7 +36,7 @@ def spawn(context: Context, plan: Plan, input: Any, thread_id: str | None, on_ca
     token = hashed(thread.id, thread.seed, context.id, slot)
     id = thread_id or f"{thread.id[: MAX_ID - 21]}~{token[:20]}"
     known = context.thread.children.get(id)
-    _take_ends(context)
+    signals.share_session(context)
     if known and known.spawned.token != token:
         raise StateConflict(f"{context.where} cannot spawn {id}: its thread has a child of that id already")
     if known is None:
@@ -58,14 +58,6 @@ def spawn(context: Context, plan: Plan, input: Any, thread_id: str | None, on_ca
         if idle:
             context.busy.append(BLOCKING.spawn(_start_all(context)))
     return id
-
-
-def _take_ends(context: Context) -> None:
-    """Children that end in this process then tell this run, and do not make it load its thread again."""
-    run = context.loop.run
-    if run.event_store and not run.takes_ends and not REPLAYING.get():
-        run.takes_ends = True
-        offer(run.event_store, run.session)
 
 
 async def _start_all(context: Context) -> None:
@@ -113,7 +105,7 @@ def result(context: Context, thread_id: str, error_of: Callable[[e.End], Foldlin
     A failure that the node catches holds on replay. One that escapes does not, so the child can be retried.
     """
     slot = identity.take_slot(context, f"=result#{hashed(thread_id)[:16]}")
-    _take_ends(context)
+    signals.share_session(context)
     thread, call = context.thread, call_id(context.id, slot)
     child, seen = thread.children.get(thread_id), thread.recorded.get(call)
     end = e.End(*seen) if seen else child.end if child else None

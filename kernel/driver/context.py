@@ -43,7 +43,7 @@ class RunState:
 
     replays_the_past = False  # it runs steps that have ended, to compare them with the log
     may_delay = False  # it holds a worker's slot, which a long wait gives up
-    takes_ends = False  # of its children, through its own session
+    shares_session = False  # with those in this process who send it signals and ends of children
     obstacle: Exception | None = None  # why a pause is no ordinary one, for the caller
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     past: Thread | None = None  # the thread as an earlier run left it, if the call is a duplicate of that
@@ -166,6 +166,10 @@ class LoopState:
     @property
     def scope(self) -> Scope:
         return self.run.session.thread.scopes[self.path]
+
+    def set_limit(self, step: int, source: str) -> None:
+        """Counts the recursion limit from this step."""
+        raise NotImplementedError
 
     @property
     def steps_left(self) -> int:

@@ -41,7 +41,7 @@ def relay(store: EventStore, thread_id: str, debts: Debts | None = None) -> None
         id, debts = pending.pop()
         parent, owed = debts or store.look(id, debts_of) or (None, {})
         if parent and (end := parent.unreported):
-            edit_shared(store, parent.link.thread, children.take_end, id, parent.link.token, end, early=True)
+            edit_shared(store, parent.link.thread, children.take_end, id, parent.link.token, end)
             edit(store, id, children.confirm_report, end)
         if owed:
             requests = edit_each(store, cancel, {child: (id, *how) for child, how in owed.items()})

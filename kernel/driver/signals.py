@@ -9,9 +9,19 @@ from foldline.kernel.concurrency.executors import BLOCKING
 from foldline.kernel.decide import records, signals
 from foldline.kernel.driver import identity
 from foldline.kernel.driver.context import Context, surroundings
+from foldline.kernel.log.batching import offer
+from foldline.kernel.log.readonly import REPLAYING
 from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import call_id, hashed
 from foldline.kernel.model.thread import question_of
+
+
+def share_session(context: Context) -> None:
+    """Senders in this process then commit through this run, and do not make it load its thread again."""
+    run = context.loop.run
+    if run.event_store and not run.shares_session and not REPLAYING.get():
+        run.shares_session = True
+        offer(run.event_store, run.session)
 
 
 def wait_of(context: Context, slot: str, **content: Any) -> tuple[e.Interrupted, bool]:
@@ -38,6 +48,7 @@ def pause(context: Context, wait: e.Interrupted) -> NoReturn:
 def receive(context: Context, names: list[str], timeout: int | None) -> e.Signal | None:
     """None if the deadline came first. With neither, the task pauses. `timeout` is in microseconds."""
     run = context.loop.run
+    share_session(context)
     slot = identity.take_slot(context, f"=receive#{hashed(*names)[:16]}")
     deadline = None if timeout is None else run.session.clock.now() + timeout
     wait, logged = wait_of(context, slot, kind="signal", value={"signals": names}, deadline=deadline)
@@ -50,12 +61,16 @@ def receive(context: Context, names: list[str], timeout: int | None) -> e.Signal
             finish(context.submit(BLOCKING, signals.give_up, wait))
     if signal is None and wait.id not in context.thread.answers:
         pause(context, wait)
+    for loop in {each.loop for each in context.lineage()} if signal else ():
+        if scope := context.thread.scopes.get(loop.path):  # as if it had paused for the signal
+            loop.set_limit(scope.step, "loop")
     with surroundings(context, "receive", " ".join(names)):
         return signal
 
 
 def _take(context: Context, slot: str, wait: e.Interrupted, logged: bool) -> e.Signal | None:
     run = context.loop.run
+    stored = run.session.stored_signals  # a later one may yet be refused, and its number used again
     with run.lock:
         taking = [event for event, _ in run.session.noted(signals.take)]  # before the fold, which gains them
         thread, unmet, chosen = context.thread, identity.unmet_of(context), {t.number for t in taking}
@@ -71,7 +86,7 @@ def _take(context: Context, slot: str, wait: e.Interrupted, logged: bool) -> e.S
         # What the node received before its code or its data changed comes ahead of the inbox.
         left = {signal.number: at for at, signal in list(held.items()) if not unmet.has_taken(at)}
         for signal in [held[left[number]] for number in sorted(left)] + [*thread.inbox.values()]:
-            if signal.number not in chosen and signal.fits(wait):
+            if signal.number <= stored and signal.number not in chosen and signal.fits(wait):
                 event = e.SignalReceived(
                     context.id, slot, signal.number, signal.name, wait.id if logged else None
                 )

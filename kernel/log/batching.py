@@ -40,16 +40,18 @@ _offered: WeakValueDictionary[tuple[EventStore, str, str], Session] = WeakValueD
 
 
 def offer(store: EventStore, session: Session) -> None:
-    """Lets this process's `edit_shared` commit through the thread's owner, whose commits it would refuse."""
+    """Lets this process's `edit_shared` commit through the thread's owner, whose commits it would refuse.
+
+    The owner's nodes then see others' events before they are durable.
+    """
     _offered[store, store.leases.process, session.thread.id] = session
 
 
-def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any, early: bool = False) -> bool:
+def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any) -> bool:
     """As `edit`, but callers who come together share a fold and a commit. Says if the rule emitted anything.
 
     A shared fold may be behind the log, which only a commit would show. So a rule that emits nothing on
-    it, or raises, is asked again in a session of its own. `early` says that a running node may see the
-    rule's events before they are durable.
+    it, or raises, is asked again in a session of its own.
     """
 
     def emits(tx: Tx) -> bool:
@@ -63,7 +65,7 @@ def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any, early
         return False
 
     key = store, store.leases.process, thread_id
-    if early and (owner := _offered.get(key)) and owner.phase in (OWNING, OWNING_STALE):
+    if (owner := _offered.get(key)) and owner.phase in (OWNING, OWNING_STALE):
         return commit(owner, surely_emits) or edit(store, thread_id, emits)
     if key not in _shared:
         _catch_up(store, thread_id)

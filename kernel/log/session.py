@@ -106,13 +106,14 @@ class Session:
             self.phase = GUESSED if guess or likely_new else STALE
         self._folded = guess or Folded(Thread(thread_id))
         self.thread = self._folded.thread
+        self.stored_signals = 0  # how many of the thread's signals are known to be durable
 
     @classmethod
     def detached(cls, thread: Thread, owner: str, transaction: Callable[[Thread, int], Tx]) -> "Session":
         """Owns a copy of a thread, and stores nothing."""
         session = cls(None, thread.id, owner)
         session.thread, session._folded, session.transaction = thread, Folded(thread), transaction
-        session.phase, thread.owner = OWNING, owner
+        session.phase, thread.owner, session.stored_signals = OWNING, owner, thread.signals
         return session
 
     def send(self, rule: Rule, args: tuple[Any, ...], fenced: bool, may_block: bool) -> Request:
@@ -242,6 +243,7 @@ class Session:
             if (hear := store.on_end) and thread.status in ENDS:
                 hear(thread.id)
         self.phase, self.may_own = MOVES[self.phase]["owned" if owned else "stored"], owned
+        self.stored_signals = thread.signals
         if notes:
             del self._notes[:notes]
 
@@ -372,7 +374,7 @@ class Session:
         else:
             if self.deferred:
                 self.deferred.fold_into(folded.thread)
-            self.thread = folded.thread
+            self.thread, self.stored_signals = folded.thread, folded.thread.signals
 
 
 def _io(inline: bool, function: Callable[..., T], *args: Any) -> Generator[Future, None, T]:

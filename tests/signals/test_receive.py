@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -403,3 +404,43 @@ def test_one_transaction_starts_a_thread_and_signals_it_twice(fresh_url, kind):
         db.close()
         assert graph.invoke(None, thread())["seen"] == ["c", "d"]
         assert log.verify().ok
+
+
+@in_memory
+def test_a_stream_of_signals_does_not_use_up_the_recursion_limit(log):
+    for value in [*range(30), None]:
+        log.signal("t", "tick", value)
+    graph = looping(log, lambda state: {"value": receive("tick").value, "seen": [0]})
+    assert len(graph.invoke({}, thread() | {"recursion_limit": 5})["seen"]) == 31
+    polls = looping(log, lambda state: {"value": receive("tick", timeout=0, default=0)})
+    with pytest.raises(foldline.GraphRecursionError):
+        polls.invoke({}, thread("u") | {"recursion_limit": 5})
+
+
+def test_a_node_is_never_given_a_signal_whose_commit_then_fails(fresh_url, monkeypatch):
+    """The sender shares the running thread's session, whose fold is ahead of the log during a commit."""
+    running, writing, looked = threading.Event(), threading.Event(), threading.Event()
+
+    def node(state):
+        receive("first")
+        running.set()
+        assert writing.wait(10)
+        try:
+            return paid(state)
+        finally:
+            looked.set()
+
+    def refusing(appends):
+        monkeypatch.undo()
+        writing.set()
+        assert looked.wait(10)
+        raise foldline.LogError("the disk is full")
+
+    with foldline.connect(fresh_url("sqlite")) as log, ThreadPoolExecutor() as pool:
+        log.signal("t", "first")
+        result = pool.submit(chain(log, node).invoke, {}, thread())
+        assert running.wait(10)
+        monkeypatch.setattr(log.event_store.backend, "append", refusing)
+        with pytest.raises(foldline.LogError, match="disk is full"):
+            log.signal("t", "paid", 1)
+        assert result.result()["__interrupt__"][0].value == {"signals": ["paid"]}
