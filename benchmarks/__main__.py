@@ -14,6 +14,7 @@ from benchmarks.harness import Bench
 SUITES = [
     "graphs",
     "effects",
+    "transactions",
     "peers",
     "signals",
     "queues",

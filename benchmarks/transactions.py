@@ -72,7 +72,9 @@ def run(bench):
             log = stack.enter_context(foldline.connect(with_table(url)))
             theirs = with_table(bench.url(kind) if kind == "sqlite" else bench.database_url(kind))
             times = bench.time(
-                connection=on_foldline(log, False), session=on_foldline(log, True), theirs=on_dbos(stack, theirs)
+                connection=on_foldline(log, False),
+                session=on_foldline(log, True),
+                theirs=on_dbos(stack, theirs),
             )
         for form in ("connection", "session"):
             faster = bench.speedup(f"Five transactions, {form}", kind, "DBOS", times[form], times["theirs"])

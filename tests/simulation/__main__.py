@@ -7,12 +7,13 @@ import time
 import traceback
 from collections import Counter
 
-from simulation import queueing, signalling, voting, world
+from simulation import orders, queueing, signalling, voting, world
 from simulation.changing import world as changing
 from simulation.changing.stand_ins import virtual_workers
 from simulation.scheduler import Scheduler
 
 WORLDS = {
+    "orders": orders.simulate,
     "queueing": queueing.simulate,
     "changing": changing.simulate,
     "fixed": world.simulate,

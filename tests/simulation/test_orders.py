@@ -83,7 +83,9 @@ MUTANTS = {
 def test_a_broken_rule_for_orders_is_caught(name):
     mutant = MUTANTS[name]
     for seed in range(60):
-        faults = [Fault(at, "outage") for at in range(seed, 90, 9)] if name in ("resent", "two commits") else []
+        faults = (
+            [Fault(at, "outage") for at in range(seed, 90, 9)] if name in ("resent", "two commits") else []
+        )
         try:
             with mutated(mutant):
                 orders.simulate(seed, faults)
