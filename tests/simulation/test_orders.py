@@ -72,7 +72,9 @@ MUTANTS = {
     "two commits": Mutant(orders.Machine, "transact", rows_are_committed_first, "rows", False),
     "in place": Mutant(Run, "__init__", slots_are_kept, "free slot", False),
     "no backoff": Mutant(delays, "back_off", no_wait, "backoff", False),
-    "endless": Mutant(effects.Policy, "retries", lambda real, *args: True, "attempts", False),
+    "endless": Mutant(
+        effects.Policy, "retries", lambda real, policy, *args: bool(policy.retry), "attempts", False
+    ),
     "no concurrency": Mutant(Usage, "is_full", without(concurrency=0), "concurrency", False),
     "no rate": Mutant(Permit, "begin", lambda real, permit: None, "rate", False),
     "keeps nothing": Mutant(effects, "keep", lambda real, *args: True, "compensation", False),
