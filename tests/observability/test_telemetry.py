@@ -305,3 +305,22 @@ def test_a_vote_is_counted_and_has_a_span_linked_to_the_call_that_asked(log, tel
     assert [link.context.span_id for link in vote.links] == [asking.context.span_id]
     assert telemetry.points("foldline.interrupts")["orders", "voted"].value == 1
     assert "Li Wei" not in telemetry.text()
+
+
+def test_a_transaction_has_the_span_and_the_counts_of_an_effect(telemetry, fresh_url):
+    @foldline.transaction
+    def reserve(db):
+        with telemetry.span("query"):
+            db.execute("SELECT 1")
+
+    async def order(state):
+        await reserve.acall()
+
+    with foldline.connect(fresh_url("sqlite")) as log:
+        asyncio.run(chain(telemetry.attach(log), order).ainvoke({}, thread()))
+    parents, counted = telemetry.parents(), telemetry.points("foldline.effects")
+    assert (parents["query"], parents["effect reserve"]) == ("effect reserve", "node order")
+    assert {labels[1:]: point.value for labels, point in counted.items()} == {
+        ("reserve", "intended"): 1,
+        ("reserve", "completed"): 1,
+    }
