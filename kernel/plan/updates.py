@@ -104,17 +104,20 @@ def replacement(
     """Ends the open step as if these tasks, and those that have finished, were all of it.
 
     A join that has filled, or a deferred node, still runs; unless there are no edits, which clears the step.
-    The writes of `first` are applied too.
+    The writes of `first` are applied too. An edit as an earlier node goes back to before the step, so its
+    finished tasks are dropped: they would run again, and the nodes after them would then run twice.
     """
     names = [edit.node for edit in edits]
-    finished = [task for task in scope.tasks.values() if task.state in FINISHED and task.node not in names]
+    replaced = {task.node for task in scope.tasks.values()}
+    goes_back = names and all(name in scope.visits and name not in replaced for name in names)
+    kept = () if goes_back else scope.tasks.values()
+    finished = [task for task in kept if task.state in FINISHED and task.node not in names]
     new = applied(plan, codec, applied(plan, codec, scope.values, [*first, *finished]), edits)
     dropped = [] if edits else [Task(t.id, t.node, t.sent, "skipped") for t in scope.tasks.values()]
     held = joins.held_again(plan, scope, names) if edits else scope.held
     following, held = joins.successors(plan, [*finished, *edits, *dropped], held)
     sends = [to for task in (*finished, *edits) for to in task.goto or () if not isinstance(to, str)]
     patch = patch_between(codec, scope.values, new)
-    replaced = {task.node for task in scope.tasks.values()}
     results = {edit.node: edit.writes or [] for edit in edits if edit.node in replaced}
     as_nodes = list(dict.fromkeys(names))
     return e.StateUpdated(patch, [*following, *sends], as_nodes, path, held, "update", *who, results=results)

@@ -368,6 +368,54 @@ def test_an_edit_as_an_earlier_node_reuses_the_payment(app, finished):
     app.assert_done("receipt of A", "A")
 
 
+def test_an_edit_as_an_earlier_node_does_not_run_what_follows_a_finished_branch_twice(flat):
+    async def quote(state):
+        return {"n": 1}
+
+    async def reserve(state):
+        return None
+
+    async def approve(state):
+        interrupt("go?")
+
+    async def settle(state):
+        return {"value": await flat.pay("A")}
+
+    builder = StateGraph(State)
+    for node in quote, reserve, approve, settle:
+        builder.add_node(flat.native(node))
+    for branch in "reserve", "approve":
+        builder.add_edge("quote", branch).add_edge(branch, "settle")
+    graph = builder.add_edge(START, "quote").compile(flat.log)
+    flat.run(graph, {})
+    graph.update_state(thread(), {"n": 2}, as_node="quote")
+    assert graph.get_state(thread()).next == ("reserve", "approve")
+    flat.run(graph)
+    flat.answer(graph, "go?")
+    flat.assert_done("receipt of A", "A")
+
+
+def test_a_stateful_subgraph_whose_task_failed_can_be_called_for_the_next_row(memory):
+    paid = []
+
+    @task
+    def settle(row):
+        if row == "A":
+            raise Declined
+        paid.append(row)
+
+    inner = StateGraph(State).add_node("settle", lambda state: settle(state["value"]).result())
+    inner = inner.add_edge(START, "settle").compile(True)
+
+    def pay_all(state):
+        for row in "AB":
+            with suppress(Declined):
+                inner.invoke({"value": row})
+
+    StateGraph(State).add_node(pay_all).add_edge(START, "pay_all").compile(memory).invoke({}, thread())
+    assert paid == ["B"]
+
+
 def test_a_loop_pays_on_each_visit_also_after_an_edit_in_between(flat):
     async def settle(state):
         return {"n": state["n"] + 1, "value": await flat.pay("A")}

@@ -129,8 +129,17 @@ def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
     return task
 
 
+def _forget_calls(thread: Thread, tasks: Iterable[str]) -> None:
+    """An earlier call of a kept state left these tasks unfinished. The next call's tasks get the same ids."""
+    if within := tuple(task + end for task in tasks for end in "/|"):
+        thread.calls = {id: calls for id, calls in thread.calls.items() if not f"{id}/".startswith(within)}
+        thread.results = {id: end for id, end in thread.results.items() if not id.startswith(within)}
+
+
 @folds
 def subgraph_started(thread: Thread, event: e.SubgraphStarted, at: int) -> None:
+    if event.path in thread.scopes:
+        _forget_calls(thread, thread.scopes[event.path].tasks)
     scope = take_input(thread, event.path, event.writes, event.defaults, at)
     scope.call, scope.graph = call_id(event.task, event.slot), event.graph
     scope.visits_before = visits_in(scope, thread.run)
