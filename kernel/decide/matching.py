@@ -45,6 +45,7 @@ class Unmet:
         self.patches: dict[str, bool] = {}  # what `patched` has first answered in this attempt
         self._taken: set[str] = set()
         self._reclaimed: dict[str, str] = {}  # for a copy of a record, the original that was met instead
+        self.copied: set[str] = set()  # originals that were met in place of their copies
         self._first_free: dict[str, int] = {}
         self.graphs: dict[str, object] = {}  # for each kept state that the attempt has used, whose it is
 
@@ -89,6 +90,12 @@ class Unmet:
         if self.effects.pop(copy, None):
             self._reclaimed[copy] = original
         return self._reclaimed.get(copy) == original
+
+    def add_copies(self, thread: Thread, copied: set[str]) -> None:
+        """Takes on the copies that the caller gave up for originals in here, whose code may have moved."""
+        for id in copied.intersection(thread.under.get(self.context, ())) - self._foreign:
+            if (copy := last_copy(thread, thread.effects[id])).state not in NOT_MADE:
+                self.effects[copy.id] = copy
 
     def diverges_at(self, thread: Thread, slot: str) -> bool:
         """Whether this is the first time that the context makes a new call ahead of its records."""
@@ -148,6 +155,13 @@ def _made(thread: Thread, context: str) -> dict[str, Effect]:
     """Of an effect and the one that took over its result, only the latter is listed."""
     effects = (thread.effects[id] for id in list(thread.under.get(context, ())))
     return {effect.id: effect for effect in effects if effect.state not in NOT_MADE and not effect.copy}
+
+
+def last_copy(thread: Thread, effect: Effect) -> Effect:
+    """The record that holds this effect's outcome now."""
+    while effect.copy:
+        effect = thread.effects[effect.copy]
+    return effect
 
 
 def alike(a: Stored, b: Stored) -> bool:

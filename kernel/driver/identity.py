@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from foldline.kernel.concurrency.executor import Executor, flow
 from foldline.kernel.decide import records
-from foldline.kernel.decide.matching import DIVERGED, Unmet, of_dropped_tasks
+from foldline.kernel.decide.matching import DIVERGED, Unmet, last_copy, of_dropped_tasks
 from foldline.kernel.driver import arguments, delivery, registry
 from foldline.kernel.driver.arguments import Traits
 from foldline.kernel.driver.context import CURRENT, EFFECT_KEY, Context, Failure
@@ -34,9 +34,10 @@ def unmet_of(context: Context) -> Unmet:
     if context.unmet is None:
         thread, task = context.thread, context.task
         unmet = context.unmet = Unmet(thread, thread.scopes.get(context.loop.path), context.id)
-        if (
-            unmet.effects or unmet.children
-        ) and context.id == task.id:  # its routers and its handler account for their own
+        if context.parent and context.parent.unmet and context.parent.unmet.copied:
+            unmet.add_copies(thread, context.parent.unmet.copied)
+        # A node's routers and its handler account for their own records.
+        if (unmet.effects or unmet.children) and context.id == task.id:
             routers = context.loop.plan.nodes[task.node].routers
             for slot in ("handler", *(router.suffix[1:] for router in routers)):
                 unmet.take(thread, slot)
@@ -164,10 +165,11 @@ def _levels(context: Context) -> Iterator[tuple[Unmet, Context | None, bool]]:
 
 def _take_copy(context: Context, effect: Effect, met: Container[str]) -> bool:
     """False if the call that took over this record has been met already, so that two calls claim it."""
-    last = effect
-    while last.copy:
-        last = context.thread.effects[last.copy]
-    return last.id in met or any(unmet.take_copy(last.id, effect.id) for unmet, _, _ in _levels(context))
+    last = last_copy(context.thread, effect)
+    if last.id in met:
+        return True
+    unmet_of(context).copied.add(effect.id)
+    return any(unmet.take_copy(last.id, effect.id) for unmet, _, _ in _levels(context))
 
 
 def _may_still_come(owner: Context, context: Context) -> bool:

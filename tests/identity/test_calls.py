@@ -395,6 +395,28 @@ def test_an_edit_as_an_earlier_node_does_not_run_what_follows_a_finished_branch_
     flat.assert_done("receipt of A", "A")
 
 
+def test_a_payment_that_two_deploys_move_out_of_a_task_and_into_it_again_is_made_once(memory):
+    paid = []
+    charge = effect(lambda row: paid.append(row), name="charge")
+    inner = task(lambda: charge("A"), name="inner")
+
+    def deploy(pay):
+        def node(state):
+            pay()
+            interrupt("close?")
+
+        return StateGraph(State).add_node(node).add_edge(START, "node").compile(memory)
+
+    first = deploy(lambda: task(lambda: inner().result(), name="outer")().result())
+    first.invoke({}, thread())
+    start = next(state.config for state in first.get_state_history(thread()) if state.next == ("node",))
+    deploy(lambda: charge("A")).invoke(None, thread())
+    last = deploy(lambda: task(lambda: charge("A"), name="outer")().result())
+    last.invoke(Command(resume=True), thread())
+    last.invoke(None, start)
+    assert paid == ["A"]
+
+
 def test_a_stateful_subgraph_whose_task_failed_can_be_called_for_the_next_row(memory):
     paid = []
 
