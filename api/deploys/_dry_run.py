@@ -5,14 +5,15 @@ and no subtask that has not been started before.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
 from foldline.deploys._offline import OfflineRun
-from foldline.kernel.concurrency import flow
-from foldline.kernel.driver import Context, Loop, Settings
+from foldline.kernel.concurrency import Executor, flow
+from foldline.kernel.driver import CURRENT, GRACE, Context, Loop, Settings
 from foldline.kernel.errors import EffectConflict, FoldlineError
-from foldline.kernel.log import EventStore
+from foldline.kernel.log import EventStore, Rule
 from foldline.kernel.model import (
     FINISHED,
     ROOT,
@@ -86,6 +87,23 @@ class _DryRun(OfflineRun):
             unmet.difference_update({*thread.under.get(record, ())} - ahead)
         if not unmet:
             context.halt(fatal=_Enough())
+
+    async def submit(self, executor: Executor, rule: Rule, *args: Any, fenced: bool = True) -> Any:
+        try:
+            return await super().submit(executor, rule, *args, fenced=fenced)
+        except _Enough:
+            if context := CURRENT.get():
+                await self._wait_for_siblings(executor, context)
+            raise
+
+    async def _wait_for_siblings(self, executor: Executor, context: Context) -> None:
+        """A new effect ends the node, but concurrent calls may yet come to their records or to a conflict."""
+        assert self.event_store is not None
+        task, waited = _outermost(context.thread, context.id), 0.0
+        concurrent = task in self._gathering or any(len(outer.busy) > 1 for outer in context.lineage())
+        while concurrent and self.unmet.get(task) and not context.cancelled and waited < GRACE + 1:
+            await executor.sleep(self.event_store.clock, pause := min(max(waited, 0.001), 0.25))
+            waited += pause
 
     def starting(self, context: Context, kind: str, name: str) -> None:
         """A new subtask runs only while there are effects that a deploy may have moved into it."""

@@ -19,6 +19,7 @@ from foldline.kernel.driver.context import (
     StreamClosed,
     current,
 )
+from foldline.kernel.driver.delivery import GRACE
 from foldline.kernel.driver.effects import call_effect, keep_effects, stored_verdict
 from foldline.kernel.driver.identity import recorded, unmet_of
 from foldline.kernel.driver.interrupts import ask
@@ -33,6 +34,7 @@ from foldline.kernel.driver.subgraphs import Subrun
 __all__ = [
     "CURRENT",
     "EFFECT_KEY",
+    "GRACE",
     "Context",
     "Halt",
     "Loop",

@@ -43,7 +43,7 @@ from foldline.kernel.log.port import (
     Tail,
 )
 from foldline.kernel.log.readonly import REPLAYING
-from foldline.kernel.log.session import Session, commit, edit
+from foldline.kernel.log.session import Rule, Session, commit, edit
 from foldline.kernel.log.shapes import SHAPES
 
 __all__ = [
@@ -73,6 +73,7 @@ __all__ = [
     "Moment",
     "Permit",
     "Refusal",
+    "Rule",
     "Session",
     "Tail",
     "appends",
