@@ -1,6 +1,7 @@
 """The examples in the README and the manual run, and their links lead somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,11 @@ def test_links_lead_to_files_and_headings(page):
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_reference_is_what_the_docstrings_give():
+    generator = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+    assert generator["page"]() == generator["PAGE"].read_text("utf-8"), "run: python docs/make_reference.py"
 
 
 def test_the_readme_lists_every_page():
