@@ -135,7 +135,6 @@ VALUES = {
         ({"$gte": "M", "$lt": "N"}, "word"),
         ({"$gt": timedelta(hours=47)}, "span"),
     ],
-    ids=repr,
 )
 def test_values_compare_as_people_expect(values_log, wanted, expected):
     assert found(values_log, where={"amount": wanted}) == expected.split()
