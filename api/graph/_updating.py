@@ -18,7 +18,7 @@ from foldline.kernel.driver import (
 )
 from foldline.kernel.errors import InvalidArgument, InvalidUpdateError, NotFound
 from foldline.kernel.log import EventStore, Session, edit, history
-from foldline.kernel.model import END, ROOT, START, Scope, Task, Thread, Tx
+from foldline.kernel.model import END, FINISHED, ROOT, START, Scope, Task, Thread, Tx
 from foldline.kernel.model import events as e
 from foldline.kernel.plan import EXACT, Plan, read, routed, updates
 
@@ -109,7 +109,9 @@ def _earlier_visits(event_store: EventStore, thread: Thread, event: e.StateUpdat
     """An update as an earlier node goes back, like a fork: the nodes that run again find their effects."""
     scope = thread.scopes.get(event.path, Scope())
     following = {to if isinstance(to, str) else to.node for to in event.next or ()}
-    current = {*scope.last, *(task.node for task in scope.tasks.values())}
+    current = {task.node for task in scope.tasks.values()}
+    if not any(task.state in FINISHED for task in scope.tasks.values()):
+        current.update(scope.last)  # the open step is only set up again
     if not current.isdisjoint(event.as_nodes) or all(x.run != thread.run for x in thread.effects.values()):
         return None
     past: dict[int, tuple[int, set[str], set[str], Visits]] = {}

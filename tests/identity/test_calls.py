@@ -395,6 +395,32 @@ def test_an_edit_as_an_earlier_node_does_not_run_what_follows_a_finished_branch_
     flat.assert_done("receipt of A", "A")
 
 
+def test_going_back_twice_pays_no_send_again_that_has_finished_in_between(flat):
+    async def load(state):
+        return None
+
+    async def settle(row):
+        await flat.pay(row["row"])
+        interrupt(f"close {row['row']}?")
+
+    def go_back(n):
+        graph.update_state(thread(), {"n": n}, as_node="load")
+        flat.run(graph)
+
+    builder = StateGraph(State).add_node(flat.native(load)).add_node(flat.native(settle))
+    builder.add_conditional_edges(
+        "load", lambda state: [Send("settle", {"row": row, **state}) for row in "AB"]
+    )
+    graph = builder.add_edge(START, "load").compile(flat.log)
+    flat.run(graph, {"n": 0})
+    flat.answer(graph, "close A?")
+    flat.answer(graph, "close B?")
+    go_back(1)
+    flat.answer(graph, "close B?")
+    go_back(2)
+    assert sorted(flat.paid) == ["A", "B"]
+
+
 def test_a_payment_that_two_deploys_move_out_of_a_task_and_into_it_again_is_made_once(memory):
     paid = []
     charge = effect(lambda row: paid.append(row), name="charge")
