@@ -87,4 +87,7 @@ def _claimants_call(store: EventStore, context: Context, call: Call) -> tuple[st
         return None
     if holder == mine.id:
         return holder, effect, effect.id in run.active and effect.dispute is None
-    return holder, effect, owner is not None and store.with_retry(store.leases.is_alive, owner)
+    if owner is not None and store.with_retry(store.leases.is_alive, owner):
+        return holder, effect, True
+    head = store.head(holder)  # its owner may have finished the call, and left, since the thread was read
+    return holder, effect, head is not None and head.position > position
