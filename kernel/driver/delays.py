@@ -99,7 +99,6 @@ class _Line:
     def __init__(self) -> None:
         self.waiters: deque[_Waiter] = deque()
         self.ask_at = 0  # before this time, asking is of no use
-        self.releases = 0  # of slots; a refusal from before the latest is out of date
         self.turn = 0  # the latest time for which a paused caller was given a timer
         self.duration = float(_BRIEF)  # of a call, as a moving average
 
@@ -151,7 +150,7 @@ class Admission:
                     now, waiter.woken = clock.now(), Future()
                     if not context.loop.run.is_idle:
                         idle_since = now
-                    elif line.ask_at and max(now, line.ask_at) - idle_since > _BRIEF:
+                    elif max(now, line.ask_at) - idle_since > _BRIEF:
                         self._pause(now)
                     await self._ask_in_turn(executor, waiter, line.ask_at - now)
         finally:
@@ -173,12 +172,11 @@ class Admission:
 
     def _ask(self) -> None:
         """It keeps the permit itself, since an awaiting caller may be cancelled before it sees a result."""
-        releases = self._line.releases
         taken = self._limiter.take(self._quota)
         if isinstance(taken, Permit):
             self._permit, self._line.ask_at = taken, 0
             self._context.loop.run.branches.add(self._attempt.id)
-        elif releases == self._line.releases:
+        else:
             self._line.ask_at = self._clock.now() + int(taken * 1e6)
 
     def _pause(self, now: int) -> NoReturn:
@@ -203,5 +201,5 @@ class Admission:
             if self._began:
                 line.duration += (self._clock.now() - self._began - line.duration) / 4
             if self._quota.concurrency or not self._began:
-                line.ask_at, line.releases = 0, line.releases + 1
+                line.ask_at = 0
                 line.wake_first()

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -62,17 +63,23 @@ class Gauge:
 
 @pytest.mark.parametrize("mode", ["threads", "asyncio"])
 def test_a_fan_out_under_a_worker_keeps_to_the_concurrency(core_url, mode):
-    gauge, full = Gauge(), threading.Barrier(3)
+    gauge, full = Gauge(), threading.Event()
+
+    def hold():  # on a slow log some callers pause, so later calls need not come in threes
+        if gauge.most >= 3:
+            full.set()
+        assert full.wait(20)
+        time.sleep(0.02)
 
     @effect(concurrency=3)
     def call(n):
         with gauge:
-            full.wait(20)
+            hold()
 
     @effect(concurrency=3)
     async def acall(n):
         with gauge:
-            await asyncio.to_thread(full.wait, 20)
+            await asyncio.to_thread(hold)
 
     async def gathered(state):
         await asyncio.gather(*map(acall, range(12)))
