@@ -192,7 +192,9 @@ def test_an_order_is_filled_once_though_its_processes_are_killed_at_every_stage(
     assert (shop.stock(), shop.money(f"order-{number}")) == ({"desk": 9, "lamp": 8}, [(68_000, 0)])
     trail = shop.log.audit(f"order-{number}")
     assert [event.actor for event in trail if event.type == "Voted"] == ["li", "bo"]
-    assert [event.type for event in trail].count("Claimed") == 3  # shown only for a takeover
+    taken_over = sorted(event.thread_id.partition("/")[2] for event in trail if event.type == "Claimed")
+    # The order twice, and the one or two shipments that were running at the last kill
+    assert taken_over in (["", "", "lumen"], ["", "", "oakworks"], ["", "", "lumen", "oakworks"])
 
 
 def test_a_webhook_may_come_early_twice_or_never(shop):
