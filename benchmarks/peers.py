@@ -1,4 +1,7 @@
-"""A loop beside Burr, and queued runs beside Absurd. Each side commits every step with fsync."""
+"""A loop beside Burr, and queued runs beside Absurd. Each side commits every step with fsync.
+
+Both sides run one queued job at a time.
+"""
 
 import sqlite3
 import uuid
@@ -64,7 +67,9 @@ def queue_on_foldline(log):
         foldline.StateGraph(programs.Counter).add_sequence(nodes).add_edge(foldline.START, "a").compile(log)
     )
     worker = foldline.Worker(graph, concurrency=1)
-    return _start_and_drain(lambda: graph.start({"n": 0}, new_thread()), worker.run_due, finished)
+    return programs.start_and_drain(
+        QUEUED, lambda: graph.start({"n": 0}, new_thread()), worker.run_due, finished
+    )
 
 
 def queue_on_absurd(bench, stack, kind):
@@ -80,20 +85,9 @@ def queue_on_absurd(bench, stack, kind):
         finished.append(n)
         return n
 
-    return _start_and_drain(lambda: app.spawn("five", 0), lambda: app.work_batch(batch_size=QUEUED), finished)
-
-
-def _start_and_drain(start, drain, finished):
-    """Both sides run one job at a time."""
-
-    def run():
-        finished.clear()
-        for _ in range(QUEUED):
-            start()
-        drain()
-        assert finished == [5] * QUEUED
-
-    return run
+    return programs.start_and_drain(
+        QUEUED, lambda: app.spawn("five", 0), lambda: app.work_batch(batch_size=QUEUED), finished
+    )
 
 
 WORK = [

@@ -195,3 +195,16 @@ def chat(lib, saver, length=1000):
         assert messages[-2].content == question.content
 
     return run
+
+
+def start_and_drain(runs, start, drain, finished):
+    """One round of a queue. Each run of five steps appends its count to `finished`."""
+
+    def run():
+        finished.clear()
+        for _ in range(runs):
+            start()
+        drain()
+        assert finished == [5] * runs
+
+    return run

@@ -33,7 +33,9 @@ def on_foldline(stack, url, limited):
         foldline.StateGraph(programs.Counter).add_sequence(nodes).add_edge(foldline.START, "a").compile(log)
     )
     worker = foldline.Worker(graph, concurrency=AT_ONCE)
-    return _round(lambda: graph.start({"n": 0}, new_thread(), queue=queue), worker.run_due, finished)
+    return programs.start_and_drain(
+        RUNS, lambda: graph.start({"n": 0}, new_thread(), queue=queue), worker.run_due, finished
+    )
 
 
 def on_dbos(stack, url, limited):
@@ -57,7 +59,7 @@ def on_dbos(stack, url, limited):
     DBOS.launch()
     limit = {"global_concurrency" if limited else "worker_concurrency": AT_ONCE}
     queue = DBOS.register_queue("jobs", polling_interval_sec=0.01, **limit)
-    return _round(lambda: handles.append(queue.enqueue(five, 0)), drain, finished)
+    return programs.start_and_drain(RUNS, lambda: handles.append(queue.enqueue(five, 0)), drain, finished)
 
 
 def on_absurd(stack, url, limited):
@@ -82,18 +84,7 @@ def on_absurd(stack, url, limited):
 
     for app in apps:
         app.register_task(name="five")(five)
-    return _round(lambda: apps[0].spawn("five", 0), drain, finished)
-
-
-def _round(start, drain, finished):
-    def run():
-        finished.clear()
-        for _ in range(RUNS):
-            start()
-        drain()
-        assert finished == [5] * RUNS
-
-    return run
+    return programs.start_and_drain(RUNS, lambda: apps[0].spawn("five", 0), drain, finished)
 
 
 ROWS = [

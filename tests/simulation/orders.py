@@ -20,6 +20,7 @@ from foldline.testing import Fault
 from foldline.testing.processes import Killed, Process
 from simulation import world
 from simulation.changing import world as changing
+from simulation.running import run_to_end
 from simulation.scheduler import Event, Scheduler, wait_for
 from simulation.witness import Violation
 
@@ -273,21 +274,7 @@ class World:
         return self.require(False, "progress", heads)
 
     def run(self):
-        try:
-            self.clock.spawn(self._live)
-            self.clock.run(until=lambda: self.violation)
-            self.require(
-                not self.clock.strands,
-                "progress",
-                f"{len(self.clock.strands)} threads spin, or wait for good",
-            )
-        finally:
-            for machine in self.machines:
-                machine.kill()
-            self.clock.close()
-        if self.violation:
-            raise self.violation
-        return self
+        return run_to_end(self, self._live)
 
 
 def simulate(seed, faults=None):

@@ -15,6 +15,7 @@ from foldline.testing import Fault
 from foldline.testing.processes import Killed, Process
 from simulation import world
 from simulation.changing import world as changing
+from simulation.running import run_to_end
 from simulation.scheduler import Event, Scheduler
 from simulation.witness import Violation
 
@@ -185,17 +186,7 @@ class World:
 
     def run(self):
         self.over = False
-        try:
-            self.clock.spawn(self._live)
-            self.clock.run(until=lambda: self.violation or self.over)
-            self.require(self.over, "progress", "threads spin")
-        finally:
-            for machine in self.machines:
-                machine.kill()
-            self.clock.close()
-        if self.violation:
-            raise self.violation
-        return self
+        return run_to_end(self, self._live, lambda: self.over)
 
 
 def simulate(seed):

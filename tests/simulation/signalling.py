@@ -21,6 +21,7 @@ from foldline.testing import Fault
 from foldline.testing.processes import Killed, Process
 from simulation import world
 from simulation.changing import world as changing
+from simulation.running import run_to_end
 from simulation.scheduler import Event, Scheduler
 from simulation.witness import Violation
 
@@ -310,18 +311,8 @@ class World:
         return self.require(False, "progress", threads)
 
     def run(self):
-        try:
-            with patch.object(appends, "SNAPSHOT_AFTER", self.random.choice([0, 500, 4096])):
-                self.clock.spawn(self._live)
-                self.clock.run(until=lambda: self.violation)
-            self.require(not self.clock.strands, "progress", "threads spin, or wait for good")
-        finally:
-            for machine in self.machines:
-                machine.kill()
-            self.clock.close()
-        if self.violation:
-            raise self.violation
-        return self
+        with patch.object(appends, "SNAPSHOT_AFTER", self.random.choice([0, 500, 4096])):
+            return run_to_end(self, self._live)
 
 
 def simulate(seed):
