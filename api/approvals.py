@@ -11,7 +11,7 @@ from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import checked_id
 from foldline.kernel.model import events as e
 from foldline.kernel.values import digest, freeze
-from foldline.projections.questions import votes_of
+from foldline.projections.interrupts import votes_of
 
 __all__ = ["Decision", "Vote", "approval"]
 

@@ -1,12 +1,13 @@
 """`@effect`: a call to the outside that is never repeated on a guess."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from types import MethodType
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
+
+from msgspec.structs import replace
 
 from foldline._inputs.result_types import ResultType
 from foldline.graph._actions import is_async
@@ -112,7 +113,7 @@ def _bound(policy: Policy, client: object) -> Policy:
             f"effect {policy.name} is a method of a {type(client).__name__}, which cannot be logged, so "
             "another process could not call its compensate=. Make that a function that does not take self"
         )
-    return dataclasses.replace(
+    return replace(
         policy, function=bind(policy.function), key=bind(policy.key), reconcile=bind(policy.reconcile)
     )
 
@@ -211,7 +212,7 @@ def _compensation(
     own: Policy | None = getattr(undo, registry.ATTRIBUTE, None)
     if own is None:
         return policy_of(undo, {"timeout": timeout, "fails_on": fails_on})
-    return dataclasses.replace(own, key=None, compensate=None)
+    return replace(own, key=None, compensate=None)
 
 
 def keep_effects() -> None:

@@ -4,28 +4,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from foldline import _answering, _results, _signalling
 from foldline._async_forms import async_form
 from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline._maintenance.keyring import Keys, envelope_for
 from foldline._maintenance.log_identity import admit
-from foldline._versions import LeftRun, VersionInUse, left_runs, versions
 from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.concurrency import BLOCKING, async_executor, finish
 from foldline.kernel.control import NOT_DONE, Duration, Failed, micros_at, seconds
 from foldline.kernel.decide import effects, runs
 from foldline.kernel.decide import queues as queue_rules
-from foldline.kernel.driver import commands, relay, stored_verdict
 from foldline.kernel.errors import InvalidArgument, StateConflict
 from foldline.kernel.log import EventStore, edit, public
 from foldline.kernel.model import STATUSES, Thread, Tx, checked_id, checked_thread_id, request_label
 from foldline.kernel.values import plain, register, thaw
-from foldline.projections.audit import AuditEvent
 from foldline.projections.etag import etag
-from foldline.projections.threads import ThreadDetails, ThreadSummary, details, summary
-from foldline.queues import Queue, QueueStatus, override
-from foldline.queues import statuses as queue_statuses
 
 if TYPE_CHECKING:
     from eventsourcing.application import NotificationLog
@@ -41,7 +34,11 @@ if TYPE_CHECKING:
         Stats,
         Verification,
     )
+    from foldline._versions import LeftRun, VersionInUse
     from foldline.bulk import Selection
+    from foldline.projections.audit import AuditEvent
+    from foldline.projections.threads import ThreadDetails, ThreadSummary
+    from foldline.queues import Queue, QueueStatus
     from foldline.store.log import LogStore
     from foldline.tokens import Tokens
 
@@ -109,7 +106,7 @@ class Log:
 
     # Reading
 
-    def audit(self, request_id: str, *, everything: bool = False) -> list[AuditEvent]:
+    def audit(self, request_id: str, *, everything: bool = False) -> list["AuditEvent"]:
         """A request's events from all of its threads, in order. `everything` adds the bookkeeping."""
         from foldline._maintenance.auditing import of_request
 
@@ -123,14 +120,16 @@ class Log:
         head = event_store.head(request_id)
         return sorted(found | {request_id} if head and public(head.status) in STATUSES else found)
 
-    def events(self, thread_id: str, *, everything: bool = False) -> Iterator[AuditEvent]:
+    def events(self, thread_id: str, *, everything: bool = False) -> Iterator["AuditEvent"]:
         """The events of one thread, of all its requests."""
         from foldline._maintenance.auditing import of_thread
 
         return of_thread(self.event_store, checked_thread_id(thread_id), everything)
 
-    def thread(self, thread_id: str, *, json: bool = False) -> ThreadDetails:
+    def thread(self, thread_id: str, *, json: bool = False) -> "ThreadDetails":
         """With `json`, values come in a readable form that JSON can hold."""
+        from foldline.projections.threads import details
+
         thread = self.event_store.load(checked_thread_id(thread_id)).thread
         if not thread.position:
             raise runs.no_thread(thread.id)
@@ -145,13 +144,14 @@ class Log:
         where: Mapping[str, Any] | None = None,
         error: str | None = None,
         newest_first: bool = False,
-        after: ThreadSummary | None = None,
-    ) -> Iterator[ThreadSummary]:
+        after: "ThreadSummary | None" = None,
+    ) -> Iterator["ThreadSummary"]:
         """Threads by how long they have had their status, longest first. Pages are read as needed.
 
         `where` tests the keys of `compile(search=...)`. `error` is a part of a failure's type or message.
         """
         from foldline._search.filters import Filter
+        from foldline.projections.threads import summary
 
         last = (micros_at(after.since), after.thread_id) if after else None
         matching = Filter(self.event_store, status, graph, older_than, where, error)
@@ -159,10 +159,14 @@ class Log:
 
     def result(self, thread_id: str, timeout: Duration | None = None) -> Any:
         """Waits for the thread's run to end, and gives its values. Raises ThreadFailed or TimeoutError."""
-        return finish(_results.result(self.event_store, BLOCKING, thread_id, timeout))
+        from foldline._results import result
+
+        return finish(result(self.event_store, BLOCKING, thread_id, timeout))
 
     async def aresult(self, thread_id: str, timeout: Duration | None = None) -> Any:
-        return await _results.result(self.event_store, async_executor(), thread_id, timeout)
+        from foldline._results import result
+
+        return await result(self.event_store, async_executor(), thread_id, timeout)
 
     def counts(
         self,
@@ -180,7 +184,7 @@ class Log:
 
     def feed(
         self, after: str | None = None, *, follow: bool = False, everything: bool = False
-    ) -> Iterator[AuditEvent]:
+    ) -> Iterator["AuditEvent"]:
         """All threads' events past a cursor, read as needed. `follow` waits for more until the log closes."""
         from foldline._maintenance import feed
 
@@ -212,7 +216,9 @@ class Log:
         roles: Iterable[str] = (),
     ) -> None:
         """Answers the question with this id or name. On an approval, `actor` votes, and has `roles`."""
-        _answering.answer(self.event_store, thread_id, interrupt_id, value, actor, comment, roles)
+        from foldline._answering import answer
+
+        answer(self.event_store, thread_id, interrupt_id, value, actor, comment, roles)
 
     def signal(
         self,
@@ -230,7 +236,9 @@ class Log:
         A thread that is not yet started keeps it too, unless `create` is false. With `tx`, the signal is
         stored inside that transaction of the application's.
         """
-        return _signalling.send(self.event_store, thread_id, name, value, id, actor, tx, create)
+        from foldline._signalling import send
+
+        return send(self.event_store, thread_id, name, value, id, actor, tx, create)
 
     asignal = async_form(signal)
 
@@ -250,6 +258,8 @@ class Log:
         With `attempt`, the verdict is refused if the doubt is by now about another attempt.
         With `correct`, it replaces a result that a person gave before. `if_match` is as in `cancel`.
         """
+        from foldline.kernel.driver import commands, stored_verdict
+
         if attempt is not None and (type(attempt) is not int or attempt < 1):
             raise InvalidArgument(f"attempts are counted from 1; {attempt!r} is none")
         if not isinstance(key, str) or not key:
@@ -282,6 +292,8 @@ class Log:
         Without `compensate` nothing is undone, and a compensation that is under way goes no further.
         With `if_match`, the `etag` of `log.thread()`, it is refused if the thread has changed since.
         """
+        from foldline.kernel.driver import commands, relay
+
         who = signed(actor, comment)
         if not isinstance(compensate, bool):
             raise InvalidArgument(f"compensate= must be True or False, not {compensate!r}")
@@ -378,20 +390,28 @@ class Log:
 
     # Queues and versions
 
-    def queues(self) -> list[QueueStatus]:
+    def queues(self) -> list["QueueStatus"]:
         """The queues that hold runs, or whose limits an operator has set."""
-        return self.event_store.with_retry(queue_statuses, self.event_store)
+        from foldline.queues import statuses
 
-    def limit_queue(self, queue: Queue | str, actor: str | None = None) -> None:
+        return self.event_store.with_retry(statuses, self.event_store)
+
+    def limit_queue(self, queue: "Queue | str", actor: str | None = None) -> None:
         """Replaces a queue's limits, also for the runs that are in it. Given only its name, undoes that."""
+        from foldline.queues import override
+
         override(self.event_store, queue, signed(actor, None)[0])
 
-    def versions(self, graph: str | None = None) -> list[VersionInUse]:
+    def versions(self, graph: str | None = None) -> list["VersionInUse"]:
         """Which versions of each graph the live threads need. It opens each of them."""
+        from foldline._versions import versions
+
         return versions(self.event_store, None if graph is None else checked_id(graph, "graph name"))
 
-    def left_runs(self, graph: str | None = None) -> Iterator[LeftRun]:
+    def left_runs(self, graph: str | None = None) -> Iterator["LeftRun"]:
         """Runs that are due, and that a worker has left to newer code."""
+        from foldline._versions import left_runs
+
         return left_runs(self.event_store, None if graph is None else checked_id(graph, "graph name"))
 
     def hand_back(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:

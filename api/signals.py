@@ -10,7 +10,6 @@ from foldline.kernel.control import UNSET, Command, Duration, micros, seconds
 from foldline.kernel.driver import Context, children, current, signals
 from foldline.kernel.errors import InterruptTimeout, InvalidArgument, OutsideRun
 from foldline.kernel.model import checked_id, checked_thread_id
-from foldline.kernel.values import register
 from foldline.projections.signals import Signal, signal_of
 
 T = TypeVar("T")
@@ -82,6 +81,3 @@ def spawn(
         raise InvalidArgument(f"{context.where} cannot spawn graph {graph.name}, which is on another log")
     id = None if thread_id is None else checked_thread_id(thread_id)
     return Child(children.spawn(context, graph.plan, graph._as_input(input), id, on_cancel))
-
-
-register([Child, Signal])

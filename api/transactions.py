@@ -1,9 +1,10 @@
 """`@transaction`: an effect on the log's own database, which commits together with its record."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast, overload
+
+from msgspec.structs import replace
 
 from foldline.effects import Options as EffectOptions
 from foldline.effects import callers_of, policy_of, require_plain_function
@@ -67,9 +68,7 @@ def transaction(function: Callable[..., Any] | None = None, /, **options: Unpack
         options["compensate"] = transaction(undo, session=session)
     outside = _without_connection(function)
     policy = policy_of(outside, cast(EffectOptions, {**options, "fails_on": Exception}))
-    policy = dataclasses.replace(
-        policy, function=_in_session(function) if session else function, transactional=True
-    )
+    policy = replace(policy, function=_in_session(function) if session else function, transactional=True)
     call, acall = callers_of(outside, policy)
     vars(call)["acall"] = acall
     return call

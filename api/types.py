@@ -3,26 +3,23 @@
 from typing import Literal
 
 from foldline.graph._bound import Checkpointer, Durability, ensure_valid_checkpointer
-from foldline.graph._parts import (
+from foldline.graph._parts import GraphOutput, StreamMode, TracePolicy, omit_payload
+from foldline.graph._snapshots import PregelTask, StateSnapshot
+from foldline.graph._stream_types import (
     CheckpointPayload,
     CheckpointStreamPart,
     CheckpointTask,
     CustomStreamPart,
     DebugPayload,
     DebugStreamPart,
-    GraphOutput,
     MessagesStreamPart,
-    StreamMode,
     StreamPart,
     TaskPayload,
     TaskResultPayload,
     TasksStreamPart,
-    TracePolicy,
     UpdatesStreamPart,
     ValuesStreamPart,
-    omit_payload,
 )
-from foldline.graph._snapshots import PregelTask, StateSnapshot
 from foldline.graph._updating import StateUpdate
 from foldline.kernel.control import (
     CachePolicy,

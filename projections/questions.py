@@ -1,15 +1,12 @@
-"""The votes on a question. For one that is asked again: what changed, and what became of its answer."""
+"""For a question that is asked again: what changed, and what became of its answer."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 import msgspec
 
-from foldline.kernel.control import Approval, Vote, moment
 from foldline.kernel.model import Interrupted, Question, Thread, path_of
-from foldline.kernel.model import events as e
 from foldline.kernel.values import plain
 from foldline.projections.differences import Difference, differences
 
@@ -56,13 +53,3 @@ def _content(asked: Interrupted) -> dict[str, Any]:
         "response_schema": plain(asked.schema),
         "policy": asked.policy and msgspec.structs.asdict(asked.policy),
     }
-
-
-def votes_of(votes: Iterable[e.Voted]) -> tuple[Vote, ...]:
-    return tuple(Vote(vote.actor, vote.approved, vote.comment, moment(vote.at)) for vote in votes)
-
-
-def approval_of(question: Question) -> Approval | None:
-    if (policy := question.asked.policy) is None:
-        return None
-    return Approval(policy.quorum, policy.role, tuple(policy.exclude), votes_of(question.votes))

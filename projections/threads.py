@@ -1,22 +1,18 @@
 """A thread as an operator sees it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from foldline.kernel.control import Interrupt, moment
 from foldline.kernel.log import IN_QUEUE, Head, head_of, public
-from foldline.kernel.model import FINISHED, ROOT, Interrupted, Question, Scope, Thread, node_of, wake_at
-from foldline.kernel.values import Stored
+from foldline.kernel.model import FINISHED, ROOT, Scope, Thread, wake_at
 from foldline.projections.etag import etag
 from foldline.projections.failures import Failure, failures
+from foldline.projections.interrupts import Render, interrupt_of
 from foldline.projections.ledger import EffectRecord, described, ledger
-from foldline.projections.questions import AskedAgain, approval_of, asked_again
+from foldline.projections.questions import AskedAgain, asked_again
 from foldline.projections.signals import Awaited, ChildSummary, Signal, awaited, children_of, signal_of
-
-Render = Callable[[Stored], Any]
-"""`thaw` for values as the program wrote them, or `plain` for JSON."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,31 +60,6 @@ def summary(head: Head) -> ThreadSummary:
     return ThreadSummary(
         head.thread_id, public(head.status), head.graph, moment(head.since), _when(head.wake_at)
     )
-
-
-def interrupt_of(question: Question, render: Render) -> Interrupt[Any]:
-    asked = question.asked
-    value = render(asked.value)
-    if asked.kind == "sleep" and asked.deadline is not None:
-        value = {"sleeping_until": moment(asked.deadline).isoformat()}
-    return Interrupt(
-        value,
-        asked.id,
-        response_schema=render(asked.schema),
-        name=asked.name,
-        choices=render(asked.choices),
-        node=node_of(asked.task),
-        asked_at=moment(question.at),
-        deadline=_when(asked.deadline),
-        approval=approval_of(question),
-        previous=_earlier_form(question.previous, render) if question.previous else None,
-        note=asked.note,
-    )
-
-
-def _earlier_form(asked: Interrupted, render: Render) -> Interrupt[Any]:
-    schema, choices = render(asked.schema), render(asked.choices)
-    return Interrupt(render(asked.value), asked.id, response_schema=schema, name=asked.name, choices=choices)
 
 
 def _queue_place(thread: Thread) -> QueuePlace | None:

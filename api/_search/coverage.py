@@ -12,7 +12,6 @@ from contextlib import suppress
 
 import msgspec
 
-from foldline._maintenance import feed
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError, SearchIncomplete
 from foldline.kernel.log import EventStore, search
 from foldline.kernel.model import Thread
@@ -124,6 +123,8 @@ def _unindexed_since_rebuild(event_store: EventStore) -> Iterator[Thread]:
 
 def unindexed(event_store: EventStore, watch: Watch, end: int) -> Iterator[Thread]:
     """The threads that began in the watched commits, up to the cursor `end`, and still lack a key."""
+    from foldline._maintenance import feed
+
     for cursor, commit in feed.commits(event_store, watch.cursor):
         with suppress(LogDamaged):  # `verify` reports it
             batch = event_store.envelope.decode(commit)

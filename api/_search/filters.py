@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from foldline._maintenance.scan import commits_so_far
 from foldline._search import entries
 from foldline._search.conditions import Matcher, conditions_of
 from foldline._search.coverage import covered_graphs
@@ -82,6 +81,8 @@ class Filter:
             if head.thread_id not in given:
                 given.add(head.thread_id)
                 yield head
+        from foldline._maintenance.scan import commits_so_far
+
         for thread_id in sorted({commit.thread_id for commit in commits_so_far(event_store, start)} - given):
             if (
                 (now := event_store.head(thread_id))

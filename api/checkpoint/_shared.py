@@ -4,7 +4,8 @@ import os
 import threading
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from foldline._maintenance.log_identity import identities
 from foldline.kernel.errors import LogError
@@ -12,8 +13,7 @@ from foldline.kernel.log import EventStore
 from foldline.log import connect
 
 
-@dataclass
-class _Use:
+class _Use(Struct):
     identity: object
     savers: int = 0  # that have not been closed
 

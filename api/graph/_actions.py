@@ -1,11 +1,12 @@
 """Reading a node's or a router's signature, once: what it is given, and what else it asks for."""
 
-import dataclasses
 import functools
 import inspect
 import typing
 from collections.abc import Callable
 from typing import Any, get_origin
+
+from msgspec.structs import replace
 
 from foldline._task_config import refuse_langgraph
 from foldline.config import config_of
@@ -101,10 +102,10 @@ def action_of(function: Any, view: View, what: str, *, whole_view: bool = False)
 
 def _narrowed(view: View, function: Any) -> View:
     if view.build is None and (reads := keys_read(function)) is not None:
-        return dataclasses.replace(view, reads=tuple(key for key in view.keys if key in reads))
+        return replace(view, reads=tuple(key for key in view.keys if key in reads))
     if view.inert and (reads := keys_read(function, as_attributes=True)) is not None:
         fields = {*view.keys, *dict(view.managed)}  # a property or a method may look at anything
-        return dataclasses.replace(view, unseen=frozenset(fields - reads)) if reads <= fields else view
+        return replace(view, unseen=frozenset(fields - reads)) if reads <= fields else view
     return view
 
 

@@ -1,11 +1,12 @@
 """A compiled graph. Running it and time travel are in its bases; here are workers' ways in, and its parts."""
 
 import copy
-import dataclasses
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self
 from uuid import UUID
+
+from msgspec.structs import asdict
 
 from foldline._async_forms import async_form
 from foldline._inputs.schema_errors import schema_error
@@ -28,12 +29,12 @@ from foldline.kernel.driver import Run, caching, commands
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.plan import Node
 from foldline.kernel.values import freeze, thaw
-from foldline.queues import Queue, assignment
 from foldline.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
     from foldline.graph._drawing import Drawing
     from foldline.graph.state import StateGraph
+    from foldline.queues import Queue
 
 
 class GraphNode(Node):
@@ -41,10 +42,6 @@ class GraphNode(Node):
     def bound(self) -> Any:
         """LangGraph's name for the function or graph that the node runs."""
         return self.source
-
-
-def _fields_of(node: Node) -> dict[str, Any]:
-    return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
 
 
 class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeTravel, LikeRunnable):
@@ -86,7 +83,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         config: Config,
         tx: object = None,
         *,
-        queue: Queue | None = None,
+        queue: "Queue | None" = None,
         key: str | int | UUID | None = None,
         priority: int = 0,
         delay: Duration = 0,
@@ -99,6 +96,8 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         In a `queue`, a higher `priority` goes first and each `key` has its turn. No worker takes the run
         before `delay` has passed.
         """
+        from foldline.queues import assignment
+
         place, wait = assignment(queue, key, priority), micros(seconds(delay, "delay", zero=True))
         if input is None or isinstance(input, Command):
             raise InvalidArgument("start takes the input of a new run; to answer a question, use log.answer")
@@ -168,7 +167,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
 
     @property
     def nodes(self) -> Mapping[str, GraphNode]:
-        return {node.name: GraphNode(**_fields_of(node)) for node in self.plan.nodes.values()}
+        return {node.name: GraphNode(**asdict(node)) for node in self.plan.nodes.values()}
 
     def get_graph(self, config: Config | None = None, *, xray: bool | int = False) -> "Drawing":
         """Its nodes and edges, for drawing. With `xray`, those of its subgraphs too."""

@@ -1,15 +1,16 @@
 """A graph as it was described, before it is checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import asdict, replace
 
 from foldline.graph._parts import TracePolicy
 from foldline.kernel.control import CachePolicy, RetryPolicy, TimeoutPolicy
 
 
-@dataclass(frozen=True)
-class Policies:
+class Policies(Struct, frozen=True):
     """None leaves a policy to the graph's defaults."""
 
     retry_policy: tuple[RetryPolicy, ...] | None = None
@@ -18,11 +19,10 @@ class Policies:
     timeout: TimeoutPolicy | None = None
 
     def over(self, defaults: "Policies") -> "Policies":
-        return Policies(**vars(defaults) | {name: own for name, own in vars(self).items() if own is not None})
+        return replace(defaults, **{name: own for name, own in asdict(self).items() if own is not None})
 
 
-@dataclass(frozen=True)
-class NodeDraft:
+class NodeDraft(Struct, frozen=True):
     action: Any
     policies: Policies
     defer: bool
@@ -40,15 +40,13 @@ class Edge(NamedTuple):
     any: bool
 
 
-@dataclass(frozen=True)
-class Branch:
+class Branch(Struct, frozen=True):
     source: str
     router: Any
     paths: dict[Any, str] | None
 
 
-@dataclass
-class Draft:
+class Draft(Struct):
     state: Any
     input: Any
     output: Any

@@ -9,7 +9,7 @@ from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import Question, Task, Thread, Write, node_of, path_of, task_of
 from foldline.kernel.plan import WHOLE, Codec, Plan, View, read, update_of
 from foldline.kernel.values import Stored
-from foldline.projections.threads import interrupt_of
+from foldline.projections.interrupts import interrupt_of
 
 INTERRUPT = "__interrupt__"
 Keys = str | Sequence[str] | None

@@ -1,6 +1,5 @@
 """Validates a builder's draft and compiles it to the kernel's plan."""
 
-import difflib
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -23,6 +22,8 @@ def plan_of(draft: Draft, name: str) -> Plan:
 
 def require_node(name: Any, known: Collection[str], who: str) -> None:
     if not isinstance(name, str) or name not in known:
+        import difflib
+
         close = difflib.get_close_matches(str(name), known, 1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise InvalidGraph(f"{who} names {name!r}, which is not a node.{hint}")

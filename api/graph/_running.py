@@ -3,14 +3,14 @@
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
-from typing import Any, Generic, Literal, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, cast, overload
 
 from foldline.graph import _configs as configs
 from foldline.graph import _langchain as langchain
 from foldline.graph._bound import BoundGraph, Options
 from foldline.graph._configs import Config
 from foldline.graph._output_views import Keys, OutputView, in_task_order, interrupts_of
-from foldline.graph._parts import GraphOutput, StreamPart
+from foldline.graph._parts import GraphOutput
 from foldline.graph._stream_chunks import ChunkWatcher
 from foldline.graph._streams import Modes, Stream, chunks_of
 from foldline.kernel.concurrency import (
@@ -28,6 +28,8 @@ from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.plan import Codec, View
 from foldline.typing import ContextT, InputT, OutputT, StateT
 
+if TYPE_CHECKING:
+    from foldline.graph._stream_types import StreamPart
 Version = Literal["v1", "v2"]
 Input = Mapping[str, Any] | Command[Any] | None
 
@@ -99,7 +101,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         *,
         version: Literal["v2"],
         **options: Unpack[Showing],
-    ) -> Generator[StreamPart[StateT, OutputT], None, None]: ...
+    ) -> Generator["StreamPart[StateT, OutputT]", None, None]: ...
     @overload
     def stream(
         self,
@@ -128,7 +130,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
         *,
         version: Literal["v2"],
         **options: Unpack[Showing],
-    ) -> AsyncGenerator[StreamPart[StateT, OutputT], None]: ...
+    ) -> AsyncGenerator["StreamPart[StateT, OutputT]", None]: ...
     @overload
     def astream(
         self,

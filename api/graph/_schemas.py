@@ -50,8 +50,7 @@ _HOOKS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Schema:
+class Schema(msgspec.Struct, frozen=True):
     keys: dict[str, Key]
     view: View
 

@@ -1,6 +1,5 @@
 """Checks the keys of `compile(search=...)`."""
 
-import difflib
 from collections.abc import Iterable
 
 from foldline._inputs.search_keys import checked_keys
@@ -13,6 +12,8 @@ def searched_keys(plan: Plan, search: Iterable[str]) -> tuple[str, ...]:
     for key in () if WHOLE in plan.keys else keys:
         root = key if key in plan.keys else key.partition(".")[0]
         if root not in plan.keys:
+            import difflib
+
             close = difflib.get_close_matches(root, plan.keys, 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise InvalidGraph(f"search names {root!r}, which is not a key of the state.{hint}")

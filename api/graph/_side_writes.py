@@ -3,11 +3,12 @@
 The writes join the result of the node or tool call that made them, and so are logged with it.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+
+import msgspec
 
 from foldline._task_config import EXTENSIONS
 from foldline.kernel.control import Command, Send
@@ -17,11 +18,10 @@ from foldline.kernel.plan import Action, View, read, state_after
 from foldline.runtime import running
 
 
-@dataclasses.dataclass
-class Collector:
+class Collector(msgspec.Struct):
     context: Context | None
     outer: "Collector | None"
-    writes: list[tuple[str, Any]] = dataclasses.field(default_factory=list)
+    writes: list[tuple[str, Any]] = msgspec.field(default_factory=list)
 
     def added_to(self, result: Any) -> Any:
         if not self.writes:
@@ -59,7 +59,7 @@ def collecting(action: Action) -> Action:
         with collected() as collector:
             return collector.added_to(await coroutine(input, **injected))
 
-    return dataclasses.replace(action, call=function and call, acall=coroutine and acall)
+    return msgspec.structs.replace(action, call=function and call, acall=coroutine and acall)
 
 
 def send(writes: Iterable[tuple[str, Any]]) -> None:

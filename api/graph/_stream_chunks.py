@@ -1,6 +1,5 @@
 """Which chunks a loop's events make, in LangGraph's order. They go out once the events are durable."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -221,7 +220,7 @@ class ChunkWatcher:
         plan, codec, config = loop.plan, loop.run.codec.for_readers(), loop.settings.config
         node = plan.nodes[task.node]
         schema = node.action.view if node.action else plan.state
-        view = dataclasses.replace(schema, reads=None, build=None)
+        view = replace(schema, reads=None, build=None)
         given = {**(config.get("metadata") or {}), **node.metadata}
         metadata = {k: v for k, v in given.items() if k != "thread_id" and not k.startswith("langgraph_")}
         metadata |= {"tags": list(config["tags"])} if config.get("tags") else {}

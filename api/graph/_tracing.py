@@ -4,11 +4,12 @@ A call that has a callback handler runs a copy of the plan whose actions report 
 Any other call runs the plan as it was compiled, and never loads this module.
 """
 
-import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from foldline._task_config import TRACED, Traced
 from foldline.adapters.langchain.runs import ChainRun
@@ -44,7 +45,7 @@ def _reporting(action: Action, report: Report) -> Action:
         action.name,
         call and (lambda input: finish(run(True, call, input))),
         acall and partial(run, False, acall),
-        dataclasses.replace(action.view, reads=None, unseen=frozenset()),
+        replace(action.view, reads=None, unseen=frozenset()),
     )
 
 
@@ -131,7 +132,7 @@ class TracedPlan(Plan):
             return acting.action and _reporting(acting.action, partial(self._report_node, acting))
 
         routers = tuple(
-            dataclasses.replace(
+            replace(
                 router,
                 action=_reporting(
                     router.action,
@@ -140,9 +141,9 @@ class TracedPlan(Plan):
             )
             for router in node.routers
         )
-        handler = node.handler and dataclasses.replace(node.handler, action=reporting(node.handler))
+        handler = node.handler and replace(node.handler, action=reporting(node.handler))
         read = (key for router in routers for key in router.action.view.keys if key in self.reducers)
-        return dataclasses.replace(
+        return replace(
             node, action=reporting(node), routers=routers, routed_by=frozenset(read), handler=handler
         )
 

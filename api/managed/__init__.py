@@ -1,14 +1,14 @@
 """Keys of the state that the graph fills in for each node. They are not stored, and take no writes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any
+
+import msgspec
 
 __all__ = ["IsLastStep", "RemainingSteps"]
 
 
-@dataclass(frozen=True)
-class Managed:
+class Managed(msgspec.Struct, frozen=True):
     compute: Callable[[int], Any]  # from the steps that the recursion limit leaves
 
 

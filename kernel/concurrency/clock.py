@@ -1,7 +1,6 @@
 """Time and chance, which are passed in so that a test can replace them."""
 
 import os
-import random
 import time
 
 
@@ -19,6 +18,8 @@ class Clock:
         await asyncio.sleep(seconds)
 
     def chance(self) -> float:
+        import random
+
         return random.random()
 
     def entropy(self, size: int) -> bytes:

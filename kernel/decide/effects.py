@@ -19,7 +19,6 @@ the effect as disputed, in whatever state it is, and that stops the thread until
 import enum
 import shlex
 from collections.abc import Callable, Container
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -56,8 +55,7 @@ class ResultType(Protocol):
         """A result that a person entered as JSON, as an instance of the type."""
 
 
-@dataclass(frozen=True, eq=False)
-class Policy:
+class Policy(Struct, frozen=True, eq=False, weakref=True):
     """What `@effect` was told."""
 
     name: str

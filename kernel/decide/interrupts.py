@@ -1,6 +1,5 @@
 """Answers and deadlines. Each interrupt is closed once, by whichever of them is logged first."""
 
-import difflib
 import re
 from collections.abc import Callable, Sequence
 
@@ -134,6 +133,8 @@ def _is_meant_as_id(thread: Thread, key: object) -> bool:
     """An id that was copied badly must not turn the whole dict into an answer, which would be truthy."""
     if not isinstance(key, str) or not 16 <= len(key) <= 64:
         return False
+    import difflib
+
     return bool(_ID.fullmatch(key) or difflib.get_close_matches(key.lower(), list(thread.questions)))
 
 

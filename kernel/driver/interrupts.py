@@ -1,7 +1,5 @@
 """Pausing a node: for a person, or for a time. A question is matched with its answer by its content."""
 
-import logging
-
 from msgspec.structs import replace
 
 from foldline.kernel.decide import records
@@ -12,7 +10,6 @@ from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import ROOT, hashed
 from foldline.kernel.model.thread import Answer, Question, question_of
 
-_logger = logging.getLogger("foldline.interrupts")
 _KEEPS_CHANGING = (
     "This question has changed each time that its node ran again, so no answer to it could be used. "
     "Give interrupt() a key= that says what identifies it, or compute what varies in a @task or with "
@@ -76,7 +73,9 @@ def _as_new(
         and old_form.asked.id in thread.answers
         and old_form.edits == thread.edits
     ):
-        _logger.warning("%s: %s", context.where, note := _KEEPS_CHANGING)
+        import logging
+
+        logging.getLogger("foldline.interrupts").warning("%s: %s", context.where, note := _KEEPS_CHANGING)
     scope = thread.scopes.get(loop.path)
     unmet.asks += 1
     return None, replace(

@@ -65,8 +65,7 @@ class Key:
     upgrade: Upgrade | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(msgspec.Struct, frozen=True):
     """The part of the state that a function or a caller gets, and in which form."""
 
     keys: tuple[str, ...]
@@ -77,8 +76,7 @@ class View:
     unseen: frozenset[str] = frozenset()  # keys that only `build` looks at
 
 
-@dataclass(frozen=True, slots=True)
-class Action:
+class Action(msgspec.Struct, frozen=True):
     """A user's function. It has a sync form, an async form or both."""
 
     name: str
@@ -88,15 +86,13 @@ class Action:
     inject: Callable[[Any], dict[str, Any]] | None = None  # keyword arguments, from the task's context
 
 
-@dataclass(frozen=True, slots=True)
-class Router:
+class Router(msgspec.Struct, frozen=True):
     action: Action
     suffix: str  # to its task's id, for what it records
     paths: Mapping[Any, str] | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Join:
+class Join(msgspec.Struct, frozen=True, eq=False):
     id: str  # `target:number`
     sources: frozenset[str]
     order: tuple[str, ...]  # the sources as they were listed
@@ -104,8 +100,7 @@ class Join:
     any: bool = False
 
 
-@dataclass(slots=True)
-class Node:
+class Node(msgspec.Struct):
     name: str
     action: Action | None = None  # None for START
     edges: tuple[str, ...] = ()
@@ -120,7 +115,7 @@ class Node:
     compensates: bool = False
     subgraph: "Plan | None" = None
     source: Any = None  # the function or graph, as it was given
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = {}
 
 
 Breakpoints = Mapping[str, Callable[[Any], Any] | None]

@@ -1,6 +1,5 @@
 """Input and edits as events. Users' reducers run here; `decide/` says whether the events may be logged."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -39,6 +38,8 @@ def as_task(plan: Plan, codec: Codec, values: dict[str, Stored], node: str, upda
     """An update as if this node had returned it. Unknown keys are dropped, unless they look misspelt."""
     given = update.update if isinstance(update, Command) else update
     for key in given.keys() - plan.keys.keys() if isinstance(given, dict) and plan.bare is None else ():
+        import difflib
+
         if close := difflib.get_close_matches(str(key), plan.keys.keys() - given.keys(), 1, 0.8):
             raise InvalidUpdateError(
                 f"the state has no key {key!r}, so nothing was changed. Is {close[0]!r} meant?"

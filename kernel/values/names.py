@@ -1,4 +1,4 @@
-"""Looking a stored name up among the modules that are loaded. Nothing is imported."""
+"""Looking a stored name up among the modules that are loaded. Only Foldline's own are imported."""
 
 import ast
 import builtins
@@ -6,6 +6,8 @@ import functools
 import operator
 import sys
 import typing
+from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from types import ModuleType
@@ -22,6 +24,9 @@ def namespace_of(owner: object) -> Any:
 def loaded_class(name: str) -> type | None:
     """The class that `module:Outer.Inner` names; for `module:Page[Hit]`, the class `Page`."""
     module, _, path = name.partition(":")
+    if module.startswith("foldline."):  # the package loads its modules on first use
+        with suppress(ImportError):
+            import_module(module)
     found: Any = sys.modules.get(module)
     for variable in path.partition("[")[0].split("."):
         found = namespace_of(found).get(variable)

@@ -10,34 +10,32 @@ from foldline.kernel.values.form import Code, Stored, pack, unpack
 _MASK: Final = "***"
 _HEADER: Final = r"(?:authorization|cookie|api[-_]?key|auth[-_]token|access[-_]token)"
 _PARAMETER: Final = r"key|token|secret|pass|pwd|sig|auth(?!or(?!i))|credential|jwt|session|appid"
-_SECRET_NAME: Final = re.compile(rf"(?i)(?:{_HEADER}|password|passwd|secret|secret[-_]key)$")
+_SECRET_NAME: Final = rf"(?i)(?:{_HEADER}|password|passwd|secret|secret[-_]key)$"
 
 # Group 1 stays, and the rest of a match is masked. Repeats are bounded, so that a scan is linear.
-_PATTERNS: Final = [
-    re.compile(pattern)
-    for pattern in (
-        r"(://[^\s:/@'\"]{0,200}:)(?!\d{1,5}(?:[/?#'\",)]|$))[^\s'\"]{1,500}(?=@)",
-        r"(?i)(https?://)[^\s:/?#@'\"]{1,500}(?=@)",
-        rf"(?i)([?&#;](?=[\w.%-]{{0,60}}?(?:{_PARAMETER}))[\w.%-]{{1,80}}=)[^\s&#'\"\\<>)]+",
-        r"(?i)(\b(?:password|pwd)=)(?:'[^']{0,500}'|[^\s&;'\"\\)]+)",
-        rf"(?i)({_HEADER}\\?['\"][:,] ?b?\\?['\"])[^'\"\\]+",
-        r"(?i)(\bauthorization: ?(?:bearer |basic |token )?)[^\s'\"]+",
-        r"(\bBearer )(?=[a-zA-Z]{0,40}[\d._-])[\w.~+/=-]{8,}",
-        r"(/bot\d{1,20}(?::|%3A)|hooks\.slack\.com/services/)[\w/-]+",
-    )
-]
+# They are compiled on first use, which most programs never come to.
+_PATTERNS: Final = (
+    r"(://[^\s:/@'\"]{0,200}:)(?!\d{1,5}(?:[/?#'\",)]|$))[^\s'\"]{1,500}(?=@)",
+    r"(?i)(https?://)[^\s:/?#@'\"]{1,500}(?=@)",
+    rf"(?i)([?&#;](?=[\w.%-]{{0,60}}?(?:{_PARAMETER}))[\w.%-]{{1,80}}=)[^\s&#'\"\\<>)]+",
+    r"(?i)(\b(?:password|pwd)=)(?:'[^']{0,500}'|[^\s&;'\"\\)]+)",
+    rf"(?i)({_HEADER}\\?['\"][:,] ?b?\\?['\"])[^'\"\\]+",
+    r"(?i)(\bauthorization: ?(?:bearer |basic |token )?)[^\s'\"]+",
+    r"(\bBearer )(?=[a-zA-Z]{0,40}[\d._-])[\w.~+/=-]{8,}",
+    r"(/bot\d{1,20}(?::|%3A)|hooks\.slack\.com/services/)[\w/-]+",
+)
 _SUSPECT: Final = re.compile(r"[=@]|[:,] ?b?\\?['\"]|ation:|ATION:|Bearer |/bot|hooks\.")
 
 
 def redact(text: str) -> str:
     if _SUSPECT.search(text):
         for pattern in _PATTERNS:
-            text = pattern.sub(rf"\g<1>{_MASK}", text)
+            text = re.sub(pattern, rf"\g<1>{_MASK}", text)
     return text
 
 
 def is_secret_name(name: object) -> bool:
-    return isinstance(name, str) and _SECRET_NAME.search(name) is not None
+    return isinstance(name, str) and re.search(_SECRET_NAME, name) is not None
 
 
 def redact_stored(stored: Stored, name: str = "") -> Stored:

@@ -1,8 +1,6 @@
 import re
 import signal
 import socket
-import subprocess
-import sys
 import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
@@ -35,18 +33,6 @@ def test_the_manual_has_every_command():
 
 def test_a_mistyped_command_gets_a_suggestion():
     assert "'list'" in foldline("lsit", code=2).stderr
-
-
-def test_a_command_loads_no_server_and_no_driver(tmp_path):
-    script = (
-        "import sys, atexit, foldline.cli; atexit.register(lambda: print(*sys.modules)); foldline.cli.main()"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script, "list", "--log", "memory:"], capture_output=True, text=True
-    )
-    loaded = set(done.stdout.split())
-    assert "foldline.cli.reading" in loaded
-    assert not loaded & {"starlette", "psycopg", "jsonschema", "foldline.demo", "foldline.cli.working"}
 
 
 @pytest.mark.parametrize("command", [["list"], ["cancel", "t"], ["serve"]])

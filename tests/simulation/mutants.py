@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import contextmanager
-from dataclasses import replace as replace_policy
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -96,7 +95,7 @@ def settle_is_ignored(real, tx, effect, attempt, found, asked_at, running):
 
 @mutant(effects, "next_move", "no repeat")
 def any_doubt_is_met_by_calling_again(real, effect, policy, asked):
-    return real(effect and replace(effect, idempotent=True), replace_policy(policy, idempotent=True), asked)
+    return real(effect and replace(effect, idempotent=True), replace(policy, idempotent=True), asked)
 
 
 @mutant(effects, "doubted", "no repeat")
