@@ -10,7 +10,7 @@ from itertools import islice
 from foldline.adapters.logs.records import key_range
 from foldline.adapters.logs.urls import no_log
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.log import Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import Append, Backend, Commit, Head, Lease, Refusal, Scan, Tail
 
 _Order = list[tuple[int, str]]  # (time, thread id), sorted
 
@@ -245,8 +245,15 @@ class MemoryBackend(Backend):
         self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
     ) -> Sequence[tuple[bytes, bytes]]:
         with self._lock:
-            keys = (self._record_keys[index] for index in self._key_indexes(prefix, after, before)[:limit])
-            return [(key, self._records[key]) for key in keys]
+            return [(key, self._records[key]) for key in self._keys(prefix, after, limit, before)]
+
+    def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
+        with self._lock:
+            return [self._keys(*scan) for scan in scans]
+
+    def _keys(self, prefix: bytes, after: bytes, limit: int, before: bytes | None) -> list[bytes]:
+        found = self._key_indexes(prefix, after, before)[:limit]
+        return self._record_keys[found.start : found.stop]
 
     def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
         with self._lock:

@@ -2,10 +2,11 @@
 
 import os
 import re
+import struct
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import cache, lru_cache, partial
 from hashlib import sha256
@@ -14,6 +15,7 @@ from typing import Any
 
 import psycopg
 from psycopg import generators, sql
+from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
@@ -27,6 +29,7 @@ from foldline.adapters.logs.postgresql_schema import (
     FUNCTIONS,
     LISTEN_FOR_ENDS,
     LOG_SCHEMA,
+    PUT_RECORDS,
     STEP_SETTINGS,
     TABLES,
     filled,
@@ -84,6 +87,7 @@ class _Link(Link):
         super().__init__(native)
         self.application = application
         self._cursor = psycopg.RawCursor(native)
+        self._loader = Transformer(native)
         self._prepared: dict[bytes, bytes] = {}  # the name of each statement
 
     def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]:
@@ -113,11 +117,34 @@ class _Link(Link):
         moved = self._execute(_step(move_head, end_tag), arguments, formats, keep=True).command_tuples
         return [None if moved else Refusal.MOVED]
 
-    def _execute(self, statement: bytes, arguments: list[Any], formats: Sequence[int], *, keep: bool) -> Any:
+    def record_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
+        arguments = [part if type(part) is bytes else part.to_bytes(8) for part in parameters]
+        keep = len(arguments) <= _LARGEST_PREPARED
+        result = self._execute(
+            statement.encode(), arguments, [Format.BINARY] * len(arguments), keep=keep, result=Format.BINARY
+        )
+        self._loader.set_pgresult(result)
+        rows = self._loader.load_rows(0, result.ntuples, tuple)
+        self._loader.set_pgresult(None)
+        return rows
+
+    def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
+        arrays = [_binary_array(records), _binary_array(records.values())]
+        self._execute(PUT_RECORDS, arrays, [Format.BINARY] * 2, keep=True)
+
+    def _execute(
+        self,
+        statement: bytes,
+        arguments: list[Any],
+        formats: Sequence[int],
+        *,
+        keep: bool,
+        result: int = Format.TEXT,
+    ) -> Any:
         """One statement in autocommit, given straight to libpq to spare a cursor's overhead."""
         libpq = self.native.pgconn
         if not (keep and self.direct):
-            libpq.send_query_params(statement, arguments, None, formats)
+            libpq.send_query_params(statement, arguments, None, formats, result)
             return self._result()
         if (name := self._prepared.get(statement)) is None:
             if not self._prepared:
@@ -126,7 +153,7 @@ class _Link(Link):
             libpq.send_prepare(name, statement)
             self._result()
             self._prepared[statement] = name
-        libpq.send_query_prepared(name, arguments, formats)
+        libpq.send_query_prepared(name, arguments, formats, result)
         return self._result()
 
     def _result(self) -> Any:
@@ -187,6 +214,12 @@ def _array(names: Sequence[str]) -> bytes:
 def _bytes_array(values: Iterable[bytes | None]) -> bytes:
     items = ("NULL" if value is None else rf'"\\x{value.hex()}"' for value in values)
     return b"{%s}" % ",".join(items).encode()
+
+
+def _binary_array(values: Collection[bytes | None]) -> bytes:
+    """A bytea[] in PostgreSQL's binary form: dimensions, a flag for NULLs, the type, size and first index."""
+    items = [b"\xff" * 4 if value is None else len(value).to_bytes(4) + value for value in values]
+    return b"".join([struct.pack(">5i", 1, 1, 17, len(values), 1), *items])
 
 
 @cache
@@ -295,6 +328,12 @@ class PostgresBackend(PooledBackend[_Link]):
 
     def _tail_rows(self, thread_id: str) -> Sequence[Any]:
         return self._run("read", lambda link: link.tail(thread_id))
+
+    def _record_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
+        return self._run("read", lambda link: link.record_rows(statement, parameters))
+
+    def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
+        self._run("write", lambda link: link.put_records(records))
 
     def append_within(self, transaction: object, append: Append) -> Refusal | None:
         transaction = driver_connection(transaction)

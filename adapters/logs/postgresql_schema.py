@@ -55,6 +55,16 @@ DIALECT = Dialect(
 
 STEP_SETTINGS = "SET enable_seqscan = off; SET jit = off"  # a scan that is forbidden looks worth compiling
 
+PUT_RECORDS = f"""
+    WITH given AS (SELECT * FROM unnest($1::bytea[], $2::bytea[]) AS r (k, v)),
+    dropped AS (
+        DELETE FROM foldline_records WHERE record_key = ANY (ARRAY(SELECT k FROM given WHERE v IS NULL))),
+    put AS (
+        INSERT INTO foldline_records SELECT k, v FROM given WHERE v IS NOT NULL ORDER BY k
+        ON CONFLICT (record_key) DO UPDATE SET body = excluded.body)
+    SELECT {_DURABLE}
+""".encode()
+
 
 def step(move_head: str, end_tag: str | None) -> str:
     """A move of the head and then the commit, whose body is one more parameter. It spares the function.

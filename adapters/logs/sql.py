@@ -23,6 +23,7 @@ from foldline.kernel.log import (
     Head,
     Lease,
     Refusal,
+    Scan,
     Tail,
 )
 
@@ -385,13 +386,26 @@ class SqlBackend(Migratable, Generic[S]):
         found: dict[bytes, bytes] = {}
         for start in range(0, len(keys), _PAGE):
             page = keys[start : start + _PAGE]
-            found.update(self._rows(self._sql.get_records(len(page)), *page))
+            found.update(self._record_rows(self._sql.get_records(len(page)), page))
         return found
 
     def scan_records(
         self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
     ) -> Sequence[tuple[bytes, bytes]]:
-        return list(self._rows(self._sql.scan_records, *key_range(prefix, after, before), limit))
+        return list(self._record_rows(self._sql.scan_records, (*key_range(prefix, after, before), limit)))
+
+    def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
+        bounds: list[Any] = []
+        for prefix, after, limit, before in scans:
+            bounds += (*key_range(prefix, after, before), limit)
+        pages: list[list[bytes]] = [[] for _ in scans]
+        for number, key in self._record_rows(self._sql.scan_keys(len(scans)), bounds):
+            pages[number].append(key)
+        return [*map(sorted, pages)]
+
+    def _record_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
+        """Parameters and columns are bytes or integers."""
+        return self._run("read", lambda session: session.rows(statement, parameters))
 
     def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
         return int(self._rows(self._sql.count_records, *key_range(prefix, after, before))[0][0])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from itertools import count, product
 
 from msgspec import Struct
@@ -141,8 +142,12 @@ class Statements:
         in_range = "record_key >= ? AND record_key < ?"
         self.scan_records = sql(f"{records} {in_range} ORDER BY record_key {limit}")
         self.count_records = sql(f"SELECT COUNT(*) FROM foldline_records WHERE {in_range}")
-        self.get_records: Callable[[int], str] = lambda keys: sql(
-            f"{records} record_key IN ({', '.join('?' * keys)})"
+        self.get_records = cache(lambda keys: sql(f"{records} record_key IN ({', '.join('?' * keys)})"))
+        keys = f"SELECT record_key FROM foldline_records WHERE {in_range} ORDER BY record_key {limit}"
+        self.scan_keys = cache(
+            lambda scans: sql(
+                " UNION ALL ".join(f"SELECT {n}, record_key FROM ({keys}) s" for n in range(scans))
+            )
         )
 
 

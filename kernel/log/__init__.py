@@ -40,6 +40,7 @@ from foldline.kernel.log.port import (
     Head,
     Lease,
     Refusal,
+    Scan,
     Tail,
 )
 from foldline.kernel.log.readonly import REPLAYING
@@ -74,6 +75,7 @@ __all__ = [
     "Permit",
     "Refusal",
     "Rule",
+    "Scan",
     "Session",
     "Tail",
     "appends",

@@ -34,6 +34,9 @@ REGISTER = "register"
 """The status of a head that has no commits. It stays at position 1, and each append gives it a new hash,
 which makes it a compare-and-swap for the append's records."""
 
+Scan = tuple[bytes, bytes, int, bytes | None]
+"""The arguments of `scan_records`."""
+
 
 class Commit(Struct, frozen=True, gc=False):
     thread_id: str
@@ -220,6 +223,10 @@ class Backend(ABC):
         self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
     ) -> Sequence[tuple[bytes, bytes]]:
         """Records whose key begins with `prefix` and lies strictly between the bounds, in byte order."""
+
+    def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
+        """The keys that each of 1 to 200 scans finds: in one round trip and as of one moment, if possible."""
+        return [[key for key, _ in self.scan_records(*scan)] for scan in scans]
 
     @abstractmethod
     def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:

@@ -338,6 +338,14 @@ def test_records(backend):
                 below = [(key, value) for key, value in wanted if key < before]
                 assert list(backend.scan_records(prefix, after, 99, before)) == below
                 assert backend.count_records(prefix, after, before) == len(below)
+    scans = [
+        (p, after, n, before)
+        for p in (b"", b"a", longest)
+        for after in (b"", b"a")
+        for n in (2, 99)
+        for before in (None, b"b")
+    ]
+    assert backend.scan_keys(scans) == [[key for key, _ in backend.scan_records(*scan)] for scan in scans]
 
 
 def test_records_are_written_with_their_commit_or_not_at_all(backend):
