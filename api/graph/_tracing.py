@@ -83,7 +83,8 @@ class TracedPlan(Plan):
     def __init__(
         self, plan: Plan, config: Mapping[str, Any], policies: Mapping[str, TracePolicy | None]
     ) -> None:
-        vars(self).update(vars(plan))
+        for name in Plan.__dataclass_fields__:
+            setattr(self, name, getattr(plan, name))
         self._config, self._policies = config, policies
         self._routing: dict[str, tuple[ChainRun, Any]] = {}  # by task: the node's run, and its output
         traced = {node.name: self._traced(node) for node in plan.nodes.values()}

@@ -1,5 +1,6 @@
 """The builder of graphs."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic, Literal, Never, Protocol, Self
@@ -252,7 +253,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         _refuse(unsupported, "compile")
         register_if_loaded()
         plan = plan_of(self._draft, checked_id(name or "graph", "graph name"))
-        plan.search = searched_keys(plan, search)
+        plan = dataclasses.replace(plan, search=searched_keys(plan, search))
         plan.declared_version, plan.migrations = checked_versions(version, migrations)
         plan.keeps_objects = checkpointer is False
         graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(

@@ -16,10 +16,9 @@ An outcome speaks only for its own attempt. One that contradicts what was settle
 the effect as disputed, in whatever state it is, and that stops the thread until a person resolves it.
 """
 
-import enum
 import shlex
 from collections.abc import Callable, Container
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -97,45 +96,45 @@ class Failure(Struct, frozen=True):
     final: bool = True
 
 
-class Move(enum.Enum):
-    CALL = enum.auto()
-    RETURN = enum.auto()
-    RAISE = enum.auto()
-    DOUBT = enum.auto()  # log that the attempt was cut off
-    ASK = enum.auto()  # reconcile
-    GIVE_UP = enum.auto()
-    STOP = enum.auto()  # for a person, or a late result
-    REFUSE = enum.auto()
-    BACK_OFF = enum.auto()  # before the next attempt
-    ADMIT = enum.auto()  # wait for its rate and concurrency limits
-    SHARE = enum.auto()  # another call holds the business key
-    HALT = enum.auto()  # the run is stopping
+Move = Literal[
+    "call",
+    "return",
+    "raise",
+    "doubt",  # log that the attempt was cut off
+    "ask",  # reconcile
+    "give_up",
+    "stop",  # for a person, or a late result
+    "refuse",
+    "back_off",  # before the next attempt
+    "admit",  # wait for its rate and concurrency limits
+    "share",  # another call holds the business key
+    "halt",  # the run is stopping
+]
 
-
-_MOVES = {
-    "void": Move.CALL,
-    "retrying": Move.CALL,
-    "intended": Move.DOUBT,
-    "failed": Move.RAISE,
-    "completed": Move.RETURN,
-    "reused": Move.RETURN,
-    "compensated": Move.REFUSE,
+_MOVES: dict[str, Move] = {
+    "void": "call",
+    "retrying": "call",
+    "intended": "doubt",
+    "failed": "raise",
+    "completed": "return",
+    "reused": "return",
+    "compensated": "refuse",
 }
 
 
 def next_move(effect: Effect | None, policy: Policy, asked: bool) -> Move:
     """What a caller that has no attempt under way does with what the log holds."""
     if effect is None:
-        return Move.CALL
+        return "call"
     if effect.dispute is not None:
-        return Move.STOP
+        return "stop"
     more = effect.tries < policy.attempts.max_attempts
     if effect.state == "not_done":
-        return Move.CALL if more else Move.GIVE_UP
+        return "call" if more else "give_up"
     if effect.state == "in_doubt":
         if policy.idempotent and effect.idempotent and more and not effect.manual:
-            return Move.CALL
-        return Move.ASK if policy.reconcile and not asked else Move.STOP
+            return "call"
+        return "ask" if policy.reconcile and not asked else "stop"
     return _MOVES[effect.state]
 
 
@@ -156,33 +155,33 @@ class Caller(Struct, frozen=True):
 
 
 def advance(tx: Tx, call: Call, policy: Policy, caller: Caller) -> tuple[Move, Effect | None]:
-    """Takes an effect as far as the log alone can. With CALL, the intent is among the events."""
+    """Takes an effect as far as the log alone can. With "call", the intent is among the events."""
     thread = tx.thread
     while True:
         effect = thread.effects.get(call.id)
         if caller.only_doubts and effect and not effect.unknown:
-            return Move.RETURN, effect
+            return "return", effect
         move = next_move(effect, policy, caller.asked)
-        if effect and move is Move.DOUBT:
+        if effect and move == "doubt":
             doubted(tx, effect, effect.attempt, "its node was stopped during the call")
-        elif effect and move is Move.GIVE_UP:
+        elif effect and move == "give_up":
             tx.emit(given_up(effect, f"its {effect.tries} attempts are used up"))
-        elif move is not Move.CALL:
+        elif move != "call":
             return move, effect
         elif effect and effect.tries and effect.state != "not_done" and not caller.backed_off:
-            return Move.BACK_OFF, effect
+            return "back_off", effect
         elif (thread.disputes if caller.only_doubts or call.undoes else thread.stopping) or (
             call.undoes and thread.effects[call.undoes].kept and not (effect and effect.unknown)
         ):
-            return Move.HALT, effect
+            return "halt", effect
         elif policy.key is not None and not keys.is_free(thread, call, caller.active):
-            return Move.SHARE, effect
+            return "share", effect
         elif not caller.admitted:
-            return Move.ADMIT, effect
+            return "admit", effect
         else:
             tx.emit(_intent(policy, effect, call, tx.now, caller.skew))
             if not (call.undoes and not effect and _hold_if_shared(tx, thread.effects[call.id], call.undoes)):
-                return Move.CALL, thread.effects[call.id]
+                return "call", thread.effects[call.id]
 
 
 def _intent(policy: Policy, seen: Effect | None, call: Call, now: int, skew: int) -> e.EffectIntended:

@@ -52,14 +52,12 @@ class Unmet:
     def free_slots(self, content: str) -> Iterator[str]:
         """The slots for equal calls that this attempt has not taken, in order."""
         first = self._first_free.get(content, 0)
-        while f"{content}#{first}" in self._taken:
-            first = self._first_free[content] = first + 1
-        slots = (slot for number in count(first) if (slot := f"{content}#{number}") not in self._taken)
-        return (
-            (slot for slot in slots if call_id(self.context, slot) not in self._foreign)
-            if self._foreign
-            else slots
-        )
+        for number in count(first):
+            if (slot := f"{content}#{number}") in self._taken:
+                if number == first:
+                    first = self._first_free[content] = first + 1
+            elif not (self._foreign and call_id(self.context, slot) in self._foreign):
+                yield slot
 
     def has_taken(self, slot: str) -> bool:
         return slot in self._taken
@@ -72,9 +70,9 @@ class Unmet:
         if self.children:
             for child in thread.spawned.get(call_id(self.context, slot), ()):
                 self.children.pop(child, None)
-        if not thread.effects:
-            return {}
         call = call_id(self.context, slot)
+        if call not in thread.effects and call not in thread.under:
+            return {}
         ids = (id for id in (call, *thread.under.get(call, ())) if id not in self._foreign)
         met = {id: thread.effects[id] for id in ids if id in thread.effects}
         for id in met:

@@ -1,7 +1,7 @@
 """The end of a step, and whether a graph goes on after it."""
 
-import enum
 from collections.abc import Container, Iterable
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,13 +18,8 @@ from foldline.kernel.plan.graph import Plan
 from foldline.kernel.plan.step_end import StepEnd
 from foldline.kernel.values import freeze_error
 
-
-class Verdict(enum.Enum):
-    DONE = enum.auto()
-    PAUSED = enum.auto()
-    FAILED = enum.auto()
-    STOPPED = enum.auto()  # by a cancel, an abort, a dispute or a doubt that no task waits for
-    DRAINED = enum.auto()
+Verdict = Literal["done", "paused", "failed", "stopped", "drained"]
+"""A graph is "stopped" by a cancel, an abort, a dispute or a doubt that no task waits for."""
 
 
 class Outcome(Struct, frozen=True):
@@ -103,7 +98,7 @@ def finish(tx: Tx, plan: Plan, outcomes: Iterable[Outcome], end: StepEnd, given:
     record(tx, outcomes)
     thread, path, error = tx.thread, given.path, given.error
     if thread.undo is not None or thread.disputes:
-        return Progress(Verdict.STOPPED, error)
+        return Progress("stopped", error)
     scope, ended = thread.scopes[path], None
     if thread.questions and not path:  # a subgraph's deadline wakes the task that calls it
         interrupts.expire(tx)
@@ -136,20 +131,20 @@ def _verdict(
     """`is_new`: the open step has only just been scheduled."""
     scope = thread.scopes[given.path]
     if error:
-        return Verdict.FAILED, error
+        return "failed", error
     if given.escaped:
-        return Verdict.DRAINED, None
+        return "drained", None
     if scope.breakpoint in thread.questions:
-        return Verdict.PAUSED, None
+        return "paused", None
     if scope.step > given.last_step:
-        return Verdict.FAILED, _too_deep(plan, thread, given.recursion_limit)
+        return "failed", _too_deep(plan, thread, given.recursion_limit)
     if not scope.tasks:
-        return Verdict.PAUSED if thread.unsettled and thread.doubts(given.path) else Verdict.DONE, None
+        return "paused" if thread.unsettled and thread.doubts(given.path) else "done", None
     if given.leaving:
-        return Verdict.DRAINED, None
+        return "drained", None
     if is_new or runnable(plan, thread, given.path, given.revisits, given.tried):
-        return Verdict.DRAINED if given.draining else None, None
-    return Verdict.PAUSED, None
+        return "drained" if given.draining else None, None
+    return "paused", None
 
 
 def _too_deep(plan: Plan, thread: Thread, limit: int) -> GraphRecursionError:
@@ -162,11 +157,11 @@ def _too_deep(plan: Plan, thread: Thread, limit: int) -> GraphRecursionError:
 def _end_call(tx: Tx, verdict: Verdict, tried: Container[str]) -> Verdict:
     """Releases the thread in the commit that brings the verdict, unless doubts are yet to be tried."""
     thread = tx.thread
-    if verdict is Verdict.DONE:
+    if verdict == "done":
         effects.close_unfinished(tx)
         tx.emit(e.RunCompleted())
-    elif verdict is Verdict.PAUSED and thread.unsettled and any(x.id not in tried for x in thread.doubts()):
-        return Verdict.STOPPED
+    elif verdict == "paused" and thread.unsettled and any(x.id not in tried for x in thread.doubts()):
+        return "stopped"
     runs.release(tx)
     return verdict
 
@@ -181,8 +176,8 @@ def after_ledger(tx: Tx, error: BaseException | None, failure: Exception | None)
             effects.close_unfinished(tx)
             tx.emit(e.RunCancelled())
         elif not thread.delays():  # a late result came meanwhile
-            return Progress(Verdict.STOPPED, error)
+            return Progress("stopped", error)
     elif not thread.stopping:
         return Progress(None, error)
     runs.release(tx)
-    return Progress(Verdict.STOPPED, failure or error)
+    return Progress("stopped", failure or error)

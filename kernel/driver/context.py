@@ -69,8 +69,6 @@ class RunState:
     async def submit(self, executor: Executor, rule: Rule, *args: Any, fenced: bool = True) -> Any:
         """The rule's result, once its events are durable. If `fenced`, only as the thread's owner."""
         request = self.session.send(rule, args, fenced, executor.blocks)
-        if request.done and request.error is None:
-            return request.value
         return request.result() if request.done else await executor.result(request)
 
     def met(self, context: "Context", record: str) -> None:
@@ -290,7 +288,8 @@ class Context(Struct, eq=False, weakref=True):
     async def submit(self, executor: Executor, rule: Rule, *args: Any, fenced: bool = True) -> Any:
         """A node must not mistake trouble with the log for a failure of its own call."""
         try:
-            return await self.loop.run.submit(executor, rule, *args, fenced=fenced)
+            request = self.loop.run.session.send(rule, args, fenced, executor.blocks)
+            return request.result() if request.done else await executor.result(request)
         except KeyClaimed:
             raise
         except FoldlineError as error:

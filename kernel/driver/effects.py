@@ -181,35 +181,35 @@ class EffectRunner:
                 else:
                     move, effect = await context.submit(executor, self._advance, caller)
             except KeyClaimed:
-                move, effect = Move.SHARE, None
+                move, effect = "share", None
             admission, self._admission = self._admission, None
-            if admission and move is not Move.CALL:
+            if admission and move != "call":
                 admission.end()
-            if move is Move.CALL:
+            if move == "call":
                 effect = effect if policy.transactional else await self._attempt(effect, admission)
                 if effect.state in ("completed", "failed") and effect.dispute is None:
                     return effect
                 asked = backed_off = False
-            elif move is Move.BACK_OFF:
+            elif move == "back_off":
                 await delays.back_off(executor, context, self._next(effect, only_doubts), policy.due(effect))
                 backed_off = True
-            elif move is Move.ADMIT:
+            elif move == "admit":
                 assert policy.quota is not None
                 upcoming = self._next(effect, only_doubts)
                 self._admission = delays.Admission(self.event_store, context, upcoming, policy.quota)
                 await self._admission.wait(executor)
-            elif move is Move.ASK:
+            elif move == "ask":
                 await self._reconcile(effect)
                 asked = True
-            elif move is Move.SHARE:
+            elif move == "share":
                 await keys.share(executor, context, self.call)
-            elif move is Move.HALT:
+            elif move == "halt":
                 context.halt()
-            elif move is Move.REFUSE:
+            elif move == "refuse":
                 message = f"effect {effect.name} (key {effect.key}) was compensated; start a new run instead"
                 context.halt(fatal=EffectConflict(message))
             else:
-                if move is Move.STOP:
+                if move == "stop":
                     self.run.tried.add(effect.id)
                     schema = policy.returns and policy.returns.schema
                     if schema is not None or effect.result_schema is not None:

@@ -50,12 +50,12 @@ def unmet_of(context: Context) -> Unmet:
 def take(context: Context, choose: Callable[[Unmet], str]) -> str:
     """Takes the slot that `choose` picks, as the next record of the context."""
     with context.loop.run.lock:
-        unmet = unmet_of(context)
+        unmet, thread = unmet_of(context), context.thread
         slot = choose(unmet)
-        met = unmet.take(context.thread, slot)
-        if unmet.diverges_at(context.thread, slot):
+        met = unmet.take(thread, slot)
+        if unmet.diverges_at(thread, slot):
             context.note(e.ValueRecorded(context.id, DIVERGED, True))
-        shared = [effect for effect in met.values() if effect.copy and not _take_copy(context, effect, met)]
+        shared = _claimed_twice(context, met) if met else None
     if shared:
         _conflict(
             context, f"has given the record of {shared[0].name} to an equal call, and now needs it again"
@@ -153,14 +153,16 @@ def _levels(context: Context) -> Iterator[tuple[Unmet, Context | None, bool]]:
     for outer in context.lineage():
         unmet, loop, thread = unmet_of(outer), outer.loop, outer.thread
         yield unmet, outer, outer is context or unmet.diverged
+        if outer.depth or loop.path not in thread.scopes:
+            continue
         visit = sends_of(outer.task.id)
-        if (
-            not outer.depth
-            and (visit in thread.under or visit in thread.spawned or outer.task.sent)
-            and loop.path in thread.scopes
-        ):
+        if visit in thread.under or visit in thread.spawned or outer.task.sent:
             dropped = loop.dropped.get(visit) or of_dropped_tasks(thread, loop.scope, outer.task.id)
             yield loop.dropped.setdefault(visit, dropped), None, True
+
+
+def _claimed_twice(context: Context, met: dict[str, Effect]) -> list[Effect]:
+    return [effect for effect in met.values() if effect.copy and not _take_copy(context, effect, met)]
 
 
 def _take_copy(context: Context, effect: Effect, met: Container[str]) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.decide import races, runs, steps
-from foldline.kernel.decide.steps import Circumstances, Outcome, Progress, Verdict
+from foldline.kernel.decide.steps import Circumstances, Outcome, Progress
 from foldline.kernel.driver.context import LoopState, StreamClosed
 from foldline.kernel.driver.task_runner import TaskRunner
 from foldline.kernel.log.session import Rule
@@ -116,7 +116,7 @@ class Loop(LoopState):
             await self._record(outcomes, last=True)
             outcomes = ()
         if self.parent and self.orphaned:
-            self.progress = Progress(Verdict.DRAINED)
+            self.progress = Progress("drained")
             return
         scope = run.session.thread.scopes[self.path]
         tasks = scope.tasks.copy()
@@ -129,7 +129,7 @@ class Loop(LoopState):
         else:
             end = await run.io(self.executor, self._end_of_step, scope, tasks.values())
         progress = await self.submit(steps.finish, plan, outcomes, end, self.circumstances())
-        self.progress = progress or Progress(Verdict.DRAINED)
+        self.progress = progress or Progress("drained")
 
     async def _record(self, outcomes: Sequence[Outcome], last: bool = False) -> None:
         if self.plan.has_races:

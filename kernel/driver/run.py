@@ -13,7 +13,7 @@ from foldline.kernel.control import Command
 from foldline.kernel.decide import effects, runs, steps
 from foldline.kernel.decide.interrupts import SchemaCheck
 from foldline.kernel.decide.opening import Opened, Opening, open_thread
-from foldline.kernel.decide.steps import GO_ON, Progress, Verdict
+from foldline.kernel.decide.steps import GO_ON, Progress
 from foldline.kernel.driver import compensation, opening
 from foldline.kernel.driver.context import RunState
 from foldline.kernel.driver.loop import Loop
@@ -179,7 +179,7 @@ class Run(RunState):
             raise ThreadBusy(f"the caller of thread {thread.id} has left")
         opened, progress = open_thread(tx, loop.plan, asked, dead, self._check), GO_ON
         if opened.then in ("wait", "report"):
-            return opened, Progress(Verdict.DONE) if opened.then == "report" else progress, []
+            return opened, Progress("done") if opened.then == "report" else progress, []
         if opened.then != "start":
             opening.use_code(tx, loop.plan)
         if opened.then == "start":
@@ -227,14 +227,14 @@ class Run(RunState):
             raise RunCancelled(
                 f"the run of thread {thread.id} was ended and compensated: {thread.undo.reason}"
             )
-        if progress.verdict is Verdict.DRAINED:
+        if progress.verdict == "drained":
             if loop.escape is not None:
                 raise InvalidUpdateError(
                     "a node returned Command(graph=Command.PARENT), but its graph has no parent"
                 )
             if control and control.drain_reason:
                 raise GraphDrained(control.drain_reason)
-        if self.obstacle is not None and progress.verdict is Verdict.PAUSED and loop.settings.attended:
+        if self.obstacle is not None and progress.verdict == "paused" and loop.settings.attended:
             raise self.obstacle
         self.values = thread.scopes[ROOT].current
         self.questions = [] if thread is self.past else list(thread.questions.values())

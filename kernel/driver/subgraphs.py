@@ -10,7 +10,7 @@ from foldline.kernel.concurrency.future import Future
 from foldline.kernel.control import Command
 from foldline.kernel.decide import steps
 from foldline.kernel.decide.matching import Unmet, alike
-from foldline.kernel.decide.steps import Progress, Verdict
+from foldline.kernel.decide.steps import Progress
 from foldline.kernel.driver import identity
 from foldline.kernel.driver.arguments import digest_if_storable, fits, traits_of
 from foldline.kernel.driver.attempts import stems_from
@@ -205,14 +205,14 @@ class Subrun:
                     f"the subgraph in {context.where} stands at {missing}, which it no longer has"
                 )
             loop.set_limit(scope.step, scope.source)
-            loop.progress = Progress(None if scope.tasks or scope.breakpoint else Verdict.DONE)
+            loop.progress = Progress(None if scope.tasks or scope.breakpoint else "done")
             return
         loop.set_limit(scope.step + 1, "input")
         if loop.executor.blocks or not loop.ends_steps_by_users_code:
             start = self._start(scope.values)
         else:
             start = await loop.run.io(loop.executor, self._start, scope.values)
-        loop.progress = await loop.submit(self._begin, *start) or Progress(Verdict.DRAINED)
+        loop.progress = await loop.submit(self._begin, *start) or Progress("drained")
 
     def _start(self, values: dict[str, Stored]) -> tuple[e.SubgraphStarted, StepEnd | None]:
         loop, plan = self.loop, self._plan
@@ -237,18 +237,18 @@ class Subrun:
         if loop.orphaned:
             context.halt()
         thread, scope, control, progress = context.thread, loop.scope, loop.settings.control, loop.progress
-        if progress.verdict is Verdict.DONE:
+        if progress.verdict == "done":
             self.values = scope.values
             if self._keeps_state:
                 context.note(e.CallCompleted(context.id, self._slot, scope.values))
-        elif progress.verdict is Verdict.FAILED and loop.fatal is not None:
+        elif progress.verdict == "failed" and loop.fatal is not None:
             context.halt(fatal=loop.fatal)
-        elif progress.verdict is Verdict.FAILED and progress.error is not None:
+        elif progress.verdict == "failed" and progress.error is not None:
             self._note_failure(progress.error)
             raise progress.error
         elif (escape := loop.escape) is not None:
             raise escape
-        elif progress.verdict is Verdict.PAUSED:
+        elif progress.verdict == "paused":
             waits = [wait for task in scope.tasks.values() for wait in task.waits or ()]
             stops = [scope.breakpoint] if scope.breakpoint in thread.questions and scope.breakpoint else []
             context.halt([*waits, *stops, *(doubt.id for doubt in thread.doubts(loop.path))])

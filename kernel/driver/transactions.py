@@ -21,7 +21,7 @@ Advance = Callable[[Tx], tuple[Move, Any]]
 async def transact(
     executor: Executor, context: Context, policy: Policy, args: Any, advance: Advance, patience: float
 ) -> tuple[Move, Any, Exception | None]:
-    """`advance`'s move and effect. With CALL, the call has been made, and the third item is what it raised.
+    """`advance`'s move and effect. With "call", the call has been made, and the third item is what it raised.
 
     After a deadlock or a lost connection the function is run again, for up to `patience` seconds.
     """
@@ -42,17 +42,15 @@ async def transact(
 
     def complete(effect: Effect, tx: Tx, result: Stored) -> tuple[Move, Effect]:
         rules.succeeded(tx, effect, effect.attempt, result, None, False)
-        return Move.CALL, tx.thread.effects[effect.id]
+        return "call", tx.thread.effects[effect.id]
 
     def begin(tx: Tx) -> tuple[Move, Any] | Work:
         move, effect = advance(tx)
-        return (
-            Work(partial(write, effect), partial(complete, effect)) if move is Move.CALL else (move, effect)
-        )
+        return Work(partial(write, effect), partial(complete, effect)) if move == "call" else (move, effect)
 
     def fail(tx: Tx, error: Stored, final: bool) -> tuple[Move, Any]:
         move, effect = advance(tx)
-        if move is Move.CALL:
+        if move == "call":
             rules.surely_failed(tx, effect, effect.attempt, error, final)
             effect = tx.thread.effects[effect.id]
         return move, effect
@@ -71,7 +69,7 @@ async def transact(
                 context.halt(fatal=error)
             final = not policy.retries(error, tries)
             move, effect = await context.submit(executor, fail, freeze_error(error), final)
-            return move, effect, error if move is Move.CALL else None
+            return move, effect, error if move == "call" else None
         since = since or clock.now()
         if clock.now() - since >= patience * 1e6:
             context.halt(fatal=LogUnavailable(f"transaction {policy.name} could not commit: {error}"))

@@ -1,6 +1,5 @@
 """Load, decide, append: the one route by which anything is written to a thread."""
 
-import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -89,13 +88,12 @@ class Session:
         """Without a store, events are only folded. `tx` is the application's own open transaction."""
         self._store, self._owner, self._tx = store, owner, tx
         self._mailbox: list[Request] = []
-        self._in_flight: list[Request] | None = None
+        self._in_flight: dict[None, list[Request]] = {}  # `setdefault` lets one batch in, as a lock would
         self._lost: FoldlineError | None = None  # why no fenced command can be committed any more
         self.may_own = self._outdated = False  # `may_own`: the log may name this session's owner
         self.deferred: Deferred | None = None
         self.transaction: Callable[[Thread, int], Tx] = Tx
         self._notes: list[tuple[Rule, tuple[Any, ...]]] = []
-        self._lock = threading.Lock()
         if store is None:
             self.clock, self.blocking, self.phase, guess = Clock(), False, CURRENT, None
         else:
@@ -137,12 +135,11 @@ class Session:
 
     @property
     def idle(self) -> bool:
-        return self._in_flight is None and not self._mailbox
+        return not (self._in_flight or self._mailbox)
 
     def close(self) -> None:
-        with self._lock:
-            phase, self.phase = self.phase, CLOSED
-            cacheable = phase in CACHEABLE and self._in_flight is None
+        phase, self.phase = self.phase, CLOSED  # so a commit that begins later loads a fold of its own
+        cacheable = phase in CACHEABLE and not self._in_flight
         if cacheable and (store := self._store) and not (self.deferred and self.deferred.events):
             if self._tx is None:
                 store.cache.keep(self._folded)
@@ -151,14 +148,12 @@ class Session:
 
     def _serve(self, own: Request | None) -> Iterator[Future]:
         """Commits until the mailbox is empty. Only for `own` does it wait in the caller's thread."""
-        mailbox = self._mailbox
+        mailbox, in_flight = self._mailbox, self._in_flight
         while mailbox:
             batch: list[Request] = []
             try:
-                with self._lock:
-                    if self._in_flight is not None:
-                        return
-                    self._in_flight = batch
+                if in_flight.setdefault(None, batch) is not batch:
+                    return
                 batch += mailbox
                 del mailbox[: len(batch)]
                 if batch:
@@ -170,8 +165,8 @@ class Session:
                     own.error = error  # the caller's thread was interrupted, whoever's commit it was making
                     batch.append(own)
             finally:
-                if self._in_flight is batch:
-                    self._in_flight = None
+                if in_flight.get(None) is batch:
+                    del in_flight[None]
             for request in batch:
                 request.resolve()
 

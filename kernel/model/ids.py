@@ -81,7 +81,7 @@ def node_of(task_id: str) -> str:
 
 def task_of(context: str) -> str:
     """The task that a router, an error handler or a `@task` belongs to."""
-    end = context.find("/", context.find(":", context.rfind("|") + 1))
+    end = context.find("/", context.find(":", context.rfind("|") + 1)) if "/" in context else -1
     return context if end < 0 else context[:end]
 
 
@@ -93,7 +93,8 @@ def sends_of(task_id: str) -> str:
 
 def enclosing(context: str) -> list[str]:
     """The context, and those that it is nested in up to its task."""
-    task = task_of(context)
+    if (task := task_of(context)) == context:
+        return [context]
     return [context, *(context[:end] for end in range(len(task), len(context)) if context[end] == "/")]
 
 

@@ -1,6 +1,5 @@
 """What a thread's events fold to, and the status that follows from it. Only the fold changes these."""
 
-from collections.abc import Iterator
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -24,7 +23,6 @@ from foldline.kernel.model.events import (
 from foldline.kernel.model.ids import (
     START,
     SYSTEM,
-    call_id,
     enclosing,
     inside,
     name_of,
@@ -127,9 +125,10 @@ class Start(Struct, frozen=True, array_like=True, gc=False):
     path: str
 
 
-class Effect(Struct, frozen=True, array_like=True, gc=False):
-    """One call in the ledger. `decide/effects.py` has the moves between its states."""
+class Effect(Struct, array_like=True, gc=False):
+    """One call in the ledger. The fold changes only copies of it. `decide/effects.py` has its moves."""
 
+    id: str
     task: str
     slot: str
     key: str
@@ -162,10 +161,6 @@ class Effect(Struct, frozen=True, array_like=True, gc=False):
     result_schema: Stored = None
     resolved_by: str | None = None  # the person whose verdict stands; empty if they gave no name
     kept: bool = False  # it was undoable, until `keep_effects` or a cancel without compensation
-
-    @property
-    def id(self) -> str:
-        return call_id(self.task, self.slot)
 
     @property
     def name(self) -> str:
@@ -352,14 +347,16 @@ def visits_in(scope: Scope | None, run: int) -> int:
     return sum(n for node, n in scope.visits.items() if node != START) if scope and scope.run == run else 0
 
 
-def around(thread: Thread, context: str) -> Iterator[str]:
+def around(thread: Thread, context: str) -> list[str]:
     """Each context, task, visit by Sends and subgraph call that the context lies in, itself first."""
+    outer: list[str] = []
     while context:
         task, scope = task_of(context), thread.scopes.get(path_of(context))
-        yield from enclosing(context)
+        outer += enclosing(context)
         if scope is not None and task in scope.tasks and scope.tasks[task].sent is not None:
-            yield sends_of(task)
+            outer.append(sends_of(task))
         context = scope.call if scope else ""
+    return outer
 
 
 def question_of(thread: Thread, id: str) -> Question | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -130,7 +129,7 @@ class Declaration(msgspec.Struct, frozen=True, array_like=True, cache_hash=True)
     keys: tuple[str, ...]
 
 
-@dataclass
+@dataclass(slots=True)
 class Plan:
     name: str
     nodes: dict[str, Node]  # also under their former names
@@ -146,50 +145,61 @@ class Plan:
     declared_version: int = 0
     migrations: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)  # by their target version
 
+    # The rest is worked out from the above.
+    version: str = field(init=False)  # a digest of `shape`
+    declaration: Declaration = field(init=False)
+    places: dict[str, int] = field(init=False)  # of the nodes, in the order in which they were added
+    is_sync: bool = field(init=False)  # no node or router, here or in a subgraph, has an async form
+    has_holds: bool = field(init=False)  # joins or deferred nodes
+    has_races: bool = field(init=False)  # any-of joins
+    may_reach: dict[Join, set[str]] = field(init=False)  # the nodes from which a branch may come to each
+    must_reach: dict[Join, set[str]] = field(init=False)  # likewise, by plain edges
+    whole: View = field(init=False)  # the private keys too
+    reducers: dict[str, Callable[[Any, Any], Any]] = field(init=False)
+    reducer_kinds: dict[str, str | None] = field(init=False)
+    has_users_reducers: bool = field(init=False)
+    aliases: dict[str, str] = field(init=False)  # today's key for each former name
+    evolving: frozenset[str] = field(init=False)  # keys with aliases or upgrades
+    unwritten: dict[str, Callable[[], Any]] = field(init=False)  # what a key reads as until it is written
+    initials: dict[str, Callable[[], Any]] = field(init=False)  # those that are logged when a run starts
+    ephemeral: tuple[str, ...] = field(init=False)
+    untracked: tuple[str, ...] = field(init=False)
+
     def __post_init__(self) -> None:
-        self.has_holds = bool(self.joins) or any(node.defer for node in self.nodes.values())
-        self.has_races = any(join.any for join in self.joins)
-        self.reducers = {name: key.reducer for name, key in self.keys.items() if key.reducer is not None}
+        self.version = hashed(msgspec.json.encode(self.shape))[:12]
+        self.declaration = Declaration(self.name, self.search, tuple(sorted(self.keys)))
+        self._study_nodes()
+        self._study_keys()
+
+    def _study_nodes(self) -> None:
+        nodes, races = self.nodes.values(), [join for join in self.joins if join.any]
+        self.places = {name: place for place, name in enumerate(self.nodes)}
+        entries = {id(node.action) for node in nodes if node.subgraph}
+        self.is_sync = all(node.subgraph.is_sync for node in nodes if node.subgraph) and not any(
+            action.acall for action in self._own_actions() if id(action) not in entries
+        )
+        self.has_holds = bool(self.joins) or any(node.defer for node in nodes)
+        self.has_races = bool(races)
+        drawn = [(edge["source"], edge["target"]) for edge in self.shape.get("edges", ())]
+        drawn += [(name, "") for name in self.nodes.keys() - {source for source, _ in drawn}]  # by a goto
+        plain = [(node.name, target) for node in nodes for target in node.edges]
+        self.may_reach = {join: _upstream(join, drawn) for join in races}
+        self.must_reach = {join: _upstream(join, plain) for join in races}
+
+    def _study_keys(self) -> None:
+        keys = self.keys.items()
+        self.whole = View(tuple(self.keys))
+        self.reducers = {name: key.reducer for name, key in keys if key.reducer is not None}
         self.reducer_kinds = {name: reducer_kind(reducer) for name, reducer in self.reducers.items()}
         self.has_users_reducers = not all(map(is_known, self.reducers.values()))
-        keys = self.keys.items()
         self.aliases = {old: name for name, key in keys for old in key.aliases if old not in self.keys}
         self.evolving = frozenset(name for name, key in keys if key.aliases or key.upgrade)
-        # What a key reads as until it is written. The `initials` among them are logged when a run starts.
         self.unwritten = {name: make for name, key in keys if (make := key.default or key.initial)}
         self.initials = {
             n: key.initial for n, key in keys if key.initial and not (key.default or key.aliases)
         }
-        self.ephemeral = tuple(name for name, key in self.keys.items() if key.ephemeral)
-        self.untracked = tuple(name for name, key in self.keys.items() if key.untracked)
-        self.places = {name: place for place, name in enumerate(self.nodes)}
-        self.whole = View(tuple(self.keys))  # the private keys too
-        self.version = hashed(msgspec.json.encode(self.shape))[:12]
-
-    @cached_property
-    def is_sync(self) -> bool:
-        """Whether no node or router, here or in a subgraph, has an async form."""
-        entries = {id(node.action) for node in self.nodes.values() if node.subgraph}
-        inner = (node.subgraph.is_sync for node in self.nodes.values() if node.subgraph)
-        return all(inner) and not any(
-            action.acall for action in self._own_actions() if id(action) not in entries
-        )
-
-    @cached_property
-    def may_reach(self) -> dict[Join, set[str]]:
-        """For each any-of join, the nodes from which a branch may come to one of its sources."""
-        edges = [(edge["source"], edge["target"]) for edge in self.shape["edges"]]
-        edges += [(name, "") for name in self.nodes.keys() - {source for source, _ in edges}]  # by a goto
-        return {join: _upstream(join, edges) for join in self.joins if join.any}
-
-    @cached_property
-    def must_reach(self) -> dict[Join, set[str]]:
-        edges = [(node.name, target) for node in self.nodes.values() for target in node.edges]
-        return {join: _upstream(join, edges) for join in self.joins if join.any}
-
-    @cached_property
-    def declaration(self) -> Declaration:
-        return Declaration(self.name, self.search, tuple(sorted(self.keys)))
+        self.ephemeral = tuple(name for name, key in keys if key.ephemeral)
+        self.untracked = tuple(name for name, key in keys if key.untracked)
 
     def _own_actions(self) -> Iterator[Action]:
         for node in self.nodes.values():

@@ -3,7 +3,7 @@ from decide.history import AT_PAY, NOW, PAY, Given
 
 from foldline import NOT_DONE, RetryPolicy
 from foldline.kernel.decide import effects
-from foldline.kernel.decide.effects import Caller, Move, Policy
+from foldline.kernel.decide.effects import Caller, Policy
 from foldline.kernel.model import events as e
 from foldline.kernel.model.thread import Call
 
@@ -27,22 +27,22 @@ def advanced(history, caller=Caller(), **options):  # noqa: B008
 @pytest.mark.parametrize(
     ("history", "options", "events", "move"),
     [
-        ([], {}, [e.EffectIntended], Move.CALL),
-        ([e.CancelRequested()], {}, [], Move.HALT),
-        ([INTENDED, e.EffectCompleted(*REF, "ch_1")], {}, [], Move.RETURN),
-        ([INTENDED, e.EffectFailed(*REF, DECLINED)], {}, [], Move.RAISE),
-        ([INTENDED, e.EffectFailed(*REF, DECLINED, final=False)], {}, [], Move.BACK_OFF),
-        ([INTENDED], {}, [e.EffectInDoubt], Move.STOP),
-        (IN_DOUBT, {"reconcile": charge}, [], Move.ASK),
-        (IN_DOUBT, {"idempotent": True}, [], Move.STOP),  # it was not declared so when it was called
-        ([*IN_DOUBT, e.EffectNotDone(*REF, "reconcile")], {}, [e.EffectIntended], Move.CALL),
+        ([], {}, [e.EffectIntended], "call"),
+        ([e.CancelRequested()], {}, [], "halt"),
+        ([INTENDED, e.EffectCompleted(*REF, "ch_1")], {}, [], "return"),
+        ([INTENDED, e.EffectFailed(*REF, DECLINED)], {}, [], "raise"),
+        ([INTENDED, e.EffectFailed(*REF, DECLINED, final=False)], {}, [], "back_off"),
+        ([INTENDED], {}, [e.EffectInDoubt], "stop"),
+        (IN_DOUBT, {"reconcile": charge}, [], "ask"),
+        (IN_DOUBT, {"idempotent": True}, [], "stop"),  # it was not declared so when it was called
+        ([*IN_DOUBT, e.EffectNotDone(*REF, "reconcile")], {}, [e.EffectIntended], "call"),
         (
             [*IN_DOUBT, e.EffectNotDone(*REF, "reconcile")],
             {"retry": RetryPolicy(max_attempts=1)},
             [e.EffectFailed],
-            Move.RAISE,
+            "raise",
         ),
-        ([e.EffectIntended(PAY, "charge#digest#1", "key", 1, business=True)], {"key": str}, [], Move.SHARE),
+        ([e.EffectIntended(PAY, "charge#digest#1", "key", 1, business=True)], {"key": str}, [], "share"),
     ],
 )
 def test_what_a_call_does_with_what_the_log_holds(history, options, events, move):

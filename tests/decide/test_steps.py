@@ -2,7 +2,7 @@ import pytest
 from decide.history import AT_PAY, AT_REVIEW, PAY, PLAN, REVIEW, Given
 
 from foldline import GraphRecursionError
-from foldline.kernel.decide.steps import Circumstances, Outcome, Verdict, after_ledger, finish
+from foldline.kernel.decide.steps import Circumstances, Outcome, after_ledger, finish
 from foldline.kernel.model import Task
 from foldline.kernel.model import events as e
 from foldline.kernel.plan.step_end import StepEnd, Stop
@@ -25,13 +25,13 @@ def test_a_step_ends_in_the_commit_of_its_last_task_and_gives_the_next_tasks():
 def test_the_last_step_completes_the_run_and_releases_the_thread():
     events, progress = finished(Given(*AT_PAY), PAY, [e.NodeCompleted(PAY)], TO_THE_END)
     assert events[1:] == [TO_THE_END.event, e.RunCompleted(), e.Released()]
-    assert progress.verdict is Verdict.DONE
+    assert progress.verdict == "done"
 
 
 def test_a_pause_releases_the_thread():
     given = Given(*AT_REVIEW, e.Interrupted(REVIEW, "q"))
     events, progress = finished(given, REVIEW, [e.NodePaused(REVIEW, ["q"])])
-    assert (events, progress.verdict) == ([e.NodePaused(REVIEW, ["q"]), e.Released()], Verdict.PAUSED)
+    assert (events, progress.verdict) == ([e.NodePaused(REVIEW, ["q"]), e.Released()], "paused")
 
 
 def test_a_question_that_was_answered_before_its_pause_is_logged_keeps_the_run_going():
@@ -43,13 +43,13 @@ def test_a_question_that_was_answered_before_its_pause_is_logged_keeps_the_run_g
 def test_a_cancel_keeps_the_step_from_ending_and_the_thread_owned():
     given = Given(*AT_REVIEW, e.CancelRequested())
     events, progress = finished(given, REVIEW, [e.NodeCompleted(REVIEW)], TO_PAY)
-    assert (events, progress.verdict) == ([e.NodeCompleted(REVIEW)], Verdict.STOPPED)
+    assert (events, progress.verdict) == ([e.NodeCompleted(REVIEW)], "stopped")
     assert given.when(after_ledger, None, None).events == [e.RunCancelled(), e.Released()]
 
 
 @pytest.mark.parametrize(
     ("tried", "verdict", "last"),
-    [((), Verdict.STOPPED, []), ({f"{PAY}/c##0"}, Verdict.PAUSED, [e.Released()])],
+    [((), "stopped", []), ({f"{PAY}/c##0"}, "paused", [e.Released()])],
 )
 def test_a_doubt_holds_the_step_and_is_tried_before_the_thread_is_released(tried, verdict, last):
     call = (PAY, "c##0", "key", 1)
@@ -62,15 +62,15 @@ def test_a_breakpoint_follows_the_end_of_the_step():
     end = StepEnd({}, TO_PAY.event, Stop("pay", "large order"))
     (_, _, stop, released), progress = finished(Given(*AT_REVIEW), REVIEW, [e.NodeCompleted(REVIEW)], end)
     assert (stop.kind, stop.value, released) == ("breakpoint", "large order", e.Released())
-    assert progress.verdict is Verdict.PAUSED
+    assert progress.verdict == "paused"
 
 
 def test_a_drain_stops_between_two_steps():
     events, progress = finished(Given(*AT_REVIEW), REVIEW, [e.NodeCompleted(REVIEW)], TO_PAY, draining=True)
-    assert (events[1:], progress.verdict) == ([TO_PAY.event, e.Released()], Verdict.DRAINED)
+    assert (events[1:], progress.verdict) == ([TO_PAY.event, e.Released()], "drained")
 
 
 def test_the_recursion_limit_fails_the_run():
     events, progress = finished(Given(*AT_REVIEW), REVIEW, [e.NodeCompleted(REVIEW)], TO_PAY, last_step=0)
     assert [type(event) for event in events[1:]] == [e.StepEnded, e.RunFailed, e.Released]
-    assert (progress.verdict, type(progress.error)) == (Verdict.FAILED, GraphRecursionError)
+    assert (progress.verdict, type(progress.error)) == ("failed", GraphRecursionError)

@@ -15,11 +15,12 @@ RECONCILE_RAISED = "; and reconcile raised "
 
 
 def _of(thread: Thread, event: e.EffectEvent, at: int) -> Effect:
-    effect = thread.effects.get(call_id(event.task, event.slot))
+    id = call_id(event.task, event.slot)
+    effect = thread.effects.get(id)
     if effect is None:
         if getattr(event, "undoes", None) is None:
-            _index(thread, event.task, call_id(event.task, event.slot))
-        effect = Effect(event.task, event.slot, event.key, thread.run, thread.request, "void", at)
+            _index(thread, event.task, id)
+        effect = Effect(id, event.task, event.slot, event.key, thread.run, thread.request, "void", at)
     return effect
 
 
@@ -36,8 +37,11 @@ def _index(thread: Thread, context: str, call: str) -> None:
 
 
 def _move(thread: Thread, old: Effect, at: int, **changes: Any) -> None:
-    new = thread.effects[old.id] = replace(old, at=at, **changes)
-    thread.disputes += (new.dispute is not None) - (old.dispute is not None)
+    _put(thread, replace(old, at=at, **changes))
+
+
+def _put(thread: Thread, new: Effect) -> None:
+    thread.effects[new.id] = new
     if new.state in _UNSETTLED or new.dispute is not None:
         thread.unsettled[new.id] = None
     else:
@@ -79,27 +83,15 @@ def plan_reconciliation(thread: Thread, at: int) -> None:
 
 @folds
 def intended(thread: Thread, event: e.EffectIntended, at: int) -> None:
-    effect = _of(thread, event, at)
+    effect = replace(_of(thread, event, at))  # a copy
     if event.args is not None:
-        effect = replace(effect, args=event.args, origin=event.origin, undoes=event.undoes)
-    _move(
-        thread,
-        effect,
-        at,
-        state="intended",
-        key=event.key,
-        attempt=event.attempt,
-        tries=effect.tries + 1,
-        unsure=effect.state == "in_doubt",
-        manual=False,
-        business=event.business,
-        undoable=event.undoable,
-        kept=False,
-        idempotent=event.idempotent,
-        last=event.last,
-        deadline=event.deadline,
-        settles_at=event.settles_at,
-    )
+        effect.args, effect.origin, effect.undoes = event.args, event.origin, event.undoes
+    effect.unsure, effect.state, effect.at = effect.state == "in_doubt", "intended", at
+    effect.key, effect.attempt, effect.tries = event.key, event.attempt, effect.tries + 1
+    effect.business, effect.undoable, effect.idempotent = event.business, event.undoable, event.idempotent
+    effect.last, effect.deadline, effect.settles_at = event.last, event.deadline, event.settles_at
+    effect.manual = effect.kept = False
+    _put(thread, effect)
     if event.business:
         holder = thread.effects[thread.keys.get(event.key, effect.id)]
         if holder.id != effect.id:  # a call of this thread that did not happen makes way
@@ -115,12 +107,12 @@ def _person(event: e.EffectCompleted | e.EffectFailed | e.EffectNotDone) -> str 
 
 @folds
 def completed(thread: Thread, event: e.EffectCompleted, at: int) -> None:
-    effect = _of(thread, event, at)
+    effect = replace(_of(thread, event, at))  # a copy
     thread.completions += 1
-    state = "compensated" if effect.state == "compensated" else "completed"
-    order = effect.order if event.corrects else thread.completions
-    outcome = {"state": state, "result": event.result, "resolved_by": _person(event)}
-    _move(thread, effect, at, unsure=False, order=order, **outcome)
+    effect.state = state = "compensated" if effect.state == "compensated" else "completed"
+    effect.order = effect.order if event.corrects else thread.completions
+    effect.result, effect.resolved_by, effect.unsure, effect.at = event.result, _person(event), False, at
+    _put(thread, effect)
     if event.corrects and effect.copy:
         _move(thread, thread.effects[effect.copy], at, result=event.result)
     if effect.undoes:
@@ -178,6 +170,7 @@ def not_done(thread: Thread, event: e.EffectNotDone, at: int) -> None:
 @folds
 def disputed(thread: Thread, event: e.EffectDisputed, at: int) -> None:
     effect = _of(thread, event, at)
+    thread.disputes += effect.dispute is None
     _move(thread, effect, at, dispute=event.reason, disputed=event.attempt)
     if event.reclaims:
         thread.keys[effect.key] = effect.id
@@ -186,6 +179,7 @@ def disputed(thread: Thread, event: e.EffectDisputed, at: int) -> None:
 @folds
 def dispute_closed(thread: Thread, event: e.DisputeClosed, at: int) -> None:
     effect = _of(thread, event, at)
+    thread.disputes -= effect.dispute is not None
     _move(thread, effect, at, dispute=None)
     if effect.state in ("failed", "void") and thread.keys.get(effect.key) == effect.id:
         del thread.keys[effect.key]
@@ -199,9 +193,9 @@ def reused(thread: Thread, event: e.EffectReused, at: int) -> None:
 
 def _link(thread: Thread, event: e.EffectReused | e.EffectFailed) -> None:
     if event.original:
-        original, copy = thread.effects[event.original], thread.effects[call_id(event.task, event.slot)]
-        _move(thread, original, original.at, copy=copy.id)
-        _move(thread, copy, copy.at, args=original.args, origin=original.origin)
+        original, taker = thread.effects[event.original], thread.effects[call_id(event.task, event.slot)]
+        _move(thread, original, original.at, copy=taker.id)
+        _move(thread, taker, taker.at, args=original.args, origin=original.origin)
 
 
 @folds
