@@ -65,7 +65,7 @@ L = TypeVar("L", bound=Link)
 
 
 class _Pool(ConnectionPool[L]):
-    """One connection stays out of the pool between uses, since the pool's locks would slow each commit."""
+    """Connections stay out of the pool between uses, since the pool's locks would slow each commit."""
 
     def __init__(self, connect: Callable[[], L], size: int) -> None:
         super().__init__(pool_size=size, max_overflow=0, pool_timeout=LOCK_WAIT)
@@ -86,8 +86,8 @@ class _Pool(ConnectionPool[L]):
             return link
 
     def take_back(self, link: L) -> None:
-        # While it is the only one out, nobody can be waiting for the pool to get it back.
-        if len(self._out) == 1 < self.pool_size and not link.closed:
+        # While the pool has more to give, nobody is waiting for it to get this one back.
+        if len(self._out) < self.pool_size and not link.closed:
             self._spare.append(link)
             if self.closed:
                 self.disconnect_idle()

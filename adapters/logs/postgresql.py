@@ -21,7 +21,7 @@ from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from foldline.adapters.logs.connections import driver_connection, run_to_end, savepoint
-from foldline.adapters.logs.pooled import Link, PooledBackend
+from foldline.adapters.logs.pooled import POOL_SIZE, Link, PooledBackend
 from foldline.adapters.logs.postgresql_schema import (
     COUNTS,
     DIALECT,
@@ -229,6 +229,7 @@ def _tag(schema: str) -> str:
 
 class PostgresBackend(PooledBackend[_Link]):
     driver_errors = (psycopg.Error,)
+    parallel_writes = POOL_SIZE - 2  # the rest is for reads
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         super().__init__(url, DIALECT)
@@ -311,6 +312,10 @@ class PostgresBackend(PooledBackend[_Link]):
             )
 
         return self._run("write", store)
+
+    def _write_lease(self, statement: str, *parameters: Any) -> None:
+        """In one round trip. It need not wait for the disk: any commit that relies on it flushes it too."""
+        self._run("beat", lambda link: link.send(statement, parameters))
 
     def _scan(self, statement: str) -> Sequence[Any]:
         def scan(session: Session) -> Sequence[Any]:

@@ -201,7 +201,7 @@ CREATE OR REPLACE FUNCTION {s}.foldline_append(
     _status text, _graph text, _since bigint, _owner text, _wake_at bigint,
     _labels text[], _claims text[], _releases text[], _snapshot bytea, _erase boolean,
     _expected_hash bytea, _record_keys bytea[], _record_bodies bytea[]
-) RETURNS int LANGUAGE plpgsql SET enable_seqscan = off AS $foldline$
+) RETURNS int LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $foldline$
 DECLARE
     ignored text;
 BEGIN

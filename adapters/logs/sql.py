@@ -360,11 +360,12 @@ class SqlBackend(Migratable, Generic[S]):
 
     def beat(self, owner: str, seconds: float) -> None:
         if seconds:
-            self._transact(
-                lambda session: session.send(self._sql.beat, (owner, round(seconds * 1e6))), "beat"
-            )
+            self._write_lease(self._sql.beat, owner, round(seconds * 1e6))
         else:
-            self._transact(lambda session: session.send(self._sql.end_lease, (owner,)), "beat")
+            self._write_lease(self._sql.end_lease, owner)
+
+    def _write_lease(self, statement: str, *parameters: Any) -> None:
+        self._transact(lambda session: session.send(statement, parameters), "beat")
 
     def lease(self, owner: str) -> Lease | None:
         rows = self._rows(self._sql.lease, owner)

@@ -27,6 +27,7 @@ from foldline.kernel.concurrency import Executor, async_executor
 from foldline.kernel.control import Command, Duration, RunControl, micros, seconds
 from foldline.kernel.driver import Run, caching, commands
 from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.log import Head
 from foldline.kernel.plan import Node
 from foldline.kernel.values import freeze, thaw
 from foldline.typing import ContextT, InputT, OutputT, StateT
@@ -116,12 +117,12 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         """What a caller gives, as a state."""
         return input
 
-    def resumption(self, thread_id: str, executor: Executor, control: RunControl | None = None) -> Run:
+    def resumption(
+        self, thread_id: str, executor: Executor, control: RunControl | None = None, head: Head | None = None
+    ) -> Run:
         """A worker's run of a thread, under the config that was logged with its input. It blocks."""
         event_store = self.event_store
-        folded = event_store.load(thread_id)
-        logged = folded.thread.config
-        event_store.cache.keep(folded)
+        logged = event_store.look(thread_id, lambda thread: thread.config.copy(), head)
         options: Options = {"context": thaw(logged.get("context")), "control": control}
         config = configs.merged(self.config, configs.restored(thread_id, logged))
         settings = self._equip(configs.settings_of(config, logged=True), options)

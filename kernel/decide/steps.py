@@ -12,6 +12,7 @@ from foldline.kernel.errors import GraphRecursionError
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import written
+from foldline.kernel.model.ids import ROOT
 from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread
 from foldline.kernel.plan import races
 from foldline.kernel.plan.graph import Plan
@@ -82,6 +83,13 @@ def record(tx: Tx, outcomes: Iterable[Outcome]) -> None:
         for event in outcome.events:
             if type(event) is not e.RunAborted or tx.thread.undo is None:
                 tx.emit(event)
+
+
+def awaits_input_step(thread: Thread) -> bool:
+    """Whether the run's input is logged and not yet applied, and nothing stands in the way of that."""
+    scope = thread.scopes[ROOT]
+    untouched = scope.source == "input" and [task.state for task in scope.tasks.values()] == ["wrote"]
+    return untouched and not (thread.stopping or thread.questions or thread.failure)
 
 
 def begin(tx: Tx, plan: Plan, end: StepEnd | None, given: Circumstances) -> Progress:

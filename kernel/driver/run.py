@@ -71,6 +71,10 @@ class Run(RunState):
         self.input, self._check, self._announced = input, check, False
         self._opened: Opened | None = None
 
+    @property
+    def claimed(self) -> bool:
+        return self._opened is not None and self._opened.then != "report"
+
     def execute(self) -> Coroutine[Any, Any, None]:
         return self._wrapped() if self.loop.settings.wrappers else self._execute()
 
@@ -202,6 +206,12 @@ class Run(RunState):
             progress = steps.begin(tx, loop.plan, end, loop.circumstances())
             if progress.error:
                 raise progress.error
+        elif not asked.attended and steps.awaits_input_step(thread) and not loop.ends_steps_by_users_code:
+            (start,) = (
+                scope.tasks.values()
+            )  # users' code waits for the claim, by which its crashes are counted
+            end = loop.end_of_input(scope.values, start.writes or [])
+            progress = steps.begin(tx, loop.plan, end, loop.circumstances())
         return opened, progress, tx.events
 
     async def _attend_to_ledger(self) -> None:

@@ -109,13 +109,13 @@ class EventStore:
         sizes = [len(commit.body) for commit in commits]
         return Folded(thread or Thread(thread_id), size, sum(sizes), max(sizes, default=0)), commits
 
-    def look(self, thread_id: str, at: Callable[[Thread], T]) -> T:
+    def look(self, thread_id: str, at: Callable[[Thread], T], head: Head | None = None) -> T:
         """Reads the thread as it stands, without loading it if this process has lately seen its last commit.
 
-        `at` must neither change the thread nor keep any part of it.
+        `at` must neither change the thread nor keep any part of it. A recent `head` spares a read.
         """
         folded = self.cache.take(thread_id)
-        head = folded and self.head(thread_id)
+        head = head or (self.head(thread_id) if folded else None)
         if not (folded and head and head.hash == folded.thread.hash):
             folded = self.load(thread_id)
         seen = at(folded.thread)

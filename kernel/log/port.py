@@ -97,6 +97,9 @@ class Backend(ABC):
     blocking = True
     """Whether calls wait on a disk or a network, and so must stay off an event loop."""
 
+    parallel_writes = 1
+    """How many calls of `append` from one process the database can work on side by side."""
+
     # Commits
 
     @abstractmethod

@@ -31,6 +31,7 @@ OVERRIDES = f"{SYSTEM}queues"
 """The thread whose notes hold, by a queue's name, the limits that an operator has set."""
 
 _PAGE = 32
+_BEYOND = b"\xff" * 64  # after a prefix, it follows all keys that have the prefix
 _NO_QUEUE = QueueAssigned("")
 Row = tuple[bytes, bytes]
 
@@ -38,6 +39,7 @@ Row = tuple[bytes, bytes]
 class Entry(Struct, frozen=True, array_like=True, gc=False):
     thread_id: str
     position: int
+    hash: bytes
     owner: str | None  # a dead one
     graph: str
     version: int | None
@@ -79,7 +81,8 @@ def key_in_queue(thread: Thread) -> bytes | None:
 def entry_of(thread: Thread) -> Entry:
     assert thread.queued_at is not None
     queue, code = thread.queue or _NO_QUEUE, (thread.graph, thread.version, thread.shape, thread.shape_at)
-    return Entry(thread.id, thread.position, thread.owner, *code, queue.queue, queue.quota, thread.queued_at)
+    head = thread.id, thread.position, thread.hash, thread.owner
+    return Entry(*head, *code, queue.queue, queue.quota, thread.queued_at)
 
 
 def queue_records(thread: Thread, envelope: Envelope, before: bytes | None) -> dict[bytes, bytes | None]:
@@ -104,30 +107,34 @@ class Pages:
 
     def __init__(self, backend: Backend, prefix: bytes) -> None:
         self._backend, self._prefix = backend, prefix
-        self._read: list[tuple[bytes, list[Row]]] = []
+        self._read: list[tuple[bytes, bytes, dict[bytes, bytes]]] = []  # the bounds of a range, and its rows
 
     def rows(self, prefix: bytes, after: bytes = b"") -> Iterator[Row]:
         after = max(after, prefix)
-        while page := self._page(after):
-            for row in page:
-                if not row[0].startswith(prefix):
-                    return
-                yield row
-            after = page[-1][0]
+        while after.startswith(prefix):
+            end, rows = self._page(after)
+            yield from (row for row in [*rows.items()] if row[0] > after and row[0].startswith(prefix))
+            after = end
 
     def distinct(self, prefix: bytes, size: int, after: bytes = b"") -> Iterator[Row]:
         """Each longer prefix of this size that follows `after`, with the value of its first row."""
-        while row := next(self.rows(prefix, after and after + b"\xff" * 64), None):
+        while row := next(self.rows(prefix, after and after + _BEYOND), None):
             after = row[0][:size]
             yield after, row[1]
+            self._page(row[0][:LINE] + _BEYOND)  # if no other line follows, this one read answers every seek
 
-    def _page(self, after: bytes) -> list[Row]:
-        for start, rows in self._read:
-            if start <= after and (len(rows) < _PAGE or after < rows[-1][0]):
-                return [row for row in rows if row[0] > after]
-        rows = list(self._backend.scan_records(self._prefix, after, _PAGE))
-        self._read = [(after, rows), *self._read[:7]]
-        return rows
+    def drop(self, key: bytes) -> None:
+        for _, _, rows in self._read:
+            rows.pop(key, None)
+
+    def _page(self, after: bytes) -> tuple[bytes, dict[bytes, bytes]]:
+        for start, end, rows in self._read:
+            if start <= after < end:
+                return end, rows
+        rows = dict(self._backend.scan_records(self._prefix, after, _PAGE))
+        end = max(rows) if len(rows) == _PAGE else _BEYOND
+        self._read = [(after, end, rows), *self._read[:7]]
+        return end, rows
 
 
 def groups(backend: Backend, envelope: Envelope, graph: str | None = None) -> list[tuple[bytes, Entry]]:

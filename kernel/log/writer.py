@@ -2,7 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from functools import partial
+from time import perf_counter
 
 from foldline.kernel.concurrency.executor import block_on
 from foldline.kernel.concurrency.future import Future
@@ -11,6 +13,8 @@ from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log.port import Append, Backend, Refusal
 
 _MAX_APPENDS, _MAX_BYTES = 256, 4 * 2**20
+_SPACING = 0.0004
+"""Seconds of a round trip for each further write in flight: about what a write costs in CPU time."""
 
 
 class _Write(Future, eq=False):
@@ -21,31 +25,33 @@ class _Write(Future, eq=False):
 
 
 class Writer:
-    """One for each log in a process. At most one write is in flight."""
+    """One for each log in a process.
+
+    A near database gets one write at a time, since a batch costs it little more than one append. A far one
+    gets several, if it can work on them side by side, so that no append waits for another's round trip.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self.closed = backend, False
         self._queue: deque[_Write] = deque()
-        self._in_flight: object = None  # a lone caller's append, or the queue while a thread serves it
+        self._in_flight: set[object] = set()  # a token for each thread that is writing
+        self._round_trip = 0.0  # seconds that the quickest of the recent writes took
         self._lock = threading.Lock()
 
     def write(self, append: Append) -> Refusal | None:
-        """Blocks. A caller who is alone writes in its own thread."""
+        """Blocks. If there is room for another write, the caller makes it in its own thread."""
         if self.closed:
             raise LogError("this log has been closed")
         if not self._backend.blocking:
             return self._backend.append((append,))[0]
+        token = object()
         try:
-            with self._lock:
-                if self._in_flight is None:
-                    self._in_flight = append
-            if self._in_flight is append:
-                return self._backend.append((append,))[0]
+            if self._admit(token):
+                return self._append((append,))[0]
         finally:
-            if self._in_flight is append:
-                self._in_flight = None
-                if self._queue:
-                    self._serve_soon()
+            if token in self._in_flight:
+                self._in_flight.remove(token)
+                self._serve_soon()
         queued = self._submit(append)
         try:
             block_on(queued)
@@ -68,23 +74,31 @@ class Writer:
         self._serve_soon()
         return write
 
-    def _serve_soon(self) -> None:
+    def _admit(self, token: object) -> bool:
         with self._lock:
-            if self._in_flight is not None:
-                return
-            self._in_flight = self._queue
-        in_thread(self._serve)
+            writing = len(self._in_flight)
+            if writing < self._backend.parallel_writes and writing * _SPACING <= self._round_trip:
+                self._in_flight.add(token)
+        return token in self._in_flight
 
-    def _serve(self) -> None:
+    def _serve_soon(self) -> None:
+        if self._queue and self._admit(token := object()):
+            in_thread(partial(self._serve, token))
+
+    def _serve(self, token: object) -> None:
         while True:
             with self._lock:
-                if not self._queue:
-                    self._in_flight = None
-                    return
-            if batch := self._next_batch():
-                self._store(batch)
-                for write in batch:
-                    write.resolve()
+                if not (batch := self._next_batch()):
+                    return self._in_flight.remove(token)
+            self._store(batch)
+            for write in batch:
+                write.resolve()
+
+    def _append(self, batch: Sequence[Append]) -> list[Refusal | None]:
+        began = perf_counter()
+        refusals = self._backend.append(batch)
+        self._round_trip = min(perf_counter() - began, self._round_trip * 1.05 + 1e-5)
+        return refusals
 
     def _next_batch(self) -> list[_Write]:
         """The first writes, as far as they are of different threads and not too large together."""
@@ -101,7 +115,7 @@ class Writer:
 
     def _store(self, batch: list[_Write]) -> None:
         try:
-            for write, refusal in zip(batch, self._backend.append([w.append for w in batch]), strict=True):
+            for write, refusal in zip(batch, self._append([w.append for w in batch]), strict=True):
                 write.value = refusal
             return
         except BaseException as error:

@@ -44,7 +44,7 @@ class _Source(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    graph: Served
+    source: _Source
     key: bytes
     entry: Entry
     demand: Demand
@@ -145,7 +145,7 @@ class QueueReader:
                         return
                     if not usage.admit(demand.item, demand):  # another worker is about to claim it
                         continue
-                yield _Candidate(source.graph, key, entry, demand)
+                yield _Candidate(source, key, entry, demand)
 
         def lines(source: _Source, level: bytes) -> Iterator[Iterator[_Candidate]]:
             """From after the one that went last. A new process begins anywhere, so that none is favoured."""
@@ -182,11 +182,14 @@ class QueueReader:
     def _hand_over(self, chosen: _Candidate, permit: Permit | None) -> Dequeued:
         entry, turn = chosen.entry, (next(self._numbers), chosen.key[:LINE])
         self.served_at = time.monotonic()
-        self._skipped[chosen.graph].add(entry.thread_id)
+        self._skipped[chosen.source.graph].add(entry.thread_id)
+        chosen.source.pages.drop(chosen.key)
         _remember(self._turns, entry.queue, turn)
         _remember(self._turns, chosen.key[:LEVEL], turn)
-        head = Head(entry.thread_id, entry.position, b"", "", entry.graph, entry.queued_at, entry.owner)
-        return Dequeued(chosen.graph, head, chosen.key, permit)
+        head = Head(
+            entry.thread_id, entry.position, entry.hash, "", entry.graph, entry.queued_at, entry.owner
+        )
+        return Dequeued(chosen.source.graph, head, chosen.key, permit)
 
 
 def _remember(recent: dict[T, V], key: T, value: V) -> None:

@@ -99,10 +99,11 @@ class Dispatcher:
         """Until nothing is due. Gives the number of turns that threads had."""
         # Ticks that come due later are left, or a short interval would never end.
         began = {backlog: backlog.graph.event_store.clock.now() for backlog in self._backlogs}
+        started = 0
         try:
             while self.serving:
                 self._collect()
-                idle = self._free == self._slots
+                idle = not started and self._free == self._slots
                 for backlog in self._backlogs:
                     with_retry = backlog.graph.event_store.with_retry
                     if idle:
@@ -110,9 +111,10 @@ class Dispatcher:
                         with_retry(backlog.ticker.fire, began[backlog])
                         backlog.swept_at = backlog.polled_at = float("-inf")
                     with_retry(self._refill, backlog)
-                if not self._hand_out(patient=True) and idle:
+                if not (started := self._hand_out(patient=True)) and idle:
                     break
-                self._wait(_LONGEST_PAUSE)
+                if self._free < self._slots:
+                    self._wait(_LONGEST_PAUSE)
         except Exception:
             self.stop()
             self._wait_for_slots()
@@ -194,7 +196,9 @@ class Dispatcher:
                 pause = min(pause, (head.wake_at - now) / 1e6 + 0.001)
             elif head.thread_id not in taken:
                 backlog.heads.append(head)
-        if not backlog.heads:  # a slow poll counts only if more follow
+        if backlog.heads:  # more may be due, so a busy queue does not put the next poll off
+            backlog.polled_at = float("-inf")
+        else:  # a slow poll counts only if more follow
             self._poll_cost = min(time.perf_counter() - began, self._poll_cost * 1.5 + 1e-5)
         return pause
 

@@ -60,13 +60,13 @@ class Served(Protocol):
     @property
     def event_store(self) -> EventStore: ...
 
-    def resumption(self, thread_id: str, executor: Executor, control: RunControl | None = None) -> Run: ...
+    def resumption(self, thread_id: str, executor: Executor, control: RunControl, head: Head) -> Run: ...
 
     def start(self, input: Any, config: Any) -> str: ...
 
 
 class Dequeued(NamedTuple):
-    """A run that its queue has admitted. Of the head, only the id, position and owner are known."""
+    """A run that its queue has admitted. Of the head, the status and the times are not known."""
 
     graph: Served
     head: Head
@@ -140,9 +140,9 @@ class Runner:
             with self._quarantine.entered(self.control, alone=crashed.crashes > 0) as admit_others:
                 if self.control.drain_requested:
                     return Turn.TAKEN
-                run = graph.resumption(head.thread_id, self.executor, self.control)
+                run = graph.resumption(head.thread_id, self.executor, self.control, head)
                 found = run.session.thread
-                if found.position < head.position:  # the journal has no guess
+                if found.position < head.position:  # the cache has dropped it
                     found = _loaded(graph.event_store, head)
                 first = found.position == head.position
                 run.loop.settings.run = found.run, found.shape, found.version
@@ -183,7 +183,7 @@ class Runner:
         else:
             self._backoffs.pop((graph, thread.id), None)
             logger.info("thread %s is %s", thread.id, thread.status)
-        return Turn.TAKEN if first else Turn.LOST
+        return Turn.TAKEN if first and run.claimed else Turn.LOST
 
     def _queue(self, graph: Served, head: Head, event: QueueEntered | RunLeft, owes: bool) -> Turn:
         entered = edit(graph.event_store, head.thread_id, queues.enter, head.position, event)

@@ -73,6 +73,24 @@ def test_callers_share_commits_and_each_gets_its_own_result(durable_url, monkeyp
     assert threading.main_thread() not in writers
 
 
+@pytest.mark.parametrize(("kind", "side_by_side"), [("sqlite", False), ("postgresql", True)])
+def test_a_far_server_gets_several_writes_at_once(fresh_url, monkeypatch, kind, side_by_side):
+    in_flight, widths = [], []
+
+    def before(batch):
+        in_flight.append(batch)
+        widths.append(len(in_flight))
+        time.sleep(0.003)
+
+    with foldline.connect(fresh_url(kind)) as log:
+        spied(log, monkeypatch, before, in_flight.remove)
+        nodes = [(f"n{n}", lambda state, n=n: {"seen": [n]}) for n in range(20)]
+        graph = StateGraph(State).add_sequence(nodes).add_edge(START, "n0").compile(log)
+        outputs = graph.batch([{}] * CALLERS, [thread(f"t{n}") for n in range(CALLERS)])
+        assert outputs == [{"seen": list(range(20))}] * CALLERS and log.verify().ok
+    assert (max(widths) > 1) == side_by_side and max(widths) <= log.event_store.backend.parallel_writes
+
+
 def test_a_batch_that_fails_after_it_was_stored_repeats_nothing(fresh_url, monkeypatch):
     calls, failed = [], []
 

@@ -268,9 +268,9 @@ def test_a_node_that_exits_is_failed_and_not_run_again(memory):
     ],
 )
 def test_a_damaged_thread_is_failed_and_the_others_run(tmp_path, caplog, damage):
-    with foldline.connect(f"sqlite:///{tmp_path}/log.db") as log:
+    with foldline.connect(f"sqlite:///{tmp_path}/log.db") as log, foldline.connect(log.url) as caller:
         graph = chain(log, ask)
-        log.answer("t", graph.invoke({}, thread())["__interrupt__"][0].id, "yes")
+        caller.answer("t", chain(caller, ask).invoke({}, thread())["__interrupt__"][0].id, "yes")
         graph.start({}, thread("sound"))
         with closing(sqlite3.connect(tmp_path / "log.db")) as database, database:
             for (name,) in database.execute(
@@ -282,6 +282,32 @@ def test_a_damaged_thread_is_failed_and_the_others_run(tmp_path, caplog, damage)
         assert statuses(log) == {"failed": 1, "waiting": 1}
         assert "thread t is parked" in caplog.text and "foldline verify" in caplog.text
         assert not log.verify().ok
+
+
+def test_a_run_that_this_process_started_takes_no_load_and_one_commit_for_its_claim(memory, monkeypatch):
+    def first(state):
+        return {"seen": ["a"]}
+
+    graph = chain(memory, first, lambda state: {"seen": ["b"]})
+    graph.start({}, thread())
+    monkeypatch.setattr(memory.event_store.backend, "tail", None)
+    assert Worker(graph).run_due() == 1
+    monkeypatch.undo()
+    assert memory.thread("t").values == {"seen": ["a", "b"]}
+    assert memory.event_store.head("t").position == 4  # the start, the claim with the input, and two nodes
+
+
+@pytest.mark.parametrize("queue", [None, foldline.Queue("jobs")])
+def test_a_worker_runs_under_the_config_that_another_process_has_logged_since(fresh_url, queue):
+    def node(state, config):
+        return {"seen": [config["configurable"]["tenant"]]}
+
+    with foldline.connect(fresh_url("sqlite")) as log, foldline.connect(log.url) as other:
+        graph = chain(log, node)
+        graph.invoke({}, {"configurable": {"thread_id": "t", "tenant": "first"}})
+        chain(other, node).start({}, {"configurable": {"thread_id": "t", "tenant": "second"}}, queue=queue)
+        assert Worker(graph).run_due() == 1
+        assert log.thread("t").values == {"seen": ["first", "second"]}
 
 
 def test_an_idle_pass_reads_no_thread(memory, monkeypatch):
