@@ -16,6 +16,7 @@ from foldline.kernel.decide import no_thread
 from foldline.kernel.errors import InvalidArgument, LogDamaged, LogError, NewerFormat
 from foldline.kernel.log import FORMAT, LIMITS, SHAPES, Envelope, EventStore, queues, search
 from foldline.kernel.model import checked_thread_id
+from foldline.store._versions import UNINDEXED
 
 FilePath = str | os.PathLike[str]
 
@@ -83,7 +84,7 @@ class Writer:
 
     def records(self, prefix: bytes, progress: Progress | None) -> None:
         for key, stored in counted(self._event_store.records(prefix), progress, "Exporting records"):
-            if not key.startswith((IDENTITY, search.INDEX, queues.QUEUED, LIMITS)):
+            if not key.startswith((IDENTITY, search.INDEX, queues.QUEUED, LIMITS, UNINDEXED)):
                 value = self._wrapped(stored)
                 self._file.write(jsonl.encode(jsonl.record_line(key, value)))
                 self.tally.record(key, value)

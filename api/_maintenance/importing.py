@@ -32,6 +32,7 @@ from foldline.kernel.log import (
 )
 from foldline.kernel.model import Thread, whole_index
 from foldline.kernel.plan import Declaration
+from foldline.store._records import Records
 
 _THREADS_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 * 2**20
@@ -134,14 +135,13 @@ class _Import:
             raise LogDamaged(f"the file changed while it was imported: {reader.report.summary()}")
 
     def _write_records(self, records: Iterator[tuple[bytes, bytes]]) -> None:
-        event_store = self._event_store
+        event_store, store = self._event_store, Records(self._event_store)
         while page := dict(islice(records, FIRST_PAGE)):
             had = event_store.with_retry(event_store.backend.get_records, list(page))
             if new := {
                 k: rewrapped(v, self._source, event_store.envelope) for k, v in page.items() if k not in had
             }:
-                event_store.with_retry(event_store.backend.put_records, new)
-                self.report.records += len(new)
+                self.report.records += store.restore(new)
 
     def _write_thread(
         self, chain: Chain, links: Links, expected: int, previous: bytes | None, last: bytes

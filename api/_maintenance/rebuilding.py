@@ -1,4 +1,4 @@
-"""Makes heads, labels, claims, snapshots and the search index again from the commits.
+"""Makes heads, labels, claims, snapshots and the search index again from the commits, and the store's index.
 
 Each repair is an append without a body, fenced by the head like any other, so writers may go on.
 """
@@ -17,6 +17,7 @@ from foldline._search import indexing
 from foldline.kernel.errors import LogDamaged, LogError, LogUnavailable, NewerFormat
 from foldline.kernel.log import Append, EventStore, Head, Refusal
 from foldline.kernel.model import Thread, whole_index
+from foldline.store._records import Records
 
 _TRIES = 20
 
@@ -41,6 +42,7 @@ def rebuild(
         report.repaired += _drop_entry(event_store, thread_id, key)
     event_store.with_retry(partial(event_store.backend.recount, repair=True))
     reindexing.finish(complete=report.ok)
+    Records(event_store).reindex()
     return report
 
 

@@ -9,7 +9,8 @@ from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.values import Stored, freeze
 from foldline.store._fields import check_fields
 from foldline.store._filters import Test, compile_filter
-from foldline.store._records import name_of
+from foldline.store._terms import Lookup, lookups_for
+from foldline.store._versions import name_of
 from foldline.store.base import (
     GetOp,
     InvalidNamespaceError,
@@ -43,6 +44,7 @@ class Put(Struct, frozen=True):
 class Search(Struct, frozen=True):
     namespace: Namespace
     test: Test | None
+    lookups: list[Lookup]
     query: str | None
     start: int
     stop: int
@@ -69,7 +71,8 @@ def parse(op: Op) -> Request:
             raise InvalidArgument(f"a query is text, not a {type(op.query).__name__}")
         test = compile_filter(op.filter) if op.filter else None
         query = op.query if op.query and op.query.strip() else None
-        return Search(_namespace(op.namespace_prefix), test, query, *_page(op), op.refresh_ttl)
+        lookups = lookups_for(op.filter) if op.filter else []
+        return Search(_namespace(op.namespace_prefix), test, lookups, query, *_page(op), op.refresh_ttl)
     if isinstance(op, ListNamespacesOp):
         conditions = [MatchCondition(end, _namespace(path)) for end, path in op.match_conditions or ()]
         if any(condition.match_type not in ("prefix", "suffix") for condition in conditions):

@@ -2,22 +2,23 @@
 
 import asyncio
 import heapq
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import groupby, islice, takewhile
 from typing import Any, Final
 
-import msgspec
-
 from foldline.kernel.control import moment
-from foldline.kernel.errors import InvalidArgument, LogDamaged
+from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.log import EventStore
-from foldline.kernel.values import Stored, plain, thaw
+from foldline.kernel.values import plain, thaw
 from foldline.store._fields import WHOLE, check_fields, select, texts_in
-from foldline.store._records import Entry, Page, Records, Version, Write, now
+from foldline.store._filters import Test
+from foldline.store._records import Body, Entry, Records, Write, now
 from foldline.store._requests import Delete, Get, Listing, Put, Request, Search, microseconds, parse
 from foldline.store._vectors import Embedder, Vector, floats, similarity, text_to_embed
+from foldline.store._versions import Version
 from foldline.store._words import score_words
 from foldline.store.base import (
     BaseStore,
@@ -33,15 +34,6 @@ from foldline.store.base import (
 
 _SWEEP_MINUTES: Final = 5
 _MAX_DECODED: Final = 50_000
-
-
-class _Body(msgspec.Struct, frozen=True, array_like=True):
-    value: Stored
-    fields: list[str] | None
-    vectors: list[Vector]
-
-
-_decode_body: Final = msgspec.msgpack.Decoder(_Body).decode
 
 
 class _Batch:
@@ -92,7 +84,7 @@ class LogStore(BaseStore):
         self._sweeping = threading.Lock()
         self._sweep_at, self._sweep_after = 0, b""
         self._expects_expiry = bool(ttl)
-        self._decoded: dict[bytes, Any] = {}  # by order key
+        self._decoded: dict[bytes, Any] = {}  # by place
 
     def configured(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> "LogStore":
         """A store over the same items, with these settings."""
@@ -124,72 +116,76 @@ class LogStore(BaseStore):
         return total
 
     def _run(self, batch: _Batch) -> list[Result]:
-        self._sweep_one_page()
+        if self._expects_expiry:
+            self._sweep_one_page()
         results: list[Result] = []
         read: list[Version] = []
         for request in batch.requests:
             if isinstance(request, Get):
                 entry = self._records.get(request.name)
-                results.append(entry and Item(*self._contents(entry)))
-                read += [entry.version] if entry and request.refresh else []
+                results.append(None if entry is None else Item(*_contents(entry.version, self._value(entry))))
+                if entry and request.refresh and entry.version.lifetime:
+                    read.append(entry.version)
             elif isinstance(request, Search):
                 found = self._search(request, batch)
-                results.append([SearchItem(*self._contents(entry), score) for entry, score in found])
-                read += [entry.version for entry, _ in found if request.refresh]
+                results.append([SearchItem(*_contents(at, value), score) for at, value, score in found])
+                read += [version for version, _, _ in found if version.lifetime and request.refresh]
             else:
                 results.append(self._list(request) if isinstance(request, Listing) else None)
-        self._records.refresh(read)
-        writes = {
-            name: self._write(r, batch) if isinstance(r, Put) else None for name, r in batch.writes.items()
-        }
-        for replaced in self._records.write(writes):
-            self._decoded.pop(replaced.order_key, None)
+        if read:
+            self._records.refresh(read)
+        if batch.writes:
+            writes = {
+                n: self._write(r, batch) if isinstance(r, Put) else None for n, r in batch.writes.items()
+            }
+            for replaced in self._records.write(writes):
+                self._decoded.pop(replaced.place, None)
         return results
 
     def _write(self, put: Put, batch: _Batch) -> Write:
         self._expects_expiry |= bool(put.lifetime)
         vectors = [batch.text_vectors[text] for text in batch.texts.get(put.name, ())]
-        body = msgspec.msgpack.encode(_Body(put.value, put.fields, vectors))
-        return Write(self._event_store.envelope.seal(body), put.lifetime)
-
-    def _body(self, entry: Entry) -> _Body:
-        try:
-            return _decode_body(self._event_store.envelope.unseal(entry.body))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            version = entry.version
-            raise LogDamaged(
-                f"item {version.key!r} of {version.namespace} is damaged: put it again, or delete it"
-            ) from error
-
-    def _contents(self, entry: Entry) -> tuple[Namespace, str, dict[str, Any], datetime, datetime]:
-        version = entry.version
-        created, updated = moment(version.created), moment(version.updated)
-        return version.namespace, version.key, thaw(self._body(entry).value), created, updated
+        return Write(Body(put.value, put.fields, vectors), put.lifetime)
 
     def _value(self, entry: Entry) -> Any:
-        """For filters only, which change nothing. A version never changes, so a store in memory keeps it."""
-        value = thaw(self._body(entry).value)
-        if not self._event_store.backend.blocking:
-            if len(self._decoded) >= _MAX_DECODED:
-                self._decoded.clear()
-            self._decoded[entry.version.order_key] = value
-        return value
+        return thaw(self._records.body(entry).value)
 
-    def _search(self, search: Search, batch: _Batch) -> list[tuple[Entry, float | None]]:
+    def _passing(self, entries: Iterable[Entry], test: Test | None) -> Iterator[tuple[Entry, Any]]:
+        """With their values. A version never changes, so a store in memory keeps the values that fail."""
+        for entry in entries:
+            value = self._value(entry)
+            if test is None or test(value):
+                yield entry, value
+            elif not self._event_store.backend.blocking:
+                if len(self._decoded) >= _MAX_DECODED:
+                    self._decoded.clear()
+                self._decoded[entry.version.place] = value
+
+    def _by_age(self, search: Search, wanted: int) -> Iterator[Entry]:
         test, known = search.test, self._decoded
 
-        def passes(entry: Entry) -> bool:
-            return test is None or test(self._value(entry))
-
-        def not_known_to_fail(page: Page) -> Page:
+        def not_known_to_fail(places: list[bytes]) -> list[bytes]:
             if test is None or not known:
-                return page
-            return [record for record in page if (value := known.get(record[0])) is None or test(value)]
+                return places
+            return [place for place in places if (value := known.get(place)) is None or test(value)]
 
+        return self._records.by_age(search.namespace, search.lookups, wanted, not_known_to_fail)
+
+    def _search(self, search: Search, batch: _Batch) -> list[tuple[Version, Any, float | None]]:
+        test = search.test
         if search.query is None:
-            entries = filter(passes, self._records.by_age(search.namespace, not_known_to_fail))
-            return [(entry, None) for entry in islice(entries, search.start, search.stop)]
-        bodies = ((e.version, self._body(e)) for e in filter(passes, self._records.by_name(search.namespace)))
+            entries = self._by_age(search, search.stop)
+            if test is None:  # so the items before the page are not decoded
+                found = self._passing(islice(entries, search.start, search.stop), None)
+            else:
+                found = islice(self._passing(entries, test), search.start, search.stop)
+            return [(entry.version, value, None) for entry, value in found]
+        entries = (
+            self._by_age(search, sys.maxsize) if search.lookups else self._records.by_name(search.namespace)
+        )
+        if test is not None:
+            entries = (entry for entry, _ in self._passing(entries, test))
+        bodies = ((entry.version, self._records.body(entry)) for entry in entries)
         scored: Iterable[tuple[float | None, Version]]
         if self._embedder:
             query = floats(batch.query_vectors[search.query])
@@ -201,10 +197,11 @@ class LogStore(BaseStore):
         else:
             scored = score_words(search.query, self._searchable(bodies))
         best = heapq.nsmallest(search.stop, scored, key=_rank)[search.start :]
-        loaded = zip(self._records.load([version for _, version in best]), best, strict=True)
-        return [(entry, score) for entry, (score, _) in loaded if entry and passes(entry)]
+        by_name = {version.name: score for score, version in best}
+        loaded = self._passing(filter(None, self._records.load([version for _, version in best])), test)
+        return [(entry.version, value, by_name[entry.version.name]) for entry, value in loaded]
 
-    def _searchable(self, bodies: Iterable[tuple[Version, _Body]]) -> Iterator[tuple[Version, str]]:
+    def _searchable(self, bodies: Iterable[tuple[Version, Body]]) -> Iterator[tuple[Version, str]]:
         for version, body in bodies:
             parts = select(plain(body.value), self._fields if body.fields is None else body.fields)
             yield version, "\n".join(texts_in(parts))
@@ -218,7 +215,7 @@ class LogStore(BaseStore):
 
     def _sweep_one_page(self) -> None:
         """Deletes one page of expired items. Ordinary calls do this, so no background thread is needed."""
-        if self._sweep_interval is None or not self._expects_expiry or now() < self._sweep_at:
+        if self._sweep_interval is None or now() < self._sweep_at:
             return
         if self._sweeping.acquire(blocking=False):
             try:
@@ -227,6 +224,12 @@ class LogStore(BaseStore):
                     self._sweep_at = now() + self._sweep_interval
             finally:
                 self._sweeping.release()
+
+
+def _contents(version: Version, value: Any) -> tuple[Namespace, str, dict[str, Any], datetime, datetime]:
+    created = moment(version.created)
+    updated = created if version.updated == version.created else moment(version.updated)
+    return *version.address, value, created, updated
 
 
 def _rank(scored: tuple[float | None, Version]) -> tuple[float, int]:

@@ -313,6 +313,15 @@ def attempts(log, name):
     return worked, CALLS
 
 
+def put_notes(log, numbers):
+    for key, n in numbers.items():
+        log.store.put(("notes",), key, {"n": n})
+
+
+def find_notes(log, n):
+    return [item.key for item in log.store.search(("notes",), filter={"n": n})]
+
+
 def serve():
     with foldline.connect(sys.argv[1], lease=0.4) as log:
         for line in sys.stdin:

@@ -10,7 +10,6 @@ import pytest
 
 from foldline import connect, generate_key
 from foldline.adapters.logs.memory import MemoryBackend
-from foldline.adapters.logs.urls import open_backend
 from foldline.kernel.errors import (
     InvalidArgument,
     LimitExceeded,
@@ -22,6 +21,7 @@ from foldline.kernel.errors import (
 from foldline.kernel.log.event_store import EventStore
 from foldline.store import _records as records
 from foldline.store import log
+from foldline.store._versions import MAX_NAME
 from foldline.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp
 from foldline.store.log import LogStore
 from foldline.store.memory import InMemoryStore
@@ -32,9 +32,8 @@ NS = ("users", "1")
 
 @pytest.fixture
 def backend(log_url):
-    opened = open_backend(log_url)
-    yield opened
-    opened.close()
+    with connect(log_url) as opened:
+        yield opened.event_store.backend
 
 
 @pytest.fixture
@@ -56,7 +55,7 @@ def keys(items):
 
 
 def everything(backend):
-    return backend.scan_records(b"s", b"", 10_000)
+    return [record for prefix in (b"s", b"xo", b"xs") for record in backend.scan_records(prefix, b"", 10_000)]
 
 
 def test_items_are_put_replaced_paged_and_deleted(backend):
@@ -108,7 +107,7 @@ def test_namespaces_and_keys_that_look_alike_stay_apart(backend):
         assert store.get(("keys",), label).value == {"is": label}
     assert store.list_namespaces(prefix=("user",)) == sorted(("user", label) for label in labels)
     assert store.list_namespaces(max_depth=1) == [("keys",), ("user",), ("user.1",)]
-    longest = "k" * (records.MAX_NAME - 4)
+    longest = "k" * (MAX_NAME - 4)
     store.put(("n",), longest, {}, ttl=1)
     assert keys(store.search(("n",))) == [longest]
 
@@ -146,7 +145,7 @@ def test_readers_always_see_an_item_that_writers_race_to_replace(backend):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert store_on(backend).get(NS, "k").value == {"n": 11}
-    assert len(everything(backend)) == 2
+    assert len(everything(backend)) == 3  # its body, its place in the list, and an entry for `n`
 
 
 class Watched(MemoryBackend):
@@ -163,6 +162,11 @@ class Watched(MemoryBackend):
         found = super().scan_records(*args)
         self.handed_out += len(found)
         return found
+
+    def scan_keys(self, scans):
+        pages = super().scan_keys(scans)
+        self.handed_out += sum(map(len, pages))
+        return pages
 
     def put_records(self, changes):
         if self.before_write:
