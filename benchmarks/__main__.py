@@ -21,6 +21,7 @@ SUITES = [
     "logs",
     "storage",
     "interfaces",
+    "features",
     "scale",
     "workers",
     "profiles",

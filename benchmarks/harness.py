@@ -3,6 +3,7 @@
 import gc
 import importlib
 import itertools
+import os
 import re
 import statistics
 import tempfile
@@ -39,6 +40,9 @@ class Bench:
         self._only = re.compile(only)
         self._servers = {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="foldline-bench-")))
+        # For new processes. As in any installation, modules are compiled once: by a run before the timed ones.
+        compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
+        self.environment = os.environ | compiled
 
     def wants(self, work, log=""):
         """Whether to run this row. With --list, it is named and not run."""

@@ -17,7 +17,7 @@ def calls(bench, stack, size):
     log = stack.enter_context(foldline.connect(url := bench.url("sqlite")))
     loop = stack.enter_context(asyncio.Runner()).get_loop()
     graph = programs.looping(OURS, programs.Counter, programs.count, size).compile(log)
-    config, request = new_thread(), served(stack, url)
+    config, request = new_thread(), served(bench, stack, url)
     graph.invoke({"n": 0}, config)
     id, numbers = config["configurable"]["thread_id"], itertools.count()
     for n in range(size):
@@ -38,8 +38,8 @@ def calls(bench, stack, size):
         "`store.put` among N items": lambda: log.store.put(("other",), str(next(numbers)), {"n": 1}),
         "`store.get` among N items": lambda: log.store.get(("notes",), "7").value,
         "Text search in N items": search,
-        "`foldline show`": command(url, "show", id),
-        "`foldline audit`": command(url, "audit", id),
+        "`foldline show`": command(bench, url, "show", id),
+        "`foldline audit`": command(bench, url, "audit", id),
         "HTTP: a thread": lambda: request(f"/api/threads/{id}"),
         "HTTP: 100 events of its audit": lambda: request(f"/api/audit/{id}?limit=100"),
     }
