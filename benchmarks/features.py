@@ -243,7 +243,7 @@ FEATURES = [
 
 
 def measured(bench, url, feature, n):
-    """Median seconds for each form, or None. Forms take turns, and a quick one has several calls in a turn."""
+    """Median seconds for each form, or None. Forms take turns, in which a quick one has several calls."""
     with ExitStack() as stack:
         calls = feature(stack.enter_context(foldline.connect(url)), n)
         loop = stack.enter_context(asyncio.Runner()).get_loop()

@@ -5,7 +5,6 @@ starts, and at its default, which writes in the background.
 """
 
 import asyncio
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -96,12 +95,11 @@ with SqliteSaver.from_conn_string(sys.argv[1]) as saver:
 
 
 def first_run(bench, stack, kind):
-    # As in any installation, modules are compiled once: by the run before the timed ones.
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(bench.path())}
-
     def process(lib):
         return lambda: subprocess.run(
-            [sys.executable, "-c", FIRST_RUN.format(lib.name), bench.path()], check=True, env=env
+            [sys.executable, "-c", FIRST_RUN.format(lib.name), bench.path()],
+            check=True,
+            env=bench.environment,
         )
 
     return {"ours": process(OURS), "theirs": process(THEIRS["theirs"])}

@@ -40,7 +40,7 @@ class Bench:
         self._only = re.compile(only)
         self._servers = {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="foldline-bench-")))
-        # For new processes. As in any installation, modules are compiled once: by a run before the timed ones.
+        # For new processes, which compile their modules only once, as in any installation.
         compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
         self.environment = os.environ | compiled
 

@@ -103,7 +103,7 @@ def queries(bench, stack, kind, size):
     print(f"{kind}: {size:,} threads filled in {time.perf_counter() - began:.0f} s", file=sys.stderr)
     if kind == "postgresql":
         bench.server(kind).execute("VACUUM ANALYZE")  # as autovacuum would have, in time
-    worker, request = foldline.Worker(graph), served(stack, url)
+    worker, request = foldline.Worker(graph), served(bench, stack, url)
 
     def page():
         assert len(list(itertools.islice(log.threads(status="waiting"), 100))) == 100
@@ -138,7 +138,7 @@ def queries(bench, stack, kind, size):
         "Counts by status": counts,
         "An audit": audit,
         "An idle worker's pass": poll,
-        "`foldline list`": command(url, "list"),
+        "`foldline list`": command(bench, url, "list"),
         "The dashboard's first page": lambda: [request(path) for path in FIRST_PAGE],
     }
 
