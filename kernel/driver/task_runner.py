@@ -123,7 +123,7 @@ class TaskRunner(Struct, eq=False):
             result = escape.command
         if watcher:
             watcher.produced(context, result)
-        writes, goto = result_of(plan, codec, values, result, task.node)
+        writes, goto = result_of(plan, codec, values, result, task.node, loop.copies)
         if entry:
             update = update_of(codec, resolved(values, writes), plan.untracked)
             await entry.put(loop.executor, Command(update=update, goto=goto_of(codec, goto)))

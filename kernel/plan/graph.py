@@ -11,7 +11,7 @@ from foldline.kernel.model.ids import START, hashed, nodes_along
 from foldline.kernel.model.thread import FINISHED, Scope, Thread
 from foldline.kernel.patches import Patch, Set, diff
 from foldline.kernel.plan.reducers import is_known, reducer_kind
-from foldline.kernel.values import Refreezer, Stored, Upgrade, freeze, thaw, thaw_strictly
+from foldline.kernel.values import Stored, Upgrade, freeze, thaw, thaw_strictly
 
 WHOLE = "__root__"
 """The one key of a state whose schema has none, such as `dict`."""
@@ -25,7 +25,6 @@ class Codec(msgspec.Struct, frozen=True):
     diff: Callable[[Any, Stored], Patch]
     exact: bool  # whether values are encoded, and so copied
     untracked: dict[str, Any] | None = None  # the values of untracked keys, by the handle that is stored
-    refreezer: Refreezer | None = None
 
     def for_readers(self) -> "Codec":
         """Gives `Unloaded` for an instance whose class is missing, where a node must get an error."""
@@ -47,7 +46,7 @@ def _replacement(old: Any, new: Stored) -> Patch:
 def run_codec(*, logged: bool) -> Codec:
     """The codec of one call of a graph. Without a log, the state may hold any object."""
     if logged:
-        return Codec(freeze, thaw_strictly, diff, True, {}, Refreezer())
+        return Codec(freeze, thaw_strictly, diff, True, {})
     return Codec(_unchanged, _unchanged, _replacement, False, {})
 
 

@@ -131,14 +131,19 @@ def goto_of(codec: Codec, targets: Iterable[Target]) -> list[str | Send]:
 
 
 def writes_of(
-    plan: Plan, codec: Codec, values: Mapping[str, Stored], pairs: Iterable[tuple[str, Any]], who: str
+    plan: Plan,
+    codec: Codec,
+    values: Mapping[str, Stored],
+    pairs: Iterable[tuple[str, Any]],
+    who: str,
+    copies: CopyCache | None = None,
 ) -> Writes:
     """Keys that the state does not have are dropped, as LangGraph drops them."""
     writes: Writes = []
     for name, value in pairs:
         if (key := plan.keys.get(name)) is not None:
             try:
-                writes.append((name, _patch(codec, key, values.get(name, MISSING), value)))
+                writes.append((name, _patch(codec, name, key, values.get(name, MISSING), value, copies)))
             except (UnstorableValue, LimitExceeded) as error:
                 if plan.keeps_objects and key.reducer is None and isinstance(error, UnstorableValue):
                     writes.append((name, Set(handles.handle_of(codec, value))))
@@ -147,7 +152,7 @@ def writes_of(
     return writes
 
 
-def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
+def _patch(codec: Codec, name: str, key: Key, old: Stored, value: Any, copies: CopyCache | None) -> Patch:
     if key.untracked:
         return Set(handles.new_handle(codec, value))
     if key.upgrade and codec.exact and key.reducer is None and key.upgrade(value, None) is not value:
@@ -165,7 +170,7 @@ def _patch(codec: Codec, key: Key, old: Stored, value: Any) -> Patch:
         if len(encode(new)) < _SMALL:  # a patch would save a few bytes, and take longer than the rest
             return Set(new)
     else:
-        new = codec.refreezer.freeze(value, old) if codec.refreezer else codec.freeze(value)
+        new = codec.freeze(value) if copies is None else copies.freeze(name, value)
     repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
     return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)
 
@@ -212,11 +217,16 @@ def routed(plan: Plan, codec: Codec, node: Node, router: Router, chosen: Any) ->
 
 
 def result_of(
-    plan: Plan, codec: Codec, values: Mapping[str, Stored], result: Any, node: str
+    plan: Plan,
+    codec: Codec,
+    values: Mapping[str, Stored],
+    result: Any,
+    node: str,
+    copies: CopyCache | None = None,
 ) -> tuple[Writes, list[Target]]:
     who = f"the result of node {node}"
     if type(result) is dict and plan.bare != WHOLE:
-        return writes_of(plan, codec, values, result.items(), who), []
+        return writes_of(plan, codec, values, result.items(), who, copies), []
     if isinstance(result, Send):
         result = Command(goto=result)
     several = isinstance(result, list | tuple) and any(isinstance(part, Command) for part in result)
@@ -233,7 +243,7 @@ def result_of(
             pairs = _pairs_in(plan, part, who)
         else:
             pairs = pairs_of(plan, part, who)
-        writes += writes_of(plan, codec, values, pairs, who)
+        writes += writes_of(plan, codec, values, pairs, who, copies)
     return writes, goto
 
 

@@ -21,7 +21,6 @@ from foldline.kernel.values.layouts import REQUIRED
 from foldline.kernel.values.loss_reports import losses
 from foldline.kernel.values.placeholders import is_replaceable, withheld
 from foldline.kernel.values.redacting import redact
-from foldline.kernel.values.refreezing import Refreezer
 from foldline.kernel.values.rendering import plain
 from foldline.kernel.values.thawing import thaw, thaw_strictly
 from foldline.kernel.values.unloaded import Unloaded
@@ -32,7 +31,6 @@ __all__ = [
     "MAX_SIZE",
     "REQUIRED",
     "CopyCache",
-    "Refreezer",
     "Stored",
     "Unknown",
     "Unloaded",

@@ -6,6 +6,7 @@ another such tree, encoded. Nothing changes a stored tree, so folds share them f
 
 import enum
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Final, TypeAlias
 
 import msgspec
@@ -69,6 +70,9 @@ class Code(enum.IntEnum):
 
 encode: Final = msgspec.msgpack.Encoder().encode
 _decode: Final = msgspec.msgpack.Decoder().decode
+
+copy_plain: Final = partial(msgspec.to_builtins, builtin_types=(bytes,))
+"""A deep copy of lists, dicts and atoms, made in C. It raises TypeError at an `Ext`."""
 
 
 class Refused(Exception):

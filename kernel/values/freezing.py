@@ -1,15 +1,26 @@
 """From a value to its stored form."""
 
 from datetime import tzinfo
+from gc import get_referents
 from itertools import chain, repeat
 from operator import length_hint
 from typing import Any, Final
 
-from msgspec.msgpack import Decoder, Ext
+from msgspec.msgpack import Ext
 
 from foldline.kernel.errors import FoldlineError, LimitExceeded, UnstorableValue
 from foldline.kernel.values.classes import layout_of
-from foldline.kernel.values.form import ATOMS, MAX_DEPTH, MAX_SIZE, TYPE, Code, Refused, Stored, encode
+from foldline.kernel.values.form import (
+    ATOMS,
+    MAX_DEPTH,
+    MAX_SIZE,
+    TYPE,
+    Code,
+    Refused,
+    Stored,
+    copy_plain,
+    encode,
+)
 from foldline.kernel.values.layouts import Layout
 from foldline.kernel.values.standard import BY_CODE, BY_TYPE, IMMUTABLE
 from foldline.kernel.values.unloaded import Unloaded
@@ -25,12 +36,9 @@ _SHARED: Final = 48
 _SHARED_EXT: Final = 512
 _INSTANCE: Final = int(Code.INSTANCE)
 _TEXT_ONLY: Final = frozenset({str})
-_DICTS_ONLY: Final = frozenset({dict})
 _PLAIN: Final = ATOMS | {list, dict}
 # What `message.text` and `StrOutputParser` give. It differs from `str` only in a deprecated `.text()`.
 _MESSAGE_TEXT: Final = "langchain_core.messages.base.TextAccessor"
-_flat: Final = chain.from_iterable
-_decode: Final = Decoder().decode
 
 
 def freeze(value: Any) -> Stored:
@@ -46,16 +54,7 @@ def freeze(value: Any) -> Stored:
         return value
     elif (cls is list or cls is dict) and len(value) < _BULK and _is_flat(value):
         return value.copy()
-    return _frozen(value, _Walk())
-
-
-def freeze_plain(value: Any) -> tuple[Stored, bool]:
-    """The stored form, and whether the value is only lists, dicts, text, numbers, booleans and None."""
     walk = _Walk()
-    return _frozen(value, walk), walk.is_plain
-
-
-def _frozen(value: Any, walk: "_Walk") -> Stored:
     try:
         stored = walk.freeze(value, 0)
     except (Refused, _TooDeep) as error:
@@ -102,7 +101,7 @@ class _Walk:
     """One call of `freeze`. Its defaults are on the class, since most walks never need their own."""
 
     size = 0  # a lower bound on the encoded size so far
-    is_plain = by_column = True
+    by_column = True
     bulk_levels = MAX_DEPTH
     shared: dict[tuple[int, int], tuple[Stored, int, object]] | None = None
     layouts: dict[type, Layout] | None = None
@@ -150,35 +149,35 @@ class _Walk:
 
     def _copy_in_bulk(self, value: Any, depth: int) -> Stored:
         """A copy of plain data, checked a whole level at a time; None for anything else."""
-        lists, dicts = ([value], []) if type(value) is list else ([], [value])
+        items, kinds = [value], {type(value)}
         levels = cells = length = 0
-        while lists or dicts:
+        while not kinds <= ATOMS:
             levels += 1
-            cells += sum(map(len, lists)) + sum(map(len, dicts))
+            dicts = _those(dict, items, kinds)
+            containers = dicts + _those(list, items, kinds)
+            cells += (width := sum(map(len, containers)))
             fits = cells <= _MAX_CELLS and levels <= self.bulk_levels and depth + levels <= MAX_DEPTH
-            items = [*_flat(lists), *_flat(map(dict.values, dicts))] if fits else []
-            kinds = set(map(type, items))
-            if not (fits and kinds <= _PLAIN and _TEXT_ONLY.issuperset(map(type, _flat(dicts)))):
+            # The items of lists and the values of dicts; the keys too, if some are of a subclass of str.
+            items = get_referents(*containers) if fits else []
+            kinds, keys = set(map(type, items)), set().union(*dicts) if fits else ()
+            if not (
+                fits and len(items) == width and kinds <= _PLAIN and _TEXT_ONLY.issuperset(map(type, keys))
+            ):
                 if levels > 2:  # each container inside would go as deep again, only to fail as well
                     self.bulk_levels = 2
                 return None
             # One long text may occur a million times: measure before encoding.
-            length += sum(map(len, _flat(dicts)))
-            if bytes in kinds:
-                self.is_plain = False
+            if max(map(len, keys), default=0) * width > MAX_SIZE:
+                length += sum(map(len, chain.from_iterable(dicts)))
             if str in kinds or bytes in kinds:
                 length += sum(map(len if len(kinds) == 1 else length_hint, items))
             if self.size + length > MAX_SIZE:
                 raise _too_large()
-            lists, dicts = _those(list, items, kinds), _those(dict, items, kinds)
         try:
-            data = encode(value)
+            self.size += len(encode(value))
         except (OverflowError, UnicodeEncodeError):
             return None
-        self.size += len(data)
-        if levels == 2 and type(value) is list and _DICTS_ONLY.issuperset(map(type, value)):
-            return [*map(dict.copy, value)]
-        return value.copy() if levels == 1 else _decode(data)
+        return value.copy() if levels == 1 else copy_plain(value)
 
     def _by_column(self, items: list[Any], depth: int) -> Stored:
         """Instances of one class, frozen a field at a time so that the loops run in C; else None."""
@@ -202,13 +201,11 @@ class _Walk:
             self.by_column, self.size, self.trail = False, start, ()
             return None
         encoded = [*map(encode, payloads)]
-        self.is_plain, self.size = False, start + sum(map(len, encoded))
+        self.size = start + sum(map(len, encoded))
         return [*map(Ext, repeat(code), encoded)]
 
     def _freeze_other(self, value: Any, depth: int) -> Stored:
         cls = type(value)
-        if cls is not str:
-            self.is_plain = False
         if cls in ATOMS and _is_native(value):
             self.size += length_hint(value)
             if self.size > MAX_SIZE:

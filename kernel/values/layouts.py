@@ -293,7 +293,7 @@ class Model(Layout):
         self._open = cls.model_config.get("extra") == "allow"
         self._private = cls.__private_attributes__
         # The keys of its parts, if they can be taken as they are.
-        self.usual = () if self._private or self.excluded else (*self.fields, FIELDS_SET)
+        self.usual = () if self._private or self.excluded or self._slots else (*self.fields, FIELDS_SET)
 
     def split(self, value: Any) -> Parts:
         held = value.__dict__

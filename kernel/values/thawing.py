@@ -1,7 +1,5 @@
 """From the stored form to a fresh value."""
 
-from collections.abc import Iterator
-from itertools import chain
 from operator import attrgetter
 from typing import Any, Final
 
@@ -10,13 +8,12 @@ from msgspec.msgpack import Ext
 
 from foldline.kernel.errors import LogDamaged, UnavailableValue
 from foldline.kernel.values.classes import TOLERANT, build_instance, build_instances
-from foldline.kernel.values.form import ATOMS, Code, Stored, damaged, encode
+from foldline.kernel.values.form import ATOMS, Code, Stored, copy_plain, damaged, encode
 from foldline.kernel.values.standard import BY_CODE
 
 _BULK: Final = 8  # from this length, a trip through the codec beats a loop
 _INSTANCE: Final = int(Code.INSTANCE)
 _only_atoms: Final = ATOMS.issuperset
-_only_dicts: Final = frozenset({dict}).issuperset
 _only_extensions: Final = frozenset({Ext}).issuperset
 _only_instances: Final = frozenset({_INSTANCE}).issuperset
 _code, _data = attrgetter("code"), attrgetter("data")
@@ -45,21 +42,21 @@ def thaw_strictly(stored: Stored) -> Any:
         raise LogDamaged(f"a stored value holds a {cls.__name__}, which is never written")
     if _only_atoms(map(type, stored if cls is list else stored.values())):
         return stored.copy()
-    if len(stored) >= _BULK:
-        if cls is list and _only_extensions(map(type, stored)) and _only_instances(map(_code, stored)):
+    if cls is list and _only_extensions(map(type, stored)):
+        if len(stored) > 1 and _only_instances(map(_code, stored)):
             return _build_all(stored)
-        if cls is list and _only_dicts(map(type, stored)) and _only_atoms(map(type, _cells(stored))):
-            return [*map(dict.copy, stored)]
+    else:
+        try:
+            return copy_plain(stored)
+        except TypeError:
+            pass
+    if len(stored) >= _BULK:
         return _decode(encode(stored))
     value = stored.copy()
     for key, item in enumerate(stored) if cls is list else stored.items():
         if type(item) not in ATOMS:
             value[key] = thaw_strictly(item)
     return value
-
-
-def _cells(rows: list[dict[str, Stored]]) -> Iterator[Stored]:
-    return chain.from_iterable(map(dict.values, rows))
 
 
 def _build(code: int, data: Any) -> Any:

@@ -3,7 +3,7 @@
 import enum
 import math
 from collections import OrderedDict
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 
@@ -16,7 +16,7 @@ from msgspec.msgpack import encode
 
 from foldline import LimitExceeded, UnstorableValue
 from foldline.kernel.patches import apply, diff
-from foldline.kernel.values import CopyCache, Refreezer, freeze, thaw
+from foldline.kernel.values import CopyCache, freeze, thaw
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
@@ -30,37 +30,80 @@ class Row(pydantic.BaseModel, extra="allow"):
     word: Word = Word.A
 
 
+class OtherRow(Row):
+    pass
+
+
 LOOKALIKES = [
+    *(Decimal("1.0"), {Word.A: 1, "b": 2}, {"a": True, "b": 2}, {1}, frozenset({1}), {True}),
+    *(Row(cell=1), Row(cell=True), datetime(2026, 1, 1, 1, tzinfo=timezone(timedelta(hours=1)))),
     *(1, True, 1.0, Decimal(1), np.float64(1), np.array([1]), np.array([1, 1]), 0.0, -0.0, math.nan),
     *("a", Word.A, np.str_("a"), b"a", bytearray(b"a"), np.bytes_(b"a"), [1], (1,), [True]),
     *({"a": 1, "b": 2}, {"b": 2, "a": 1}, OrderedDict(a=1, b=2), datetime(2026, 1, 1, tzinfo=UTC)),
 ]
 
 
-@pytest.mark.parametrize("whole", [list, lambda rows: {str(n): row for n, row in enumerate(rows)}])
-def test_a_rewritten_value_keeps_each_change_of_type(whole):
-    def rows(cell):
-        return whole([{"cell": cell if n == 50 else n} for n in range(100)])
+def read_often(value):
+    """A cache that has settled on the value, and its latest copy."""
+    copies, stored = CopyCache(), freeze(value)
+    return copies, [copies.thaw("key", stored) for _ in range(5)][-1]
 
-    refreezer = Refreezer()
+
+ROWS = {
+    "dicts": (lambda cell: {"cell": cell}, lambda row: row),
+    "nested": (lambda cell: [{"cell": cell}], lambda row: row[0]),
+    "models": (lambda cell: Row(cell=cell), vars),
+}
+
+
+@pytest.mark.parametrize("whole", [list, lambda rows: dict(zip("abcdefghij", rows, strict=True))])
+@pytest.mark.parametrize(("make", "cells_of"), ROWS.values(), ids=ROWS)
+def test_a_rewritten_value_keeps_each_change_of_type(whole, make, cells_of):
     for before in LOOKALIKES:
-        old = refreezer.freeze(rows(before), freeze(rows(before)))
+        copies, value = read_often(whole([make(before if n == 5 else n) for n in range(10)]))
         for after in LOOKALIKES:
-            assert encode(refreezer.freeze(rows(after), old)) == encode(freeze(rows(after)))
+            cells_of(value[5 if whole is list else "f"])["cell"] = after
+            assert encode(copies.freeze("key", value)) == encode(freeze(value))
+
+
+@pytest.mark.parametrize("make", [make for make, _ in ROWS.values()], ids=ROWS)
+def test_unchanged_items_keep_their_stored_form(make):
+    copies, value = read_often([make([n, Decimal(n), Word.A]) for n in range(10)])
+    before = copies.freeze("key", value)
+    value[3] = make(0)
+    after = copies.freeze("key", [*value, make(1)])
+    assert [n for n in range(10) if after[n] is not before[n]] == [3]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda row: row.model_fields_set.add("word"),
+        lambda row: setattr(row, "note", 1),
+        lambda row: setattr(row, "__class__", OtherRow),
+        lambda row: vars(row).update(cell=vars(row).pop("cell")),
+        lambda row: vars(row).update(word="a"),
+    ],
+)
+def test_a_rewritten_model_keeps_a_change_beside_its_fields(change):
+    copies, value = read_often([Row(cell=n) for n in range(10)])
+    change(value[5])
+    assert encode(copies.freeze("key", value)) == encode(freeze(value))
 
 
 def test_a_rewritten_value_is_refused_as_any_other():
-    rows, refreezer = [{"n": n} for n in range(100)], Refreezer()
-    old = freeze(rows)
+    copies, rows = read_often([{"n": n} for n in range(100)])
     rows[70]["n"] = print
     with pytest.raises(UnstorableValue, match=r"at value\[70\]\['n'\]"):
-        refreezer.freeze(rows, old)
+        copies.freeze("key", rows)
     rows[70]["n"] = rows[71]["n"] = rows
     with pytest.raises(UnstorableValue, match="contains itself"):
-        refreezer.freeze(rows, old)
-    rows[0]["n"] = rows[70]["n"] = rows[71]["n"] = "x" * 2**25
-    with pytest.raises(LimitExceeded, match="64 MiB"):
-        refreezer.freeze(rows, old)
+        copies.freeze("key", rows)
+    copies, rows = read_often([{"n": "x" * 2**25 if n == 0 else n} for n in range(100)])
+    for large in (rows[0]["n"], [rows[0]] * 10**5):
+        rows[70]["n"] = large
+        with pytest.raises(LimitExceeded, match="64 MiB"):
+            copies.freeze("key", rows)
 
 
 @pytest.mark.parametrize(
@@ -96,13 +139,13 @@ def test_one_large_model_many_times_over_is_refused():
 @given(st.lists(st.tuples(st.integers(0, 110), st.integers(0, 2), st.integers(0, 2)), min_size=6, max_size=9))
 def test_each_step_reads_what_the_last_one_wrote(make, edits):
     expected = [*map(make, range(100))]
-    stored, copies, refreezer = freeze(expected), CopyCache(), Refreezer()
+    stored, copies = freeze(expected), CopyCache()
     for step, (place, removed, added) in enumerate(edits):
         value = copies.thaw("key", stored)
         assert value == expected
         value[place : place + removed] = [make(-step)] * added
         expected[place : place + removed] = [make(-step)] * added
-        stored = apply(stored, diff(stored, refreezer.freeze(value, stored)))
+        stored = apply(stored, diff(stored, copies.freeze("key", value)))
         for row in value:  # no later reader sees this
             (row.cell if isinstance(row, Row) else row["cell"] if isinstance(row, dict) else row).append(
                 "spoiled"
