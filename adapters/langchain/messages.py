@@ -1,9 +1,12 @@
 """Merging chats by message id, on message objects and on their stored form."""
 
 from collections.abc import Sequence
+from itertools import compress, count
 from operator import attrgetter
 from typing import Any, Final, TypeVar
 from uuid import uuid4
+
+import msgspec
 
 from foldline.kernel.errors import InvalidArgument, MissingExtra
 from foldline.kernel.patches import MISSING
@@ -15,8 +18,15 @@ except ImportError as error:
     raise MissingExtra("langchain", "add_messages") from error
 
 # LangChain imports these on demand, and a stored chat opens only as classes that are loaded.
-register([lc.AIMessage, lc.ChatMessage, lc.FunctionMessage, lc.HumanMessage, lc.RemoveMessage])
-register([lc.SystemMessage, lc.ToolMessage])
+_CLASSES: Final = (
+    lc.AIMessage,
+    lc.ChatMessage,
+    lc.FunctionMessage,
+    lc.HumanMessage,
+    lc.SystemMessage,
+    lc.ToolMessage,
+)
+register([*_CLASSES, lc.RemoveMessage])
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 
@@ -24,6 +34,10 @@ _ROLES: Final = ("user", "human", "assistant", "ai", "system", "developer", "too
 _FIELDS: Final = {"role", *lc.AIMessage.model_fields, *lc.ToolMessage.model_fields}
 
 T = TypeVar("T")
+Head = tuple[str, bool]
+"""All that a merge needs of a message: its id, and whether it is a `RemoveMessage`."""
+
+_RESET: Final = (REMOVE_ALL_MESSAGES, True)
 
 
 def prepare_write(value: Any) -> Any:
@@ -58,29 +72,27 @@ def _complete(message: Any) -> Any:
     return message
 
 
-def _id_of(message: Any) -> str:
-    return message.fields["id"] if isinstance(message, Unloaded) else message.id  # type: ignore[no-any-return]
+def _head(message: Any) -> Head:
+    is_removal = isinstance(message, lc.RemoveMessage)
+    return message.fields["id"] if isinstance(message, Unloaded) else message.id, is_removal
 
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _merge(chat: list[T], ids: Sequence[str], written: Sequence[Any], items: list[T]) -> list[T]:
+def _merge(chat: list[T], ids: Sequence[str], written: Sequence[Head], items: list[T]) -> list[T]:
     """The chat after the `written` messages, for which `items` stand in the result."""
-    removals = [isinstance(message, lc.RemoveMessage) for message in written]
-    new_ids = list(map(_id_of, written))
-    distinct = set(new_ids)
-    if not any(removals) and len(distinct) == len(new_ids) and distinct.isdisjoint(ids):
+    new = dict(written)
+    if len(new) == len(written) and not any(new.values()) and new.keys().isdisjoint(ids):
         return chat + items
-    resets = [n for n, id_ in enumerate(new_ids) if removals[n] and id_ == REMOVE_ALL_MESSAGES]
-    if resets:
-        rest = resets[-1] + 1
+    if _RESET in written:
+        rest = len(written) - written[::-1].index(_RESET)
         return _merge([], [], written[rest:], items[rest:])
     chat, ids = list(chat), list(ids)
-    places = {id_: place for place, id_ in enumerate(ids)}
+    places = {ids[place]: place for place in compress(count(), map(new.__contains__, ids))}
     removed = set()
-    for id_, removal, item in zip(new_ids, removals, items, strict=True):
+    for (id_, removal), item in zip(written, items, strict=True):
         if removal and id_ not in places:
             raise InvalidArgument(f"cannot remove message {id_!r}: no message of the chat has that id")
         if removal:
@@ -92,12 +104,12 @@ def _merge(chat: list[T], ids: Sequence[str], written: Sequence[Any], items: lis
             places[id_] = len(chat)
             chat.append(item)
             ids.append(id_)
-    return [item for item, id_ in zip(chat, ids, strict=True) if id_ not in removed]
+    return [item for item, id_ in zip(chat, ids, strict=True) if id_ not in removed] if removed else chat
 
 
 def merge_messages(left: Any, right: Any) -> list[Any]:
     chat, written = prepare_write(_listed(left)), prepare_write(_listed(right))
-    return _merge(chat, list(map(_id_of, chat)), written, written)
+    return _merge(chat, [_head(message)[0] for message in chat], [*map(_head, written)], written)
 
 
 def in_openai_format(chat: list[Any]) -> list[Any]:
@@ -130,28 +142,59 @@ class _KnownIds:
 _known: Final = _KnownIds()
 
 
-def _open(item: Stored) -> tuple[Any, Stored]:
-    """The complete message, and its stored form: the item itself unless something was missing."""
+class _Label(msgspec.Struct):
+    kind: str = msgspec.field(name="$type")
+    id: str
+
+
+_decode_label: Final = msgspec.msgpack.Decoder(_Label).decode
+_USUAL: Final = {f"{cls.__module__}:{cls.__qualname__}" for cls in _CLASSES}
+_ANSWER: Final = f"{lc.AIMessage.__module__}:AIMessage"
+
+
+def _label_of(item: Stored) -> _Label | None:
+    """The class and id of a stored message, without the rest of it."""
+    try:
+        return _decode_label(item.data)
+    except (AttributeError, msgspec.DecodeError):
+        return None
+
+
+def _open(item: Stored) -> tuple[Head, Stored]:
+    """A message's head, and its stored form: the item itself unless something was missing."""
+    if (label := _label_of(item)) and label.kind in _USUAL:
+        _known.add(item, label.id)
+        return (label.id, False), item
     value = thaw(item)
     had_id = isinstance(value, Unloaded) or getattr(value, "id", None) is not None
     message = _complete(value)
     if message is not value or not had_id:
         item = freeze(message)
-    _known.add(item, _id_of(message))
-    return message, item
+    _known.add(item, (head := _head(message))[0])
+    return head, item
 
 
 def merge_stored(old: Stored, write: Stored) -> Stored:
-    """`merge_messages` on stored forms. It thaws only the write, and messages it has never seen."""
+    """`merge_messages` on stored forms. It opens only the write, and messages it has never seen."""
     chat = [] if old is MISSING else _listed(old)
     ids = _known.of(chat)
     if not all(ids):
         chat = list(chat)
         for place in [place for place, id_ in enumerate(ids) if id_ is None]:
-            message, chat[place] = _open(chat[place])
-            ids[place] = _id_of(message)
-    opened = list(map(_open, _listed(write)))
-    return _merge(chat, ids, [message for message, _ in opened], [item for _, item in opened])
+            (ids[place], _), chat[place] = _open(chat[place])
+    heads, items = [], []
+    for head, item in map(_open, _listed(write)):
+        heads.append(head)
+        items.append(item)
+    return _merge(chat, ids, heads, items)
+
+
+def since_last_answer(chat: list[Stored]) -> list[Stored]:
+    """The end of a stored chat from its last `AIMessage`; all of it if there is none."""
+    for place in reversed(range(len(chat))):
+        if (label := _label_of(chat[place])) and label.kind == _ANSWER:
+            return chat[place:]
+    return chat
 
 
 def joined_writes(writes: list[Stored]) -> Stored | None:

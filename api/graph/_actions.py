@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from foldline._task_config import refuse_langgraph
 from foldline.config import config_of
-from foldline.graph._reads import keys_read
+from foldline.graph._reads import Reads, reads_of
 from foldline.graph._schemas import is_schema
 from foldline.kernel.control import NodeError
 from foldline.kernel.driver import Context
@@ -82,6 +82,9 @@ def action_of(function: Any, view: View, what: str, *, whole_view: bool = False)
     if is_runnable(function):
         own = hasattr(function, "plan")  # a subgraph finds its parent's config by itself
         inject = None if own else lambda context: {"config": config_of(context)}
+        if hasattr(type(function), "as_node") and view.build is None and not whole_view:  # a ToolNode
+            call, acall, view = function.as_node(view)
+            return Action(name, call, acall, view, inject)
         return Action(name, function.invoke, function.ainvoke, view, inject)
     if hasattr(function, "add_node"):
         raise InvalidGraph(f"{what} is a builder; compile it first")
@@ -101,12 +104,24 @@ def action_of(function: Any, view: View, what: str, *, whole_view: bool = False)
 
 
 def _narrowed(view: View, function: Any) -> View:
-    if view.build is None and (reads := keys_read(function)) is not None:
-        return replace(view, reads=tuple(key for key in view.keys if key in reads))
-    if view.inert and (reads := keys_read(function, as_attributes=True)) is not None:
+    if view.build is None and (reads := reads_of(function)) is not None:
+        return narrowed_to(view, reads)
+    if view.inert and (reads := reads_of(function, as_attributes=True)) is not None:
         fields = {*view.keys, *dict(view.managed)}  # a property or a method may look at anything
-        return replace(view, unseen=frozenset(fields - reads)) if reads <= fields else view
+        return (
+            replace(view, unseen=frozenset(fields - reads.keys.keys()))
+            if fields.issuperset(reads.keys)
+            else view
+        )
     return view
+
+
+def narrowed_to(view: View, reads: Reads) -> View:
+    """The view of a dict, for a reader who looks at no more of it than this."""
+    if reads.hands_on:
+        return replace(view, unseen=frozenset(view.keys).difference(reads.keys))
+    tails = {key: tail for key, tail in reads.keys.items() if tail}
+    return replace(view, reads=tuple(key for key in view.keys if key in reads.keys), tails=tails)
 
 
 def _injector(function: Any, parameter: inspect.Parameter, what: str) -> Callable[[Context], Any] | None:

@@ -86,6 +86,7 @@ class Injection:
         self._sources = {name: source for name, hint in hints if (source := self._source(name, hint))}
         if self._parameters.get("runtime") is Any and declared.get("runtime", Any) is Any:
             self._sources["runtime"] = lambda name, runtime: runtime
+        self.takes_any = bool(self._sources)
         self.hidden = {*self._sources, *(name for name, hint in hints if _mark(hint, InjectedToolArg))}
 
     def _source(self, name: str, hint: Any) -> Source | None:

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from inspect import Signature
 from typing import Any, cast
 
 from langchain_core.messages import ToolMessage, convert_to_messages
@@ -65,36 +66,48 @@ def as_tool(given: Any) -> BaseTool:
     return cast(BaseTool, tool(function))
 
 
-def _stand_in(tool: BaseTool, injected: Mapping[str, Any]) -> BaseTool:
-    """A copy that runs the tool's own methods, so a tool that keeps state still has it."""
-
-    @functools.wraps(tool._run)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        return _recast(tool._run(*args, **{**injected, **kwargs}), _ToolCommand)
-
-    @functools.wraps(tool._arun)
-    async def arun(*args: Any, **kwargs: Any) -> Any:
-        return _recast(await tool._arun(*args, **{**injected, **kwargs}), _ToolCommand)
-
-    double = copy.copy(tool)
-    vars(double).update(_run=run, _arun=arun)
-    return double
+def _outline(method: Callable[..., Any]) -> tuple[Signature, dict[str, Any]]:
+    """A method's signature and annotations, which LangChain would otherwise work out at each call."""
+    signature = signature_of(method)
+    hints = {name: hint_of(method, name, include_extras=True) or Any for name in signature.parameters}
+    parameters = [
+        parameter.replace(annotation=hints[name]) for name, parameter in signature.parameters.items()
+    ]
+    return Signature(parameters), {name: hint for name, hint in hints.items() if hint is not Any}
 
 
 class BoundTool:
     def __init__(self, tool: BaseTool, messages_key: str) -> None:
         self.tool, self._messages_key = tool, messages_key
         self.injection = Injection(tool, messages_key)
+        self._outlines = _outline(tool._run), _outline(tool._arun)
+        getattr(tool, "_injected_args_keys", None)  # LangChain caches it, and each copy then has it too
         if isinstance(tool, StructuredTool | Tool):
             self.is_sync, self.is_async = tool.func is not None, tool.coroutine is not None
         else:
             self.is_sync, self.is_async = True, type(tool)._arun is not BaseTool._arun
 
+    def _stand_in(self, injected: Mapping[str, Any]) -> BaseTool:
+        """A copy that runs the tool's own methods, so a tool that keeps state still has it."""
+        tool = self.tool
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return _recast(tool._run(*args, **{**injected, **kwargs}), _ToolCommand)
+
+        async def arun(*args: Any, **kwargs: Any) -> Any:
+            return _recast(await tool._arun(*args, **{**injected, **kwargs}), _ToolCommand)
+
+        for function, outline in zip((run, arun), self._outlines, strict=True):
+            function.__signature__, function.__annotations__ = outline  # type: ignore[attr-defined]
+        double = copy.copy(tool)
+        vars(double).update(_run=run, _arun=arun)
+        return double
+
     async def call(
         self, executor: Executor, call: dict[str, Any], injected: dict[str, Any], config: Any
     ) -> Output:
         arguments = {k: v for k, v in call["args"].items() if k not in self.injection.hidden} | injected
-        tool = _stand_in(self.tool, self.injection.for_function(injected))
+        tool = self._stand_in(self.injection.for_function(injected))
         forms: tuple[Callable[..., Any] | None, ...] = (
             tool.invoke if self.is_sync else None,
             tool.ainvoke if self.is_async else None,

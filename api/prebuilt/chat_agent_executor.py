@@ -11,9 +11,11 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, create_model
 from typing_extensions import TypedDict
 
+from foldline.adapters.langchain.messages import since_last_answer
 from foldline.graph import END, START, StateGraph, add_messages
 from foldline.graph._actions import is_async
 from foldline.graph._compiled import CompiledStateGraph
+from foldline.graph._reads import reading
 from foldline.graph._schemas import is_model, schema_of
 from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.control import Send
@@ -171,6 +173,7 @@ class _Agent:
         chain = model.with_structured_output(schema)
         return {"structured_response": await executor.call(chain.invoke, chain.ainvoke, messages, config)}
 
+    @reading(messages=since_last_answer)
     def should_continue(self, state: Any) -> Any:
         messages = _get(state, "messages")
         asker = next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
@@ -178,6 +181,7 @@ class _Agent:
             return [Send("tools", [call]) for call in calls] if self.one_task_a_call else "tools"
         return self.first if isinstance(messages[-1], ToolMessage) else self.last  # a hook may have answered
 
+    @reading(messages=since_last_answer)
     def route_tool_responses(self, state: Any) -> str:
         asker = next(
             message for message in reversed(_get(state, "messages")) if isinstance(message, AIMessage)

@@ -10,8 +10,10 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 
+from foldline.adapters.langchain.messages import since_last_answer
 from foldline.config import config_of
-from foldline.graph._actions import hint_of
+from foldline.graph._actions import hint_of, narrowed_to
+from foldline.graph._reads import Reads, last, reading
 from foldline.graph._side_writes import collected
 from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.control import Command, GraphBubbleUp
@@ -102,10 +104,19 @@ def _messages(state: Any, key: str, who: str) -> Sequence[Any]:
     return messages
 
 
+def _state_of(context: Context, view: View) -> Any:
+    loop = context.loop
+    state = read(loop.plan, loop.run.codec, view, loop.scope.values, loop.steps_left, loop.copies)
+    if loop.watcher:  # the messages in it are not new, should a tool return them
+        loop.watcher.began(context, state)
+    return state
+
+
+@reading(messages=last(1))
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """A router: to the node `tools` if the last message calls any, and else to END."""
-    last = _messages(state, messages_key, "tools_condition")[-1]
-    return "tools" if getattr(last, "tool_calls", None) else "__end__"
+    latest = _messages(state, messages_key, "tools_condition")[-1]
+    return "tools" if getattr(latest, "tool_calls", None) else "__end__"
 
 
 class ToolNode(Runnable[Any, Any]):
@@ -144,24 +155,38 @@ class ToolNode(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
         return await self._run(async_executor(), input, config)
 
-    async def _run(self, executor: Executor, input: Any, config: Mapping[str, Any] | None) -> Any:
-        context = CURRENT.get()
+    def as_node(self, view: View) -> tuple[Callable[..., Any], Callable[..., Any], View]:
+        """Its sync and async forms in a graph. They see the end of the chat, until a tool needs more."""
+        if type(self) is not ToolNode:
+            return self.invoke, self.ainvoke, view
+
+        def call(input: Any, config: Mapping[str, Any]) -> Any:
+            return finish(self._run(BLOCKING, input, config, view))
+
+        async def acall(input: Any, config: Mapping[str, Any]) -> Any:
+            return await self._run(async_executor(), input, config, view)
+
+        return call, acall, narrowed_to(view, Reads({self._messages_key: since_last_answer}))
+
+    async def _run(
+        self, executor: Executor, input: Any, config: Mapping[str, Any] | None, view: View | None = None
+    ) -> Any:
+        """With a `view` it is itself the node, whose config it is given."""
+        context, unread = CURRENT.get(), None
         bare = isinstance(input, list) and bool(input) and isinstance(input[-1], dict) and "args" in input[-1]
         if bare:  # tool calls themselves, as from a Send
-            calls, state = input, {}
-            if context:
-                loop = context.loop
-                state = read(loop.plan, loop.run.codec, loop.plan.state, loop.scope.values, loop.steps_left)
+            calls, state, unread = input, {}, context and context.loop.plan.state
         elif isinstance(input, dict) and input.get("__type") == "tool_call_with_context":
             calls, state = [input["tool_call"]], input["state"]
         else:
             calls, state = self._calls_in(input), input
-        config = {**(config_of(context) if context else {}), **(config or {})}
+            unread = view if context and context.task.sent is None else None
+        if context and unread and any(map(self._may_see_state, calls)):
+            state = _state_of(context, unread)
+        config = {**(config_of(context) if context and not view else {}), **(config or {})}
         config["tags"] = [*(config.get("tags") or ()), *(self.tags or ())]
-        requests = [
-            self._request(call, state, config, runtime_of(context) if context else Runtime())
-            for call in calls
-        ]
+        runtime = runtime_of(context) if context else Runtime()
+        requests = [self._request(call, state, config, runtime) for call in calls]
         if context is None or EFFECT_KEY.get() is not None:
             actions = map(self._action, requests)
             outputs = [(await executor.call(action.call, action.acall, None))[1] for action in actions]
@@ -190,6 +215,11 @@ class ToolNode(Runnable[Any, Any]):
                 )
                 context.halt(fatal=EffectConflict(message))
         return [output for _, output in results]
+
+    def _may_see_state(self, call: Any) -> bool:
+        bound = self._bound.get(call["name"])
+        is_replaced = (bound and bound.tool) is not self.tools_by_name.get(call["name"])
+        return bool(self._wrap or self._awrap or is_replaced or (bound and bound.injection.takes_any))
 
     def _calls_in(self, input: Any) -> list[Any]:
         for message in reversed(_messages(input, self._messages_key, f"ToolNode {self.name}")):

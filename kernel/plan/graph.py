@@ -71,7 +71,8 @@ class View(msgspec.Struct, frozen=True):
     reads: tuple[str, ...] | None = None  # if known: no other of the keys is ever looked at
     managed: tuple[tuple[str, Callable[[int], Any]], ...] = ()  # keys computed from the steps left
     inert: bool = False  # whether `build` gives an object with the keys as attributes, and runs no user code
-    unseen: frozenset[str] = frozenset()  # keys that only `build` looks at
+    unseen: frozenset[str] = frozenset()  # keys that only `build` looks at, or that are only handed on
+    tails: Mapping[str, Callable[[list[Stored]], list[Stored]]] = {}  # the only end of a list that is seen
 
 
 class Action(msgspec.Struct, frozen=True):

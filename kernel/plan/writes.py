@@ -4,6 +4,8 @@ from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
+from msgspec import Struct
+
 from foldline.kernel import patches
 from foldline.kernel.control import UNSET, Command, Overwrite, ParentCommand, Send, TimeoutPolicy
 from foldline.kernel.errors import InvalidUpdateError, LimitExceeded, UnknownNode, UnstorableValue
@@ -26,6 +28,12 @@ _SCALARS = frozenset({type(None), bool, int, float})
 _FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__", "__annotations__")
 
 
+class Unread(Struct, frozen=True):
+    """Stands for a value that a node never looks at, but may return under its key."""
+
+    stored: Stored
+
+
 def read(
     plan: Plan,
     codec: Codec,
@@ -46,8 +54,12 @@ def read(
                 state[key] = value
             elif copies is None:
                 state[key] = codec.thaw(value)
+            elif key in view.tails and type(value) is list:
+                state[key] = codec.thaw(view.tails[key](value))
+            elif key not in view.unseen or (view.build is None and plan.keys[key].prepare):
+                state[key] = copies.thaw(key, value)
             else:
-                state[key] = copies.spare(key, value) if key in view.unseen else copies.thaw(key, value)
+                state[key] = Unread(value) if view.build is None else copies.spare(key, value)
         elif key in plan.unwritten:
             state[key] = plan.unwritten[key]()
     if plan.untracked or plan.keeps_objects:
@@ -153,6 +165,8 @@ def writes_of(
 
 
 def _patch(codec: Codec, name: str, key: Key, old: Stored, value: Any, copies: CopyCache | None) -> Patch:
+    if type(value) is Unread:
+        return codec.diff(old, value.stored)
     if key.untracked:
         return Set(handles.new_handle(codec, value))
     if key.upgrade and codec.exact and key.reducer is None and key.upgrade(value, None) is not value:

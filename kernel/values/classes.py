@@ -197,8 +197,8 @@ def build_instance(parts: Parts) -> Any:
     name, why = parts.pop(TYPE), ""
     try:
         layout = None if CONVERTED in parts else find_layout(name)
-        if layout is not None and (value := layout.build_unchanged(parts)) is not None:
-            return value
+        if layout is not None and layout.is_usual(parts):
+            return layout.create(parts)
         fields, rest = split_parts(parts)
         if (layout := layout_for_parts(name, fields)) is not None:
             return layout.build(layout.adapt(fields), rest)

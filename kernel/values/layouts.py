@@ -134,10 +134,9 @@ class Layout(ABC):
                 vars(value)[name] = held
         return value
 
-    def build_unchanged(self, parts: Parts) -> Any:
-        """The usual case made quick: an instance if the parts are just the fields, else None."""
-        is_usual = parts.keys() == self.field_set and not (self.upgrades and self._upgraded(parts))
-        return self.create(parts) if is_usual else None
+    def is_usual(self, parts: Parts) -> bool:
+        """Whether the parts are just today's fields, so that `create` can take them as they are."""
+        return parts.keys() == self.field_set and not (self.upgrades and self._upgraded(parts))
 
     def adapt(self, stored: Parts) -> Parts:
         """Today's fields from those of an earlier version of the class."""
@@ -293,7 +292,7 @@ class Model(Layout):
         self._open = cls.model_config.get("extra") == "allow"
         self._private = cls.__private_attributes__
         # The keys of its parts, if they can be taken as they are.
-        self.usual = () if self._private or self.excluded or self._slots else (*self.fields, FIELDS_SET)
+        self.usual = None if self._private or self.excluded or self._slots else (*self.fields, FIELDS_SET)
 
     def split(self, value: Any) -> Parts:
         held = value.__dict__
@@ -318,9 +317,8 @@ class Model(Layout):
                 return None
         return columns | {FIELDS_SET: [*map(sorted, map(_fields_set, values))]}
 
-    def build_unchanged(self, parts: Parts) -> Any:
-        is_usual = parts and tuple(parts) == self.usual and not (self.upgrades and self._upgraded(parts))
-        return self.create(parts) if is_usual else None
+    def is_usual(self, parts: Parts) -> bool:
+        return tuple(parts) == self.usual and not (self.upgrades and self._upgraded(parts))
 
     @staticmethod
     def build_usual(layouts: Sequence["Model"], each: list[Parts]) -> list[Any]:

@@ -17,7 +17,7 @@ from msgspec.msgpack import Ext
 from foldline.kernel.values.classes import find_layout
 from foldline.kernel.values.form import ATOMS, TYPE, Code, Stored, encode, unpack
 from foldline.kernel.values.layouts import CONVERTED, FIELDS_SET, Layout, Model
-from foldline.kernel.values.standard import BY_CODE, IMMUTABLE
+from foldline.kernel.values.standard import IMMUTABLE
 from foldline.kernel.values.thawing import thaw_strictly
 
 Copier = Callable[[], Any]
@@ -26,7 +26,6 @@ Recipe = tuple[Copier, Sequence[tuple[Any, Copier]], Layout | None, Any]
 
 _INCOMPARABLE: Final = object()
 _COMPARABLE: Final = ATOMS - {bytes}  # a bytearray would pass for bytes
-_SHARED: Final = (Enum, *(BY_CODE[code].types[0] for code in IMMUTABLE))
 _INSTANCE: Final = int(Code.INSTANCE)
 _all_comparable: Final = _COMPARABLE.issuperset
 _slots_of_model: Final = attrgetter(
@@ -71,13 +70,17 @@ def _of_instance(parts: dict[str, Stored]) -> Recipe | None:
     shallow, nested, _, template = _of_container(parts)
     if nested and nested[-1][0] == FIELDS_SET:  # a model makes a set of its own from that list
         nested = nested[:-1]
-    instance = layout.build_unchanged(copier_of((shallow, nested, None, None))())
-    if instance is None:
+    if not layout.is_usual(copier_of((shallow, nested, None, None))() if layout.upgrades else parts):
         return None
-    if isinstance(instance, Enum):
-        return _of_shared(instance)
+    if issubclass(layout.cls, Enum):
+        return _of_shared(layout.create(parts))
     is_comparable = type(layout) is Model and template is not _INCOMPARABLE
-    return shallow, nested, layout, _slots_of_model(instance) if is_comparable else _INCOMPARABLE
+    return (
+        shallow,
+        nested,
+        layout,
+        _slots_of_model(layout.create(shallow())) if is_comparable else _INCOMPARABLE,
+    )
 
 
 def _of_container(stored: Any) -> Recipe:
@@ -86,16 +89,18 @@ def _of_container(stored: Any) -> Recipe:
         cls = type(item)
         if cls in _COMPARABLE:
             continue
-        if (cls is list or cls is dict) and _all_comparable(
-            map(type, item if cls is list else item.values())
-        ):
+        is_container = cls is list or cls is dict
+        if is_container and (not item or _all_comparable(map(type, item if cls is list else item.values()))):
             nested.append((key, item.copy))
             continue
         if template is stored:
             template = stored.copy()
+        if cls is Ext and item.code in IMMUTABLE:
+            template[key] = thaw_strictly(item)
+            continue
         recipe = _, _, layout, part = recipe_of(item)
         template[key] = part
-        if not isinstance(part, _SHARED):
+        if not isinstance(part, Enum):
             nested.append((key, copier_of(recipe)))
             is_comparable = is_comparable and layout is None and part is not _INCOMPARABLE
     return template.copy, nested or (), None, template if is_comparable else _INCOMPARABLE

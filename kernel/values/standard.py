@@ -146,7 +146,9 @@ _KINDS: Final = (
     Kind(Code.AS_WRITTEN, (AsWritten,), list, lambda v: [v.value], lambda p: p[0]),
 )
 
-IMMUTABLE: Final = frozenset({Code.DECIMAL, Code.UUID, Code.DATE, Code.TIME, Code.DATETIME, Code.TIMEDELTA})
+IMMUTABLE: Final = frozenset(
+    map(int, (Code.DECIMAL, Code.UUID, Code.DATE, Code.TIME, Code.DATETIME, Code.TIMEDELTA))
+)
 """The common kinds that hold no other value, so that copies may share them."""
 
 BY_TYPE: Final = {cls: kind for kind in _KINDS for cls in kind.types}
