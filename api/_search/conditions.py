@@ -111,6 +111,11 @@ class Matcher:
         )
         self._tests = [(term[:1], operation(name, term)) for name, _, term in condition.bounds]
 
+    @property
+    def is_equality(self) -> bool:
+        """Whether every thread under one of its `prefixes` matches."""
+        return len(self._wanted) == 1 and not (self._unwanted or self._tests)
+
     def prefixes(self) -> list[bytes] | None:
         """Every match has an entry under one of these, in the order of `since`. None if that is not so."""
         sets = [each for each in self._wanted if self._none not in each]

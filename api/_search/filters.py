@@ -2,9 +2,9 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from foldline._search import entries
 from foldline._search.conditions import Matcher, conditions_of
 from foldline._search.coverage import covered_graphs
-from foldline._search.entries import Place
+from foldline._search.entries import Place, place_of
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.log import EventStore, Head, count_of, head_of, place, public, search
@@ -148,17 +148,20 @@ class Filter:
 
     def _by_value(self, after: Place | None, newest_first: bool) -> Iterator[Head]:
         """A thread whose status changes meanwhile is given once, at the place where it is first met."""
-        lists = [self._candidates(graph, after, newest_first) for graph in self._matchers]
-        places = heapq.merge(*lists, reverse=newest_first)
+        found = {graph: self._candidates(graph, after, newest_first) for graph in self._matchers}
+        heads = filter(self._admits, _merged([each for each, _ in found.values()], newest_first))
         if after:
-            places = (at for at in places if (at < after if newest_first else at > after))
+            heads = (h for h in heads if (place_of(h) < after if newest_first else place_of(h) > after))
         size, given = _FIRST_ROWS, set[str]()
-        while page := list(islice(places, size)):
-            rows = entries.rows_of(self._event_store, {thread_id for _, thread_id in page})
-            for since, thread_id in page:
-                if thread_id not in given and (head := self._matching(thread_id, rows.get(thread_id))):
-                    given.add(thread_id)
-                    yield replace(head, since=since)
+        while page := list(islice(heads, size)):
+            unsure = {head.thread_id for head in page if not found[head.graph][1]}
+            rows = entries.rows_of(self._event_store, unsure)
+            for listed in page:
+                if (id := listed.thread_id) in given:
+                    continue
+                if head := self._matching(id, rows.get(id)) if id in unsure else listed:
+                    given.add(id)
+                    yield replace(head, since=listed.since)
             size = min(2 * size, _MOST_ROWS)
 
     def _matching(self, thread_id: str, row: search.Row | None) -> Head | None:
@@ -172,8 +175,8 @@ class Filter:
             head if all(matcher.matches(row.terms, state) for matcher in self._matchers[row.graph]) else None
         )
 
-    def _candidates(self, graph: str, after: Place | None, newest_first: bool) -> Iterable[Place]:
-        """The places of all matches in a graph, and of other threads, in order.
+    def _candidates(self, graph: str, after: Place | None, newest_first: bool) -> tuple[Iterable[Head], bool]:
+        """Threads of a graph in order, among them all matches; and whether all of them have the values.
 
         They come from the first source that proves to be short, or else from the best of the long ones.
         """
@@ -185,27 +188,25 @@ class Filter:
             low = after[0]
         by_term = [prefixes for matcher in matchers if (prefixes := matcher.prefixes()) is not None]
         by_range = [ranges for matcher in matchers if (ranges := matcher.ranges()) is not None]
-        listed = ((head.since, head.thread_id) for head in self._listed(after, newest_first, graph))
-        sources: list[Iterator[Place]] = [
-            *(_under(event_store, prefixes, low, high, newest_first) for prefixes in by_term),
-            *(chain.from_iterable(entries.scan(event_store, *r) for r in ranges) for ranges in by_range),
+        listed = self._listed(after, newest_first, graph)
+        under, scan = partial(entries.under, event_store, graph), partial(entries.scan, event_store, graph)
+        sources = [
+            *(_merged([under(p, low, high, newest_first) for p in each], newest_first) for each in by_term),
+            *(chain.from_iterable(starmap(scan, ranges)) for ranges in by_range),
         ]
         if not sources:
-            return listed
-        read = []
+            return listed, False
+        read, exact = [], len(matchers) == 1 and matchers[0].is_equality
         for source in (*sources, listed) if self._statuses is not STATUSES else sources:
             read.append(list(islice(source, entries.PAGE)))
             if len(read[-1]) < entries.PAGE:
-                return sorted(read[-1], reverse=newest_first)
+                return sorted(read[-1], key=place_of, reverse=newest_first), exact and source is not listed
         best = chain(read[0], sources[0])
-        return best if by_term else sorted(best, reverse=newest_first)
+        return best if by_term else sorted(best, key=place_of, reverse=newest_first), exact
 
 
-def _under(
-    event_store: EventStore, prefixes: list[bytes], low: int, high: int | None, reverse: bool
-) -> Iterator[Place]:
-    lists = [entries.under(event_store, prefix, low, high, reverse) for prefix in prefixes]
-    return iter(heapq.merge(*lists, reverse=reverse))
+def _merged(lists: Sequence[Iterable[Head]], reverse: bool) -> Iterator[Head]:
+    return iter(lists[0] if len(lists) == 1 else heapq.merge(*lists, key=place_of, reverse=reverse))
 
 
 def _state(thread: Thread) -> dict[str, Stored]:

@@ -41,7 +41,7 @@ def is_indexed(event_store: EventStore, thread: Thread) -> bool:
 
 
 def stray_entries(event_store: EventStore) -> Iterator[tuple[str, bytes]]:
-    """Entries that their thread's row does not list, with the thread's id. No search returns them."""
+    """Entries that their thread's row does not list, with the thread's id."""
     records = event_store.records(search.ENTRIES)
     while page := [(body.decode(errors="replace"), key) for key, body in islice(records, entries.PAGE)]:
         with suppress(LogDamaged):  # the check of that thread reports it

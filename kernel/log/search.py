@@ -1,9 +1,12 @@
 """The search index in a backend's records, and what a commit changes in it.
 
-    xr <thread>                             a row: the thread's head, and its terms by field
-    xe <field> <term> <since> <thread>      an entry for each term; it holds the thread's id
-    xd <digest>                             a declaration: a graph's state keys, and those it indexes
-    xc                                      all threads have a declaration; those of format 1 had none
+    xr <thread>                 a row: the thread's head, and its terms by field
+    xe <field> <term> <head>    an entry for each term; it holds the thread's id
+    xd <digest>                 a declaration: a graph's state keys, and those it indexes
+    xc                          all threads have a declaration; those of format 1 had none
+
+An entry's key ends with `since`, the thread, its status and its `wake_at`, each after a zero byte but the
+first. So a search for one value reads adjacent keys, and nothing else.
 
 A field is the hash of a graph's name and a key. Text is always hashed, since a database may keep
 deleted keys in unused parts of its pages. An encrypted log hashes all terms, under a secret.
@@ -28,7 +31,7 @@ FIELD_BYTES, HASH_BYTES, SINCE_BYTES = 8, 16, 8
 DECLARATION_LIFE = 60_000_000
 """Microseconds for which a process relies on a declaration being in the log, before it looks again."""
 
-_MAX_NAME = 600  # bytes of a thread's id in a key
+MAX_NAME = 600  # bytes of a thread's id in a key; a longer one is cut, and followed by its hash
 
 
 class Row(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -44,8 +47,9 @@ class Row(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return Head(self.thread_id, 0, b"", self.status, self.graph, self.since, None, self.wake_at)
 
     def entries(self) -> set[bytes]:
-        place = self.since.to_bytes(SINCE_BYTES) + _name(self.thread_id)
-        return {ENTRIES + field + term + place for field, found in self.terms.items() for term in found}
+        parts = self.since.to_bytes(SINCE_BYTES), _name(self.thread_id), self.status.encode()
+        head = b"\0".join((*parts, b"" if self.wake_at is None else b"%d" % self.wake_at))
+        return {ENTRIES + field + term + head for field, found in self.terms.items() for term in found}
 
 
 class Indexed(msgspec.Struct, frozen=True):
@@ -57,7 +61,7 @@ class Indexed(msgspec.Struct, frozen=True):
 
 def _name(thread_id: str) -> bytes:
     name = thread_id.encode()
-    return name if len(name) < _MAX_NAME else name[:_MAX_NAME] + blake2b(name).digest()[:HASH_BYTES]
+    return name if len(name) < MAX_NAME else name[:MAX_NAME] + blake2b(name).hexdigest()[:32].encode()
 
 
 def row_key(thread_id: str) -> bytes:

@@ -201,6 +201,20 @@ def test_pages_of_long_results_are_whole_and_in_order(memory, newest_first):
         assert sum(memory.counts(status, where=where).values()) == len(pages)
 
 
+def test_a_search_for_one_value_lists_threads_as_they_stand_from_its_entries_alone(log, monkeypatch):
+    graph = orders(log)
+    for name, then in {"a": "ask", "b": "fail", "c": "ask"}.items():
+        run(graph, name, customer="c1", then=then)
+    graph.start({"customer": "c1"}, on("d"), delay=60)
+    log.cancel("c")
+    listed, backend, keys = list(log.threads()), log.event_store.backend, []
+    read = backend.get_records
+    monkeypatch.setattr(backend, "get_records", lambda wanted: keys.extend(wanted) or read(wanted))
+    assert list(log.threads(where={"customer": "c1"})) == listed and listed[2].wake_at
+    assert found(log, "waiting", where={"customer": {"$in": ["c1", "c2"]}})[0] == "a"
+    assert not [key for key in keys if key.startswith(search.ROWS)]
+
+
 def test_the_longest_thread_id_and_a_long_value_fit(log):
     name, text = "😀" * 255, "x" * 5000
     run(orders(log), name, customer=text, amount=10**900)
