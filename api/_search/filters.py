@@ -149,7 +149,8 @@ class Filter:
     def _by_value(self, after: Place | None, newest_first: bool) -> Iterator[Head]:
         """A thread whose status changes meanwhile is given once, at the place where it is first met."""
         found = {graph: self._candidates(graph, after, newest_first) for graph in self._matchers}
-        heads = filter(self._admits, _merged([each for each, _ in found.values()], newest_first))
+        merged = _merged([each for each, _ in found.values()], newest_first)
+        heads = (head for head in merged if self._admits(head))
         if after:
             heads = (h for h in heads if (place_of(h) < after if newest_first else place_of(h) > after))
         size, given = _FIRST_ROWS, set[str]()
