@@ -1,27 +1,22 @@
 """Five recorded calls in a row, beside DBOS, Temporal and Restate.
 
-Foldline commits twice for each call, the intent and the outcome. DBOS and Restate commit once, and
-Temporal's local activities are logged together when the workflow task ends, so all three may repeat a call.
+Foldline commits twice for each call, the intent and the outcome. DBOS and Restate commit only the
+outcome, and may repeat a call. Temporal stores each activity before and after its call, like Foldline. Its
+local activities are quicker: all five are stored together after the last, so a crash repeats them all.
 """
 
-import asyncio
 import shutil
-import subprocess
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import TypedDict
 
 from dbos import DBOS
-from servers.process import free_port
-from temporalio.client import Client
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 import foldline
-from benchmarks import temporal_flow
 from benchmarks.floors import commits_in, floor, raw_write
 from benchmarks.harness import REMOTE, new_thread, shown
 from benchmarks.restate_flow import on_restate
+from benchmarks.temporal_flow import on_temporal
 
 CALLERS = 16
 PEERS = [
@@ -29,9 +24,10 @@ PEERS = [
     ("DBOS", "postgresql"),
     ("DBOS", REMOTE),
     ("Temporal", "sqlite"),
+    ("Temporal, local activities", "sqlite"),
     ("Restate", "sqlite"),  # it has a log of its own, on the same disk
 ]
-SERVERS = {"Temporal": "temporal", "Restate": "restate-server"}
+SERVERS = {"Temporal": "temporal", "Temporal, local activities": "temporal", "Restate": "restate-server"}
 
 
 class Total(TypedDict):
@@ -81,44 +77,6 @@ def concurrent(stack, run, callers):
     return lambda: list(pool.map(lambda _: run(), range(callers)))
 
 
-def on_temporal(stack, bench, callers):
-    """Its development server on a SQLite file, with local activities, eager start and no sandbox."""
-    port = free_port()
-    command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
-    pragmas = ["--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=full"]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    server = stack.enter_context(subprocess.Popen([*command, *pragmas, "-f", str(bench.path())], **quiet))
-    stack.callback(server.kill)
-    loop = stack.enter_context(asyncio.Runner()).get_loop()
-
-    async def connect():
-        for _ in range(100):
-            try:
-                client = await Client.connect(f"127.0.0.1:{port}")
-            except RuntimeError:
-                await asyncio.sleep(0.2)
-            else:
-                parts = {"workflows": [temporal_flow.Five], "activities": [temporal_flow.add]}
-                worker = Worker(
-                    client, task_queue="bench", workflow_runner=UnsandboxedWorkflowRunner(), **parts
-                )
-                return client, await worker.__aenter__()
-        raise RuntimeError("Temporal's server did not start")
-
-    client, worker = loop.run_until_complete(connect())
-    stack.callback(lambda: loop.run_until_complete(worker.shutdown()))
-
-    async def run():
-        options = {"task_queue": "bench", "request_eager_start": True}
-        runs = (
-            client.execute_workflow(temporal_flow.Five.run, 0, id=uuid.uuid4().hex, **options)
-            for _ in range(callers)
-        )
-        assert await asyncio.gather(*runs) == [5] * callers
-
-    return lambda: loop.run_until_complete(run())
-
-
 def run(bench):
     bench.table("Five effects in a row", "Log", "Peer", "Foldline", "The peer", "Faster by", "Over the floor")
     for peer, kind in PEERS:
@@ -142,7 +100,7 @@ def run(bench):
                 elif peer == "Restate":
                     contenders["theirs"] = concurrent(stack, on_restate(stack, bench.path()), callers)
                 else:
-                    contenders["theirs"] = on_temporal(stack, bench, callers)
+                    contenders["theirs"] = on_temporal(stack, bench.path(), callers, "local" in peer)
                 times = bench.time(**contenders)
             faster = bench.speedup(
                 f"Five effects, {work.lower()}", kind, peer, times["ours"], times["theirs"]
