@@ -2,14 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 from foldline.config import task_path
 from foldline.graph._logged_config import as_metadata
 from foldline.graph._nesting import graphs_in, plan_at
 from foldline.graph._output_views import OutputView, interrupts_of
-from foldline.graph._seen_checkpoints import checkpoint_at
+from foldline.graph._past_checkpoints import checkpoint_at
 from foldline.kernel.control import Interrupt, moment
 from foldline.kernel.log import EventStore, history
 from foldline.kernel.model import FINISHED, START, Task, Thread, inside, nodes_along, path_of
@@ -176,14 +175,16 @@ def snapshot_of(
     """
     plan = known or _unknown(checkpoint)
     output_view = OutputView(plan, _CODEC, plan.whole)
-    graphs = cache(lambda name: graphs_in(plan.nodes[name]) if name in plan.nodes else [])
+    graphs: dict[str, list[Any]] = {}  # by node
 
     def state_of(task: Task) -> Any:
         node, path = plan.nodes.get(task.node), (callees or {}).get(task.id)
-        if not graphs(task.node) and (path is None or (node and node.subgraph)):
+        if (inside_node := graphs.get(task.node)) is None:
+            inside_node = graphs[task.node] = graphs_in(node) if node else []
+        if not inside_node and (path is None or (node and node.subgraph)):
             return None
         if path is None:
-            path = "|".join(nodes_along(task.id)) if graphs(task.node)[0].checkpointer is True else task.id
+            path = "|".join(nodes_along(task.id)) if inside_node[0].checkpointer is True else task.id
         return (inner and inner(path)) or address(thread_id, path)
 
     def task_of(task: Task) -> PregelTask:
