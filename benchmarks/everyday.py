@@ -1,6 +1,8 @@
 """Programs in the other styles that LangGraph's users write, including those on which Foldline is slowest."""
 
 import importlib
+import itertools
+import random
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -10,6 +12,7 @@ from langchain_core.tools import tool
 
 from benchmarks.harness import new_thread
 from benchmarks.programs import Counter, Gathered, count, looping, runner
+from foldline.graph import _past_checkpoints
 
 STEPS = 20
 
@@ -156,22 +159,72 @@ def changed_models(lib, saver, size=100):
     return runner(lib, builder, saver, {"lines": lines}, check)
 
 
-def old_checkpoint(lib, saver, steps=200):
+def old_checkpoints(lib, saver, steps, asked=None):
+    """Each run begins with nothing kept of the thread, and asks once for each checkpoint, in random order."""
     graph, config = looping(lib, Counter, count, steps).compile(saver), new_thread(recursion_limit=2 * steps)
     graph.invoke({"n": 0}, config, **lib.options)
-    middle = next(state for state in graph.get_state_history(config) if state.values["n"] == steps // 2)
+    states = list(graph.get_state_history(config))
+    states = [states[n] for n in asked] if asked else random.Random(0).sample(states, len(states))
 
     def run():
-        assert graph.get_state(middle.config).values == {"n": steps // 2}
+        _past_checkpoints._KEPT.clear()
+        for state in states:
+            assert graph.get_state(state.config).values == state.values
 
     return run
 
 
+NOTES = ("notes",)
+
+
+def note(n, size):
+    return {"topic": f"topic-{n % (size // 10)}", "text": f"note {n}", "stars": n * 7 % size}
+
+
+def with_notes(store, size):
+    base = importlib.import_module(f"{type(store).__module__.partition('.')[0]}.store.base")
+    for first in range(0, size, 1000):
+        store.batch([base.PutOp(NOTES, str(n), note(n, size)) for n in range(first, first + 1000)])
+    return itertools.count()
+
+
 def filtered_search(store, size=2000):
-    for n in range(size):
-        store.put(("notes",), str(n), {"topic": f"topic-{n % 200}", "text": f"note {n}"})
+    """Each call asks for another ten items."""
+    calls = with_notes(store, size)
 
     def run():
-        assert len(store.search(("notes",), filter={"topic": "topic-7"}, limit=size)) == size // 200
+        topic = note(next(calls), size)["topic"]
+        assert len(store.search(NOTES, filter={"topic": topic}, limit=100)) == 10
+
+    return run
+
+
+def range_search(store, size=2000):
+    calls = with_notes(store, size)
+
+    def run():
+        least = next(calls) * 37 % (size - 10)
+        assert len(store.search(NOTES, filter={"stars": {"$gte": least, "$lt": least + 10}}, limit=100)) == 10
+
+    return run
+
+
+def store_get(store, size=2000):
+    calls = with_notes(store, size)
+
+    def run():
+        n = next(calls) % size
+        assert store.get(NOTES, str(n)).value["text"] == f"note {n}"
+
+    return run
+
+
+def store_put(store, size=2000):
+    """Every other item is new, and the others replace one."""
+    calls = with_notes(store, size)
+
+    def run():
+        n = next(calls)
+        store.put(NOTES, str(size + n if n % 2 else n % size), note(n + 1, size))
 
     return run

@@ -105,10 +105,16 @@ def first_run(bench, stack, kind):
     return {"ours": process(OURS), "theirs": process(THEIRS["theirs"])}
 
 
-def store_search(bench, stack, kind):
-    log = stack.enter_context(foldline.connect(bench.url(kind)))
-    theirs = store(stack, bench.url(kind))
-    return {"ours": everyday.filtered_search(log.store), "theirs": everyday.filtered_search(theirs)}
+def on_store(program):
+    def contenders(bench, stack, kind):
+        log = stack.enter_context(foldline.connect(bench.url(kind)))
+        return {"ours": program(log.store), "theirs": program(store(stack, bench.url(kind)))}
+
+    return contenders
+
+
+def past(steps, asked=None):
+    return alone(partial(everyday.old_checkpoints, steps=steps, asked=asked))
 
 
 WORK = [
@@ -134,8 +140,14 @@ WORK = [
     ("20 steps that change 500 records in place and return all", ALL, alone(everyday.in_place)),
     ("20 steps that change a pydantic state of 100 models", ALL, alone(everyday.changed_models)),
     ("A chat of five turns, each with a tool call", (*ALL, REMOTE), alone(everyday.chat_agent)),
-    ("`get_state` at the middle of 200 checkpoints", ALL, alone(everyday.old_checkpoint)),
-    ("A filtered search among 2,000 stored items", ALL, store_search),
+    ("`get_state` at each of 200 checkpoints, in random order", ALL, past(200)),
+    ("`get_state` at each of 2,000 checkpoints, in random order", ALL, past(2000)),
+    ("A process's first `get_state` at the middle of 200 checkpoints", ALL, past(200, asked=[100])),
+    ("A filtered search among 2,000 stored items", ALL, on_store(everyday.filtered_search)),
+    ("A filtered search among 20,000", ALL, on_store(partial(everyday.filtered_search, size=20_000))),
+    ("A search for a range among 2,000 stored items", ALL, on_store(everyday.range_search)),
+    ("`store.get` among 2,000 items", ALL, on_store(everyday.store_get)),
+    ("`store.put` of three fields", ALL, on_store(everyday.store_put)),
     ("Import and first run, in a new process", ("sqlite",), first_run),
 ]
 
