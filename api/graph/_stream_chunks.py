@@ -33,6 +33,7 @@ class ChunkWatcher:
         self.streams = [*outer, own] if own else list(outer)
         self._modes = frozenset[str]().union(*(stream.modes for stream in self.streams))
         self._tasks = not self._modes.isdisjoint(("tasks", "debug"))
+        self._checkpoints = bool(loop.run.event_store and self._modes & {"checkpoints", "debug"})
         self._listeners = [stream.listener for stream in self.streams if stream.listener]
         self.live = own is not None and (own.live or loop.plan.bare not in (None, WHOLE))
         self.paces = self.live or bool(outer)
@@ -105,8 +106,10 @@ class ChunkWatcher:
         thread = self._loop.run.session.thread
         for question in answered:
             self._answered[question.asked.id] = question
+        scope = ended or thread.scopes.get(self._loop.path)
         for event in events:
-            self._tell_of(thread, ended, event)
+            if scope and (tell := _TOLD.get(type(event))):
+                tell(self, thread, scope, event)
 
     def left(self) -> None:
         run = self._loop.run
@@ -129,28 +132,29 @@ class ChunkWatcher:
             )
             self._interrupted(scope, interrupts_of(stop, run.codec.for_readers()))
 
-    def _tell_of(self, thread: Thread, ended: Scope | None, event: e.Event) -> None:
-        """The thread is as the whole commit has left it."""
-        path = self._loop.path
-        scope = ended or thread.scopes[path]
-        if isinstance(event, (e.RunStarted, e.SubgraphStarted)):
-            self._has_input = True
-            self._checkpoint(replace(thread, scopes={**thread.scopes, path: scope}))
-        elif isinstance(event, e.StepEnded):
-            if "values" in self._modes and self._output_view.sees(scope.tasks.values()):
-                self._values(thread.scopes[path].values)
+    # Of its events. The thread is as the whole commit has left it, and the scope has the step that ended.
+
+    def _took_input(self, thread: Thread, scope: Scope, event: e.Event) -> None:
+        self._has_input = True
+        self._checkpoint(replace(thread, scopes={**thread.scopes, self._loop.path: scope}))
+
+    def _step_ended(self, thread: Thread, scope: Scope, event: e.Event) -> None:
+        if "values" in self._modes and self._output_view.sees(scope.tasks.values()):
+            self._values(thread.scopes[self._loop.path].values)
+        if self._checkpoints:
             self._checkpoint(thread)
-        elif isinstance(event, (e.NodeCompleted, e.NodeRouted, e.NodePaused, e.NodeFailed)):
-            task = scope.tasks[event.task]
-            if task.node == START:
-                return
-            if isinstance(event, e.NodePaused):
-                self._pause(thread, scope, task)
-            elif isinstance(event, e.NodeFailed):
-                if event.then == "fail":
-                    self._result(task.id, self._name(task), error=thaw_error(event.error))
-            elif task.state in FINISHED:
-                self._finished(scope, task)
+
+    def _task_ended(self, thread: Thread, scope: Scope, event: Any) -> None:
+        task = scope.tasks[event.task]
+        if task.node == START:
+            return
+        if type(event) is e.NodePaused:
+            self._pause(thread, scope, task)
+        elif type(event) is e.NodeFailed:
+            if event.then == "fail":
+                self._result(task.id, self._name(task), error=thaw_error(event.error))
+        elif task.state in FINISHED:
+            self._finished(scope, task)
 
     # From its tasks
 
@@ -273,7 +277,7 @@ class ChunkWatcher:
 
     def _checkpoint(self, thread: Thread) -> None:
         loop = self._loop
-        if loop.run.event_store is None or self._modes.isdisjoint(("checkpoints", "debug")):
+        if not self._checkpoints:
             return
         checkpoint = checkpoints.latest(thread, loop.path, preview=False)
         assert checkpoint is not None
@@ -297,6 +301,13 @@ class ChunkWatcher:
             }
 
         self._traced("checkpoint", payload, thread.scopes[loop.path])
+
+
+_TOLD = {
+    **dict.fromkeys((e.RunStarted, e.SubgraphStarted), ChunkWatcher._took_input),
+    **dict.fromkeys((e.NodeCompleted, e.NodeRouted, e.NodePaused, e.NodeFailed), ChunkWatcher._task_ended),
+    e.StepEnded: ChunkWatcher._step_ended,
+}
 
 
 def _plain(interrupt: Interrupt[Any]) -> dict[str, Any]:

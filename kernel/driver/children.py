@@ -43,8 +43,7 @@ def spawn(context: Context, plan: Plan, input: Any, thread_id: str | None, on_ca
         applied(plan, EXACT, defaults, [Task("", START, None, "wrote", resolved(defaults, writes))])
         if thread.spawned:
             finish(identity.require_no_other_child(context, BLOCKING, plan.name))
-    if context.caught:
-        identity.keep_caught_failures(context)
+    identity.keep_caught_failures(context)
     for outer in context.lineage():
         outer.failure = None
     if not (known and known.started):

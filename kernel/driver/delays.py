@@ -77,8 +77,7 @@ def _timer_id(context: Context, attempt: Attempt, kind: str) -> str:
 
 def _pause(context: Context, attempt: Attempt, kind: e.InterruptKind, due: int) -> NoReturn:
     run, thread, id = context.loop.run, context.thread, _timer_id(context, attempt, kind)
-    if context.caught:
-        identity.keep_caught_failures(context)
+    identity.keep_caught_failures(context)
     if id not in thread.questions:
         value = {"attempt": attempt.number}
         timer = e.Interrupted(context.id, id, value, attempt.name, deadline=due, kind=kind, key=attempt.id)

@@ -43,8 +43,7 @@ async def call_effect(
         raise type(error)(f"an argument of effect {policy.name} cannot be logged: {error}") from None
     traits = None if client is None else arguments.traits_of({"self": client})
     slot = identity.take_slot(context, f"{policy.name}#{digest(stored)[:16]}", traits)
-    if context.caught:
-        identity.keep_caught_failures(context)
+    identity.keep_caught_failures(context)
     for outer in context.lineage():
         outer.failure = None
     id, ended = call_id(context.id, slot), Future()

@@ -7,14 +7,15 @@ import asyncio
 import concurrent.futures
 import logging
 from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 _logger = logging.getLogger("foldline.tasks")
 
 
 class Source(Protocol):
-    what: str
+    @property
+    def what(self) -> str: ...
 
     def awaited(self) -> AbstractContextManager[object]: ...
 
@@ -46,10 +47,8 @@ class _Watched:
         return super().result()  # type: ignore[misc]
 
     def exception(self: Any, *timeout: Any, **options: Any) -> BaseException | None:
-        if not self.done() and (source := self.source):
-            with source.awaited():
-                super().exception(*timeout, **options)  # type: ignore[misc]
-        error: BaseException | None = super().exception()  # type: ignore[misc]
+        with source.awaited() if (source := self.source) and not self.done() else nullcontext():
+            error: BaseException | None = super().exception(*timeout, **options)  # type: ignore[misc]
         self._notice()
         return error
 

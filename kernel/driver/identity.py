@@ -15,7 +15,7 @@ from foldline.kernel.decide import records
 from foldline.kernel.decide.matching import DIVERGED, Unmet, last_copy, of_dropped_tasks
 from foldline.kernel.driver import arguments, delivery, registry
 from foldline.kernel.driver.arguments import Traits
-from foldline.kernel.driver.context import CURRENT, EFFECT_KEY, Context, Failure
+from foldline.kernel.driver.context import CURRENT, EFFECT_KEY, Caught, Context, Failure
 from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import call_id, content_of, sends_of
@@ -118,6 +118,8 @@ def recorded(name: str, args: tuple[Any, ...], produce: Callable[[], T]) -> T:
 
 def keep_caught_failures(context: Context) -> None:
     """The caller goes on to an effect or a question, so the failures that led there must hold on replay."""
+    if not context.caught:
+        return
     for event in caught_by(context):
         context.loop.run.session.note(records.end_call, event)
     context.caught = tuple([each for each in context.caught if each[0] not in (None, flow())])
@@ -125,6 +127,11 @@ def keep_caught_failures(context: Context) -> None:
 
 def caught_by(context: Context) -> list[e.CallFailed]:
     return [event for catcher, event in context.caught if catcher is None or catcher == flow()]
+
+
+def handed_down(context: Context) -> tuple[Caught, ...]:
+    """The failures that led to a subtask or a subgraph, whose own calls must keep them too."""
+    return context.caught and tuple([(None, event) for event in caught_by(context)])
 
 
 def open_failure(context: Context) -> Failure | None:

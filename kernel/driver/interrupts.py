@@ -30,8 +30,7 @@ def ask(context: Context, asked: e.Interrupted, timeout: int | None) -> Answer:
             logged, asked = _as_new(context, unmet, asked, timeout)
     if context.subtasks:
         context.subtasks.delivery.advance()
-    if context.caught:
-        identity.keep_caught_failures(context)
+    identity.keep_caught_failures(context)
     run.met(context, (logged.asked if logged else asked).id)
     if logged is not None:
         before = logged.asked

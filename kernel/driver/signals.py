@@ -31,8 +31,7 @@ def wait_of(context: Context, slot: str, **content: Any) -> tuple[e.Interrupted,
     id = hashed(thread.id, thread.seed, scope and scope.opened, context.id, slot)
     with run.lock:
         logged = identity.unmet_of(context).questions.pop(id, None) or question_of(thread, id)
-    if context.caught:
-        identity.keep_caught_failures(context)
+    identity.keep_caught_failures(context)
     if logged:
         run.met(context, id)
         return logged.asked, True

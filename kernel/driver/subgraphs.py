@@ -70,8 +70,7 @@ class Subrun:
         elif self._objects:
             identity.note_traits(context, self._slot, traits_of(self._objects))
         self.loop = Loop(context.loop.run, plan, self._path, settings, executor, context)
-        if context.caught:
-            self.loop.caught = tuple([(None, event) for event in identity.caught_by(context)])
+        self.loop.caught = identity.handed_down(context)
         if context.loop.watcher:
             self.loop.watcher = context.loop.watcher.child(self.loop)
 

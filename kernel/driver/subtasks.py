@@ -56,10 +56,10 @@ def submit(routine: Routine, given: Arguments, key: str | None = None) -> Thread
         raise LimitExceeded(
             f"task {name} in {caller.where} is nested more than {_DEEPEST} tasks deep; use a loop"
         )
-    with caller.loop.run.lock:
-        if caller.subtasks is None:
-            outer = caller.parent.subtasks if caller.depth and caller.parent else None
-            caller.subtasks = Subtasks(Delivery(), outer.limits if outer else {})
+    if caller.subtasks is None:
+        outer = caller.parent.subtasks if caller.depth and caller.parent else None
+        with caller.loop.run.lock:
+            caller.subtasks = caller.subtasks or Subtasks(Delivery(), outer.limits if outer else {})
     return Subtask(caller, caller.subtasks, routine, given, key).future
 
 
@@ -74,7 +74,6 @@ class Subtask:
         self, caller: Context, siblings: Subtasks, routine: Routine, given: Arguments, key: str | None
     ) -> None:
         self.caller, self.routine, self._delivery = caller, routine, siblings.delivery
-        self.what = f"task {routine.action.name} in {caller.where}"
         # A sync function that was called on an event loop blocks that loop, so it cannot wait for it.
         self._event_loop = running_loop() if caller.is_async or flow() != caller.flow else None
         self.executor: Executor = async_executor() if self._event_loop else BLOCKING
@@ -89,7 +88,7 @@ class Subtask:
         self._is_new = self.slot not in thread.calls.get(caller.id, ())
         has_namesakes = caller.unmet is not None and bool(caller.unmet.calls.get(name_of(self.slot)))
         self._may_conflict = self._is_new and has_namesakes and key is None and caller.loop.run.codec.exact
-        self._caught = tuple([(None, event) for event in identity.caught_by(caller)])
+        self._caught = identity.handed_down(caller)
         if self._is_new and not self._may_conflict:
             caller.note(e.CallStarted(caller.id, self.slot))
         self._ended = Future()
@@ -99,24 +98,28 @@ class Subtask:
         if self._event_loop:
             self.future.add_done_callback(lambda future: future.cancelled() and job.cancel())
 
+    @property
+    def what(self) -> str:
+        return f"task {self.routine.action.name} in {self.caller.where}"
+
     def _identify(self, given: Arguments, key: str | None) -> None:
         """A logged subtask gets copies: what it changed in its arguments would be missing on a replay."""
         args, kwargs = given
-        named: dict[Any, Any] = {**dict(enumerate(args)), **dict(sorted(kwargs.items()))}
-        digests, logged = dict.fromkeys(named, ""), self.caller.loop.run.event_store is not None
-        for name, value in named.items():
+        logged = self.caller.loop.run.event_store is not None
+        copies: dict[Any, Any] = {}
+        parts: list[object] = []
+        self._opaque: dict[Any, Any] = {}
+        for name, value in (*enumerate(args), *sorted(kwargs.items())):
             try:
-                digests[name] = digest(stored := freeze(value))[:16]
+                part = digest(stored := freeze(value))[:16]
             except UnstorableValue:
-                continue
-            named[name] = thaw(stored) if logged else value
-        self.arguments = (
-            tuple([named[place] for place in range(len(args))]),
-            {name: named[name] for name in kwargs},
-        )
-        self._opaque = {name: value for name, value in named.items() if logged and not digests[name]}
-        self._traits = arguments.traits_of(self._opaque)
-        parts = (digests[name] if type(name) is int else (name, digests[name]) for name in named)
+                part, copies[name] = "", value
+                self._opaque |= {name: value} if logged else {}
+            else:
+                copies[name] = thaw(stored) if logged else value
+            parts.append(part if type(name) is int else (name, part))
+        self.arguments = (*copies.values(),)[: len(args)], kwargs and {name: copies[name] for name in kwargs}
+        self._traits = self._opaque and arguments.traits_of(self._opaque)
         content = f"@{self.routine.action.name}#{(hashed(*parts) if key is None else hashed(key))[:16]}"
         self.slot = identity.take_slot(self.caller, content, self._traits)
         self.id = call_id(self.caller.id, self.slot)
@@ -133,14 +136,13 @@ class Subtask:
         """Threads are bounded, and coroutines only by `max_concurrency`."""
         caller, size = self.caller, self.caller.loop.settings.max_concurrency
         in_thread = self.executor.blocks or not self.routine.action.acall
-        with caller.loop.run.lock:
-            kind = (self._event_loop, size or in_thread)
-            limit = siblings.limits.get(kind) or Limit(size or (MAX_THREADS if in_thread else inf))
-            siblings.limits[kind] = limit
-            self._holds_place = caller.holds_place or limit.size < inf
-            if limit not in siblings.groups:
-                siblings.groups[limit] = TaskGroup(self.executor, limit, nested=caller.holds_place)
-            return siblings.groups[limit]
+        kind, limits, groups = (self._event_loop, size or in_thread), siblings.limits, siblings.groups
+        if kind not in limits:
+            limits.setdefault(kind, Limit(size or (MAX_THREADS if in_thread else inf)))
+        if (limit := limits[kind]) not in groups:
+            groups.setdefault(limit, TaskGroup(self.executor, limit, nested=caller.holds_place))
+        self._holds_place = caller.holds_place or limit.size < inf
+        return groups[limit]
 
     def _new_context(self) -> Context:
         caller, routine = self.caller, self.routine
@@ -169,7 +171,8 @@ class Subtask:
             if self._watcher:
                 self._watcher.called(context, self.routine.action.name, self.arguments)
             run.branches.add(self.id)
-            result = await self._cached()
+            cache = self.caller.loop.settings.cache
+            result = await (self._retried() if cache is None else self._cached(cache))
             try:
                 stored = run.codec.freeze(result)
             except (UnstorableValue, LimitExceeded) as error:
@@ -207,9 +210,8 @@ class Subtask:
         outer.fatal = outer.fatal or inner.fatal
         outer.stopped = outer.stopped or (inner.stopped and not outer.cancelled)
 
-    async def _cached(self) -> Any:
-        cache, routine = self.caller.loop.settings.cache, self.routine
-        if cache is None or routine.cache is None:
+    async def _cached(self, cache: Any) -> Any:
+        if (routine := self.routine).cache is None:
             return await self._retried()
         entry = Entry(cache, routine.namespace, routine.cache, *self.arguments[0], **self.arguments[1])
         result = await entry.get(self.executor)

@@ -257,7 +257,7 @@ class Session:
         """Runs the rules, and gives the number of notes taken. None if the fold must be loaded again."""
         events, owner, notes, size = tx.events, tx.thread.owner, 0, 0
         owning = phase is OWNING and self._lost is None
-        if self._notes and owning and any(request.fenced for request in batch):
+        if self._notes and owning and _has_fenced(batch):
             for rule, args in self._notes[:]:
                 rule(tx, *args)
                 notes += 1
@@ -336,7 +336,7 @@ class Session:
     def _break(self, batch: list[Request], error: BaseException) -> None:
         """A fenced commit may or may not be stored, so no other may follow it."""
         deferred, self.deferred = self.deferred, None
-        if deferred or any(request.fenced for request in batch):
+        if deferred or _has_fenced(batch):
             stopped = LogError(f"a commit to thread {self.thread.id} was interrupted, so this call stops")
             self._lost = error if isinstance(error, LogError) else stopped
 
@@ -378,6 +378,10 @@ def _io(inline: bool, function: Callable[..., T], *args: Any) -> Generator[Futur
     yield (future := in_background(function, *args))
     result: T = future.result()
     return result
+
+
+def _has_fenced(batch: list[Request]) -> bool:
+    return batch[0].fenced or any(request.fenced for request in batch)
 
 
 def _lost(thread: Thread) -> FoldlineError:

@@ -12,8 +12,8 @@ INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, e.Signalled, *_DOUB
 
 
 def is_indexed(events: Iterable[e.Event]) -> bool:
-    for event in events:  # noqa: SIM110 - quicker than `any`, and each commit asks
-        if type(event) in INDEXED:
+    for event in events:
+        if type(event) in INDEXED and (type(event) is not e.EffectIntended or event.business):
             return True
     return False
 
