@@ -13,38 +13,32 @@ from foldline.kernel.values import Stored, thaw
 
 Config = Mapping[str, Any]
 
-_KEYS = frozenset(
-    {
-        "configurable",
-        "metadata",
-        "tags",
-        "callbacks",
-        "recursion_limit",
-        "max_concurrency",
-        "run_name",
-        "run_id",
-    }
-)
+_MAPPINGS = (dict, Mapping)  # the first is the quicker to check
+_KINDS: dict[str, Any] = {
+    "configurable": _MAPPINGS,
+    "metadata": _MAPPINGS,
+    "tags": (list, tuple),
+    **dict.fromkeys(("callbacks", "recursion_limit", "max_concurrency", "run_name", "run_id"), object),
+}
 
 
 def _checked(config: Any) -> Config:
     """A key that is not one of LangChain's belongs under "configurable", as it does there."""
     if config is None:
         return {}
-    if type(config) is dict and len(config) == 1 and type(config.get("configurable")) is dict:
-        return config
-    if not isinstance(config, Mapping):
+    if not isinstance(config, _MAPPINGS):
         example = "{'configurable': {'thread_id': ...}}"
         raise InvalidArgument(f"a config is a dict such as {example}, not {config!r:.80}")
-    for key, kinds, name in (
-        ("configurable", Mapping, "dict"),
-        ("metadata", Mapping, "dict"),
-        ("tags", list | tuple, "list"),
-    ):
-        if not isinstance(config.get(key), kinds | None):
-            raise InvalidArgument(f"{key!r} in a config must be a {name}, not {config[key]!r:.80}")
-    known = {key: value for key, value in config.items() if key in _KEYS and value is not None}
-    if loose := {key: value for key, value in config.items() if key not in _KEYS}:
+    known, loose = {}, {}
+    for key, value in config.items():
+        if key not in _KINDS:
+            loose[key] = value
+        elif value is not None:
+            if not isinstance(value, _KINDS[key]):
+                name = "list" if key == "tags" else "dict"
+                raise InvalidArgument(f"{key!r} in a config must be a {name}, not {value!r:.80}")
+            known[key] = value
+    if loose:
         known["configurable"] = {**known.get("configurable", {}), **loose}
     return known
 

@@ -47,7 +47,8 @@ class _Watched:
         return super().result()  # type: ignore[misc]
 
     def exception(self: Any, *timeout: Any, **options: Any) -> BaseException | None:
-        with source.awaited() if (source := self.source) and not self.done() else nullcontext():
+        source = None if self.done() else self.source
+        with source.awaited() if source else nullcontext():
             error: BaseException | None = super().exception(*timeout, **options)  # type: ignore[misc]
         self._notice()
         return error

@@ -332,6 +332,10 @@ class Thread(Struct, array_like=True, gc=False):
         scope = self.scopes.get("")
         if scope is None or self.ended or self.stopping or scope.breakpoint in self.questions:
             return False
+        if self.answers and self.questions:  # among many paused tasks, look first at the last one answered
+            asker = task_of(self.answers[next(reversed(self.answers))].task.partition("|")[0])
+            if asker in scope.tasks and self.is_runnable(scope.tasks[asker]):
+                return True
         tasks = scope.tasks.values()
         return any(map(self.is_runnable, tasks)) or (
             all(task.state in FINISHED for task in tasks) and not self.doubts()

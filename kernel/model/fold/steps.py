@@ -60,14 +60,13 @@ def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
         for child in scope.children:
             withdraw_step(thread, child, thread.scopes.pop(child))
         scope.children = []
-    if thread.questions or thread.calls or thread.results or thread.delayed:
-        if path == ROOT:
-            thread.questions, thread.calls, thread.results = {}, {}, {}
-            thread.retries, thread.delayed = {}, {}
-        else:
-            waits = (wait for task in scope.tasks.values() for wait in task.waits or ())
-            for id in (scope.breakpoint or "", *waits):
-                thread.questions.pop(id, None)
+    if path and thread.questions:
+        waits = [wait for task in scope.tasks.values() for wait in task.waits or ()]
+        for id in (scope.breakpoint or "", *waits):
+            thread.questions.pop(id, None)
+    elif not path and (thread.questions or thread.calls or thread.results or thread.delayed):
+        thread.questions, thread.calls, thread.results = {}, {}, {}
+        thread.retries, thread.delayed = {}, {}
     if thread.received:
         signals.withdraw(thread, path)
     if scope.asked or scope.edit:
