@@ -178,7 +178,7 @@ NOTES = ("notes",)
 
 
 def note(n, size):
-    return {"topic": f"topic-{n % (size // 10)}", "text": f"note {n}", "stars": n * 7 % size}
+    return {"topic": f"topic-{n % (size // 10)}", "text": f"note {n}", "price": 10_000 + n * 7 % size}
 
 
 def with_notes(store, size):
@@ -200,11 +200,12 @@ def filtered_search(store, size=2000):
 
 
 def range_search(store, size=2000):
+    """All prices have five digits, since LangGraph's PostgreSQL store orders numbers as text."""
     calls = with_notes(store, size)
 
     def run():
-        least = next(calls) * 37 % (size - 10)
-        assert len(store.search(NOTES, filter={"stars": {"$gte": least, "$lt": least + 10}}, limit=100)) == 10
+        least = 10_000 + next(calls) * 37 % (size - 10)
+        assert len(store.search(NOTES, filter={"price": {"$gte": least, "$lt": least + 10}}, limit=100)) == 10
 
     return run
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from foldline.adapters.logs.records import key_range
+from foldline.adapters.logs.sorted_keys import SortedKeys
 from foldline.adapters.logs.urls import no_log
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.log import Append, Backend, Commit, Head, Lease, Refusal, Scan, Tail
@@ -69,7 +70,7 @@ class MemoryBackend(Backend):
         self._claims: dict[str, str] = {}
         self._leases: dict[str, int] = {}
         self._records: dict[bytes, bytes] = {}
-        self._record_keys: list[bytes] = []
+        self._record_keys = SortedKeys()
         self._woken = threading.Event()
 
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
@@ -232,10 +233,10 @@ class MemoryBackend(Backend):
         for key, value in records.items():
             if value is not None:
                 if key not in self._records:
-                    insort(self._record_keys, key)
+                    self._record_keys.add(key)
                 self._records[key] = value
             elif self._records.pop(key, None) is not None:
-                del self._record_keys[bisect_left(self._record_keys, key)]
+                self._record_keys.remove(key)
 
     def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]:
         with self._lock:
@@ -245,23 +246,17 @@ class MemoryBackend(Backend):
         self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
     ) -> Sequence[tuple[bytes, bytes]]:
         with self._lock:
-            return [(key, self._records[key]) for key in self._keys(prefix, after, limit, before)]
+            keys = self._record_keys.first(limit, *key_range(prefix, after, before))
+            return [(key, self._records[key]) for key in keys]
 
     def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
         with self._lock:
-            return [self._keys(*scan) for scan in scans]
-
-    def _keys(self, prefix: bytes, after: bytes, limit: int, before: bytes | None) -> list[bytes]:
-        found = self._key_indexes(prefix, after, before)[:limit]
-        return self._record_keys[found.start : found.stop]
+            first = self._record_keys.first
+            return [first(limit, *key_range(prefix, after, before)) for prefix, after, limit, before in scans]
 
     def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
         with self._lock:
-            return len(self._key_indexes(prefix, after, before))
-
-    def _key_indexes(self, prefix: bytes, after: bytes, before: bytes | None) -> range:
-        low, high = key_range(prefix, after, before)
-        return range(bisect_left(self._record_keys, low), bisect_left(self._record_keys, high))
+            return self._record_keys.count(*key_range(prefix, after, before))
 
     def sizes(self) -> Mapping[str, int]:
         with self._lock:
