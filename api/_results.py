@@ -81,16 +81,21 @@ async def _wait(store: EventStore, executor: Executor, thread_id: str, timeout: 
     span = None if timeout is None else seconds(timeout, "the timeout of result()", zero=True)
     if CURRENT.get() is not None and EFFECT_KEY.get() is None:
         raise OutsideRun("log.result() in a node would hold its worker; use spawn() and child.result()")
+    seen = await executor.io(_seen_now, store, thread_id)  # the watcher would look only after its pause
+    if seen[1] is not None or span == 0:
+        return seen
     watcher = _watchers.get(store.leases) or _watchers.setdefault(store.leases, _Watcher())
-    waiter = _Waiter()
-    if span != 0:
-        watcher.add(store, thread_id, waiter)
-        try:
-            await executor.wait(waiter, span)
-        finally:
-            watcher.remove(thread_id, waiter)
-    seen: Seen = waiter.result() if waiter.done else (waiter.status, None)
-    return seen if seen[0] else await executor.io(store.look, thread_id, _end_of)
+    watcher.add(store, thread_id, waiter := _Waiter(status=seen[0]))
+    try:
+        await executor.wait(waiter, span)
+    finally:
+        watcher.remove(thread_id, waiter)
+    return waiter.result() if waiter.done else (waiter.status, None)
+
+
+def _seen_now(store: EventStore, thread_id: str) -> Seen:
+    head = store.head(thread_id)
+    return (public(head.status), None) if head and head.status not in ENDS else store.look(thread_id, _end_of)
 
 
 def _end_of(thread: Thread) -> Seen:

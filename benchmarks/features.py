@@ -103,6 +103,19 @@ def result(log, n):
         assert got.get("values", got)["rows"] == rows
 
 
+def results(log, n):
+    ids = invoked(graphs.one_node(graphs.add_one, "jobs", log), [{"n": 0}] * n)
+
+    async def async_():
+        return [await log.aresult(id) for id in ids]
+
+    def http(request):
+        return [request(f"/api/threads/{id}/result?timeout=60")["values"] for id in ids]
+
+    while True:
+        assert (yield Forms(lambda: [*map(log.result, ids)], async_, None, http)) == [{"n": 1}] * n
+
+
 def voting(log, n):
     [id] = invoked(graphs.voting(log), [{"n": n}])
     for number, question in enumerate(itertools.cycle(log.thread(id).interrupts)):
@@ -221,6 +234,7 @@ FEATURES = [
     ("Receiving N buffered signals", 100, receiving),
     ("N children with their results", 50, children),
     ("A result of N records", 100, result),
+    ("The results of N ended threads, in turn", 20, results),
     ("A vote on one of a thread's N open approvals", 20, voting),
     ("N transactions in a row", 20, partial(calling, graphs.reserve)),
     ("N rate-limited effects in a row", 20, partial(calling, graphs.limited)),
