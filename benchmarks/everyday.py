@@ -126,12 +126,20 @@ def whole_state(lib, saver):
     )
 
 
-def in_place(lib, saver, size=500):
-    def step(state):
-        state["cargo"][state["n"]]["done"] = True
-        state["n"] += 1
-        return state
+def mark_by_index(state):
+    state["cargo"][state["n"]]["done"] = True
+    state["n"] += 1
+    return state
 
+
+def mark_by_search(state):
+    """It may look at any record, so Foldline copies and compares them all."""
+    next(row for row in state["cargo"] if not row["done"])["done"] = True
+    state["n"] += 1
+    return state
+
+
+def in_place(lib, saver, size=500, step=mark_by_index):
     graph = looping(lib, Counter, step, STEPS).compile(checkpointer=saver)
 
     def run():

@@ -138,6 +138,11 @@ WORK = [
     ("20 steps on a pydantic state with 200 models", ALL, alone(everyday.pydantic_state)),
     ("20 steps that return all of a state of 2,000 rows", ALL, alone(everyday.whole_state)),
     ("20 steps that change 500 records in place and return all", ALL, alone(everyday.in_place)),
+    (
+        "The same, where the node searches the records",
+        ALL,
+        alone(partial(everyday.in_place, step=everyday.mark_by_search)),
+    ),
     ("20 steps that change a pydantic state of 100 models", ALL, alone(everyday.changed_models)),
     ("A chat of five turns, each with a tool call", (*ALL, REMOTE), alone(everyday.chat_agent)),
     ("`get_state` at each of 200 checkpoints, in random order", ALL, past(200)),

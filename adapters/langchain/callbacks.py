@@ -6,6 +6,7 @@ from uuid import UUID, uuid4
 
 from foldline.kernel.control import Command
 from foldline.kernel.errors import MissingExtra
+from foldline.kernel.values import LazyCopy
 
 try:
     from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
@@ -122,6 +123,8 @@ def _messages_in(value: Any, depth: int = 4) -> Iterator[BaseMessage]:
     """In a state, an update or Commands: values that are messages, or lists of them."""
     if isinstance(value, BaseMessage):
         yield value
+    elif isinstance(value, LazyCopy):
+        yield from _messages_in(value.instances(), depth)
     elif isinstance(value, Command):
         yield from _messages_in(value.update)
     elif isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from foldline._task_config import refuse_langgraph
 from foldline.config import config_of
-from foldline.graph._reads import Reads, reads_of
+from foldline.graph._reads import reads_of
 from foldline.graph._schemas import is_schema
 from foldline.kernel.control import NodeError
 from foldline.kernel.driver import Context
@@ -105,23 +105,11 @@ def action_of(function: Any, view: View, what: str, *, whole_view: bool = False)
 
 def _narrowed(view: View, function: Any) -> View:
     if view.build is None and (reads := reads_of(function)) is not None:
-        return narrowed_to(view, reads)
+        return reads.narrow(view)
     if view.inert and (reads := reads_of(function, as_attributes=True)) is not None:
         fields = {*view.keys, *dict(view.managed)}  # a property or a method may look at anything
-        return (
-            replace(view, unseen=frozenset(fields - reads.keys.keys()))
-            if fields.issuperset(reads.keys)
-            else view
-        )
+        return replace(view, unseen=frozenset(fields - reads.keys)) if reads.keys <= fields else view
     return view
-
-
-def narrowed_to(view: View, reads: Reads) -> View:
-    """The view of a dict, for a reader who looks at no more of it than this."""
-    if reads.hands_on:
-        return replace(view, unseen=frozenset(view.keys).difference(reads.keys))
-    tails = {key: tail for key, tail in reads.keys.items() if tail}
-    return replace(view, reads=tuple(key for key in view.keys if key in reads.keys), tails=tails)
 
 
 def _injector(function: Any, parameter: inspect.Parameter, what: str) -> Callable[[Context], Any] | None:

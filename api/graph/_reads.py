@@ -1,57 +1,62 @@
 """Which parts of the state a function can possibly look at.
 
 Each node gets a private copy of the state, and copying what it never reads would be the main cost of a
-large state. So its bytecode is read. These uses of the parameter are understood, and any other means that
-all of the state is copied:
+large state. So its bytecode is read. Any use of the parameter but these means that all of it is copied:
 
 - `state["key"]`, `state.get("key", simple)` and `state["key"] = ...`; on a model, `state.key`.
-- `[-n]` or `[-n:]` of such a value, also through a variable. Only the end of that list is copied.
 - `return state` and `return {**state, ...}`, which hand on the other keys unseen.
+
+The value of a key is followed further, also through variables. If it is only used as `value[-n]` or
+`value[-n:]`, just the end of the list is copied. If it is only indexed, appended to, measured or returned
+under a key, each item is copied when it is asked for.
 """
 
-import dis
 import functools
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from operator import itemgetter
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from foldline.graph._bytecode import Bytecode
+from foldline.kernel.plan import View
 
 F = TypeVar("F", bound=Callable[..., Any])
 Tail = Callable[[list[Any]], list[Any]]
 """Gives the end of a stored list."""
-_Op = tuple[str, Any, int]
-"""An instruction's name, argument and offset."""
 
 _REFLECTION = frozenset(
     {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_getframe", "currentframe"}
 )
-_ALL = float("inf")
-_NOISE = frozenset({"PRECALL", "EXTENDED_ARG", "NOP"})
-_SYNONYMS = {  # between versions of Python
-    "LOAD_FAST_CHECK": "LOAD_FAST",
-    "LOAD_FAST_BORROW": "LOAD_FAST",
-    "LOAD_SMALL_INT": "LOAD_CONST",
-    "LOAD_METHOD": "LOAD_ATTR",
-}
-_PUSHES = frozenset({"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF", "PUSH_NULL", "BUILD_MAP"})
+# How much of a value is needed: a number of last items, or one of these.
+_BY_INDEX, _ALL = 2**62, 2**63
 
 
 class Reads(Struct, frozen=True):
-    keys: dict[str, Tail | None]  # None for the whole value
-    hands_on: bool = False  # whether the function may return the other keys
+    keys: frozenset[str]
+    tails: Mapping[str, Tail] = {}
+    indexed: frozenset[str] = frozenset()
+    hands_on: bool = False  # whether the function may return the state
+
+    def narrow(self, view: View) -> View:
+        """The view of a dict, for a reader who looks at no more of it than this."""
+        if self.hands_on:
+            unseen = frozenset(view.keys) - self.keys
+            return replace(view, unseen=unseen, indexed=self.indexed.union(self.tails))
+        reads = tuple(key for key in view.keys if key in self.keys)
+        return replace(view, reads=reads, indexed=self.indexed, tails=self.tails)
 
 
 _declared: dict[CodeType, Reads] = {}
 
 
-def reading(**keys: Tail) -> Callable[[F], F]:
+def reading(**tails: Tail) -> Callable[[F], F]:
     """Declares what one of Foldline's own routers reads, where its bytecode does not show it."""
 
     def declare(function: F) -> F:
-        _declared[function.__code__] = Reads(dict(keys))
+        _declared[function.__code__] = Reads(frozenset(tails), tails)
         return function
 
     return declare
@@ -66,118 +71,101 @@ def reads_of(function: Any, *, as_attributes: bool = False) -> Reads | None:
     function, place = (function.__func__, 1) if type(function) is MethodType else (function, 0)
     if type(function) is not FunctionType:
         return None
-    return _declared.get(function.__code__) or _reads_of(function.__code__, place, as_attributes)
+    code, own_len = function.__code__, "len" in function.__globals__
+    return _declared.get(code) or _reads_of(code, place, as_attributes, own_len)
 
 
 @functools.lru_cache(maxsize=4096)
-def _reads_of(code: CodeType, place: int, as_attributes: bool) -> Reads | None:
+def _reads_of(code: CodeType, place: int, as_attributes: bool, own_len: bool) -> Reads | None:
     if code.co_argcount <= place or _REFLECTION & set(code.co_names):
         return None
     if (state := code.co_varnames[place]) in code.co_cellvars:
         return None
-    ops, counts, hands_on = [*_ops(code)], dict[str, float](), False
-    for name, after in _uses(ops, state):
-        if name != "LOAD_FAST" or (as_attributes and after[0][0] != "LOAD_ATTR"):
+    flow, needs, hands_on = _Flow(code, own_len), dict[str, int](), False
+    for load in flow.mentions(state):
+        name, argument = flow.at(load + 1)[0]
+        if flow.ops[load].name != "LOAD_FAST" or (as_attributes and name != "LOAD_ATTR"):
             return None
         if as_attributes:
-            counts[after[0][1]] = _ALL
-        elif found := _key(after):
-            key, rest = found
-            counts[key] = max(counts.get(key, 0), _items_used(ops, rest))
-        elif _is_returned(code, after[0]):
+            needs[argument] = _ALL
+        elif found := flow.key_of(load):
+            needs[found[0]] = max(needs.get(found[0], 0), found[1])
+        elif flow.is_returned(load):
             hands_on = True
-        elif [op[0] for op in after[:2]] != ["LOAD_CONST", "STORE_SUBSCR"]:
+        elif [name for name, _ in flow.at(load + 1)[:2]] != ["LOAD_CONST", "STORE_SUBSCR"]:
             return None
+    tails = {key: last(need) for key, need in needs.items() if need < _BY_INDEX}
     return Reads(
-        {key: None if hands_on or n == _ALL else last(int(n)) for key, n in counts.items()}, hands_on
+        frozenset(needs), tails, frozenset(key for key in needs if needs[key] == _BY_INDEX), hands_on
     )
 
 
-def _ops(code: CodeType) -> Iterator[_Op]:
-    for op in dis.get_instructions(code):
-        if "FAST" in op.opname and type(op.argval) is tuple:  # two instructions in one
-            for name, variable in zip(re.findall("(?:LOAD|STORE)_FAST", op.opname), op.argval, strict=True):
-                yield name, variable, op.offset
-        elif op.opname == "BINARY_OP" and op.argrepr == "[]":
-            yield "BINARY_SUBSCR", None, op.offset
-        elif op.opname not in _NOISE:
-            yield _SYNONYMS.get(op.opname, op.opname), op.argval, op.offset
+class _Flow(Bytecode):
+    def __init__(self, code: CodeType, own_len: bool) -> None:
+        super().__init__(code)
+        self._own_len = own_len
 
+    def key_of(self, load: int) -> tuple[str, int] | None:
+        """The key that is looked up in the state loaded here, and how much of its value is needed."""
+        match self.at(load + 1):
+            case [("LOAD_CONST", str(key)), ("BINARY_SUBSCR", _), *_]:
+                return key, self._need(load, load + 2)
+            case [("LOAD_CONST", str(key)), ("COPY", 2), ("COPY", 2), ("BINARY_SUBSCR", _)]:  # as in `+=`
+                return key, _ALL
+            case [("LOAD_ATTR", "get"), ("LOAD_CONST", str(key)), ("CALL", 1), *_]:
+                return key, self._need(load, load + 3)
+            case [
+                ("LOAD_ATTR", "get"),
+                ("LOAD_CONST", str(key)),
+                ("LOAD_CONST", _) | ("BUILD_LIST" | "BUILD_MAP", 0),
+                ("CALL", 2),
+            ]:
+                return key, self._need(load, load + 4)
+        return None
 
-def _uses(ops: list[_Op], variable: str) -> Iterator[tuple[str, list[_Op]]]:
-    """Each instruction that names the variable, with the next few."""
-    for index, (name, argument, _) in enumerate(ops):
-        if "FAST" in name and argument == variable:
-            yield name, ops[index + 1 : index + 10]
+    def _need(self, first: int, end: int) -> int:
+        """Of the value that the instructions from `first` to `end` give."""
+        name, variable = self.at(end + 1)[0]
+        if name != "STORE_FAST":
+            return self._need_in_place(first, end)
+        loads = [place for place in self.mentions(variable) if self.ops[place].name != "STORE_FAST"]
+        return max((self._need_in_place(place, place) for place in loads), default=1)
 
+    def _need_in_place(self, first: int, end: int) -> int:
+        match self.at(end + 1):
+            case (
+                [("LOAD_CONST", int(n) | slice(start=int(n), stop=None, step=None)), ("BINARY_SUBSCR", _), *_]
+                | [("LOAD_CONST", int(n)), ("LOAD_CONST", None), ("BINARY_SLICE", _), *_]
+                | [("LOAD_CONST", int(n)), ("LOAD_CONST", None), ("BUILD_SLICE", 2), ("BINARY_SUBSCR", _)]
+            ) if -_BY_INDEX < n < 0:
+                return -n
+            case [(name, _), *_] if name.startswith(("POP_JUMP", "TO_BOOL", "UNARY_NOT")):
+                return 1
+            case [("LOAD_ATTR", "append"), *_]:
+                return _BY_INDEX
+            case [("CALL", 1), *_] if self.at(first - 1)[0] == ("LOAD_GLOBAL", "len") and not self._own_len:
+                return _BY_INDEX if self.targets.isdisjoint(range(first, end + 2)) else _ALL
+        return _BY_INDEX if all(self._takes_by_index(*use) for use in self.consumers(end)) else _ALL
 
-def _key(ops: list[_Op]) -> tuple[str, list[_Op]] | None:
-    """The key that these instructions look up, and those that follow. `+=` leaves none that would match."""
-    match ops:
-        case [("LOAD_CONST", str(key), _), ("BINARY_SUBSCR", *_), *rest]:
-            return key, rest
-        case [("LOAD_CONST", str(key), _), ("COPY", 2, _), ("COPY", 2, _), ("BINARY_SUBSCR", *_), *_]:
-            return key, []
-        case [("LOAD_ATTR", "get", _), ("LOAD_CONST", str(key), _), ("CALL", 1, _), *rest]:
-            return key, rest
-        case [
-            ("LOAD_ATTR", "get", _),
-            ("LOAD_CONST", str(key), _),
-            ("LOAD_CONST", *_) | ("BUILD_LIST" | "BUILD_MAP", 0, _),
-            ("CALL", 2, _),
-            *rest,
-        ]:
-            return key, rest
-    return None
+    def _takes_by_index(self, place: int, height: int) -> bool:
+        match height, self.at(place):
+            case (1, [("BINARY_SUBSCR" | "STORE_SUBSCR", _), *_]) | (
+                1,
+                [("COPY", 2), ("COPY", 2), ("BINARY_SUBSCR", _), _],
+            ):
+                # A slice or a loop may take most of the items, and those are copied sooner all at once.
+                name, index = self.at(place - 1)[0]
+                is_slice = name == "BUILD_SLICE" or type(index) is slice
+                return not (is_slice or self.is_in_loop(place))
+            case _, [("BUILD_MAP" | "BUILD_CONST_KEY_MAP", _), *_]:
+                return self.is_returned(place)
+        return False
 
-
-def _items_used(ops: list[_Op], after: list[_Op]) -> float:
-    """How many of a list's last items the instructions after it can see."""
-    match after:
-        case [("STORE_FAST", variable, _), *_]:
-            uses = (_at_end(rest) for name, rest in _uses(ops, variable) if name != "STORE_FAST")
-            return max(uses, default=1)
-    return _at_end(after)
-
-
-def _at_end(ops: list[_Op]) -> float:
-    match [op[:2] for op in ops]:
-        case (
-            [
-                ("LOAD_CONST", int(start) | slice(start=int(start), stop=None, step=None)),
-                ("BINARY_SUBSCR", _),
-                *_,
-            ]
-            | [("LOAD_CONST", int(start)), ("LOAD_CONST", None), ("BINARY_SLICE", _), *_]
-            | [("LOAD_CONST", int(start)), ("LOAD_CONST", None), ("BUILD_SLICE", 2), ("BINARY_SUBSCR", _), *_]
-        ) if start < 0:
-            return -start
-        case [(name, _), *_] if name.startswith(("POP_JUMP", "TO_BOOL", "UNARY_NOT")):
-            return 1
-    return _ALL
-
-
-def _is_returned(code: CodeType, use: _Op) -> bool:
-    """Whether this instruction returns the state, or adds it to a dict display that is returned at once."""
-    if use[:2] != ("DICT_UPDATE", 1):
-        return use[0] == "RETURN_VALUE"
-    ops = [*dis.get_instructions(code)]
-    places = {op.offset: place for place, op in enumerate(ops)}
-    todo, seen = [(places[use[2]] + 1, 0)], set()
-    while todo:  # along every path, with the number of values above that dict on the stack
-        place, height = todo.pop()
-        op = ops[place]
-        if place in seen or (not height and op.opname == "RETURN_VALUE"):
-            continue
-        seen.add(place)
-        if not (height or op.opname in _PUSHES or op.opname.startswith("LOAD_FAST")):
-            return False
-        paths = [] if op.opname.startswith(("JUMP_FORWARD", "JUMP_BACKWARD")) else [(place + 1, False)]
-        if op.opcode in dis.hasjrel:
-            paths.append((places[op.argval], True))
-        for target, jump in paths:
-            above = height + dis.stack_effect(op.opcode, op.arg, jump=jump)
-            if above < 0 or not (above or op.opname in ("DICT_UPDATE", "MAP_ADD")) or target == len(ops):
-                return False
-            todo.append((target, above))
-    return True
+    def is_returned(self, place: int) -> bool:
+        """Whether the dict that this instruction gives is only returned, alone or as part of a display."""
+        return all(
+            self.is_returned(use)
+            if self.at(use)[0] == ("DICT_UPDATE", 1)
+            else not height and self.ops[use].name == "RETURN_VALUE"
+            for use, height in self.consumers(place)
+        )

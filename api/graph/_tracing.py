@@ -45,7 +45,7 @@ def _reporting(action: Action, report: Report) -> Action:
         action.name,
         call and (lambda input: finish(run(True, call, input))),
         acall and partial(run, False, acall),
-        replace(action.view, reads=None, unseen=frozenset(), tails={}),
+        replace(action.view, reads=None, unseen=frozenset(), indexed=frozenset(), tails={}),
     )
 
 

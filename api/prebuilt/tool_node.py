@@ -12,8 +12,8 @@ from langchain_core.tools import BaseTool
 
 from foldline.adapters.langchain.messages import since_last_answer
 from foldline.config import config_of
-from foldline.graph._actions import hint_of, narrowed_to
-from foldline.graph._reads import Reads, last, reading
+from foldline.graph._actions import hint_of
+from foldline.graph._reads import Reads, Tail, last, reading
 from foldline.graph._side_writes import collected
 from foldline.kernel.concurrency import BLOCKING, Executor, async_executor, finish
 from foldline.kernel.control import Command, GraphBubbleUp
@@ -166,7 +166,8 @@ class ToolNode(Runnable[Any, Any]):
         async def acall(input: Any, config: Mapping[str, Any]) -> Any:
             return await self._run(async_executor(), input, config, view)
 
-        return call, acall, narrowed_to(view, Reads({self._messages_key: since_last_answer}))
+        tails: dict[str, Tail] = {self._messages_key: since_last_answer}
+        return call, acall, Reads(frozenset(tails), tails).narrow(view)
 
     async def _run(
         self, executor: Executor, input: Any, config: Mapping[str, Any] | None, view: View | None = None

@@ -72,6 +72,7 @@ class View(msgspec.Struct, frozen=True):
     managed: tuple[tuple[str, Callable[[int], Any]], ...] = ()  # keys computed from the steps left
     inert: bool = False  # whether `build` gives an object with the keys as attributes, and runs no user code
     unseen: frozenset[str] = frozenset()  # keys that only `build` looks at, or that are only handed on
+    indexed: frozenset[str] = frozenset()  # keys for which a `LazyCopy` will do
     tails: Mapping[str, Callable[[list[Stored]], list[Stored]]] = {}  # the only end of a list that is seen
 
 

@@ -4,8 +4,6 @@ from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
-from msgspec import Struct
-
 from foldline.kernel import patches
 from foldline.kernel.control import UNSET, Command, Overwrite, ParentCommand, Send, TimeoutPolicy
 from foldline.kernel.errors import InvalidUpdateError, LimitExceeded, UnknownNode, UnstorableValue
@@ -18,7 +16,7 @@ from foldline.kernel.plan import handles
 from foldline.kernel.plan.evolving import as_declared
 from foldline.kernel.plan.graph import WHOLE, Codec, Key, Node, Plan, Router, View
 from foldline.kernel.plan.reducing import BadWrite, with_writes
-from foldline.kernel.values import ATOMS, CopyCache, Stored
+from foldline.kernel.values import ATOMS, CopyCache, LazyCopy, Stored
 from foldline.kernel.values.form import encode
 from foldline.kernel.values.placeholders import AsWritten
 
@@ -26,12 +24,6 @@ _OVERWRITE = "__overwrite__"
 _FEW, _SMALL = 8, 64  # items and bytes of a list that is stored whole
 _SCALARS = frozenset({type(None), bool, int, float})
 _FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__", "__annotations__")
-
-
-class Unread(Struct, frozen=True):
-    """Stands for a value that a node never looks at, but may return under its key."""
-
-    stored: Stored
 
 
 def read(
@@ -56,10 +48,10 @@ def read(
                 state[key] = codec.thaw(value)
             elif key in view.tails and type(value) is list:
                 state[key] = codec.thaw(view.tails[key](value))
-            elif key not in view.unseen or (view.build is None and plan.keys[key].prepare):
-                state[key] = copies.thaw(key, value)
+            elif key in view.unseen:
+                state[key] = LazyCopy(value) if view.build is None else copies.spare(key, value)
             else:
-                state[key] = Unread(value) if view.build is None else copies.spare(key, value)
+                state[key] = copies.lazily(key, value) if key in view.indexed else copies.thaw(key, value)
         elif key in plan.unwritten:
             state[key] = plan.unwritten[key]()
     if plan.untracked or plan.keeps_objects:
@@ -158,6 +150,7 @@ def writes_of(
                 writes.append((name, _patch(codec, name, key, values.get(name, MISSING), value, copies)))
             except (UnstorableValue, LimitExceeded) as error:
                 if plan.keeps_objects and key.reducer is None and isinstance(error, UnstorableValue):
+                    value = value.whole() if type(value) is LazyCopy else value
                     writes.append((name, Set(handles.handle_of(codec, value))))
                     continue
                 raise type(error)(f"{who} has a value for {name!r} that cannot be logged: {error}") from None
@@ -165,8 +158,10 @@ def writes_of(
 
 
 def _patch(codec: Codec, name: str, key: Key, old: Stored, value: Any, copies: CopyCache | None) -> Patch:
-    if type(value) is Unread:
-        return codec.diff(old, value.stored)
+    if type(value) is LazyCopy:
+        if not (key.untracked or key.upgrade or key.prepare):
+            return codec.diff(old, value.frozen())
+        value = value.whole()
     if key.untracked:
         return Set(handles.new_handle(codec, value))
     if key.upgrade and codec.exact and key.reducer is None and key.upgrade(value, None) is not value:

@@ -18,6 +18,7 @@ from foldline.kernel.values.hints import (
     unwrapped,
 )
 from foldline.kernel.values.layouts import REQUIRED
+from foldline.kernel.values.lazy_copy import LazyCopy
 from foldline.kernel.values.loss_reports import losses
 from foldline.kernel.values.placeholders import is_replaceable, withheld
 from foldline.kernel.values.redacting import redact
@@ -31,6 +32,7 @@ __all__ = [
     "MAX_SIZE",
     "REQUIRED",
     "CopyCache",
+    "LazyCopy",
     "Stored",
     "Unknown",
     "Unloaded",

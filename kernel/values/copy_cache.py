@@ -9,11 +9,13 @@ from foldline.kernel.errors import FoldlineError, UnavailableValue
 from foldline.kernel.values.comparing import shared_start
 from foldline.kernel.values.form import ATOMS, MAX_SIZE, Stored, encode
 from foldline.kernel.values.freezing import freeze
+from foldline.kernel.values.lazy_copy import LazyCopy
 from foldline.kernel.values.recipes import Copier, Recipes, copier_of, recipe_of
 from foldline.kernel.values.thawing import thaw, thaw_strictly
 
 _PLAIN_READS: Final = 2  # making recipes costs about as much as this many thaws
 _SHORT: Final = 64
+_LAZY: Final = 24  # items, from which a `LazyCopy` beats a real one
 _FEW: Final = 8  # items, which are frozen sooner than compared
 _only_atoms: Final = ATOMS.issuperset
 
@@ -45,6 +47,7 @@ class CopyCache(Struct):
 
     _reads: dict[str, _Read] = {}
     _spares: dict[str, tuple[Stored, Any]] = {}
+    _checked: dict[str, tuple[Stored, list[Stored]]] = {}
 
     def spare(self, key: str, stored: Stored) -> Any:
         """One copy for all the readers who must have the value, but never look at it."""
@@ -61,6 +64,18 @@ class CopyCache(Struct):
                 return thaw(stored)
             self._spares[key] = stored, value
         return value
+
+    def lazily(self, key: str, stored: Stored) -> Any:
+        """A `LazyCopy`, if that pays. What cannot be thawed raises now, and not in the middle of a node."""
+        if (type(stored) is not list and type(stored) is not dict) or len(stored) < _LAZY:
+            return self.thaw(key, stored)
+        old, checked = self._checked.get(key, (None, []))
+        if old is not stored:
+            items = [*stored.values()] if isinstance(stored, dict) else stored
+            head, tail = _shared_ends(items, checked)
+            thaw_strictly(items[head : len(items) - tail])
+            self._checked[key] = stored, items
+        return LazyCopy(stored)
 
     def thaw(self, key: str, stored: Stored) -> Any:
         """The same as `thaw_strictly(stored)`."""

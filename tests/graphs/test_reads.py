@@ -2,6 +2,9 @@
 
 import copy
 import operator
+import random
+import re
+import warnings
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -9,8 +12,9 @@ from flows import thread
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 
-from foldline import END, START, Command, StateGraph, register_type
+from foldline import END, START, Command, StateGraph, UnavailableValue, register_type
 from foldline.graph import MessagesState
+from foldline.kernel.values import Unloaded, freeze, thaw
 from foldline.prebuilt import InjectedState, ToolNode, tools_condition
 
 opened = []
@@ -33,7 +37,12 @@ class State(TypedDict, total=False):
     n: int
     rows: list
     other: list
+    table: dict
     out: Any
+
+
+class Nothing(TypedDict):
+    n: int
 
 
 def names(value):
@@ -111,9 +120,6 @@ NODES = [
 
 @pytest.mark.parametrize(("node", "copied"), NODES)
 def test_a_node_gives_what_it_would_on_the_whole_state(memory, node, copied):
-    class Nothing(TypedDict):
-        n: int
-
     state = {"n": 1, "rows": [*map(Probe, "abc")], "other": [Probe("x")]}
     expected = state | node(copy.deepcopy(state))
     graph = StateGraph(State, output_schema=Nothing).add_node("node", node).add_edge(START, "node")
@@ -122,6 +128,139 @@ def test_a_node_gives_what_it_would_on_the_whole_state(memory, node, copied):
     graph.invoke(state, thread())
     assert copied in (None, "".join(opened))
     assert graph.get_state(thread()).values == expected
+
+
+LONG = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+def marks(state):
+    state["rows"][state["n"]].name = "marked"
+    state["rows"][0 if state["n"] else 2] = state["table"]["C"]
+    state["table"]["new"] = len(state["rows"])
+    return state
+
+
+def through_a_variable_by_index(state):
+    rows = state["rows"]
+    rows.append(rows[3])
+    rows[-1].name += "!"
+    return {"other": rows, "out": rows[3].name}
+
+
+def asks_for_its_type(state):
+    rows = state["rows"]
+    rows[0] = [len(rows), type(rows).__name__]
+    return {"rows": rows}
+
+
+def in_a_loop(state):
+    for place in (1, 2):
+        state["rows"][place] = None
+    return {"out": state["rows"][3].name}
+
+
+def matches(state):
+    match state["rows"]:
+        case list():
+            return {"out": "a list"}
+
+
+BY_INDEX = [
+    (marks, "BC"),
+    (through_a_variable_by_index, "D"),
+    (lambda s: {"out": s["table"]["E"].name, "other": s["rows"]}, "E"),
+    (lambda s: {**s, "n": len(s["rows"]), "other": s["rows"]}, ""),
+    (lambda s: {"out": names(s["rows"][slice(s["n"], 3)])}, "BC"),
+    (asks_for_its_type, LONG),
+    (in_a_loop, LONG),
+    (matches, LONG),
+    (lambda s: {"out": [s["rows"]]}, LONG),
+    (lambda s: {"out": {"nested": s["rows"]}}, LONG),
+    (lambda s: {"out": s["rows"] == []}, LONG),
+    (lambda s: {"out": (names if s["n"] else len)(s["rows"])}, LONG),
+    (lambda s: {"out": {0: 1}[s["rows"] and 0]}, LONG),
+    (lambda s: {"out": s["n"] < len(s["rows"]) < 3, "n": "A" in s["table"]}, LONG),
+    (lambda s: Command(update={"other": s["rows"]}), LONG),
+    (eval("lambda s: {'out': len(s['rows'])}", {"len": names}), LONG),
+]
+
+
+@pytest.mark.parametrize(("node", "copied"), BY_INDEX)
+def test_a_node_that_only_indexes_a_long_value_gives_what_it_would_on_a_copy(memory, node, copied):
+    def before(state):
+        """The run checks here, once, that all items can be opened."""
+        opened.clear()
+        return {"n": len(state["rows"]) - len(state["table"]) + 1}
+
+    state = {"n": 1, "rows": [*map(Probe, LONG)], "table": {name: Probe(name) for name in LONG}}
+    result = node(copy.deepcopy(state))
+    builder = StateGraph(State, output_schema=Nothing).add_edge(START, "before")
+    graph = builder.add_sequence([before, ("node", node)]).compile(memory)
+    graph.invoke(state, thread())
+    assert "".join(opened) == copied
+    assert graph.get_state(thread()).values == state | (result.update if type(result) is Command else result)
+
+
+TERMS = ['s["rows"]', 's["table"]', 's.get("rows", [])', "x", "y", 's["n"]', "0", "-2", '"A"', "s"]
+EXPRESSIONS = [
+    *("(@)[@]", "(@)[-1]", "(@)[0]", "(@)[-2:]", "len(@)", "(@ if @ else @)", "(@ or @)", "(not @)", "[@]"),
+    *('{"rows": @}', '{**@, "out": @}', "(@ == @)", "repr(@)", "(y := @)", "(@).append(@)", "[*(@)]"),
+]
+STATEMENTS = [
+    *("x = @", 'x = s["rows"]', "(@)[@] = @", 's["rows"][@] = @', "x[0] += @", 's["out"] = @', "x, y = @, @"),
+    *("if @: return s", "for i in (0, 1): x[i] = @", "del (@)[0]", "x.append(@)"),
+]
+RESULTS = ["s", '{"out": @}', '{**s, "other": @}', '{"rows": x, "out": @}']
+
+
+def test_generated_nodes_give_what_they_would_on_a_copy(memory):
+    def filled(form, depth):
+        def part(_):
+            is_term = not depth or chance.random() < 0.5
+            return chance.choice(TERMS) if is_term else filled(chance.choice(EXPRESSIONS), depth - 1)
+
+        return re.sub("@", part, form)
+
+    chance, compared = random.Random(1), 0
+    state = {"n": 1, "rows": [[name] for name in LONG], "table": {name: [name] for name in LONG}}
+    while compared < 300:
+        lines = [*chance.choices(STATEMENTS, k=chance.randint(0, 2)), f"return {chance.choice(RESULTS)}"]
+        source = "\n ".join(["def node(s):", "x = y = [[0]]", *(filled(line, 2) for line in lines)])
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                exec(source, defined := {})
+            result = defined["node"](copy.deepcopy(state))
+            expected = state | thaw(
+                freeze({key: result[key] for key in result if key in State.__annotations__})
+            )
+        except Exception:  # not a working program
+            continue
+        graph = StateGraph(State).add_node(defined["node"]).add_edge(START, "node").compile(memory)
+        compared += 1
+        assert graph.invoke(state, thread(str(compared))) == expected, source
+
+
+def test_a_message_that_is_appended_in_place_is_streamed(memory):
+    def node(state):
+        state["rows"].append(AIMessage("new"))
+        return {"rows": state["rows"], "other": [state["rows"][0]]}
+
+    graph = StateGraph(State).add_node(node).add_edge(START, "node").compile(memory)
+    chunks = graph.stream({"rows": [AIMessage(n, id=n) for n in LONG]}, thread(), stream_mode="messages")
+    assert [message.content for message, _ in chunks] == ["new"]
+
+
+def test_a_node_does_not_start_on_an_item_whose_class_is_missing(memory):
+    started = []
+
+    def node(state):
+        started.append(True)
+        return {"out": state["rows"][state["n"]]}
+
+    graph = StateGraph(State).add_node(node).add_edge(START, "node").compile(memory)
+    with pytest.raises(UnavailableValue, match="gone:Row"):
+        graph.invoke({"n": 0, "rows": [Unloaded("gone:Row", {})] * 30}, thread())
+    assert not started
 
 
 def test_a_key_that_is_handed_on_counts_as_written(memory):

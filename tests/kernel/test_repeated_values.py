@@ -1,5 +1,6 @@
 """The ways of freezing and thawing many values at once give what one at a time gives."""
 
+import copy
 import enum
 import math
 from collections import OrderedDict
@@ -16,7 +17,7 @@ from msgspec.msgpack import encode
 
 from foldline import LimitExceeded, UnstorableValue
 from foldline.kernel.patches import apply, diff
-from foldline.kernel.values import CopyCache, freeze, thaw
+from foldline.kernel.values import CopyCache, LazyCopy, freeze, thaw
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
@@ -151,3 +152,34 @@ def test_each_step_reads_what_the_last_one_wrote(make, edits):
                 "spoiled"
             )
     assert thaw(stored) == expected
+
+
+PLACES = st.integers(-5, 5) | st.slices(5) | st.sampled_from(["a", "b", "new", Word.A, True])
+ACTS = {
+    "read": lambda value, place, cell: encode(freeze(value[place])),
+    "assign": lambda value, place, cell: value.__setitem__(place, [cell]),
+    "alias": lambda value, place, cell: value.__setitem__(place, value[0]),
+    "change": lambda value, place, cell: value[place].__setitem__(0, cell),
+    "append": lambda value, place, cell: value.append([cell]),
+    "measure": lambda value, place, cell: len(value),
+}
+
+
+@pytest.mark.parametrize("whole", [list, lambda rows: dict(zip("abcd", rows, strict=True))])
+@settings(quick, max_examples=150)
+@given(st.lists(st.tuples(st.sampled_from([*ACTS]), PLACES, st.sampled_from(LOOKALIKES)), max_size=6))
+def test_a_lazy_copy_does_what_a_real_one_does(whole, acts):
+    def outcome(act, *arguments):
+        try:
+            return ACTS[act](*arguments)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            return repr(error)
+
+    stored = freeze(whole([[1], [0.0], [{"a": 1, "b": 2}], [Decimal(1)]]))
+    before, real, lazy = encode(stored), thaw(stored), LazyCopy(stored)
+    for act, place, cell in acts:
+        assert outcome(act, lazy, place, copy.deepcopy(cell)) == outcome(
+            act, real, place, copy.deepcopy(cell)
+        )
+    assert encode(lazy.frozen()) == encode(freeze(real)) == encode(freeze(lazy.whole()))
+    assert encode(stored) == before
