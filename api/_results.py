@@ -81,21 +81,16 @@ async def _wait(store: EventStore, executor: Executor, thread_id: str, timeout: 
     span = None if timeout is None else seconds(timeout, "the timeout of result()", zero=True)
     if CURRENT.get() is not None and EFFECT_KEY.get() is None:
         raise OutsideRun("log.result() in a node would hold its worker; use spawn() and child.result()")
-    seen = await executor.io(_seen_now, store, thread_id)  # the watcher would look only after its pause
-    if seen[1] is not None or span == 0:
-        return seen
     watcher = _watchers.get(store.leases) or _watchers.setdefault(store.leases, _Watcher())
-    watcher.add(store, thread_id, waiter := _Waiter(status=seen[0]))
-    try:
-        await executor.wait(waiter, span)
-    finally:
-        watcher.remove(thread_id, waiter)
-    return waiter.result() if waiter.done else (waiter.status, None)
-
-
-def _seen_now(store: EventStore, thread_id: str) -> Seen:
-    head = store.head(thread_id)
-    return (public(head.status), None) if head and head.status not in ENDS else store.look(thread_id, _end_of)
+    waiter = _Waiter()
+    if span != 0:
+        watcher.add(store, thread_id, waiter)
+        try:
+            await executor.wait(waiter, span)
+        finally:
+            watcher.remove(thread_id, waiter)
+    seen: Seen = waiter.result() if waiter.done else (waiter.status, None)
+    return seen if seen[0] else await executor.io(store.look, thread_id, _end_of)
 
 
 def _end_of(thread: Thread) -> Seen:
@@ -122,11 +117,13 @@ class _Watcher:
         self._lock = threading.Lock()
         self._watch_over: Future | None = None  # while its threads run
         self._joined_at = 0.0
+        self._poll_now = False  # for a caller that came when no other waited, and so can share no poll
         self._heard: set[str] = set()
         self._woken = Future()
 
     def add(self, store: EventStore, thread_id: str, waiter: _Waiter) -> None:
         with self._lock:
+            self._poll_now |= not self._waiters
             self._waiters.setdefault(thread_id, set()).add(waiter)
             self._joined_at = time.monotonic()
             if self._watch_over is None:
@@ -160,7 +157,8 @@ class _Watcher:
                     self._watch_over = store.on_end = None
                     return over.resolve()
                 heard, self._heard, idle = self._heard, set(), not self._waiters
-                ids = heard or (self._waiters if now >= due else ())
+                ids = heard or (self._waiters if self._poll_now or now >= due else ())
+                self._poll_now &= bool(heard)
                 awaited = {id: [*self._waiters[id]] for id in ids if id in self._waiters}
             if not awaited:
                 block_on(woken, _LINGER if idle else due - now)

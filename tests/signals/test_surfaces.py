@@ -246,6 +246,16 @@ def test_a_thousand_callers_share_their_queries(core_url):
         assert len(reads) < 300
 
 
+def test_results_read_in_turn_wait_for_no_poll(core_url, monkeypatch):
+    monkeypatch.setattr(results, "_SHORTEST_PAUSE", 3600)
+    monkeypatch.setattr(results, "_LONGEST_PAUSE", 3600)
+    with foldline.connect(core_url) as log:
+        chain(log, ship).invoke({"n": 1}, thread())
+        began = time.monotonic()
+        assert [log.result("t", 20)["n"] for _ in range(3)] == [2] * 3
+        assert time.monotonic() < began + 20  # at its timeout, a caller reads the thread itself
+
+
 @pytest.mark.parametrize("end", ["done", "erased"])
 def test_postgresql_announces_an_end_to_those_who_wait(postgres_url, monkeypatch, end):
     """With polls an hour apart, only a notification can end the wait."""
