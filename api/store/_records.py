@@ -99,7 +99,8 @@ def _versions_among(found: Iterable[tuple[bytes, bytes]]) -> _Versions:
 
 def _index_keys(place: bytes, value: Stored) -> list[bytes]:
     """Empty if the item cannot be indexed."""
-    if len(ENTRIES) + LONGEST_TERM + len(place) > MAX_RECORD_KEY or (terms := terms_of(value)) is None:
+    terms = terms_of(value, place.partition(b"\0")[0])
+    if terms is None or len(ENTRIES) + LONGEST_TERM + len(place) > MAX_RECORD_KEY:
         return []
     return [INDEXED + place, *[ENTRIES + term + place for term in terms]]
 

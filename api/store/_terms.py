@@ -2,6 +2,9 @@
 
 A term is a field's checksum, a kind, and a number or the start of a text in bytes that sort as it does.
 Different values may share a term. So a lookup only narrows a search, and the filter itself decides.
+
+An interval of terms spans all namespaces. So what is usually asked for by range, numbers and texts that
+begin with a digit, has a second, *local* term, whose checksum covers the item's namespace too.
 """
 
 import math
@@ -19,24 +22,42 @@ _OTHER: Final = b"o"
 """A value that any filter on its field, or on a field inside it, has to test: an enum, say, or a model."""
 
 _FIELD_BYTES, _TEXT_START = 4, 20
-_WIDTHS: Final = {_NUMBER: 8, _TEXT: _TEXT_START + 4, _OTHER: 0}
+_WIDTHS: Final = {_NUMBER: 8, _TEXT: _TEXT_START + _FIELD_BYTES, _OTHER: 0}
 LONGEST_TERM: Final = _FIELD_BYTES + 1 + max(_WIDTHS.values())
 
 _MAX_FIELDS: Final = 64  # of one item
 _MAX_CHOICES: Final = 32  # of one $in
 _MAX_LOOKUPS: Final = 4  # of one filter
 _SCALARS: Final = frozenset({str, int, float, bool})
+_LOCAL_TEXTS: Final = (_TEXT + b"0", _TEXT + b":")  # the interval of those that begin with a digit
 _FROM_BELOW, _FROM_ABOVE = ("$gt", "$gte"), ("$lt", "$lte")
 
 _double: Final = struct.Struct(">d").pack
 _COMPLEMENT: Final = bytes(range(255, -1, -1))
 
 
+Interval = tuple[bytes, bytes]
+
+
 class Lookup(NamedTuple):
     """Each item that passes the filter has one of these terms, or one strictly between a pair of bounds."""
 
     terms: list[bytes]
-    intervals: list[tuple[bytes, bytes]]
+    intervals: list[Interval]
+
+    def within(self, labels: bytes) -> "Lookup":
+        """For the items of this one namespace."""
+        intervals = []
+        for low, high in self.intervals:
+            field, low, high = low[:_FIELD_BYTES], low[_FIELD_BYTES:], high[_FIELD_BYTES:]
+            start, end = _LOCAL_TEXTS if low.startswith(_TEXT) else (low, high)
+            parts = (
+                (field, low, min(high, start)),
+                (_checksum(field + labels), max(low, start), min(high, end)),
+                (field, max(low, end), high),
+            )
+            intervals += [(prefix + first, prefix + last) for prefix, first, last in parts if first < last]
+        return Lookup(self.terms, intervals)
 
 
 def length_of(term: bytes) -> int:
@@ -44,7 +65,7 @@ def length_of(term: bytes) -> int:
     return _FIELD_BYTES + 1 + _WIDTHS[term[_FIELD_BYTES : _FIELD_BYTES + 1]]
 
 
-def terms_of(value: Stored) -> list[bytes] | None:
+def terms_of(value: Stored, labels: bytes) -> list[bytes] | None:
     """None if the item cannot be indexed. Lists and None have no term, since no lookup can match them."""
     if type(value) is not dict or len(value) > _MAX_FIELDS:
         return None
@@ -53,9 +74,11 @@ def terms_of(value: Stored) -> list[bytes] | None:
         for name, part in fields.items():
             field, kind = _field(outer, name), type(part)
             if kind in _SCALARS:
-                terms.append(field + _term(part))
+                terms.append(field + (term := _term(part)))
+                if kind is not str or _LOCAL_TEXTS[0] < term < _LOCAL_TEXTS[1]:
+                    terms.append(_checksum(field + labels) + term)
                 if kind is str and (number := _as_number(part)) is not None:
-                    terms.append(field + _term(number))
+                    terms += [field + _term(number), _checksum(field + labels) + _term(number)]
             elif kind is dict and len(part) <= room:
                 dicts.append((field, part))
                 room -= len(part)
@@ -88,7 +111,7 @@ def _lookups(filter: Mapping[Any, Any], outer: bytes, outer_others: list[bytes])
                 yield Lookup(others, [(field + low, field + high) for low, high in intervals])
 
 
-def _intervals(operation: Mapping[str, Any]) -> Iterator[list[tuple[bytes, bytes]]]:
+def _intervals(operation: Mapping[str, Any]) -> Iterator[list[Interval]]:
     """A bound that is a number written as text orders numbers in one way, and other texts in another.
 
     So only bounds of the same kinds can be combined.
@@ -116,7 +139,11 @@ def _past(start: bytes) -> bytes:
 
 
 def _field(outer: bytes, name: str) -> bytes:
-    return crc32(outer + name.encode(errors="surrogatepass")).to_bytes(_FIELD_BYTES)
+    return _checksum(outer + name.encode(errors="surrogatepass"))
+
+
+def _checksum(data: bytes) -> bytes:
+    return crc32(data).to_bytes(_FIELD_BYTES)
 
 
 def _as_number(text: str) -> float | None:
@@ -130,7 +157,7 @@ def _term(value: str | float) -> bytes:
     """Equal for 1, 1.0 and True, as they are. NaN matches nothing, so it may sort anywhere."""
     if isinstance(value, str):
         data = value.encode(errors="surrogatepass")
-        return _TEXT + data[:_TEXT_START].ljust(_TEXT_START, b"\0") + crc32(data).to_bytes(4)
+        return _TEXT + data[:_TEXT_START].ljust(_TEXT_START, b"\0") + _checksum(data)
     try:
         number = value + 0.0  # also turns -0.0 into 0.0
     except OverflowError:

@@ -23,7 +23,26 @@ class Colour(enum.StrEnum):
 
 LONG = "a text that is longer than a term "
 NUMBERS = [0, -0.0, 1, 1.0, True, False, -1, 2, 2.5, -2.5, 2**53, 2**53 + 1, 10**400, math.inf, math.nan]
-TEXTS = ["", "x", "x\0", "y", "é", "\ud800", "1", "1.0", " 2", "10", "-3", "nan", LONG + "1", LONG + "2"]
+TEXTS = [
+    "",
+    "x",
+    "x\0",
+    "y",
+    "é",
+    "\ud800",
+    "1",
+    "1.0",
+    " 2",
+    "10",
+    "-3",
+    "0",
+    "9a",
+    ":",
+    "/",
+    "nan",
+    LONG + "1",
+    LONG + "2",
+]
 OTHERS = [None, Decimal(1), Fraction(5, 2), Colour.RED, b"1", date(2024, 1, 1), [1], (1,), [], 1 + 0j]
 NAMESPACES = [("a",), ("a", "b"), ("a", "c"), ("ab",)]
 KEYS = [*map(str, range(30)), "k" * 970]
@@ -137,6 +156,18 @@ def test_only_the_items_that_match_are_read(filter, numbers):
         fill(log)
         assert searched(log, filter) == (numbers, len(numbers))
         assert searched(log, filter, query="note") == (numbers, 2 * len(numbers))
+
+
+@pytest.mark.parametrize("bound", [{"n": {"$gte": 38}}, {"day": {"$gt": "2024-38"}}])
+def test_a_range_in_one_namespace_reads_no_entries_of_others(bound, monkeypatch):
+    with connect("memory:") as log:
+        values = [{"n": n, "day": f"2024-{n + 1:02}"} for n in range(40)]
+        log.store.batch([PutOp((f"user {u}",), str(v["n"]), v) for u in range(50) for v in values])
+        backend, pages = log.event_store.backend, []
+        scan = backend.scan_keys
+        monkeypatch.setattr(backend, "scan_keys", lambda scans: pages.extend(scan(scans)) or scan(scans))
+        assert [item.key for item in log.store.search(("user 7",), filter=bound)] == ["38", "39"]
+        assert sum(map(len, pages)) < 20
 
 
 def test_an_import_indexes_items_unless_the_log_is_encrypted(tmp_path):

@@ -145,7 +145,7 @@ def test_readers_always_see_an_item_that_writers_race_to_replace(backend):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert store_on(backend).get(NS, "k").value == {"n": 11}
-    assert len(everything(backend)) == 3  # its body, its place in the list, and an entry for `n`
+    assert len(everything(backend)) == 4  # its body, its place in the list, and two entries for `n`
 
 
 class Watched(MemoryBackend):
