@@ -23,7 +23,7 @@ from foldline.kernel.errors import (
     VoteRefused,
 )
 from foldline.kernel.log import public
-from foldline.kernel.model import checked_thread_id
+from foldline.kernel.model import Thread, checked_thread_id
 from foldline.kernel.values import Stored, freeze, thaw
 from foldline.queues import Queue
 from foldline.web.operations import operation
@@ -152,13 +152,18 @@ def answer_interrupt(call: Call, thread_id: str, body: Answer) -> Changed:
     A choice that JSON cannot hold, such as a Decimal or an enum, is given as the API shows it.
     On an approval, true or false is a vote, under the name and roles of the login or personal token.
     """
-    thread = call.log.event_store.load(checked_thread_id(thread_id)).thread
-    id, caller = interrupts.identified(thread, body.interrupt_id), call.caller
-    question, earlier = thread.questions.get(id), thread.answers.get(id)
-    known = (question.asked.choices or []) if question else [earlier.value] if earlier else []
-    meant = shown_as(body.value, known)
+
+    def expected(thread: Thread) -> tuple[str, list[Stored], Stored]:
+        """The question's id, the answers that it is known to take, and its schema."""
+        id = interrupts.identified(thread, body.interrupt_id)
+        if question := thread.questions.get(id):
+            return id, question.asked.choices or [], question.asked.schema
+        return id, [thread.answers[id].value] if id in thread.answers else [], None
+
+    id, known, schema = call.log.event_store.look(checked_thread_id(thread_id), expected)
+    caller, meant = call.caller, shown_as(body.value, known)
     value = thaw(meant[0]) if len(meant) == 1 else body.value
-    with _naming_fields(question and question.asked.schema, value):
+    with _naming_fields(schema, value):
         answer(
             call.log.event_store, thread_id, id, value, *body.by(call), caller.roles, known=bool(caller.name)
         )
