@@ -4,6 +4,7 @@ import enum
 import math
 import random
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
@@ -123,6 +124,25 @@ def test_every_log_finds_what_a_scan_finds(log, monkeypatch):
 def test_many_filters_find_what_a_scan_finds(seed, monkeypatch):
     with connect("memory:", key=generate_key() if seed == 1 else None) as log:
         compare_with_a_scan(log, seed, 300, monkeypatch)
+
+
+def test_an_item_is_found_while_a_writer_moves_it_between_terms(log):
+    def write():
+        for n in range(40):
+            log.store.put(("a",), "k", {"n": [1, 2, Decimal(1)][n % 3]})
+
+    log.store.put(("a",), "k", {"n": 1})
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        while not writing.done():
+            assert len(log.store.search(("a",), filter={"n": {"$in": [1, 2]}})) == 1
+    writing.result()
+
+
+def test_the_store_works_through_a_pooler(postgres_server):
+    with postgres_server.pgbouncer() as url, connect(url) as log:
+        fill(log, 50)
+        assert searched(log, {"n": {"$gte": 48}}) == ([48, 49], 2)
 
 
 def fill(log, size=1000):

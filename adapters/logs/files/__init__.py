@@ -19,7 +19,7 @@ from foldline.adapters.logs.files.leases import Leases
 from foldline.adapters.logs.migration import Migratable
 from foldline.adapters.logs.urls import no_log
 from foldline.kernel.errors import InvalidArgument, LogError, LogUnavailable
-from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Scan, Tail
 
 T = TypeVar("T")
 
@@ -197,6 +197,9 @@ class FilesBackend(Migratable):
         self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
     ) -> Sequence[tuple[bytes, bytes]]:
         return self._records(lambda log: log.scan_records(prefix, after, limit, before))
+
+    def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
+        return self._locked(lambda index: index.log.scan_keys(scans))
 
     def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
         return self._locked(lambda index: index.log.count_records(prefix, after, before))

@@ -14,7 +14,7 @@ from foldline.adapters.logs.mongodb.cursors import last_cursor, number_commits
 from foldline.adapters.logs.mongodb.records import id_range, prepare_records, write_records
 from foldline.adapters.logs.mongodb.server import Document, Server, Session
 from foldline.adapters.logs.urls import no_log, require_known_format
-from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Scan, Tail
 
 # Each collection, with the part of `sizes` that its documents count towards, and its indexes.
 _COLLECTIONS: dict[str, tuple[str, list[IndexModel]]] = {
@@ -245,6 +245,23 @@ class MongoBackend(Migratable):
         self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
     ) -> Sequence[tuple[bytes, bytes]]:
         return self._records(id_range(prefix, after, before), limit)
+
+    def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
+        pipelines: list[list[Document]] = [
+            [
+                {"$match": {"_id": id_range(prefix, after, before)}},
+                {"$sort": {"_id": 1}},
+                {"$limit": limit},
+                {"$project": {"scan": {"$literal": number}}},
+            ]
+            for number, (prefix, after, limit, before) in enumerate(scans)
+        ]
+        unions = [{"$unionWith": {"coll": "foldline_records", "pipeline": other}} for other in pipelines[1:]]
+        pages: list[list[bytes]] = [[] for _ in scans]
+        with self._moment() as session:
+            for row in self._database.foldline_records.aggregate([*pipelines[0], *unions], session=session):
+                pages[row["scan"]].append(bytes.fromhex(row["_id"]))
+        return [*map(sorted, pages)]
 
     def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
         query = {"_id": id_range(prefix, after, before)}

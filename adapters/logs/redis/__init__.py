@@ -13,7 +13,7 @@ from foldline.adapters.logs.redis import scripts
 from foldline.adapters.logs.redis.server import Argument, Server
 from foldline.adapters.logs.urls import no_log, require_known_format
 from foldline.kernel.errors import LogDamaged, LogError
-from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Tail
+from foldline.kernel.log import FORMAT, Append, Backend, Commit, Head, Lease, Refusal, Scan, Tail
 
 _OUTCOMES = (None, Refusal.MOVED, Refusal.CLAIMED)
 _ROUND_TRIP_BYTES = 16 * 2**20
@@ -168,6 +168,13 @@ class RedisBackend(Migratable):
         low, high = key_range(prefix, after, before)
         found = self._server.run(scripts.SCAN_RECORDS, b"[" + low, b"(" + high, limit)
         return [(key, value) for key, value in found]
+
+    def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
+        bounds: list[Argument] = []
+        for prefix, after, limit, before in scans:
+            low, high = key_range(prefix, after, before)
+            bounds += (b"[" + low, b"(" + high, limit)
+        return list(self._server.run(scripts.SCAN_KEYS, len(scans), *bounds))
 
     def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:
         low, high = key_range(prefix, after, before)

@@ -218,3 +218,14 @@ end
 return found
 """
 )
+
+SCAN_KEYS = (
+    _COMMON
+    + """
+local pages = {}
+for i = 1, tonumber(take()) do
+  pages[i] = redis.call('ZRANGEBYLEX', p .. 'record_keys', take(), take(), 'LIMIT', 0, take())
+end
+return pages
+"""
+)
