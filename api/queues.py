@@ -53,11 +53,13 @@ def assignment(queue: object, key: object, priority: object) -> e.QueueAssigned 
         raise InvalidArgument(f"priority is a whole number within ±{_HIGHEST:,}, not {priority!r:.80}")
     if queue is None:
         if key is not None or priority:
-            raise InvalidArgument("key= and priority= order the runs of a queue: pass queue=Queue(name) too")
+            raise InvalidArgument(
+                "a key and a priority order the runs of a queue, so give the run a queue too"
+            )
         return None
     queue = _checked(queue)
     if key is None and queue.per_key:
-        raise InvalidArgument(f"queue {queue.name} has per_key=, so each of its runs needs a key=")
+        raise InvalidArgument(f"queue {queue.name} has a limit per key, so each of its runs needs a key")
     return e.QueueAssigned(queue.name, queue.quota, None if key is None else checked_id(key, "key"), priority)
 
 

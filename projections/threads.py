@@ -76,7 +76,7 @@ def details(thread: Thread, render: Render) -> ThreadDetails:
         status=thread.status,
         graph=thread.graph,
         since=moment(head_of(thread).since),
-        wake_at=_when(wake_at(thread)),
+        wake_at=_when(wake_at(thread)) if thread.queued_at is None else None,
         request_id=thread.request,
         values={key: render(value) for key, value in scope.current.items()},
         next=tuple(task.node for task in scope.tasks.values() if task.state not in FINISHED),

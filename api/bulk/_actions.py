@@ -111,7 +111,9 @@ class Answer(RuleAction):
         return hashed(thread.seed, *(f"{q.id} {digest(q.value)}" for q in self._questions(thread)))[:16]
 
     def change(self, thread: Thread) -> str | None:
-        return "; ".join(f"answer {plain(q.value)!r:.200}" for q in self._questions(thread)) or None
+        return (
+            "; ".join(f"answer the question {plain(q.value)!r:.200}" for q in self._questions(thread)) or None
+        )
 
     def decide(self, tx: Tx) -> None:
         for asked in self._questions(tx.thread):

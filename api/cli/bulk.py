@@ -72,7 +72,9 @@ def _run(name: str, chosen: Options, words: list[str], options: Options, dry_run
         if re.match("--?[A-Za-z]", word):
             raise InvalidArgument(f"there is no option {word}; if that is the value, add --text")
     if not sum("[" not in part for part in usage) <= len(words) <= len(usage):
-        raise InvalidArgument(f"with a filter, name no thread: foldline {' '.join([name, 'FILTER', *usage])}")
+        raise InvalidArgument(
+            f"a filter stands in place of THREAD: foldline {' '.join([name, 'FILTER', *usage])}"
+        )
     for option in filter(options.get, _ONLY_FOR_ONE):
         raise InvalidArgument(f"--{option.replace('_', '-')} does not go with a filter")
     if json and not (dry_run or yes):

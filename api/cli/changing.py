@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from foldline.cli.fleet import Concurrency, PerKey, Rate, queue_of
+from foldline.cli.fleet import Concurrency, PerKey, Rate, limits_of, queue_of
 from foldline.cli.opening import existing_thread, open_log
 from foldline.cli.options import Actor, AsJson, Comment, LogUrl, Roles, ThreadId, duration
 from foldline.cli.output import note, print_json, say, status
@@ -49,7 +49,7 @@ def start(
     json: AsJson = False,
 ) -> None:
     """Log a new run for a worker. The same request again starts nothing."""
-    from foldline._inputs.submissions import config_for
+    from foldline._inputs.submissions import config_for, queue_for
     from foldline.cli.graphs import graphs_on_log, the_only
 
     values = json_of(text_of(input))
@@ -61,16 +61,19 @@ def start(
         thread, request = config["configurable"]["thread_id"], config["configurable"]["request_id"]
         known = graph.event_store.load(checked_thread_id(thread)).thread.requests
         duplicate = request is not None and str(request) in known
+        chosen = queue_for(graph, queue_of(queue, concurrency, per_key, rate))
         graph.start(
             values,
             config,
-            queue=queue_of(queue, concurrency, per_key, rate),
+            queue=chosen,
             key=key,
             priority=priority,
             delay=delay or 0,
             actor=actor,
             comment=comment,
         )
+        if chosen and not duplicate:
+            note(f"The run's limits in queue {chosen.name}: {limits_of(chosen)}")
         report(
             Log(graph.event_store),
             thread,

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
 
 import foldline
 from foldline.cli.output import say
+from foldline.kernel.errors import InvalidArgument
 
 # Under each heading of the help: the command, and its function as module:name.
 _COMMANDS = {
@@ -43,6 +45,7 @@ _COMMANDS = {
 def prepare(arguments: list[str]) -> Callable[[], object]:
     """Imports the command that the arguments name, and gives the call that runs it."""
     words = _command_first(arguments) or ["--help"]
+    _refuse_repeated_filters(words)
     return partial(_group(words[0]).main, words, "foldline", standalone_mode=False)
 
 
@@ -51,6 +54,14 @@ def _command_first(arguments: list[str]) -> list[str]:
     first = "".join(arguments[:1])
     taken = 2 if first == "--log" else int(first.startswith("--log="))
     return [*arguments[taken : taken + 1], *arguments[:taken], *arguments[taken + 1 :]]
+
+
+def _refuse_repeated_filters(words: list[str]) -> None:
+    """The parser would keep only the last, where the user expects both to count."""
+    options = [word.partition("=")[0] for word in takewhile("--".__ne__, words)]
+    for option in ("--status", "--graph", "--older-than", "--error"):
+        if options.count(option) > 1:
+            raise InvalidArgument(f"{option} takes one value; run the command once for each")
 
 
 def _group(wanted: str) -> Any:

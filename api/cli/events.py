@@ -146,6 +146,9 @@ def _detail(entry: AuditEvent) -> str:
             gist = f"thread {event.thread} is {event.end.status}"
         case e.Interrupted():
             gist = event.name or event.id
+        case e.QueueAssigned():
+            parts = {"queue": event.queue, "key": event.key, "priority": event.priority}
+            gist = ", ".join(f"{name} {part}" for name, part in parts.items() if part)
         case e.Voted():
             gist = "approved" if event.approved else "rejected"
         case e.Resumed():

@@ -69,7 +69,9 @@ def _where(argument: str) -> dict[str, Any]:
             raise InvalidArgument("--where is an empty object, which every thread would match")
         return where
     key, operator, value = test[1], _OPERATORS[test[2]], test[3]
-    if not value or value[0] in "<>=":  # as an unset shell variable leaves it, or =>
+    if value.startswith(("<", ">", "=")):
+        raise InvalidArgument(f"--where {text!r:.80} has no such operator; there are =, !=, <, <=, > and >=")
+    if not value:  # as an unset shell variable leaves it
         raise InvalidArgument(f'--where {text!r:.80} has no value after {test[2]}; for empty text, write ""')
     if value[0] in '"[':
         readings = [json_of(value)]

@@ -1,15 +1,16 @@
 """Commands for queues and versions."""
 
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from foldline.cli.opening import open_log
 from foldline.cli.options import Actor, AsJson, Comment, LogUrl
-from foldline.cli.output import Code, note, print_json, print_json_array, quantity, say, table
+from foldline.cli.output import Code, note, print_json, print_json_array, quantity, say, span, table
 from foldline.kernel.errors import InvalidArgument
-from foldline.queues import Queue
+from foldline.queues import Queue, QueueStatus
 
 if TYPE_CHECKING:
     from foldline.deploys import Changes
@@ -28,26 +29,35 @@ def queue_of(
     return None if name is None else Queue(name, concurrency=concurrency, per_key=per_key, rate=rate)
 
 
+def limits_of(queue: Queue | QueueStatus) -> str:
+    limits = {"concurrency": queue.concurrency, "per key": queue.per_key, "rate": queue.rate}
+    return ", ".join(f"{name} {limit or 'unlimited'}" for name, limit in limits.items())
+
+
 def queues(url: LogUrl = None, json: AsJson = False) -> None:
     """List the queues that hold runs, with their limits."""
     with open_log(url) as log:
-        found = log.queues()
+        found, now = log.queues(), datetime.now(UTC)
     if json:
         print_json(found)
         return
-    rows = (
-        [
-            q.name,
-            q.queued,
-            q.running,
-            q.concurrency,
-            q.per_key,
-            q.rate,
-            "an operator" if q.overridden else "the code",
-        ]
-        for q in found
+    headers = (
+        "queue",
+        "queued",
+        "next has waited",
+        "running",
+        "concurrency",
+        "per key",
+        "rate",
+        "limits set by",
     )
-    if not table(["QUEUE", "QUEUED", "RUNNING", "CONCURRENCY", "PER KEY", "RATE", "LIMITS SET BY"], rows):
+    rows = (
+        (q.name, q.queued, waited, q.running, q.concurrency, q.per_key, q.rate, who)
+        for q in found
+        for waited in [q.next_since and span(now - q.next_since)]
+        for who in ["an operator" if q.overridden else "the code"]
+    )
+    if not table(headers, rows):
         note("no queued runs")
 
 
@@ -59,6 +69,7 @@ def limit_queue(
     reset: Annotated[bool, typer.Option("--reset", help="Go back to the limits in the code.")] = False,
     url: LogUrl = None,
     actor: Actor = None,
+    json: AsJson = False,
 ) -> None:
     """Replace all of a queue's limits, also for the runs that are in it."""
     if reset == ((concurrency, per_key, rate) != (None, None, None)):
@@ -67,7 +78,14 @@ def limit_queue(
         log.limit_queue(
             name if reset else Queue(name, concurrency=concurrency, per_key=per_key, rate=rate), actor
         )
-    say(f"queue {name} has {'the limits in the code' if reset else 'the new limits'}")
+        found = log.queues()
+    queue = next((each for each in found if each.name == name), None)
+    if json:
+        print_json(found)
+    else:
+        say(f"queue {name}: {limits_of(queue) if queue else 'the limits in the code'}")
+    if not (queue and (queue.queued or queue.running)):
+        note(f"Queue {name} holds no runs now. `foldline queues` lists those that do.")
 
 
 def versions(

@@ -97,6 +97,9 @@ def _print_thread(thread: ThreadDetails) -> None:
             "next": ", ".join(thread.next),
             "wakes": thread.wake_at,
             "queue": thread.queue and thread.queue.name,
+            "key": thread.queue and thread.queue.key,
+            "priority": (thread.queue and thread.queue.priority) or None,
+            "queued since": thread.queue and thread.queue.queued_since,
             "version": thread.version or None,
             "error": thread.error,
         }

@@ -72,6 +72,8 @@ def _action(call: Call, body: Bulk) -> Action:
     for field in ("name", "value", "id", "compensate", "force"):
         if getattr(body, field) not in (None, UNSET) and field not in _TAKES.get(body.action, ()):
             raise InvalidArgument(f'{body.action} takes no "{field}"')
+    if body.action == "signal" and body.comment is not None:
+        raise InvalidArgument('signal takes no "comment"')
     chosen, (actor, comment), name = body.filter, body.by(call), body.name or ""
     selection = call.log.select(
         chosen.status, chosen.graph, chosen.older_than, where=chosen.where, error=chosen.error

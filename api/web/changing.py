@@ -10,7 +10,7 @@ from starlette.responses import Response
 from foldline._answering import answer
 from foldline._inputs.choices import shown_as
 from foldline._inputs.schema_errors import field_errors
-from foldline._inputs.submissions import config_for
+from foldline._inputs.submissions import config_for, queue_for
 from foldline.kernel.control import NOT_DONE, Failed
 from foldline.kernel.decide import interrupts
 from foldline.kernel.errors import (
@@ -42,6 +42,8 @@ class Signed(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class QueueSpec(Struct, kw_only=True, forbid_unknown_fields=True):
+    """Without limits, the run gets those of the runs that are in the queue."""
+
     name: str
     concurrency: int | None = None
     per_key: int | None = None
@@ -135,7 +137,7 @@ def start_run(call: Call, body: Start) -> Changed:
         graphs[name].start(
             body.input,
             config,
-            queue=body.queue.queue() if body.queue else None,
+            queue=queue_for(graphs[name], body.queue.queue() if body.queue else None),
             key=body.key,
             priority=body.priority,
             delay=body.delay,

@@ -3,18 +3,23 @@
 from itertools import islice
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from foldline._versions import LeftRun, VersionInUse
-from foldline.queues import QueueStatus
-from foldline.web.changing import Changed, QueueSpec, Signed, changed
+from foldline.kernel.errors import InvalidArgument
+from foldline.queues import Queue, QueueStatus
+from foldline.web.changing import Changed, Signed, changed
 from foldline.web.operations import operation
 from foldline.web.service import Call
 
 
-class NewLimits(QueueSpec, kw_only=True):
-    """With `reset`, the queue goes back to the limits that its runs were started with."""
+class NewLimits(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A limit that is null or left out is lifted. `reset` goes back to the limits in the code."""
 
+    name: str
+    concurrency: int | UnsetType | None = UNSET
+    per_key: int | UnsetType | None = UNSET
+    rate: str | UnsetType | None = UNSET
     reset: bool = False
     actor: str | None = None
 
@@ -28,7 +33,13 @@ def list_queues(call: Call) -> list[QueueStatus]:
 @operation("POST", "/api/queues")
 def limit_queue(call: Call, body: NewLimits) -> list[QueueStatus]:
     """Replaces all of a queue's limits, also for the runs that are in it."""
-    call.log.limit_queue(body.name if body.reset else body.queue(), call.caller.actor(body.actor))
+    given = {name: getattr(body, name) for name in ("concurrency", "per_key", "rate")}
+    limits = {name: limit for name, limit in given.items() if limit is not UNSET}
+    if body.reset == bool(limits):
+        raise InvalidArgument('send either "reset": true, or one or more of concurrency, per_key and rate')
+    call.log.limit_queue(
+        body.name if body.reset else Queue(body.name, **limits), call.caller.actor(body.actor)
+    )
     return call.log.queues()
 
 

@@ -2,11 +2,13 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 
 from foldline import __version__
@@ -29,7 +31,12 @@ class Operation:
     status: int
     media_type: str
 
-    def arguments(self, path: Mapping[str, str], query: Mapping[str, str], body: bytes) -> dict[str, Any]:
+    def arguments(self, path: Mapping[str, str], query: QueryParams, body: bytes) -> dict[str, Any]:
+        for name, times in Counter(name for name, _ in query.multi_items()).most_common(1):
+            if times > 1:
+                raise HTTPException(
+                    422, f"the parameter {name:.80} takes one value, and is given {times} times"
+                )
         for name, value in path.items():
             if name in query and value != ID_IN_QUERY:
                 raise HTTPException(400, f"{name} is given in both the path and the query")

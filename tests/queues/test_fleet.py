@@ -134,6 +134,41 @@ def test_the_commands(fresh_url, tmp_path, monkeypatch):
     assert "no live threads" in in_process("versions")
 
 
+def test_a_queue_that_is_only_named_keeps_the_limits_of_its_runs(fresh_url, tmp_path, monkeypatch):
+    (tmp_path / "naming_app.py").write_text(APP)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FOLDLINE_LOG", url := fresh_url("sqlite"))
+    with foldline.connect(url) as log:
+        graph = chain(log, lambda state: None, name="shop")
+        api = TestClient(create_app(log, graphs=[graph], token="key"), base_url="http://localhost")
+        graph.start({}, thread(), queue=Queue("jobs", concurrency=2, rate="1/h"))
+        log.limit_queue(Queue("jobs", concurrency=9))  # an override must not outlive its reset
+        start = "start", "naming_app:old", "--thread=c", "--queue=jobs", "--key=k", "--priority=3"
+        assert "concurrency 2, per key unlimited, rate 1/h" in in_process(*start)
+        body = {"input": {}, "thread_id": "h", "queue": {"name": "jobs"}}
+        assert api.post("/api/threads", json=body, headers={"Authorization": "Bearer key"}).status_code == 202
+        for id in "ch":
+            (assigned,) = [event.data for event in log.events(id) if event.type == "QueueAssigned"]
+            assert (assigned["concurrency"], assigned["rate"]) == (2, "1/h")
+        assert "queue jobs, key k, priority 3" in in_process("audit", "c")
+        assert "queued since" in (shown := in_process("show", "c")) and "wakes" not in shown
+        assert "holds no runs" in in_process("limit-queue", "jobz", "--rate=1/s")
+
+
+def test_no_part_of_an_operators_request_is_dropped():
+    assert "--status takes one value" in in_process("cancel", "--status", "failed", "--status=ready", code=2)
+    with foldline.connect("memory:") as log:
+        app = create_app(log, token="key")
+        api = TestClient(app, base_url="http://localhost", headers={"Authorization": "Bearer key"})
+        assert api.get("/api/threads?status=failed&status=ready").status_code == 422
+        signal = {"action": "signal", "filter": {"graph": "shop"}, "name": "paid", "comment": "why"}
+        assert "takes no" in api.post("/api/bulk/plan", json=signal).text
+        for wrong in ({}, {"reset": True, "concurrency": 3}):
+            assert api.post("/api/queues", json={"name": "jobs", **wrong}).status_code == 422
+        assert not log.queues()
+        assert api.post("/api/queues", json={"name": "jobs", "rate": None}).json()[0]["overridden"]
+
+
 def test_http_and_metrics():
     with foldline.connect("memory:") as log:
         old = chain(log, lambda state: None, name="shop")

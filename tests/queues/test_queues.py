@@ -252,11 +252,11 @@ def test_the_audit_shows_the_queue(memory):
     ("options", "message"),
     [
         ({"queue": "jobs"}, "expected a Queue"),
-        ({"priority": 1}, "pass queue="),
+        ({"priority": 1}, "give the run a queue"),
         ({"queue": JOBS, "priority": 2**31}, "priority is a whole number"),
         ({"queue": JOBS, "priority": True}, "priority is a whole number"),
         ({"queue": JOBS, "key": ""}, "cannot be empty"),
-        ({"queue": Queue("jobs", per_key=1)}, "needs a key="),
+        ({"queue": Queue("jobs", per_key=1)}, "needs a key"),
         ({"delay": -1}, "delay must be"),
     ],
 )

@@ -99,7 +99,7 @@ def test_an_answer_reaches_only_the_question_that_was_shown(sqlite):
     for name in "ab":
         run(graph, name, customer="c1", amount=10)
     plan = sqlite.select("waiting").plan_answer("pay", "yes")
-    assert [target.change for target in plan.targets] == ["answer 10"] * 2
+    assert [target.change for target in plan.targets] == ["answer the question 10"] * 2
     graph.update_state(on("b"), {"amount": 99999})
     graph.invoke(None, on("b"))
     report = plan.apply()

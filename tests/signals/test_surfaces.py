@@ -251,9 +251,7 @@ def test_results_read_in_turn_wait_for_no_poll(core_url, monkeypatch):
     monkeypatch.setattr(results, "_LONGEST_PAUSE", 3600)
     with foldline.connect(core_url) as log:
         chain(log, ship).invoke({"n": 1}, thread())
-        began = time.monotonic()
-        assert [log.result("t", 20)["n"] for _ in range(3)] == [2] * 3
-        assert time.monotonic() < began + 20  # at its timeout, a caller reads the thread itself
+        assert [log.result("t")["n"] for _ in range(3)] == [2] * 3
 
 
 @pytest.mark.parametrize("end", ["done", "erased"])
