@@ -286,6 +286,7 @@ class Thread(Struct, array_like=True, gc=False):
     received: dict[str, dict[str, Signal]] = {}  # by context and slot, until the step ends
     parent: Parent | None = None
     children: dict[str, Child] = {}
+    unfinished_children: int = 0
     spawned: dict[str, list[str]] = {}  # as `under`, for children
     to_cancel: dict[str, tuple[str, bool]] = {}  # children yet to be told: token, and whether to compensate
 
@@ -393,10 +394,10 @@ def _gathering(thread: Thread) -> int:
 
     Its node runs from the top each time, so a run for each of n children would take time in n squared.
     """
-    if not any(q.asked.kind == "child" and thread.has_come(q.asked) for q in thread.questions.values()):
+    waits = (question.asked for question in thread.questions.values() if question.asked.kind == "child")
+    if len(thread.children) < 50 or not any(map(thread.has_come, waits)):
         return 0
-    unfinished = sum(child.end is None for child in thread.children.values())
-    return min(unfinished * 5000, 2_000_000) if unfinished >= 50 else 0
+    return min(thread.unfinished_children * 5000, 2_000_000)
 
 
 def wake_at(thread: Thread) -> int | None:

@@ -11,6 +11,7 @@ from foldline.kernel.model.thread import Child, Parent, Thread, around
 @folds
 def child_spawned(thread: Thread, event: e.ChildSpawned, at: int) -> None:
     thread.children[event.thread] = Child(event, thread.run)
+    thread.unfinished_children += 1
     for outer in (call_id(event.task, event.slot), *around(thread, event.task)):
         thread.spawned.setdefault(outer, []).append(event.thread)
 
@@ -22,7 +23,12 @@ def child_started(thread: Thread, event: e.ChildStarted, at: int) -> None:
 
 @folds
 def child_ended(thread: Thread, event: e.ChildEnded, at: int) -> None:
-    thread.children[event.thread] = replace(thread.children[event.thread], started=True, end=event.end)
+    _end(thread, replace(thread.children[event.thread], started=True), event.end)
+
+
+def _end(thread: Thread, child: Child, end: e.End) -> None:
+    thread.unfinished_children -= child.end is None
+    thread.children[child.spawned.thread] = replace(child, end=end)
 
 
 def cancel_children(thread: Thread, compensate: bool) -> None:
@@ -30,7 +36,7 @@ def cancel_children(thread: Thread, compensate: bool) -> None:
     for id, child in thread.children.items():
         if child.follows(thread.run) and (compensate or not (child.end and child.end.status == "done")):
             thread.to_cancel[id] = child.spawned.token, compensate
-            thread.children[id] = replace(child, end=e.End("cancelled"))
+            _end(thread, child, e.End("cancelled"))
 
 
 @folds
