@@ -7,14 +7,13 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from foldline.kernel.concurrency.executor import block_on
-from foldline.kernel.errors import FoldlineError, LogDamaged
+from foldline.kernel.errors import FoldlineError
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.phases import OWNING, OWNING_STALE
 from foldline.kernel.log.session import Request, Rule, Session, commit, edit
 from foldline.kernel.model.fold import Tx
 
 _AT_ONCE = 128
-_LARGE = 2**15  # stored bytes of a thread that takes longer to load than a round trip takes
 
 
 def edit_each(
@@ -67,10 +66,8 @@ def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any) -> bo
     key = store, store.leases.process, thread_id
     if (owner := _offered.get(key)) and owner.phase in (OWNING, OWNING_STALE):
         return commit(owner, surely_emits) or edit(store, thread_id, emits)
-    if key not in _shared:
-        _catch_up(store, thread_id)
     with _lock:
-        session, callers = _shared.get(key) or (Session(store, thread_id), 0)
+        session, callers = _shared.get(key) or (Session(store, thread_id, contended=True), 0)
         _shared[key] = session, callers + 1
     try:
         done = commit(session, surely_emits)
@@ -81,18 +78,3 @@ def edit_shared(store: EventStore, thread_id: str, rule: Rule, *args: Any) -> bo
             else:
                 session.close()
     return done or edit(store, thread_id, emits)
-
-
-def _catch_up(store: EventStore, thread_id: str) -> None:
-    """Brings a large cached fold up to date with what other processes have committed."""
-    if (folded := store.cache.take(thread_id)) is None:
-        return
-    if folded.snapshot_size + folded.tail_size > _LARGE and not folded.indexed:
-        commits = list(store.commits(thread_id, folded.thread.position))
-        try:
-            for _ in store.envelope.replay(folded.thread, commits):
-                pass
-        except LogDamaged:  # the fold is of another history; a load will tell
-            return
-        folded.tail_size += sum(len(commit.body) for commit in commits)
-    store.cache.keep(folded)

@@ -3,16 +3,16 @@
 import heapq
 import os
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from foldline.kernel.concurrency.clock import Clock
-from foldline.kernel.errors import LogError, LogUnavailable
+from foldline.kernel.errors import LogDamaged, LogError, LogUnavailable
 from foldline.kernel.log import search
 from foldline.kernel.log.cache import FoldCache, Folded
 from foldline.kernel.log.commits import Envelope
@@ -94,10 +94,18 @@ class EventStore:
         found = self.with_retry(self.backend.read, append.head.thread_id, append.expected, 1)
         return bool(found) and found[0].hash == append.head.hash
 
-    def load(self, thread_id: str) -> Folded:
+    def load(self, thread_id: str, known: Folded | None = None) -> Folded:
+        """`known` is an earlier fold. It is brought up to date, if it lacks only a page of commits."""
+        if known:
+            page = self.with_retry(self.backend.read, thread_id, known.thread.position, FIRST_PAGE)
+            if len(page) < FIRST_PAGE:
+                with suppress(LogDamaged):  # it is of another history
+                    deque(self.envelope.replay(known.thread, page), 0)
+                    known.tail_size += sum(len(commit.body) for commit in page)
+                    known.indexed = None
+                    return known
         folded, commits = self.from_snapshot(thread_id)
-        for _ in self.envelope.replay(folded.thread, commits):
-            pass
+        deque(self.envelope.replay(folded.thread, commits), 0)
         return folded
 
     def from_snapshot(self, thread_id: str) -> tuple[Folded, Sequence[Commit]]:
@@ -117,7 +125,8 @@ class EventStore:
         folded = self.cache.take(thread_id)
         head = head or (self.head(thread_id) if folded else None)
         if not (folded and head and head.hash == folded.thread.hash):
-            folded = self.load(thread_id)
+            is_behind = folded and head and 0 < head.position - folded.thread.position < FIRST_PAGE
+            folded = self.load(thread_id, folded if is_behind else None)
         seen = at(folded.thread)
         self.cache.keep(folded)
         return seen

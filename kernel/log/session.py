@@ -24,6 +24,7 @@ from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.deferred import Deferred
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.phases import (
+    BEHIND,
     CACHEABLE,
     CLOSED,
     CURRENT,
@@ -50,6 +51,7 @@ Rule = Callable[..., Any]
 
 _MOST_REFUSALS = 10
 _MAX_SHARED_BYTES = 2**20  # a commit that holds this much takes no further command
+_SLOW_LOAD = 2**15  # stored bytes of a thread that takes longer to load than a round trip takes
 _LARGEST_ON_A_LOOP = 2**20  # stored bytes of a thread whose commits an event loop may encode
 
 
@@ -84,8 +86,12 @@ class Session:
         owner: str = "",
         likely_new: bool = False,
         tx: Any = None,
+        contended: bool = False,
     ) -> None:
-        """Without a store, events are only folded. `tx` is the application's own open transaction."""
+        """Without a store, events are only folded. `tx` is the application's own open transaction.
+
+        If the thread is `contended`, other processes may well have committed since this one last did.
+        """
         self._store, self._owner, self._tx = store, owner, tx
         self._mailbox: list[Request] = []
         self._in_flight: dict[None, list[Request]] = {}  # `setdefault` lets one batch in, as a lock would
@@ -102,6 +108,8 @@ class Session:
             guess = None if tx is None else store.uncommitted.pop((id(tx), thread_id), None)
             guess = guess or store.cache.take(thread_id)
             self.phase = GUESSED if guess or likely_new else STALE
+            if contended and guess and guess.snapshot_size + guess.tail_size > _SLOW_LOAD:
+                self.phase = BEHIND
         self._folded = guess or Folded(Thread(thread_id))
         self.thread = self._folded.thread
         self.stored_signals = 0  # how many of the thread's signals are known to be durable
@@ -164,8 +172,8 @@ class Session:
                 if own is not None and not isinstance(error, Exception) and own not in batch:
                     own.error = error  # the caller's thread was interrupted, whoever's commit it was making
                     batch.append(own)
-            finally:
-                if in_flight.get(None) is batch:
+            finally:  # with no call, since Python may raise KeyboardInterrupt after any
+                if None in in_flight and in_flight[None] is batch:
                     del in_flight[None]
             for request in batch:
                 request.resolve()
@@ -361,7 +369,8 @@ class Session:
         raise LogDamaged(f"thread {thread_id} has lost the commits after {position}. Run: foldline verify")
 
     def _load(self) -> None:
-        folded = self._folded = self._store.load(self.thread.id) if self._store else self._folded
+        store, known = self._store, self._folded if self.phase is BEHIND else None
+        folded = self._folded = store.load(self.thread.id, known) if store else self._folded
         self.may_own = folded.thread.owner == self._owner
         self.phase = MOVES[self.phase]["owned" if self.may_own else "loaded"]
         if self.phase is CLOSED:

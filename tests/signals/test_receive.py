@@ -444,3 +444,19 @@ def test_a_node_is_never_given_a_signal_whose_commit_then_fails(fresh_url, monke
         with pytest.raises(foldline.LogError, match="disk is full"):
             log.signal("t", "paid", 1)
         assert result.result()["__interrupt__"][0].value == {"signals": ["paid"]}
+
+
+@pytest.mark.parametrize("others", [0, 3, 40])
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_sender_to_a_large_thread_takes_in_what_others_did_meanwhile(durable_url, others, replaced):
+    large = "x" * 50_000
+    with foldline.connect(durable_url) as log, foldline.connect(durable_url) as other:
+        log.signal("t", "paid", large, id="first")
+        if replaced:
+            other.delete_thread("t")
+        for n in range(others):
+            other.signal("t", "paid", n, id=n)
+        assert log.signal("t", "paid", 0, id=0) is (others == 0)
+        assert log.signal("t", "paid", "last", id="last")
+        assert waiting(other) == [large] * (not replaced) + [*range(others or 1), "last"]
+        assert log.verify().ok
