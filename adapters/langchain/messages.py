@@ -116,6 +116,9 @@ def in_openai_format(chat: list[Any]) -> list[Any]:
     return lc.convert_to_messages(lc.convert_to_openai_messages(chat, include_id=True))
 
 
+_data: Final = attrgetter("data")
+
+
 class _KnownIds:
     """A cache from a stored message's bytes to its id, so that a merge need not decode the whole chat."""
 
@@ -128,7 +131,7 @@ class _KnownIds:
     def of(self, chat: list[Stored]) -> list[Any]:
         """Each item's id, or None where it is not known."""
         try:
-            return list(map(self._ids.get, map(attrgetter("data"), chat)))
+            return [*map(self._ids.get, map(_data, chat))]
         except (AttributeError, TypeError):  # an overwrite may have put anything there
             return [None] * len(chat)
 

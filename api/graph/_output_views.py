@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from foldline.kernel.control import Interrupt
-from foldline.kernel.errors import InvalidArgument
+from foldline.kernel.errors import InvalidArgument, UnavailableValue
 from foldline.kernel.model import Question, Task, Thread, Write, node_of, path_of, task_of
 from foldline.kernel.plan import WHOLE, Codec, Plan, View, read, update_of
-from foldline.kernel.values import Stored
+from foldline.kernel.values import CopyCache, Stored
 from foldline.projections.interrupts import interrupt_of
 
 INTERRUPT = "__interrupt__"
@@ -29,8 +29,11 @@ class OutputView:
         if chosen is not None and (unknown := [key for key in self._view.keys if key not in plan.keys]):
             raise InvalidArgument(f"output_keys names {unknown[0]!r}; the keys are {', '.join(plan.keys)}")
 
-    def values(self, values: Mapping[str, Stored]) -> Any:
-        state = read(self._plan, self._codec, self._view, values)
+    def values(self, values: Mapping[str, Stored], copies: CopyCache | None = None) -> Any:
+        try:
+            state = read(self._plan, self._codec, self._view, values, 0, copies and copies.settled())
+        except UnavailableValue:  # a cache never gives `Unloaded`, as this codec may
+            state = read(self._plan, self._codec, self._view, values)
         return state.get(self._bare) if self._bare else state
 
     def typed(self, values: Any, view: View) -> Any:

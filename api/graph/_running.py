@@ -236,7 +236,7 @@ class RunnableGraph(BoundGraph, Generic[StateT, ContextT, InputT, OutputT]):
     def _output(self, run: Run | Subrun, v2: bool = False, keys: Keys = None) -> Any:
         plan, codec, asked = self.plan, _codec_of(run), run.questions
         output_view = OutputView(plan, codec, plan.output, keys)
-        values = output_view.values(run.values)
+        values = output_view.values(run.values, run.loop.copies)
         interrupts = interrupts_of(in_task_order(asked, run.loop.run.session.thread), codec) if asked else ()
         if v2:
             return GraphOutput(output_view.typed(values, plan.output), interrupts)

@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterable, Mapping
 from copy import copy
-from itertools import chain
 from typing import Any
 
 from foldline.kernel import patches
@@ -105,7 +104,8 @@ def _appends(old: Stored, patch: patches.Patch, writes: Written) -> bool:
     """Whether the patch only repeats the writes, which are stored already."""
     if type(patch) is not Append or type(old) is not list or not _all_plain(list, writes):
         return False
-    return same(patch.items, [*chain.from_iterable(value for _, value, _ in writes)])
+    written = [item for _, value, _ in writes for item in value]
+    return len(written) == len(patch.items) and all(map(same, patch.items, written))
 
 
 def _reduce(plan: Plan, name: str, codec: Codec, old: Any, writes: Written) -> Stored:

@@ -21,7 +21,6 @@ from foldline.kernel.values.form import encode
 from foldline.kernel.values.placeholders import AsWritten
 
 _OVERWRITE = "__overwrite__"
-_FEW, _SMALL = 8, 64  # items and bytes of a list that is stored whole
 _SCALARS = frozenset({type(None), bool, int, float})
 _FIELD_LISTS = ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__", "__annotations__")
 
@@ -40,20 +39,19 @@ def read(
         values = as_declared(plan, codec, values, keys)
     state = {}
     for key in keys:
-        if key in values:
-            value = values[key]
-            if type(value) in ATOMS:
-                state[key] = value
-            elif copies is None:
-                state[key] = codec.thaw(value)
-            elif key in view.tails and type(value) is list:
-                state[key] = codec.thaw(view.tails[key](value))
-            elif key in view.unseen:
-                state[key] = LazyCopy(value) if view.build is None else copies.spare(key, value)
-            else:
-                state[key] = copies.lazily(key, value) if key in view.indexed else copies.thaw(key, value)
-        elif key in plan.unwritten:
-            state[key] = plan.unwritten[key]()
+        if key not in values:
+            if key in plan.unwritten:
+                state[key] = plan.unwritten[key]()
+        elif type(value := values[key]) in ATOMS:
+            state[key] = value
+        elif copies is None:
+            state[key] = codec.thaw(value)
+        elif key in view.tails and type(value) is list:
+            state[key] = codec.thaw(view.tails[key](value))
+        elif key in view.unseen:
+            state[key] = LazyCopy(value) if view.build is None else copies.spare(key, value)
+        else:
+            state[key] = copies.lazily(key, value) if key in view.indexed else copies.thaw(key, value)
     if plan.untracked or plan.keeps_objects:
         handles.restore(plan, codec, state)
     if view.managed:
@@ -173,13 +171,9 @@ def _patch(codec: Codec, name: str, key: Key, old: Stored, value: Any, copies: C
         return patches.Overwrite(codec.freeze(value.value))
     if kind is dict and len(value) == 1 and _OVERWRITE in value:
         return patches.Overwrite(codec.freeze(value[_OVERWRITE]))
-    value = value if key.prepare is None else key.prepare(value)
-    if type(value) is list and len(value) < _FEW and codec.exact:
-        new = codec.freeze(value)
-        if len(encode(new)) < _SMALL:  # a patch would save a few bytes, and take longer than the rest
-            return Set(new)
-    else:
-        new = codec.freeze(value) if copies is None else copies.freeze(name, value)
+    if key.prepare is not None:
+        value = key.prepare(value)
+    new = codec.freeze(value) if copies is None else copies.freeze(name, value)
     repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
     return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)
 

@@ -49,6 +49,11 @@ class CopyCache(Struct):
     _spares: dict[str, tuple[Stored, Any]] = {}
     _checked: dict[str, tuple[Stored, list[Stored]]] = {}
 
+    def settled(self) -> "CopyCache | None":
+        """What it has made recipes for, for a last reader, for whom making more would not pay."""
+        reads = self._reads and {key: read for key, read in self._reads.items() if read.copier}
+        return CopyCache(reads) if reads else None
+
     def spare(self, key: str, stored: Stored) -> Any:
         """One copy for all the readers who must have the value, but never look at it."""
         old, value = self._spares.get(key, (None, None))
@@ -79,11 +84,11 @@ class CopyCache(Struct):
 
     def thaw(self, key: str, stored: Stored) -> Any:
         """The same as `thaw_strictly(stored)`."""
+        if type(stored) is list and len(stored) < _SHORT and _only_atoms(map(type, stored)):
+            return stored.copy()
         last = self._reads.get(key, _UNREAD)
         if stored is last.stored and last.copier is not None:
             return last.copier()
-        if type(stored) is list and len(stored) < _SHORT and _only_atoms(map(type, stored)):
-            return stored.copy()
         items = _items_of(stored)
         head, tail = _shared_ends(items, last.items)
         is_similar = stored is last.stored or 0 < len(items) <= 2 * (head + tail)
@@ -105,9 +110,10 @@ class CopyCache(Struct):
 
     def freeze(self, key: str, value: Any) -> Stored:
         """The same as `freeze(value)`. Items that are unchanged copies from the last read are not walked."""
-        last, cls = self._reads.get(key, _UNREAD), type(value)
-        if last.recipes is None or len(last.items) < _FEW or cls is not type(last.stored):
+        last = self._reads.get(key)
+        if not (last and last.recipes) or len(last.items) < _FEW or type(value) is not type(last.stored):
             return freeze(value)
+        cls = type(value)
         items = value if cls is list else [*value.values()]
         if (places := last.recipes.changed(items)) is not None:
             with suppress(FoldlineError):  # `freeze` raises it again, with its place in the whole value

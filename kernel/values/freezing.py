@@ -108,9 +108,9 @@ class _Walk:
     trail: tuple[tuple[object, object], ...] = ()  # the containers and keys that lead to a fault
 
     def freeze(self, value: Any, depth: int, owner: object = None) -> Stored:
-        """`owner` is the value that was split into this list or dict, if any."""
+        """`owner` is the value that was split into this list or dict, if any. Its keys are then names."""
         cls = type(value)
-        if cls is not list and (cls is not dict or not _has_text_keys(value)):
+        if cls is not list and (cls is not dict or (owner is None and not _has_text_keys(value))):
             return self._freeze_other(value, depth)
         if depth >= MAX_DEPTH:
             raise _TooDeep
@@ -118,12 +118,12 @@ class _Walk:
             return known
         start = self.size
         stored = None
-        if len(value) >= _BULK:
+        if len(value) >= _BULK and (owner is None or cls is list):
             is_rows = cls is list and type(value[0]) not in _PLAIN
             stored = self._by_column(value, depth) if is_rows else self._copy_in_bulk(value, depth)
         if stored is None:
             stored = value.copy()
-            size = len(stored) + (sum(map(len, stored)) if cls is dict else 0)
+            size = len(stored) + (sum(map(len, stored)) if cls is dict and owner is None else 0)
             try:
                 for key, item in stored.items() if cls is dict else enumerate(stored):
                     kind = type(item)

@@ -63,11 +63,13 @@ def _split_default_dict(value: defaultdict[Any, Any]) -> list[Any]:
 
 
 def _clock(code: Code, cls: type[datetime] | type[time]) -> Kind:
+    parse, naive, in_utc = cls.fromisoformat, [0], [0, *UTC_PARTS]
+
     def build(parts: list[Any]) -> datetime | time:
-        value, fold, zone = cls.fromisoformat(parts[0]), parts[1], parts[2:]
-        if not fold and zone == (UTC_PARTS if value.tzinfo else []):  # the text says it all
+        value = parse(parts[0])
+        if parts[1:] == (in_utc if value.tzinfo else naive):  # the text says it all
             return value
-        return value.replace(fold=fold, tzinfo=build_zone(zone) if zone else None)
+        return value.replace(fold=parts[1], tzinfo=build_zone(parts[2:]) if parts[2:] else None)
 
     return Kind(code, (cls,), list, split_clock, build)
 
