@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress, count
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any, Final, TypeVar
 from uuid import uuid4
 
@@ -10,7 +10,7 @@ import msgspec
 
 from foldline.kernel.errors import InvalidArgument, MissingExtra
 from foldline.kernel.patches import MISSING
-from foldline.kernel.values import Stored, Unloaded, freeze, register, thaw
+from foldline.kernel.values import LazyCopy, Stored, Unloaded, freeze, register, thaw
 
 try:
     import langchain_core.messages as lc
@@ -42,11 +42,17 @@ _RESET: Final = (REMOVE_ALL_MESSAGES, True)
 
 def prepare_write(value: Any) -> Any:
     """A message, or a list of them, as message objects that all have an id."""
+    if type(value) is LazyCopy:
+        if type(value.stored) is list and all(_known.of(value.stored)):  # the others are complete
+            value.convert(_complete)
+            return value
+        value = value.whole()
     return list(map(_complete, value)) if isinstance(value, list) else _complete(value)
 
 
 def with_ids(write: Any) -> Any:
     """For a key that may hold anything: gives ids to whatever in the write is plainly a message."""
+    write = write.whole() if type(write) is LazyCopy else write
     if isinstance(write, list):
         return list(map(with_ids, write))
     as_dict = (
@@ -185,8 +191,10 @@ def merge_stored(old: Stored, write: Stored) -> Stored:
         chat = list(chat)
         for place in [place for place, id_ in enumerate(ids) if id_ is None]:
             (ids[place], _), chat[place] = _open(chat[place])
-    heads, items = [], []
-    for head, item in map(_open, _listed(write)):
+    heads, items, written = [], [], _listed(write)
+    if len(written) >= len(chat) and all(map(is_, chat, written)):  # the chat itself, and then new messages
+        written = written[len(chat) :]
+    for head, item in map(_open, written):
         heads.append(head)
         items.append(item)
     return _merge(chat, ids, heads, items)

@@ -156,9 +156,7 @@ def writes_of(
 
 
 def _patch(codec: Codec, name: str, key: Key, old: Stored, value: Any, copies: CopyCache | None) -> Patch:
-    if type(value) is LazyCopy:
-        if not (key.untracked or key.upgrade or key.prepare):
-            return codec.diff(old, value.frozen())
+    if type(value) is LazyCopy and (key.untracked or key.upgrade):
         value = value.whole()
     if key.untracked:
         return Set(handles.new_handle(codec, value))
@@ -173,6 +171,8 @@ def _patch(codec: Codec, name: str, key: Key, old: Stored, value: Any, copies: C
         return patches.Overwrite(codec.freeze(value[_OVERWRITE]))
     if key.prepare is not None:
         value = key.prepare(value)
+    if type(value) is LazyCopy:
+        return codec.diff(old, value.frozen())
     new = codec.freeze(value) if copies is None else copies.freeze(name, value)
     repeats_old = key.reducer is None or (type(old) is type(new) is list and 0 < len(old) <= len(new))
     return codec.diff(old, new) if repeats_old and old is not MISSING else Set(new)

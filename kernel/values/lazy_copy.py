@@ -10,7 +10,7 @@ from foldline.kernel.errors import FoldlineError
 from foldline.kernel.values.comparing import same
 from foldline.kernel.values.form import MAX_SIZE, Stored, encode
 from foldline.kernel.values.freezing import freeze
-from foldline.kernel.values.thawing import thaw, thaw_strictly
+from foldline.kernel.values.thawing import thaw
 
 
 class LazyCopy:
@@ -61,7 +61,7 @@ class LazyCopy:
     def _open(self, places: Iterable[Any]) -> None:
         if closed := [place for place in places if place not in self._own]:
             items = self._writable()
-            for place, item in zip(closed, thaw_strictly([*map(items.__getitem__, closed)]), strict=True):
+            for place, item in zip(closed, thaw([*map(items.__getitem__, closed)]), strict=True):
                 items[place], self._own[place] = item, None
 
     def _writable(self) -> Any:
@@ -72,9 +72,14 @@ class LazyCopy:
     def whole(self) -> Any:
         """The value that it stands for."""
         if self._items is self.stored and type(self.stored) not in (list, dict):
-            return thaw_strictly(self.stored)
+            return thaw(self.stored)
         self._open(range(len(self)) if type(self._items) is list else self._items)
         return self._writable()
+
+    def convert(self, function: Callable[[Any], Any]) -> None:
+        """Replaces each item that has been copied or written, by what the function makes of it."""
+        for place in self._own:
+            self._items[place] = function(self._items[place])
 
     def instances(self) -> list[Any]:
         """The items of a list that may be objects of some class, to look at."""

@@ -89,6 +89,9 @@ def _of_container(stored: Any) -> Recipe:
         cls = type(item)
         if cls in _COMPARABLE:
             continue
+        if cls is bytes:
+            is_comparable = False
+            continue
         is_container = cls is list or cls is dict
         if is_container and (not item or _all_comparable(map(type, item if cls is list else item.values()))):
             nested.append((key, item.copy))

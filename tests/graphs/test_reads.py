@@ -9,10 +9,10 @@ from typing import Annotated, Any, TypedDict
 
 import pytest
 from flows import thread
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import tool
 
-from foldline import END, START, Command, StateGraph, UnavailableValue, register_type
+from foldline import END, START, Command, Overwrite, StateGraph, UnavailableValue, register_type
 from foldline.graph import MessagesState
 from foldline.kernel.values import Unloaded, freeze, thaw
 from foldline.prebuilt import InjectedState, ToolNode, tools_condition
@@ -248,6 +248,23 @@ def test_a_message_that_is_appended_in_place_is_streamed(memory):
     graph = StateGraph(State).add_node(node).add_edge(START, "node").compile(memory)
     chunks = graph.stream({"rows": [AIMessage(n, id=n) for n in LONG]}, thread(), stream_mode="messages")
     assert [message.content for message, _ in chunks] == ["new"]
+
+
+@pytest.mark.parametrize("first", [list, Overwrite])
+def test_a_chat_that_is_changed_in_place_is_merged_by_id(memory, first):
+    def opens(state):
+        return {"messages": first([HumanMessage(name, id=name) for name in LONG])}
+
+    def changes(state):
+        state["messages"][1].content = "changed"
+        state["messages"].append(("user", "new"))
+        state["messages"].append(RemoveMessage("C"))
+        return state
+
+    builder = StateGraph(MessagesState).add_sequence([opens, changes, ("same", lambda state: {**state})])
+    chat = builder.add_edge(START, "opens").compile(memory).invoke({}, thread())["messages"]
+    assert [message.content for message in chat] == ["A", "changed", *LONG[3:], "new"]
+    assert chat[-1].id
 
 
 def test_a_node_does_not_start_on_an_item_whose_class_is_missing(memory):
