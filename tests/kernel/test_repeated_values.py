@@ -178,8 +178,16 @@ def test_a_lazy_copy_does_what_a_real_one_does(whole, acts):
     stored = freeze(whole([[1], [0.0], [{"a": 1, "b": 2}], [Decimal(1)]]))
     before, real, lazy = encode(stored), thaw(stored), LazyCopy(stored)
     for act, place, cell in acts:
+        place = place if whole is list or type(place) is not slice else "c"  # no key that can be stored
         assert outcome(act, lazy, place, copy.deepcopy(cell)) == outcome(
             act, real, place, copy.deepcopy(cell)
         )
     assert encode(lazy.frozen()) == encode(freeze(real)) == encode(freeze(lazy.whole()))
     assert encode(stored) == before
+
+
+def test_plain_rows_are_stored_as_each_of_them_is():
+    for cell in LOOKALIKES:
+        for odd in (cell, {"cell": cell}):
+            rows = [*({"a": n, "b": [n]} for n in range(15)), odd]
+            assert encode(freeze(rows)) == encode([*map(freeze, rows)])
