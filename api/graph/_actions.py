@@ -82,8 +82,8 @@ def action_of(function: Any, view: View, what: str, *, whole_view: bool = False)
     if is_runnable(function):
         own = hasattr(function, "plan")  # a subgraph finds its parent's config by itself
         inject = None if own else lambda context: {"config": config_of(context)}
-        if hasattr(type(function), "as_node") and view.build is None and not whole_view:  # a ToolNode
-            call, acall, view = function.as_node(view)
+        if hasattr(type(function), "_as_node") and view.build is None and not whole_view:  # a ToolNode
+            call, acall, view = function._as_node(view)
             return Action(name, call, acall, view, inject)
         return Action(name, function.invoke, function.ainvoke, view, inject)
     if hasattr(function, "add_node"):

@@ -155,7 +155,7 @@ class ToolNode(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
         return await self._run(async_executor(), input, config)
 
-    def as_node(self, view: View) -> tuple[Callable[..., Any], Callable[..., Any], View]:
+    def _as_node(self, view: View) -> tuple[Callable[..., Any], Callable[..., Any], View]:
         """Its sync and async forms in a graph. They see the end of the chat, until a tool needs more."""
         if type(self) is not ToolNode:
             return self.invoke, self.ainvoke, view
