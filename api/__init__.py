@@ -159,7 +159,7 @@ _LAZY = {
 _loading = RLock()  # Python refuses two threads that import a package and its submodule at once
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
-    __all__ = [*" ".join(_COMMON.values()).split(), *(n for n in vars(_errors) if n[0] != "_")]
+    __all__ = [*" ".join(_COMMON.values()).split(), *(n for n in vars(_errors) if n[0].isalpha())]
 
     def __getattr__(name):
         if name in _LAZY:
