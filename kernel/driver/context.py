@@ -23,7 +23,8 @@ from foldline.kernel.driver.delivery import Delivery
 from foldline.kernel.driver.settings import Settings
 from foldline.kernel.errors import FoldlineError, OutsideRun, UnavailableValue
 from foldline.kernel.log.event_store import EventStore
-from foldline.kernel.log.session import KeyClaimed, Rule, Session
+from foldline.kernel.log.mailbox import Rule
+from foldline.kernel.log.session import KeyClaimed, Session
 from foldline.kernel.model import events as e
 from foldline.kernel.model.thread import Question, Scope, Task, Thread
 from foldline.kernel.plan.graph import Codec, Plan

@@ -14,7 +14,7 @@ from foldline.kernel.decide import races, runs, steps
 from foldline.kernel.decide.steps import Circumstances, Outcome, Progress
 from foldline.kernel.driver.context import LoopState, StreamClosed
 from foldline.kernel.driver.task_runner import TaskRunner
-from foldline.kernel.log.session import Rule
+from foldline.kernel.log.mailbox import Rule
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import START

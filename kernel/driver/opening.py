@@ -15,9 +15,10 @@ from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import ROOT, checked_id
+from foldline.kernel.model.thread import Scope
 from foldline.kernel.plan.graph import Codec, Plan
 from foldline.kernel.plan.migrations import migration
-from foldline.kernel.plan.updates import input_of
+from foldline.kernel.plan.updates import Signature, amendment, as_task, input_of
 from foldline.kernel.plan.writes import pairs_of
 from foldline.kernel.values import digest, freeze
 
@@ -78,6 +79,13 @@ def start_run(tx: Tx, plan: Plan, codec: Codec, settings: Settings, input: Any, 
     runs.start(
         tx, plan, e.RunStarted(writes, *request, defaults, settings.logged, settings.actor, settings.comment)
     )
+
+
+def edit_state(tx: Tx, plan: Plan, codec: Codec, given: Command[Any], who: Signature) -> None:
+    """The update and the goto of a Command that is given as input."""
+    scope = tx.thread.scopes.get(ROOT, Scope())
+    edit = as_task(plan, codec, scope.values, "Command", Command(update=given.update, goto=given.goto))
+    tx.emit_all(amendment(plan, codec, scope, ROOT, edit, who))
 
 
 async def is_dead(

@@ -36,8 +36,7 @@ from foldline.kernel.log.session import Session, edit
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import ROOT
-from foldline.kernel.model.thread import Question, Scope, Thread
-from foldline.kernel.plan import updates
+from foldline.kernel.model.thread import Question, Thread
 from foldline.kernel.plan.graph import Plan, run_codec
 from foldline.kernel.values import Stored
 
@@ -181,38 +180,34 @@ class Run(RunState):
         loop, thread = self.loop, tx.thread
         if self.cancelled:
             raise ThreadBusy(f"the caller of thread {thread.id} has left")
-        opened, progress = open_thread(tx, loop.plan, asked, dead, self._check), GO_ON
+        opened = open_thread(tx, loop.plan, asked, dead, self._check)
         if opened.then in ("wait", "report"):
-            return opened, Progress("done") if opened.then == "report" else progress, []
-        if opened.then != "start":
-            opening.use_code(tx, loop.plan)
+            return opened, Progress("done") if opened.then == "report" else GO_ON, []
         if opened.then == "start":
             opening.start_run(tx, loop.plan, self.codec, loop.settings, self.input, asked.request)
-        elif opened.then == "edit":
-            scope, command = (
-                thread.scopes.get(ROOT, Scope()),
-                Command(update=self.input.update, goto=self.input.goto),
-            )
-            edit = updates.as_task(loop.plan, self.codec, scope.values, "Command", command)
-            tx.emit_all(updates.amendment(loop.plan, self.codec, scope, ROOT, edit, asked.who))
-        scope = thread.scopes[ROOT]
+        else:
+            opening.use_code(tx, loop.plan)
+        if opened.then == "edit":
+            opening.edit_state(tx, loop.plan, self.codec, self.input, asked.who)
         self.revisits = opened.revisits
-        loop.set_limit(scope.step, scope.source)
-        if opened.then == "start":
-            (start,) = scope.tasks.values()
-            end = loop.end_of_input(scope.values, start.writes or [])
-            if end and end.refusal:  # bad input starts nothing
-                raise end.refusal.error
-            progress = steps.begin(tx, loop.plan, end, loop.circumstances())
-            if progress.error:
-                raise progress.error
-        elif not asked.attended and steps.awaits_input_step(thread) and not loop.ends_steps_by_users_code:
-            (start,) = (
-                scope.tasks.values()
-            )  # users' code waits for the claim, by which its crashes are counted
-            end = loop.end_of_input(scope.values, start.writes or [])
-            progress = steps.begin(tx, loop.plan, end, loop.circumstances())
-        return opened, progress, tx.events
+        loop.set_limit(thread.scopes[ROOT].step, thread.scopes[ROOT].source)
+        # A worker runs users' code only after its claim, by which that code's crashes are counted.
+        takes_input = opened.then == "start" or (
+            not (asked.attended or loop.ends_steps_by_users_code) and steps.awaits_input_step(thread)
+        )
+        return opened, self._take_input(tx, opened.then == "start") if takes_input else GO_ON, tx.events
+
+    def _take_input(self, tx: Tx, is_new: bool) -> Progress:
+        """Ends the step of START. New input that is bad starts nothing."""
+        loop, scope = self.loop, tx.thread.scopes[ROOT]
+        (start,) = scope.tasks.values()
+        end = loop.end_of_input(scope.values, start.writes or [])
+        if is_new and end and end.refusal:
+            raise end.refusal.error
+        progress = steps.begin(tx, loop.plan, end, loop.circumstances())
+        if is_new and progress.error:
+            raise progress.error
+        return progress
 
     async def _attend_to_ledger(self) -> None:
         """The loop has stopped with doubts that it has not tried, or with a run to undo."""

@@ -25,7 +25,7 @@ from foldline.kernel.driver.context import Context, Halt, Subtasks, current
 from foldline.kernel.driver.delivery import Delivery
 from foldline.kernel.driver.futures import LoopFuture, ThreadFuture
 from foldline.kernel.errors import Abort, FoldlineError, LimitExceeded, UnstorableValue
-from foldline.kernel.log.session import Request
+from foldline.kernel.log.mailbox import Request
 from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import call_id, hashed, name_of
 from foldline.kernel.plan.graph import Action

@@ -28,6 +28,7 @@ from foldline.kernel.log.listing import (
     place,
     public,
 )
+from foldline.kernel.log.mailbox import Rule
 from foldline.kernel.log.port import (
     ENDS,
     FORMAT,
@@ -44,7 +45,7 @@ from foldline.kernel.log.port import (
     Tail,
 )
 from foldline.kernel.log.readonly import REPLAYING
-from foldline.kernel.log.session import Rule, Session, commit, edit
+from foldline.kernel.log.session import Session, commit, edit
 from foldline.kernel.log.shapes import SHAPES
 
 __all__ = [

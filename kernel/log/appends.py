@@ -9,7 +9,7 @@ from foldline.kernel.log.listing import head_of
 from foldline.kernel.log.port import Append
 from foldline.kernel.log.queues import queue_records
 from foldline.kernel.model.events import Batch, Erased
-from foldline.kernel.model.fold import close_commit
+from foldline.kernel.model.fold import Tx, close_commit
 from foldline.kernel.model.index import index_changes, is_indexed
 
 SNAPSHOT_AFTER = 4096
@@ -19,11 +19,12 @@ Listed = tuple[str, str | None, str, bytes | None]
 """A thread's status, owner, graph and key in the index of queues, before a commit."""
 
 
-def append_of(folded: Folded, batch: Batch, envelope: Envelope, listed: Listed) -> Append:
+def append_of(folded: Folded, tx: Tx, envelope: Envelope, listed: Listed) -> Append:
     """Closes the commit in the fold."""
-    thread, events = folded.thread, batch.events
-    body, expected, previous = envelope.encode(batch), thread.position, thread.hash
-    close_commit(thread, expected + 1, chained(previous or origin(thread.id), body), batch.at)
+    thread, events = folded.thread, tx.events
+    body = envelope.encode(Batch(tx.now, events, thread.request))
+    expected, previous = thread.position, thread.hash
+    close_commit(thread, expected + 1, chained(previous or origin(thread.id), body), tx.now)
     reindex = not thread.owner or listed != (thread.status, thread.owner, thread.graph, None)
     append = Append(expected, head_of(thread), body, reindex, (), (), (), None, False, previous or None)
     if is_indexed(events):

@@ -9,8 +9,9 @@ from weakref import WeakValueDictionary
 from foldline.kernel.concurrency.executor import block_on
 from foldline.kernel.errors import FoldlineError
 from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.mailbox import Request, Rule
 from foldline.kernel.log.phases import OWNING, OWNING_STALE
-from foldline.kernel.log.session import Request, Rule, Session, commit, edit
+from foldline.kernel.log.session import Session, commit, edit
 from foldline.kernel.model.fold import Tx
 
 _AT_ONCE = 128

@@ -18,10 +18,11 @@ from foldline.kernel.log.cache import FoldCache, Folded
 from foldline.kernel.log.commits import Envelope
 from foldline.kernel.log.leases import Leases
 from foldline.kernel.log.listing import ASLEEP, lists_of
-from foldline.kernel.log.port import Append, Backend, Commit, Head, Refusal
+from foldline.kernel.log.port import ENDS, Append, Backend, Commit, Head, Refusal
 from foldline.kernel.log.shapes import SHAPES, ShapeOrder
 from foldline.kernel.log.writer import Writer
 from foldline.kernel.model.events import Batch
+from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.thread import Thread
 from foldline.kernel.plan.graph import Declaration, Plan
 
@@ -89,24 +90,34 @@ class EventStore:
         refusal = self.with_retry(self.writer.write, append)
         return None if refusal is Refusal.MOVED and self.holds(append) else refusal
 
+    def announce(self, stored: Tx) -> None:
+        """Tells this process's listeners of a commit that it has made."""
+        thread = stored.thread
+        for probe in self.probes:
+            probe.committed(thread, Batch(stored.now, stored.events, thread.request))
+        if (hear := self.on_end) and thread.status in ENDS:
+            hear(thread.id)
+
     def holds(self, append: Append) -> bool:
         """Whether this very commit is stored."""
         found = self.with_retry(self.backend.read, append.head.thread_id, append.expected, 1)
         return bool(found) and found[0].hash == append.head.hash
 
-    def load(self, thread_id: str, known: Folded | None = None) -> Folded:
-        """`known` is an earlier fold. It is brought up to date, if it lacks only a page of commits."""
-        if known:
-            page = self.with_retry(self.backend.read, thread_id, known.thread.position, FIRST_PAGE)
-            if len(page) < FIRST_PAGE:
-                with suppress(LogDamaged):  # it is of another history
-                    deque(self.envelope.replay(known.thread, page), 0)
-                    known.tail_size += sum(len(commit.body) for commit in page)
-                    known.indexed = None
-                    return known
+    def load(self, thread_id: str) -> Folded:
         folded, commits = self.from_snapshot(thread_id)
         deque(self.envelope.replay(folded.thread, commits), 0)
         return folded
+
+    def catch_up(self, known: Folded) -> Folded:
+        """Brings an earlier fold up to date if it lacks only a page of commits, and else loads the thread."""
+        page = self.with_retry(self.backend.read, known.thread.id, known.thread.position, FIRST_PAGE)
+        if len(page) < FIRST_PAGE:
+            with suppress(LogDamaged):  # it is of another history
+                deque(self.envelope.replay(known.thread, page), 0)
+                known.tail_size += sum(len(commit.body) for commit in page)
+                known.indexed = None
+                return known
+        return self.load(known.thread.id)
 
     def from_snapshot(self, thread_id: str) -> tuple[Folded, Sequence[Commit]]:
         """The thread at its snapshot, or else empty, and the commits that are yet to be folded into it."""
@@ -124,9 +135,10 @@ class EventStore:
         """
         folded = self.cache.take(thread_id)
         head = head or (self.head(thread_id) if folded else None)
-        if not (folded and head and head.hash == folded.thread.hash):
-            is_behind = folded and head and 0 < head.position - folded.thread.position < FIRST_PAGE
-            folded = self.load(thread_id, folded if is_behind else None)
+        if folded and head and 0 < head.position - folded.thread.position < FIRST_PAGE:
+            folded = self.catch_up(folded)
+        elif not (folded and head and head.hash == folded.thread.hash):
+            folded = self.load(thread_id)
         seen = at(folded.thread)
         self.cache.keep(folded)
         return seen

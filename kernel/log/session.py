@@ -4,11 +4,12 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foldline.kernel.concurrency.clock import Clock
 from foldline.kernel.concurrency.executor import block_on, in_background
-from foldline.kernel.concurrency.future import Future, drive
+from foldline.kernel.concurrency.future import Future
 from foldline.kernel.control import GraphBubbleUp
 from foldline.kernel.errors import (
     FoldlineError,
@@ -23,6 +24,7 @@ from foldline.kernel.log.appends import Listed, append_of
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.deferred import Deferred
 from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log.mailbox import Mailbox, Request, Rule
 from foldline.kernel.log.phases import (
     BEHIND,
     CACHEABLE,
@@ -33,21 +35,17 @@ from foldline.kernel.log.phases import (
     NEEDS_LOAD,
     OWNING,
     STALE,
-    Phase,
 )
-from foldline.kernel.log.port import ENDS, Append, Refusal
+from foldline.kernel.log.port import Append, Refusal
 from foldline.kernel.log.queues import key_in_queue
 from foldline.kernel.log.readonly import refuse_in_replay
 from foldline.kernel.log.transactions import RolledBack, Work, transact
-from foldline.kernel.model.events import Batch
 from foldline.kernel.model.fold import Tx, close_commit
 from foldline.kernel.model.thread import Thread
 from foldline.kernel.values.form import encode
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Rule = Callable[..., Any]
-"""Takes a Tx and a command's arguments, emits events and returns a result. It may be run more than once."""
 
 _MOST_REFUSALS = 10
 _MAX_SHARED_BYTES = 2**20  # a commit that holds this much takes no further command
@@ -59,20 +57,18 @@ class KeyClaimed(FoldlineError):
     """Another thread holds a business key that the commit claims."""
 
 
-class Request(Future, eq=False):
-    """A command in the mailbox. It resolves to the rule's result once the rule's events are durable."""
+class _Decision(Struct, gc=False):
+    """What the rules of one commit have emitted."""
 
-    rule: Rule
-    args: tuple[Any, ...]
-    fenced: bool  # only the thread's owner may commit it
-    alone: bool = False  # a commit that it shared has failed, so each of them gets one of its own
+    tx: Tx
+    listed: Listed
+    notes: int = 0  # how many of the session's notes it has taken
 
 
-class Session:
-    """A thread's fold and a mailbox of commands for it. `phases.py` has its state machine.
+class Session(Mailbox):
+    """A thread's fold, and the commands for it. `phases.py` has its state machine.
 
-    Whoever finds no commit in flight decides all queued commands into one. Their events are folded
-    before they are stored, so `thread` may be ahead of the log; a command's result never is.
+    Events are folded before they are stored, so `thread` may be ahead of the log; a result never is.
     Once an owner has lost or released the thread, `thread` no longer changes.
     """
 
@@ -92,19 +88,18 @@ class Session:
 
         If the thread is `contended`, other processes may well have committed since this one last did.
         """
+        Mailbox.__init__(self, store is not None and store.backend.blocking)
         self._store, self._owner, self._tx = store, owner, tx
-        self._mailbox: list[Request] = []
-        self._in_flight: dict[None, list[Request]] = {}  # `setdefault` lets one batch in, as a lock would
         self._lost: FoldlineError | None = None  # why no fenced command can be committed any more
         self.may_own = self._outdated = False  # `may_own`: the log may name this session's owner
         self.deferred: Deferred | None = None
         self.transaction: Callable[[Thread, int], Tx] = Tx
         self._notes: list[tuple[Rule, tuple[Any, ...]]] = []
         if store is None:
-            self.clock, self.blocking, self.phase, guess = Clock(), False, CURRENT, None
+            self.clock, self.phase, guess = Clock(), CURRENT, None
         else:
             refuse_in_replay(thread_id)
-            self.clock, self.blocking = store.clock, store.backend.blocking
+            self.clock = store.clock
             guess = None if tx is None else store.uncommitted.pop((id(tx), thread_id), None)
             guess = guess or store.cache.take(thread_id)
             self.phase = GUESSED if guess or likely_new else STALE
@@ -122,13 +117,6 @@ class Session:
         session.phase, thread.owner, session.stored_signals = OWNING, owner, thread.signals
         return session
 
-    def send(self, rule: Rule, args: tuple[Any, ...], fenced: bool, may_block: bool) -> Request:
-        """Queues a command. With `may_block` the caller does the I/O itself, if no commit is in flight."""
-        request = Request(rule, args, fenced)
-        self._mailbox.append(request)
-        drive(self._serve(request if may_block else None))
-        return request
-
     def note(self, rule: Rule, *args: Any) -> None:
         """Queues a command that needs no commit of its own: it goes first in the owner's next one."""
         self._notes.append((rule, args))
@@ -141,10 +129,6 @@ class Session:
         """The next commit is decided on the thread as the log has it then."""
         self._outdated = True
 
-    @property
-    def idle(self) -> bool:
-        return not (self._in_flight or self._mailbox)
-
     def close(self) -> None:
         phase, self.phase = self.phase, CLOSED  # so a commit that begins later loads a fold of its own
         cacheable = phase in CACHEABLE and not self._in_flight
@@ -154,32 +138,7 @@ class Session:
             else:
                 store.keep_uncommitted(self._tx, self._folded)
 
-    def _serve(self, own: Request | None) -> Iterator[Future]:
-        """Commits until the mailbox is empty. Only for `own` does it wait in the caller's thread."""
-        mailbox, in_flight = self._mailbox, self._in_flight
-        while mailbox:
-            batch: list[Request] = []
-            try:
-                if in_flight.setdefault(None, batch) is not batch:
-                    return
-                batch += mailbox
-                del mailbox[: len(batch)]
-                if batch:
-                    yield from self._commit(batch, (own is not None and not own.done) or not self.blocking)
-            except BaseException as error:
-                for request in batch:
-                    request.error = error
-                if own is not None and not isinstance(error, Exception) and own not in batch:
-                    own.error = error  # the caller's thread was interrupted, whoever's commit it was making
-                    batch.append(own)
-            finally:  # with no call, since Python may raise KeyboardInterrupt after any
-                if None in in_flight and in_flight[None] is batch:
-                    del in_flight[None]
-            for request in batch:
-                request.resolve()
-
     def _commit(self, batch: list[Request], inline: bool) -> Iterator[Future]:
-        """One try. Requests that need another go back to the mailbox, and the others stay in `batch`."""
         if self._outdated:
             self.phase, self._outdated = MOVES[self.phase]["decide"], False
         if self.phase in NEEDS_LOAD:
@@ -188,133 +147,103 @@ class Session:
             yield from _io(inline, self._load)
         elif not inline and self._folded.snapshot_size + self._folded.tail_size > _LARGEST_ON_A_LOOP:
             yield in_background(tuple)
-        store, folded, before = self._store, self._folded, self.phase
-        tx, listed = self._begin()
-        thread = tx.thread
-        notes = self._decide(tx, batch, before)
-        if notes is None or not tx.events:
-            if notes is None or before is GUESSED:
-                self._retry(batch, keep_failed=before is not GUESSED)
-            elif self.phase is not CLOSED:
-                self.phase = before
+        before = self.phase
+        decision = self._decide(batch)
+        if decision is None or (before is GUESSED and not decision.tx.events):
+            return self._retry(batch, keep_failed=before is not GUESSED)
+        if not decision.tx.events:
+            self.phase = CLOSED if self.phase is CLOSED else before
             return
-        if owned := thread.owner == self._owner:
+        if owned := decision.tx.thread.owner == self._owner:
             self.may_own = True
-        if store is None:
-            close_commit(thread, thread.position + 1, b"", tx.now)
-        elif not (self.deferred and before is OWNING and self.deferred.take(tx)):
-            content, position = Batch(tx.now, tx.events, thread.request), thread.position
-            if not (shared := type(batch[-1].value) is Work):
-                try:
-                    append = append_of(folded, content, store.envelope, listed)
-                except Exception as error:
-                    self._blame(batch, error)
-                    return
-            try:
-                try:
-                    if shared:
-                        refusal, tx, notes = yield from _io(
-                            inline, self._transact, store, tx, listed, notes, batch
-                        )
-                        thread, content = tx.thread, Batch(tx.now, tx.events, tx.thread.request)
-                    elif not inline:
-                        refusal = yield from store.writer.queued(append)
-                    elif self._tx is None:
-                        refusal = store.writer.write(append)
-                    else:
-                        append = replace(append, records={**append.records, **self.records})
-                        refusal = store.backend.append_within(self._tx, append)
-                except LogUnavailable:
-                    if shared or self._tx is not None:
-                        raise
-                    refusal = yield from _io(inline, store.append_again, append)
-            except RolledBack as rollback:
-                yield from _io(inline, self._load)  # tasks go on, and must not see its intent
-                batch[-1].error = rollback
-                self._retry(batch, keep_failed=True)
+        if self._store is None:
+            close_commit(self.thread, self.thread.position + 1, b"", decision.tx.now)
+        else:
+            waits = self.deferred and before is OWNING and self.deferred.take(decision.tx)
+            if not (waits or (yield from self._append(self._store, decision, batch, inline))):
                 return
-            except BaseException as error:
-                self._break(batch, error)
-                raise
-            if refusal is not None:
-                yield from self._refused(position, refusal, batch, inline)
-                return
-            if self.deferred:
-                self.deferred.events = []
-            for probe in store.probes:
-                probe.committed(thread, content)
-            if (hear := store.on_end) and thread.status in ENDS:
-                hear(thread.id)
         self.phase, self.may_own = MOVES[self.phase]["owned" if owned else "stored"], owned
-        self.stored_signals = thread.signals
-        if notes:
-            del self._notes[:notes]
+        self.stored_signals = decision.tx.thread.signals
+        if decision.notes:
+            del self._notes[: decision.notes]
 
-    def _begin(self) -> tuple[Tx, Listed]:
-        """From here on the fold is ahead of the log. Also gives how the indexes have the thread."""
-        store, folded = self._store, self._folded
-        thread = folded.thread
-        queued = None if thread.queued_at is None else key_in_queue(thread)
-        listed = (thread.status, thread.owner, thread.graph, queued)
+    def _decide(self, batch: list[Request]) -> _Decision | None:
+        """Runs the rules, so the fold is then ahead of the log. None if it must be loaded again."""
+        store, folded, phase = self._store, self._folded, self.phase
+        thread, owning = folded.thread, phase is OWNING and self._lost is None
         if thread.search and store and not folded.indexed:
             folded.indexed = search.indexed(thread, store.envelope.index_secret)
         self.phase = MOVES[self.phase]["decide"]
-        return self.transaction(thread, self.clock.now()), listed
-
-    def _decide(self, tx: Tx, batch: list[Request], phase: Phase) -> int | None:
-        """Runs the rules, and gives the number of notes taken. None if the fold must be loaded again."""
-        events, owner, notes, size = tx.events, tx.thread.owner, 0, 0
-        owning = phase is OWNING and self._lost is None
+        tx, owner, size = self.transaction(thread, self.clock.now()), thread.owner, 0
+        queued = None if thread.queued_at is None else key_in_queue(thread)
+        decision = _Decision(tx, (thread.status, owner, thread.graph, queued))
         if self._notes and owning and _has_fenced(batch):
-            for rule, args in self._notes[:]:
+            decision.notes = len(notes := self._notes[:])
+            for rule, args in notes:
                 rule(tx, *args)
-                notes += 1
         for request in batch:
-            start = len(events)
+            start = len(tx.events)
             try:
                 if request.fenced and not owning:
-                    raise self._lost or _lost(tx.thread)
+                    raise self._lost or _lost(thread)
                 request.value = request.rule(tx, *request.args)
             except (Exception, GraphBubbleUp) as error:
                 request.error = error
-                if len(events) > start or phase is GUESSED:
+                if len(tx.events) > start or phase is GUESSED:
                     return None
             if request is not batch[-1]:
-                size += len(encode(events[start:])) if self._store else 0
+                size += len(encode(tx.events[start:])) if store else 0
                 last = request.alone or type(request.value) is Work
-                if last or size > _MAX_SHARED_BYTES or tx.thread.owner != owner:
-                    rest = batch.index(request) + 1
-                    self._mailbox[:0] = batch[rest:]
-                    del batch[rest:]
-        return notes
+                if last or size > _MAX_SHARED_BYTES or thread.owner != owner:
+                    self._cut_after(batch, request)
+        return decision
 
-    def _retry(self, batch: list[Request], *, keep_failed: bool = False) -> None:
-        """Puts requests back, to be decided on a fresh fold."""
-        again = [request for request in batch if not (keep_failed and request.error)]
-        batch[:] = [request for request in batch if keep_failed and request.error]
-        for request in again:
-            request.value = request.error = None
-        self._mailbox[:0] = again
+    def _append(
+        self, store: EventStore, decision: _Decision, batch: list[Request], inline: bool
+    ) -> Generator[Future, None, bool]:
+        """Whether the events are stored. If not, each request has its error or is back in the mailbox."""
+        position, writer, append = decision.tx.thread.position, store.writer, None
+        try:
+            if type(batch[-1].value) is not Work:
+                append = append_of(self._folded, decision.tx, store.envelope, decision.listed)
+        except Exception as error:
+            self._blame(batch, error)
+            return False
+        try:
+            if append is None:
+                refusal = yield from _io(inline, self._transact, store, decision, batch)
+            elif self._tx is not None:
+                append = replace(append, records={**append.records, **self.records})
+                refusal = store.backend.append_within(self._tx, append)
+            else:
+                try:
+                    refusal = writer.write(append) if inline else (yield from writer.queued(append))
+                except LogUnavailable:
+                    refusal = yield from _io(inline, store.append_again, append)
+        except RolledBack as rollback:
+            yield from _io(inline, self._load)  # tasks go on, and must not see its intent
+            batch[-1].error = rollback
+            self._retry(batch, keep_failed=True)
+            return False
+        except BaseException as error:
+            self._break(batch, error)
+            raise
+        if refusal is not None:
+            yield from self._refused(position, refusal, batch, inline)
+            return False
+        if self.deferred:
+            self.deferred.events = []
+        if store.probes or store.on_end:
+            store.announce(decision.tx)
+        return True
 
-    def _blame(self, batch: list[Request], error: Exception) -> None:
-        """One command caused this error. If the commit had several, each is tried alone."""
-        if len(batch) == 1:
-            raise error
-        for request in batch:
-            request.alone = True
-        self._retry(batch)
-
-    def _transact(
-        self, store: EventStore, tx: Tx, listed: Listed, notes: int, batch: list[Request]
-    ) -> tuple[Refusal | None, Tx, int]:
-        """Commits together with the rows of the last request's `Work`. Gives the decision that counted."""
+    def _transact(self, store: EventStore, decision: _Decision, batch: list[Request]) -> Refusal | None:
+        """Commits together with the rows of the last request's `Work`."""
         last, written = batch[-1], None
 
         def finish() -> Append:
-            last.value = last.value.finish(tx, written)
-            return append_of(
-                self._folded, Batch(tx.now, tx.events, tx.thread.request), store.envelope, listed
-            )
+            last.value = last.value.finish(decision.tx, written)
+            return append_of(self._folded, decision.tx, store.envelope, decision.listed)
 
         def write(connection: Any) -> Append:
             nonlocal written
@@ -323,23 +252,20 @@ class Session:
 
         def again() -> Append | None:
             """Another writer got in first. If the commands still come to this work, its rows are kept."""
-            nonlocal tx, listed, notes
-            refused = tx.thread.position - 1
+            refused = decision.tx.thread.position - 1
             self._load()
             if self.phase is not OWNING or self.thread.position == refused:
                 return None
             for request in batch:
                 request.value = request.error = None
-            tx, listed = self._begin()
-            taken = self._decide(tx, batch, OWNING)
-            if taken is None or type(last.value) is not Work:
+            if (new := self._decide(batch)) is None or type(last.value) is not Work:
                 return None
-            notes = taken
+            decision.tx, decision.listed, decision.notes = new.tx, new.listed, new.notes
             if self.deferred:
-                self.deferred.take(tx)
+                self.deferred.take(new.tx)
             return finish()
 
-        return transact(store, write, again), tx, notes
+        return transact(store, write, again)
 
     def _break(self, batch: list[Request], error: BaseException) -> None:
         """A fenced commit may or may not be stored, so no other may follow it."""
@@ -369,8 +295,11 @@ class Session:
         raise LogDamaged(f"thread {thread_id} has lost the commits after {position}. Run: foldline verify")
 
     def _load(self) -> None:
-        store, known = self._store, self._folded if self.phase is BEHIND else None
-        folded = self._folded = store.load(self.thread.id, known) if store else self._folded
+        if store := self._store:
+            self._folded = (
+                store.catch_up(self._folded) if self.phase is BEHIND else store.load(self.thread.id)
+            )
+        folded = self._folded
         self.may_own = folded.thread.owner == self._owner
         self.phase = MOVES[self.phase]["owned" if self.may_own else "loaded"]
         if self.phase is CLOSED:

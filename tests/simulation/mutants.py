@@ -65,8 +65,8 @@ def no_fence_on_the_head(real, backend, append):
 
 @mutant(Session, "_load", "one writer")
 def no_fence_on_the_owner(real, session):
-    def load(*args):
-        folded = store.load(*args)
+    def load(thread_id):
+        folded = store.load(thread_id)
         if session.phase == "owning_stale":
             folded.thread.owner = session._owner
         return folded
