@@ -46,7 +46,7 @@ def test_a_first_run_loads_no_feature_that_it_does_not_use(tmp_path):
     assert not loaded & {*HEAVY, *unused, "difflib", "pydantic", "rich", "typer"}
 
 
-@pytest.mark.parametrize("command", ["show t", "audit t", "list"])
+@pytest.mark.parametrize("command", ["show t", "audit t", "list", "verify"])
 def test_a_reading_command_loads_no_driver_and_no_other_command(tmp_path, command):
     python(FIRST_RUN, tmp_path / "log.db")
     loaded = loaded_by(

@@ -72,7 +72,8 @@ def _group(wanted: str) -> Any:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     every = [(heading, *command) for heading, commands in _COMMANDS.items() for command in commands.items()]
-    for heading, name, target in [each for each in every if each[1] == wanted] or every:
+    named = [each for each in every if each[1] == wanted]
+    for heading, name, target in named if named or wanted == "--version" else every:
         module, _, function = target.partition(":")
         command = getattr(import_module(f"{__package__}.{module}"), function)
         if name in ("retry", "cancel", "answer", "signal", "erase"):

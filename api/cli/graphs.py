@@ -9,17 +9,21 @@ from functools import reduce
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from foldline.cli.opening import open_log
 from foldline.cli.output import note
-from foldline.graph import StateGraph
-from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import FoldlineError, InvalidArgument
 from foldline.log import Log
 
+if TYPE_CHECKING:  # the help imports every command, and needs no graph
+    from foldline.graph._compiled import CompiledStateGraph
 
-def load_graphs(target: str) -> list[CompiledStateGraph]:
+
+def load_graphs(target: str) -> list["CompiledStateGraph"]:
     """The graph at `module:graph` or `path/file.py:graph`; without `:graph`, all of the module's."""
+    from foldline import CompiledStateGraph, StateGraph
+
     place, _, name = target.rpartition(":") if ":" in target else (target, "", "")
     module = _imported(place, target)
     found = {key: value for key, value in vars(module).items() if isinstance(value, CompiledStateGraph)}
@@ -41,11 +45,11 @@ def load_graphs(target: str) -> list[CompiledStateGraph]:
     return [graph]
 
 
-def load_graph(target: str) -> CompiledStateGraph:
+def load_graph(target: str) -> "CompiledStateGraph":
     return the_only(load_graphs(target), target)
 
 
-def the_only(graphs: Sequence[CompiledStateGraph], target: str) -> CompiledStateGraph:
+def the_only(graphs: Sequence["CompiledStateGraph"], target: str) -> "CompiledStateGraph":
     if len(graphs) > 1:
         raise InvalidArgument(f"{target} has {len(graphs)} graphs: name one as {target}:graph")
     return graphs[0]
@@ -54,7 +58,7 @@ def the_only(graphs: Sequence[CompiledStateGraph], target: str) -> CompiledState
 @contextmanager
 def graphs_on_log(
     targets: Sequence[str], url: str | None, *, create: bool = False, long_running: bool = False
-) -> Iterator[list[CompiledStateGraph]]:
+) -> Iterator[list["CompiledStateGraph"]]:
     """The graphs, each with a log: the one at `url` if that is given, else the one it was compiled with.
 
     A graph that is on that log already keeps its own connection, with its key, lease and probes.

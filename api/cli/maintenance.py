@@ -47,13 +47,13 @@ def verify(
     json: AsJson = False,
 ) -> None:
     """Find edited, dropped or reordered commits, and indexes that disagree with them."""
-    from foldline._maintenance.exports import verify_export
-
     with progress_bar() as progress:
         if file is None:
             with open_log(url) as log:
                 report = log.verify(seal, progress=progress)
         else:
+            from foldline._maintenance.exports import verify_export
+
             report = verify_export(file, seal, key=os.environ.get("FOLDLINE_KEY"), progress=progress)
     verdict = "ok" if report.ok else quantity(report.problem_count, "problem")
     _conclude(

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from foldline._results import outcome
 from foldline.cli.changing import AsText, report
 from foldline.cli.opening import open_log
 from foldline.cli.options import Actor, AsJson, LogUrl, ThreadId, duration
@@ -56,6 +55,8 @@ def result(
     json: AsJson = False,
 ) -> None:
     """Wait for a thread to end, and print its final values. Fails if it has none."""
+    from foldline._results import outcome
+
     with open_log(url) as log:
         found = finish(outcome(log.event_store, BLOCKING, thread_id, timeout))
     if json:

@@ -9,7 +9,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from traceback import walk_tb
 from typing import Any, Final, NoReturn
 
 from foldline.kernel.errors import FoldlineError, RecordedFailure
@@ -165,6 +164,8 @@ def _attributes(error: BaseException) -> Iterable[tuple[str, Any]]:
 
 def _frames(error: BaseException) -> list[list[Stored]]:
     """The innermost frames, without those through which Foldline called the user's code."""
+    from traceback import walk_tb
+
     frames: deque[list[Stored]] = deque(maxlen=_MAX_FRAMES)
     for frame, line in walk_tb(error.__traceback__):
         if not str(frame.f_globals.get("__name__")).startswith(_OWN_CODE):

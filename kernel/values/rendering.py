@@ -1,6 +1,5 @@
 """Stored values as JSON for people to read. It needs no class of the application, and is lossy."""
 
-import json
 from base64 import b64encode
 from math import isfinite
 from typing import Any, Final
@@ -33,7 +32,7 @@ def plain(stored: Stored) -> Any:
     if cls is int and abs(stored) >= _EXACT_IN_JAVASCRIPT:
         return str(stored) if stored.bit_length() < _MAX_DECIMAL_BITS else hex(stored)
     if cls is float and not isfinite(stored):
-        return json.dumps(stored)
+        return _json(stored)
     if cls is bytes:
         return "base64:" + b64encode(stored).decode()
     return stored
@@ -80,7 +79,13 @@ def _extras(payload: dict[str, Stored]) -> dict[str, Stored]:
     return extras if type(extras) is dict and TYPE not in extras else {EXTRAS: extras}
 
 
+def _json(value: Any) -> str:
+    import json
+
+    return json.dumps(value, ensure_ascii=False)
+
+
 def _mapping(flat: list[Any]) -> Any:
     """An object, or a list of pairs where two keys would read the same."""
-    named = {k if type(k) is str else json.dumps(k, ensure_ascii=False): v for k, v in pairs(flat)}
+    named = {k if type(k) is str else _json(k): v for k, v in pairs(flat)}
     return named if 2 * len(named) == len(flat) else list(map(list, pairs(flat)))
