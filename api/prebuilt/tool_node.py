@@ -192,16 +192,18 @@ class ToolNode(Runnable[Any, Any]):
             actions = map(self._action, requests)
             outputs = [(await executor.call(action.call, action.acall, None))[1] for action in actions]
         else:
-            outputs = await self._recorded(context, requests)
+            outputs = await self._recorded(context, requests, sole=view is not None and len(requests) == 1)
         return self._combined(outputs, as_list=isinstance(input, list) and not bare)
 
-    async def _recorded(self, context: Context, requests: list[ToolCallRequest]) -> list[Output]:
+    async def _recorded(
+        self, context: Context, requests: list[ToolCallRequest], *, sole: bool
+    ) -> list[Output]:
         """Runs the calls as subtasks, identified by id, so that arguments can be edited until one returns."""
         calls = [request.tool_call for request in requests]
         digests = [digest_if_storable(call["args"]) for call in calls]
         started = [
             subtasks.submit(
-                subtasks.Routine(self._action(request, digest), streamed=False),
+                subtasks.Routine(self._action(request, digest), streamed=False, sole=sole),
                 ((), {}),
                 call["id"] or digest,
             )

@@ -177,6 +177,16 @@ class LoopState:
         return self.last_step - scope.step if scope else 0
 
     @property
+    def ends_steps_by_users_code(self) -> bool:
+        """Such code may block, so it stays off an event loop."""
+        return bool(self.plan.has_users_reducers or self.settings.before or self.settings.after)
+
+    def commits_at_once(self, task: Task) -> bool:
+        """Whether no router, reducer, cache or stream's reader comes between a node's return and a commit."""
+        node, is_read = self.plan.nodes[task.node], self.watcher and self.watcher.paces
+        return not (node.routers or node.cache or is_read or self.ends_steps_by_users_code)
+
+    @property
     def orphaned(self) -> bool:
         """Whether this subgraph's caller was stopped. Its step may be over, so nothing more is logged."""
         return self.parent is not None and self.parent.cancelled

@@ -94,11 +94,6 @@ class Loop(LoopState):
         before, after = self.settings.before, self.settings.after
         return end_of_step(self.plan, self.run.codec, scope, self.path, tasks, before, after)
 
-    @property
-    def ends_steps_by_users_code(self) -> bool:
-        """Such code may block, so it stays off an event loop."""
-        return bool(self.plan.has_users_reducers or self.settings.before or self.settings.after)
-
     def circumstances(self) -> Circumstances:
         control, leaving = self.settings.control, self.reader_left or self.run.cancelled
         draining = control is not None and control.drain_reason is not None

@@ -12,7 +12,7 @@ from math import inf
 from typing import Any
 
 from foldline.kernel.concurrency.asyncio_executor import call_soon
-from foldline.kernel.concurrency.executor import Executor, flow, running_loop
+from foldline.kernel.concurrency.executor import Executor, finish, flow, running_loop
 from foldline.kernel.concurrency.executors import BLOCKING, async_executor
 from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
@@ -46,6 +46,7 @@ class Routine:
     cache: CachePolicy | None = None
     namespace: tuple[str, ...] = ()  # in the cache
     streamed: bool = True
+    sole: bool = False  # it is all that its node does, which then only returns its result
 
 
 def submit(routine: Routine, given: Arguments, key: str | None = None) -> ThreadFuture | LoopFuture:
@@ -93,8 +94,12 @@ class Subtask:
             caller.note(e.CallStarted(caller.id, self.slot))
         self._ended = Future()
         caller.busy.append(self._ended)
-        group = self._group(siblings)
-        job = group.spawn(self._run)
+        if routine.sole and not running_loop():  # a tool may start an event loop of its own
+            self._holds_place = False
+            with self.awaited():
+                finish(self._run())
+            return
+        job = self._group(siblings).spawn(self._run)
         if self._event_loop:
             self.future.add_done_callback(lambda future: future.cancelled() and job.cancel())
 
@@ -189,6 +194,11 @@ class Subtask:
                 identity.note_traits(self.caller, self.slot, kept)
         self._after = self._delivery.progress
         event = e.CallCompleted(self.caller.id, self.slot, stored, self._after, self._hand_back_unmet())
+        if self.routine.sole and self.caller.loop.commits_at_once(self.caller.task):
+            run.session.note(records.end_call, event)
+            self._result = stored
+            self._publish()
+            return
         # It does not wait for the commit, so its place is free, and results that come together share one.
         request = run.session.send(records.end_call, (event,), True, self.executor.blocks)
         request.on_done(lambda: self._committed(request))

@@ -337,3 +337,35 @@ def test_a_wrapper_that_catches_errors_does_not_hide_an_abort():
 
     with pytest.raises(foldline.Abort, match="fraud"):
         ToolNode([give_up], wrap_tool_call=forgiving).invoke([calling(("give_up", {}))])
+
+
+def test_a_lone_call_shares_its_nodes_commit_unless_users_code_comes_between(memory):
+    seen = []
+
+    def look(*args):
+        seen.append("CallCompleted" in [event.type for event in memory.events("t")])
+        return foldline.END
+
+    def positions(graph):
+        memory.delete_thread("t")
+        graph.invoke({"messages": [calling(("add", {"a": 1, "b": 2}))]}, THREAD)
+        return {event.type: event.position for event in memory.events("t")}
+
+    builder = StateGraph(MessagesState).add_node(ToolNode([add])).add_edge(START, "tools")
+    plain = positions(builder.compile(memory))
+    assert plain["CallCompleted"] == plain["NodeCompleted"]
+    positions(builder.compile(memory, interrupt_after={"tools": lambda update: not look()}))
+    positions(builder.add_conditional_edges("tools", look).compile(memory))
+    assert seen == [True, True]
+
+
+def test_a_lone_call_may_start_an_event_loop_while_its_caller_is_on_one(memory):
+    def nap() -> str:
+        """Naps."""
+        return asyncio.run(asyncio.sleep(0, "rested"))
+
+    async def notebook_cell():
+        graph = graph_of(foldline, ToolNode([nap]), checkpointer=memory)
+        return graph.invoke({"messages": [calling(("nap", {}))]}, THREAD)
+
+    assert replies(asyncio.run(notebook_cell())["messages"])[0][3] == "rested"
