@@ -35,7 +35,7 @@ class Writer:
         self._backend, self.closed = backend, False
         self._queue: deque[_Write] = deque()
         self._in_flight: set[object] = set()  # a token for each thread that is writing
-        self._round_trip = 0.0  # seconds that the quickest of the recent writes took
+        self._durations = deque([0.0], maxlen=64)  # of the last writes; the least is a bare round trip
         self._lock = threading.Lock()
 
     def write(self, append: Append) -> Refusal | None:
@@ -76,10 +76,12 @@ class Writer:
 
     def _admit(self, token: object) -> bool:
         with self._lock:
-            writing = len(self._in_flight)
-            if writing < self._backend.parallel_writes and writing * _SPACING <= self._round_trip:
-                self._in_flight.add(token)
-        return token in self._in_flight
+            if (writing := len(self._in_flight)) and (
+                writing >= self._backend.parallel_writes or writing * _SPACING > min(self._durations.copy())
+            ):
+                return False
+            self._in_flight.add(token)
+        return True
 
     def _serve_soon(self) -> None:
         if self._queue and self._admit(token := object()):
@@ -97,7 +99,7 @@ class Writer:
     def _append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         began = perf_counter()
         refusals = self._backend.append(batch)
-        self._round_trip = min(perf_counter() - began, self._round_trip * 1.05 + 1e-5)
+        self._durations.append(perf_counter() - began)
         return refusals
 
     def _next_batch(self) -> list[_Write]:
