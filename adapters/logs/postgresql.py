@@ -23,12 +23,15 @@ from psycopg.rows import tuple_row
 from foldline.adapters.logs.connections import driver_connection, run_to_end, savepoint
 from foldline.adapters.logs.pooled import POOL_SIZE, Link, PooledBackend
 from foldline.adapters.logs.postgresql_schema import (
+    ADD_LABEL,
     COUNTS,
     DIALECT,
     DROP_FORMAT_1,
+    DROP_RECORD,
     FUNCTIONS,
     LISTEN_FOR_ENDS,
     LOG_SCHEMA,
+    PUT_RECORD,
     PUT_RECORDS,
     STEP_SETTINGS,
     TABLES,
@@ -101,20 +104,16 @@ class _Link(Link):
         self.native.pgconn.send_query(script.encode())
         self._result()
 
-    def tail(self, thread_id: str) -> Sequence[Any]:
-        call = "SELECT * FROM foldline_tail($1)"
-        return self._cursor.execute(call, (thread_id,), binary=True, prepare=self.direct).fetchall()
-
     def append(self, batch: Sequence[Append]) -> list[Refusal | None]:
         size = len(batch)
         arguments = [*chain.from_iterable(map(_arguments, batch))]
         result = self._execute(_call(size), arguments, _FORMATS * size, keep=size <= _LARGEST_PREPARED)
         return [_OUTCOMES[int(result.get_value(0, n))] for n in range(size)]
 
-    def step(self, move_head: str, row: Sequence[Any], end_tag: str | None) -> list[Refusal | None]:
+    def step(self, statement: bytes, row: Sequence[Any]) -> list[Refusal | None]:
         arguments = [part if part is None or type(part) is bytes else str(part).encode() for part in row]
         formats = [type(part) is bytes for part in row]
-        moved = self._execute(_step(move_head, end_tag), arguments, formats, keep=True).command_tuples
+        moved = self._execute(statement, arguments, formats, keep=True).command_tuples
         return [None if moved else Refusal.MOVED]
 
     def record_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
@@ -170,11 +169,6 @@ def _call(appends: int) -> bytes:
     return DIALECT.native(f"SELECT {', '.join([call] * appends)}").encode()
 
 
-@cache
-def _step(move_head: str, end_tag: str | None) -> bytes:
-    return step(move_head, end_tag).encode()
-
-
 def _arguments(append: Append) -> list[bytes | None]:
     head = append.head
     index: list[bytes | None] = [None] * 5
@@ -200,10 +194,17 @@ def _arguments(append: Append) -> list[bytes | None]:
     ]
 
 
-def _is_bare(append: Append) -> bool:
-    """Whether it is a commit and the move of the head, with nothing else to store or announce."""
-    more = append.labels or append.claims or append.releases or append.records or append.erase
-    return not more and append.body is not None and append.snapshot is None and append.head.wake_at is None
+def _is_step(append: Append) -> bool:
+    """Whether it is a commit and the move of the head, with at most one label or record."""
+    more = append.claims or append.releases or append.erase or len(append.labels) + len(append.records) > 1
+    return not more and append.body is not None and append.snapshot is None
+
+
+def _also(append: Append) -> tuple[Any, ...]:
+    """The statement for a step's label or record, and its parameters."""
+    for key, body in append.records.items():
+        return (DROP_RECORD, key) if body is None else (PUT_RECORD, key, body)
+    return (ADD_LABEL, *append.labels) if append.labels else ("",)
 
 
 def _array(names: Sequence[str]) -> bytes:
@@ -304,12 +305,13 @@ class PostgresBackend(PooledBackend[_Link]):
 
     def _store(self, batch: Sequence[Append]) -> list[Refusal | None]:
         def store(link: _Link) -> list[Refusal | None]:
-            if len(batch) > 1 or not link.direct or not _is_bare(append := batch[0]):
+            if len(batch) > 1 or not link.direct or not _is_step(append := batch[0]):
                 return link.append(batch)
-            move_head, row = self._move_head(append)
-            return link.step(
-                move_head, (*row, append.body), _tag(self._schema) if append.head.status in ENDS else None
+            (move_head, row), (also, *more), head = self._move_head(append), _also(append), append.head
+            statement = step(
+                move_head, also, _tag(self._schema), head.status in ENDS, head.wake_at is not None
             )
+            return link.step(statement, (*row, *more, append.body))
 
         return self._run("write", store)
 
@@ -332,7 +334,7 @@ class PostgresBackend(PooledBackend[_Link]):
         return int(horizon)
 
     def _tail_rows(self, thread_id: str) -> Sequence[Any]:
-        return self._run("read", lambda link: link.tail(thread_id))
+        return self._record_rows("SELECT * FROM foldline_tail($1)", [thread_id.encode()])
 
     def _record_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
         return self._run("read", lambda link: link.record_rows(statement, parameters))

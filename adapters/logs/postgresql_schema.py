@@ -12,6 +12,9 @@ Ends: a process that waits for results holds another shared advisory lock. A com
 sends a notification only if it finds that lock taken, since notifying commits go one at a time.
 """
 
+import re
+from functools import cache
+
 from foldline.adapters.logs.statements import Dialect
 from foldline.kernel.log import ENDS
 
@@ -34,6 +37,7 @@ _ANNOUNCE_END = (
     "CASE WHEN pg_try_advisory_lock(hashtext('{0}_ends')) THEN pg_advisory_unlock(hashtext('{0}_ends'))::text"
     " ELSE pg_notify('{0}_ends', {1})::text END"
 )
+_WAKE = "pg_notify('{0}', '')"
 LISTEN_FOR_ENDS = "LISTEN {0}_ends; SELECT pg_advisory_lock_shared(hashtext('{0}_ends'))"
 
 DIALECT = Dialect(
@@ -66,24 +70,30 @@ PUT_RECORDS = f"""
 """.encode()
 
 
-def step(move_head: str, end_tag: str | None) -> str:
-    """A move of the head and then the commit, whose body is one more parameter. It spares the function.
+ADD_LABEL = "INSERT INTO foldline_labels SELECT ?, thread_id FROM moved ON CONFLICT DO NOTHING"
+DROP_RECORD = "DELETE FROM foldline_records USING moved WHERE record_key = ?"
+PUT_RECORD = (
+    "INSERT INTO foldline_records SELECT ?, ? FROM moved"
+    " ON CONFLICT (record_key) DO UPDATE SET body = excluded.body"
+)
 
-    `end_tag` is the schema's tag, if the commit ends its thread.
-    """
-    announce = f", {_ANNOUNCE_END.format(end_tag, 'thread_id')} AS announced" if end_tag else ""
-    join_feed = _JOIN_FEED.format("'foldline_cursors'")
-    return (
-        f"WITH moved AS ({move_head} RETURNING thread_id, position, last_hash, {join_feed},"
-        f" {_DURABLE}{announce})"
-        " INSERT INTO foldline_commits (thread_id, position, hash, body)"
-        f" SELECT thread_id, position, last_hash, ${move_head.count('$') + 1} FROM moved"
-    )
+
+@cache
+def step(move_head: str, also: str, tag: str, ends: bool, wakes: bool) -> bytes:
+    """A move of the head, `also` one of the above if any, and the commit. It spares the function."""
+    calls = [_JOIN_FEED.format("'foldline_cursors'"), _DURABLE]
+    calls += [_ANNOUNCE_END.format(tag, "thread_id") + " AS ended"] * ends + [_WAKE.format(tag)] * wakes
+    move_head = re.sub(r"\$\d+", "?", move_head)
+    return DIALECT.native(
+        f"WITH moved AS ({move_head} RETURNING thread_id, position, last_hash, {', '.join(calls)})"
+        f"{also and f', also AS ({also})'} INSERT INTO foldline_commits (thread_id, position, hash, body)"
+        " SELECT thread_id, position, last_hash, ? FROM moved"
+    ).encode()
 
 
 def filled(script: str, schema: str, cursors: str, tag: str, tail: str) -> str:
     """`schema` is quoted, `cursors` a literal, and `tag` a plain name that is unique to the schema."""
-    parts = {"join_feed": _JOIN_FEED.format(cursors), "durable": _DURABLE}
+    parts = {"join_feed": _JOIN_FEED.format(cursors), "durable": _DURABLE, "wake": _WAKE.format(tag)}
     parts |= {"announce_end": _ANNOUNCE_END.format(tag, "_thread"), "ends": repr(ENDS)}
     return script.format(s=schema, cursors=cursors, tag=tag, tail=tail, **parts)
 
@@ -272,7 +282,7 @@ BEGIN
             ignored := {announce_end};
         END IF;
         IF _wake_at IS NOT NULL THEN
-            ignored := pg_notify('{tag}', '');
+            ignored := {wake};
         END IF;
     END IF;
     IF _releases IS NOT NULL THEN

@@ -62,6 +62,9 @@ S = TypeVar("S", bound=Session)
 
 
 class SqlBackend(Migratable, Generic[S]):
+    _blob: Callable[[bytes], object] = bytes
+    """Gives bytes as the driver binds them most quickly."""
+
     def __init__(self, url: str, dialect: Dialect) -> None:
         self._url = url
         self._dialect = dialect
@@ -229,13 +232,13 @@ class SqlBackend(Migratable, Generic[S]):
 
     def _move_head(self, append: Append) -> tuple[str, tuple[Any, ...]]:
         """The compare-and-swap, which counts one row if it succeeds."""
-        head = append.head
+        head, blob = append.head, self._blob
         if not append.expected:
             return self._sql.add_head, astuple(head)
-        fence = (head.thread_id, append.expected, append.expected_hash)
+        fence = (head.thread_id, append.expected, append.expected_hash and blob(append.expected_hash))
         if append.reindex:
             return self._sql.replace_head, astuple(head)[1:] + fence
-        return self._sql.advance_head, (head.position, head.hash, *fence)
+        return self._sql.advance_head, (head.position, blob(head.hash), *fence)
 
     def _apply(self, session: Session, append: Append) -> Refusal | None:
         sql, head = self._sql, append.head
@@ -255,7 +258,9 @@ class SqlBackend(Migratable, Generic[S]):
             for statement in sql.erase:
                 session.send(statement, (thread_id,))
         if append.body is not None:
-            session.send(sql.add_commit, (thread_id, head.position, head.hash, append.body))
+            session.send(
+                sql.add_commit, (thread_id, head.position, self._blob(head.hash), self._blob(append.body))
+            )
         for label in append.labels:
             session.send(sql.add_label, (label, thread_id))
         if append.snapshot is not None:

@@ -120,6 +120,8 @@ if hasattr(os, "register_at_fork"):
 
 
 class SqliteBackend(SqlBackend[_Session]):
+    _blob = bytearray  # for any `bytes`, the driver first looks for an adapter
+
     def __init__(self, url: str, path: Path) -> None:
         super().__init__(url, schema.DIALECT)
         self._path = path

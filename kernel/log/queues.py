@@ -12,6 +12,7 @@ Runs that a worker has left to newer code are in the queue named "", unless they
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import sha256
 
 from msgspec import Struct, msgpack
@@ -65,17 +66,15 @@ def key_in_queue(thread: Thread) -> bytes | None:
     if thread.queued_at is None:
         return None
     queue = thread.queue or _NO_QUEUE
-    return b"".join(
-        (
-            graph_prefix(thread.graph),
-            _digest(f"{thread.version} {thread.shape}", 12),
-            _digest(queue.queue, 8),
-            (2**31 - 1 - queue.priority).to_bytes(4),
-            _digest(queue.key or "", 8),
-            (thread.assigned_at if thread.queue else thread.queued_at).to_bytes(8),
-            _digest(thread.id, 16),
-        )
-    )
+    line = _line(thread.graph, f"{thread.version} {thread.shape}", queue.queue, queue.priority, queue.key)
+    at = thread.assigned_at if thread.queue else thread.queued_at
+    return line + at.to_bytes(8) + _digest(thread.id, 16)
+
+
+@lru_cache(maxsize=256)
+def _line(graph: str, code: str, queue: str, priority: int, key: str | None) -> bytes:
+    group = graph_prefix(graph) + _digest(code, 12) + _digest(queue, 8)
+    return group + (2**31 - 1 - priority).to_bytes(4) + _digest(key or "", 8)
 
 
 def entry_of(thread: Thread) -> Entry:

@@ -109,7 +109,7 @@ class Runner:
 
     def backing_off(self, graph: Served) -> set[str]:
         """The threads that should not be tried just now."""
-        now, found = time.monotonic(), set[str]()
+        now, found = time.monotonic(), set()
         for key, backoff in self._backoffs.copy().items():
             if backoff.until + _LONGEST_BACKOFF < now:  # someone else has dealt with it
                 self._backoffs.pop(key, None)
