@@ -20,8 +20,8 @@ from foldline.kernel.values import plain, thaw, thaw_error
 from foldline.projections.ledger import described
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
-_POLL_SHARE = 10
-"""The watcher pauses at least this many times as long as a poll takes."""
+_LEAST_SHARE, _MOST_SHARE = 10, 100
+"""The watcher pauses this many times as long as a poll takes: the least at first, the most in a long wait."""
 
 _LINGER = 1.0
 """Seconds for which it stays after a caller has come, so that the next finds it listening."""
@@ -151,7 +151,8 @@ class _Watcher:
             woken = self._woken = Future()
             now = time.monotonic()
             age = max(polled_at - self._joined_at, 0)
-            due = polled_at + min(max(cost * _POLL_SHARE, age / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            pause = max(cost * _LEAST_SHARE, min(age / 4, cost * _MOST_SHARE), _SHORTEST_PAUSE)
+            due = polled_at + min(pause, _LONGEST_PAUSE)
             with self._lock:
                 if not self._waiters and (store.closed or now > self._joined_at + _LINGER):
                     self._watch_over = store.on_end = None

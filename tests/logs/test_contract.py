@@ -371,6 +371,17 @@ def test_records_are_written_with_their_commit_or_not_at_all(backend):
     assert records() == {b"b": b"second", b"c": b"3"}
 
 
+def test_a_single_record_or_label_is_written_with_its_commit_or_not_at_all(backend):
+    store(backend, step("t", wake_at=5, records={b"a": b"1"}))
+    for extra in ({"records": {b"a": b"2"}}, {"records": {b"a": None}}, {"labels": ["l"]}):
+        assert backend.append([step("t", **extra)]) == backend.append([step("t", 3, **extra)]) == [MOVED]
+    assert dict(backend.get_records([b"a"])) == {b"a": b"1"} and not backend.labelled("l")
+    store(backend, step("t", 2, records={b"a": b""}), step("t", 3, labels=["l"]), step("t", 4, labels=["l"]))
+    assert dict(backend.get_records([b"a"])) == {b"a": b""} and list(backend.labelled("l")) == ["t"]
+    store(backend, step("t", 5, reindex=False, records={b"a": None}))
+    assert not backend.get_records([b"a"]) and len(follow(backend)) == 5
+
+
 def test_sizes_name_the_four_parts(backend):
     store(backend, step("t", body=os.urandom(50_000), snapshot=b"s"))
     sizes = backend.sizes()
