@@ -84,10 +84,10 @@ def test_a_far_server_gets_several_writes_at_once(fresh_url, monkeypatch, kind, 
 
     with foldline.connect(fresh_url(kind)) as log:
         spied(log, monkeypatch, before, in_flight.remove)
-        nodes = [(f"n{n}", lambda state, n=n: {"seen": [n]}) for n in range(20)]
+        nodes = [(f"n{n}", lambda state, n=n: {"seen": [n]}) for n in range(80)]
         graph = StateGraph(State).add_sequence(nodes).add_edge(START, "n0").compile(log)
         outputs = graph.batch([{}] * CALLERS, [thread(f"t{n}") for n in range(CALLERS)])
-        assert outputs == [{"seen": list(range(20))}] * CALLERS and log.verify().ok
+        assert outputs == [{"seen": list(range(80))}] * CALLERS and log.verify().ok
     assert (max(widths) > 1) == side_by_side and max(widths) <= log.event_store.backend.parallel_writes
 
 
