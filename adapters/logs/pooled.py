@@ -116,6 +116,7 @@ class _Pool(ConnectionPool[L]):
 
 class PooledBackend(SqlBackend[L]):
     driver_errors: ClassVar[tuple[type[Exception], ...]]
+    parallel_writes = POOL_SIZE - 2  # the rest is for reads
 
     def __init__(self, url: str, dialect: Dialect) -> None:
         super().__init__(url, dialect)

@@ -21,7 +21,7 @@ from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from foldline.adapters.logs.connections import driver_connection, run_to_end, savepoint
-from foldline.adapters.logs.pooled import POOL_SIZE, Link, PooledBackend
+from foldline.adapters.logs.pooled import Link, PooledBackend
 from foldline.adapters.logs.postgresql_schema import (
     ADD_LABEL,
     COUNTS,
@@ -230,7 +230,6 @@ def _tag(schema: str) -> str:
 
 class PostgresBackend(PooledBackend[_Link]):
     driver_errors = (psycopg.Error,)
-    parallel_writes = POOL_SIZE - 2  # the rest is for reads
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         super().__init__(url, DIALECT)
