@@ -131,6 +131,7 @@ class Runner:
 
     def _attend(self, graph: Served, head: Head, dequeued: Dequeued | None) -> Turn:
         run, first = None, True
+        cause: BaseException | None = None
         try:
             crashed = _loaded(graph.event_store, head) if head.owner else Thread(head.thread_id)
             if head.owner and crashed.position != head.position:
@@ -164,13 +165,11 @@ class Runner:
         except (ThreadBusy, ThreadErased, GraphDrained) as error:
             if run is None or error is not run.loop.progress.error:
                 return Turn.TAKEN if isinstance(error, GraphDrained) else Turn.LOST
-            _tell_of(run.session.thread, error)
+            cause = error
         except (LogUnavailable, NewerFormat):
             raise
         except BaseException as error:
-            if run is not None and _is_recorded(run, error):
-                _tell_of(run.session.thread, error)
-            else:
+            if run is None or not _is_recorded(run, cause := error):
                 self._give_up(graph, head, run, error, dequeued)
                 return Turn.TAKEN
         assert run is not None
@@ -178,10 +177,13 @@ class Runner:
         if run.obstacle is not None:
             logger.warning("thread %s waits: %s", thread.id, describe_error(run.obstacle))
         wake = wake_at(thread)
-        if thread.position == head.position or (wake is not None and wake <= thread.since):
+        if stalled := thread.position == head.position or (wake is not None and wake <= thread.since):
             self._back_off(graph, head)
         else:
             self._backoffs.pop((graph, thread.id), None)
+        if cause is not None:
+            _tell_of(thread, cause)
+        elif not stalled:
             logger.info("thread %s is %s", thread.id, thread.status)
         return Turn.TAKEN if first and run.claimed else Turn.LOST
 
