@@ -11,6 +11,7 @@ import msgspec
 from foldline.kernel.control import moment
 from foldline.kernel.model import (
     START,
+    Quota,
     Thread,
     call_id,
     name_of,
@@ -64,6 +65,17 @@ _IN_COLUMNS = frozenset(
         "received",
     }
 )
+
+
+class QueueLimited(e.Event, frozen=True):
+    """How an audit shows the note in which an operator's limits are stored."""
+
+    queue: str
+    concurrency: int | None
+    per_key: int | None
+    rate: str | None
+    paused: bool
+    reset: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +137,7 @@ def shown(value: Any) -> Any:
         return plain(value.value)
     if isinstance(value, Append | Splice | Slide | Merge | Inside):
         return {f"${type(value).__name__.lower()}": shown(msgspec.structs.asdict(value))}
-    if isinstance(value, e.Part):
+    if isinstance(value, e.Part | Quota):
         return shown(msgspec.structs.asdict(value))
     if isinstance(value, list | tuple):
         return [shown(item) for item in value]
