@@ -15,6 +15,7 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from foldline._as_langgraph import install_as_langgraph as install_as_langgraph
+    from foldline._maintenance.exports import averify_export as averify_export
     from foldline._maintenance.exports import verify_export as verify_export
     from foldline._maintenance.keyring import generate_key as generate_key
     from foldline._maintenance.reports import Problem as Problem
@@ -34,6 +35,10 @@ if TYPE_CHECKING:
     from foldline.config import get_config as get_config
     from foldline.config import get_store as get_store
     from foldline.config import get_stream_writer as get_stream_writer
+    from foldline.deploys import acheck as acheck
+    from foldline.deploys import ahand_back as ahand_back
+    from foldline.deploys import amigrate_state as amigrate_state
+    from foldline.deploys import areplay as areplay
     from foldline.deploys import check as check
     from foldline.deploys import hand_back as hand_back
     from foldline.deploys import migrate_state as migrate_state
@@ -66,9 +71,11 @@ if TYPE_CHECKING:
     from foldline.kernel.values import Unloaded as Unloaded
     from foldline.kernel.values import register_type as register_type
     from foldline.log import Log as Log
+    from foldline.log import aconnect as aconnect
     from foldline.log import connect as connect
     from foldline.managed import IsLastStep as IsLastStep
     from foldline.managed import RemainingSteps as RemainingSteps
+    from foldline.migrate import aimport_langgraph as aimport_langgraph
     from foldline.migrate import import_langgraph as import_langgraph
     from foldline.pauses import interrupt as interrupt
     from foldline.pauses import now as now
@@ -117,7 +124,7 @@ _COMMON = {
     "RetryPolicy RunControl Send TimeoutPolicy Vote",
     "kernel.model": "END START",
     "kernel.values": "Unloaded register_type",
-    "log": "Log connect",
+    "log": "Log aconnect connect",
     "pauses": "interrupt now sleep uuid4",
     "projections.signals": "Signal",
     "queues": "Queue",
@@ -130,7 +137,7 @@ _COMMON = {
 
 _OTHERS = {
     "_as_langgraph": "install_as_langgraph",
-    "_maintenance.exports": "verify_export",
+    "_maintenance.exports": "averify_export verify_export",
     "_maintenance.keyring": "generate_key",
     "_maintenance.reports": "Problem Verification",
     "alerts": "Alert Alerts",
@@ -140,9 +147,9 @@ _OTHERS = {
     "checkpoint.postgres.aio": "AsyncPostgresSaver",
     "checkpoint.sqlite": "SqliteSaver",
     "checkpoint.sqlite.aio": "AsyncSqliteSaver",
-    "deploys": "check hand_back migrate_state replay",
+    "deploys": "acheck ahand_back amigrate_state areplay check hand_back migrate_state replay",
     "managed": "IsLastStep RemainingSteps",
-    "migrate": "import_langgraph",
+    "migrate": "aimport_langgraph import_langgraph",
     "prebuilt": "InjectedState InjectedStore InjectedToolCallId ToolNode ToolRuntime tools_condition",
     "projections.audit": "AuditEvent",
     "reducers": "append merge replace",

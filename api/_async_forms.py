@@ -1,13 +1,16 @@
 """The async form of a blocking call, so that no operation is written twice."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import partial, wraps
+from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
 from foldline.kernel.concurrency import async_executor
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+_PAGE = 100
 
 
 def async_form(blocking: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -21,6 +24,33 @@ def async_form(blocking: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return await async_executor().io(partial(blocking, *args, **kwargs))
 
-    call.__name__ = f"a{blocking.__name__}"
-    call.__qualname__ = blocking.__qualname__.removesuffix(blocking.__name__) + call.__name__
+    return _renamed(call)
+
+
+def async_iterator_form(blocking: Callable[P, Iterator[T]]) -> Callable[P, AsyncIterator[T]]:
+    """The same for a call that gives an iterator, to use with `async for`. It reads a page at a time."""
+
+    @wraps(blocking)
+    async def call(*args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        io, page = async_executor().io, list[T]()
+        items = await io(partial(blocking, *args, **kwargs))
+        while True:
+            try:
+                await io(page.extend, islice(items, _PAGE))
+            except Exception:
+                for item in page:  # those before the error, as the blocking form gives them
+                    yield item
+                raise
+            for item in page:
+                yield item
+            if len(page) < _PAGE:
+                return
+            page.clear()
+
+    return _renamed(call)
+
+
+def _renamed(call: F) -> F:
+    call.__qualname__ = f"{call.__qualname__.removesuffix(call.__name__)}a{call.__name__}"
+    call.__name__ = f"a{call.__name__}"
     return call

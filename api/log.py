@@ -1,10 +1,10 @@
 """`connect`, and what can be done with a log without the application's code."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from foldline._async_forms import async_form
+from foldline._async_forms import async_form, async_iterator_form
 from foldline._inputs.schema_errors import schema_error
 from foldline._inputs.signatures import signed
 from foldline._maintenance.keyring import Keys, envelope_for
@@ -69,6 +69,9 @@ def connect(
     return Log(event_store, url.strip())
 
 
+aconnect = async_form(connect)
+
+
 def _require_match(thread: Thread, if_match: str | None) -> None:
     if if_match is not None and thread.scopes and if_match != etag(thread):
         raise StateConflict(f"thread {thread.id} has changed since it was read, and is now {thread.status}")
@@ -89,6 +92,9 @@ class Log:
 
     def close(self) -> None:
         self.event_store.close()
+
+    async def aclose(self) -> None:
+        await async_executor().io(self.close)  # a saver has its own
 
     @cached_property
     def store(self) -> "LogStore":
@@ -143,18 +149,20 @@ class Log:
         *,
         where: Mapping[str, Any] | None = None,
         error: str | None = None,
+        queue: str | None = None,
         newest_first: bool = False,
         after: "ThreadSummary | None" = None,
     ) -> Iterator["ThreadSummary"]:
         """Threads by how long they have had their status, longest first. Pages are read as needed.
 
         `where` tests the keys of `compile(search=...)`. `error` is a part of a failure's type or message.
+        `queue` gives the unfinished runs that were started in it.
         """
         from foldline._search.filters import Filter
         from foldline.projections.threads import summary
 
         last = (micros_at(after.since), after.thread_id) if after else None
-        matching = Filter(self.event_store, status, graph, older_than, where, error)
+        matching = Filter(self.event_store, status, graph, older_than, where, error, queue)
         return map(summary, matching.heads(last, newest_first=newest_first))
 
     def result(self, thread_id: str, timeout: Duration | None = None) -> Any:
@@ -176,11 +184,12 @@ class Log:
         *,
         where: Mapping[str, Any] | None = None,
         error: str | None = None,
+        queue: str | None = None,
     ) -> dict[str, int]:
         """How many threads have each status, of those that `threads` gives for the same filter."""
         from foldline._search.filters import Filter
 
-        return Filter(self.event_store, status, graph, older_than, where, error).counts()
+        return Filter(self.event_store, status, graph, older_than, where, error, queue).counts()
 
     def feed(
         self, after: str | None = None, *, follow: bool = False, everything: bool = False
@@ -189,6 +198,13 @@ class Log:
         from foldline._maintenance import feed
 
         return feed.events(self.event_store, after, follow=follow, everything=everything)
+
+    def afeed(
+        self, after: str | None = None, *, follow: bool = False, everything: bool = False
+    ) -> AsyncIterator["AuditEvent"]:
+        from foldline._maintenance import feed
+
+        return feed.aevents(self.event_store, after, follow=follow, everything=everything)
 
     def feed_end(self) -> str:
         """A cursor from which the feed gives what happens from now on."""
@@ -239,8 +255,6 @@ class Log:
         from foldline._signalling import send
 
         return send(self.event_store, thread_id, name, value, id, actor, tx, create)
-
-    asignal = async_form(signal)
 
     def resolve(
         self,
@@ -367,6 +381,7 @@ class Log:
         *,
         where: Mapping[str, Any] | None = None,
         error: str | None = None,
+        queue: str | None = None,
         progress: "Progress | None" = None,
     ) -> "Selection":
         """The threads that `threads` gives, to change all at once: `select(...).plan_retry().apply()`."""
@@ -374,19 +389,10 @@ class Log:
         from foldline.bulk import Selection
 
         return Selection(
-            self.event_store, Filter(self.event_store, status, graph, older_than, where, error), progress
+            self.event_store,
+            Filter(self.event_store, status, graph, older_than, where, error, queue),
+            progress,
         )
-
-    # The same calls for asyncio.
-
-    athread = async_form(thread)
-    aanswer = async_form(answer)
-    aresolve = async_form(resolve)
-    acancel = async_form(cancel)
-    acounts = async_form(counts)
-    aselect = async_form(select)
-    aretry = async_form(retry)
-    adelete_thread = async_form(delete_thread)
 
     # Queues and versions
 
@@ -396,11 +402,27 @@ class Log:
 
         return self.event_store.with_retry(statuses, self.event_store)
 
-    def limit_queue(self, queue: "Queue | str", actor: str | None = None) -> None:
-        """Replaces a queue's limits, also for the runs that are in it. Given only its name, undoes that."""
+    def limit_queue(
+        self,
+        queue: "Queue | str",
+        actor: str | None = None,
+        comment: str | None = None,
+        *,
+        pause: bool = False,
+    ) -> None:
+        """Replaces a queue's limits, also for the runs that are in it. Given only its name, undoes that.
+
+        With its name and `pause`, no worker takes a run from it until the next call.
+        """
         from foldline.queues import override
 
-        override(self.event_store, queue, signed(actor, None)[0])
+        override(self.event_store, queue, pause, *signed(actor, comment))
+
+    def audit_queue(self, name: str) -> list["AuditEvent"]:
+        """A `QueueLimited` event for each change that `limit_queue` has made to the queue, in order."""
+        from foldline.queues import changes
+
+        return changes(self.event_store, checked_id(name, "queue name"))
 
     def versions(self, graph: str | None = None) -> list["VersionInUse"]:
         """Which versions of each graph the live threads need. It opens each of them."""
@@ -417,11 +439,6 @@ class Log:
     def hand_back(self, thread_id: str, actor: str | None = None, comment: str | None = None) -> None:
         """After a rollback: lets code of any version advance the thread's run."""
         edit(self.event_store, checked_thread_id(thread_id), queue_rules.hand_back, *signed(actor, comment))
-
-    aqueues = async_form(queues)
-    alimit_queue = async_form(limit_queue)
-    aversions = async_form(versions)
-    ahand_back = async_form(hand_back)
 
     # Maintenance. Each reads the whole log in bounded memory, beside live writers.
 
@@ -503,3 +520,35 @@ class Log:
         from foldline._maintenance.space import stats
 
         return stats(self.event_store, largest, progress)
+
+    # The same calls for asyncio
+
+    aaudit = async_form(audit)
+    athreads_of = async_form(threads_of)
+    athread = async_form(thread)
+    acounts = async_form(counts)
+    afeed_end = async_form(feed_end)
+    aanswer = async_form(answer)
+    asignal = async_form(signal)
+    aresolve = async_form(resolve)
+    acancel = async_form(cancel)
+    aretry = async_form(retry)
+    aerase = async_form(erase)
+    aerase_request = async_form(erase_request)
+    adelete_thread = async_form(delete_thread)
+    aselect = async_form(select)
+    aqueues = async_form(queues)
+    alimit_queue = async_form(limit_queue)
+    aaudit_queue = async_form(audit_queue)
+    aversions = async_form(versions)
+    ahand_back = async_form(hand_back)
+    averify = async_form(verify)
+    aseal = async_form(seal)
+    aexport = async_form(export)
+    aimport_ = async_form(import_)
+    aprune = async_form(prune)
+    arebuild = async_form(rebuild)
+    astats = async_form(stats)
+    aevents = async_iterator_form(events)
+    athreads = async_iterator_form(threads)
+    aleft_runs = async_iterator_form(left_runs)

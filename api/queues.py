@@ -1,17 +1,33 @@
 """Queues: limits on the runs that workers take, and their order."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
+from msgspec import msgpack
 from msgspec.structs import astuple
 
 from foldline.kernel.control import moment
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.log import EventStore, edit, limiter_of, queues
-from foldline.kernel.model import Quota, Tx, checked_id, quota_of
+from foldline.kernel.model import Quota, Tx, checked_id, hashed, quota_of
 from foldline.kernel.model import events as e
 
+if TYPE_CHECKING:
+    from foldline.projections.audit import AuditEvent
+
 _HIGHEST = 2**31 - 1
+_PAUSED = Quota(concurrency=-1)
+
+_DECLARED = b"d"
+"""The prefix of the records that hold each queue's last declared limits."""
+
+_DECLARING_LIFE, _NAMING_LIFE = 60_000_000, 1_000_000
+"""Microseconds for which a start relies on the last read of such a record: with a Queue, and with a name."""
+
+_MOST_REMEMBERED = 10_000
+_last_read: WeakKeyDictionary[EventStore, dict[str, tuple[Quota, int]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -45,9 +61,10 @@ class QueueStatus:
     per_key: int | None
     rate: str | None
     overridden: bool  # whether `limit_queue` has set the limits
+    paused: bool = False
 
 
-def assignment(queue: object, key: object, priority: object) -> e.QueueAssigned | None:
+def assignment(store: EventStore, queue: object, key: object, priority: object) -> e.QueueAssigned | None:
     """From the arguments of `start`."""
     if type(priority) is not int or abs(priority) > _HIGHEST:
         raise InvalidArgument(f"priority is a whole number within ±{_HIGHEST:,}, not {priority!r:.80}")
@@ -57,30 +74,85 @@ def assignment(queue: object, key: object, priority: object) -> e.QueueAssigned 
                 "a key and a priority order the runs of a queue, so give the run a queue too"
             )
         return None
-    queue = _checked(queue)
-    if key is None and queue.per_key:
-        raise InvalidArgument(f"queue {queue.name} has a limit per key, so each of its runs needs a key")
-    return e.QueueAssigned(queue.name, queue.quota, None if key is None else checked_id(key, "key"), priority)
+    name = _name_of(queue)
+    quota = queue.quota if isinstance(queue, Queue) else _declared(store, name, _NAMING_LIFE) or Quota()
+    if key is None and quota.per_key:
+        raise InvalidArgument(f"queue {name} has a limit per key, so each of its runs needs a key")
+    return e.QueueAssigned(name, quota, None if key is None else checked_id(key, "key"), priority)
 
 
-def _checked(queue: object) -> Queue:
-    if not isinstance(queue, Queue):  # a bare name would pass by the limits that the queue has elsewhere
-        raise InvalidArgument(f"expected a Queue, such as Queue('jobs', concurrency=5), not {queue!r:.80}")
-    return queue
-
-
-def override(store: EventStore, queue: object, actor: str | None) -> None:
-    """A Queue sets the limits, and its name alone gives them back to the runs."""
+def _name_of(queue: object) -> str:
     if isinstance(queue, str):
-        name, limits = checked_id(queue, "queue name"), None
-    else:
-        name, limits = _checked(queue).name, list(astuple(_checked(queue).quota))
+        return checked_id(queue, "queue name")
+    if not isinstance(queue, Queue):
+        raise InvalidArgument(f"expected a Queue, such as Queue('jobs', concurrency=5), not {queue!r:.80}")
+    return queue.name
+
+
+def declare(store: EventStore, queue: object, *, defer: bool) -> dict[bytes, bytes]:
+    """Stores a Queue's limits for starts that only name it. With `defer`, gives the record to the caller."""
+    if not isinstance(queue, Queue) or _declared(store, queue.name, _DECLARING_LIFE) == queue.quota:
+        return {}
+    record = {_record_key(queue.name): store.envelope.seal(msgpack.encode(queue.quota))}
+    if defer:
+        _last_read.get(store, {}).pop(queue.name, None)  # the caller's transaction may be rolled back
+        return record
+    store.with_retry(store.backend.put_records, record)
+    _remember(store, queue.name, queue.quota)
+    return {}
+
+
+def _declared(store: EventStore, name: str, life: int) -> Quota | None:
+    known = _last_read.get(store, {}).get(name)
+    if known and 0 <= store.clock.now() - known[1] < life:
+        return known[0]
+    for record in store.with_retry(store.backend.get_records, [_record_key(name)]).values():
+        return _remember(store, name, msgpack.decode(store.envelope.unseal(record), type=Quota))
+    return None
+
+
+def _remember(store: EventStore, name: str, quota: Quota) -> Quota:
+    known = _last_read.setdefault(store, {})
+    if len(known) >= _MOST_REMEMBERED:
+        known.clear()
+    known[name] = quota, store.clock.now()
+    return quota
+
+
+def _record_key(name: str) -> bytes:
+    return _DECLARED + hashed(name).encode()
+
+
+def override(store: EventStore, queue: object, pause: bool, actor: str | None, comment: str | None) -> None:
+    """A Queue sets the limits, and its name alone gives them back to the runs."""
+    name = _name_of(queue)
+    if type(pause) is not bool or (pause and isinstance(queue, Queue)):
+        raise InvalidArgument(f"to pause a queue, give only its name: limit_queue({name!r}, pause=True)")
+    quota = queue.quota if isinstance(queue, Queue) else _PAUSED if pause else None
+    limits = None if quota is None else list(astuple(quota))
 
     def decide(tx: Tx) -> None:
         if tx.thread.notes.get(name) != limits:
-            tx.emit(e.Noted(name, limits, actor))
+            tx.emit(e.Noted(name, limits, actor, comment))
 
     edit(store, queues.OVERRIDES, decide)
+
+
+def changes(store: EventStore, name: str) -> list["AuditEvent"]:
+    from foldline._maintenance.auditing import of_thread
+    from foldline.projections.audit import QueueLimited
+
+    found = []
+    for entry in of_thread(store, queues.OVERRIDES, everything=True):
+        if type(note := entry.event) is e.Noted and note.topic == name:
+            quota = Quota(*note.data or ())
+            event = QueueLimited(name, *_limits(quota), paused=quota == _PAUSED, reset=note.data is None)
+            found.append(replace(entry, type="QueueLimited", event=event))
+    return found
+
+
+def _limits(quota: Quota) -> tuple[int | None, int | None, str | None]:
+    return max(quota.concurrency, 0) or None, quota.per_key or None, quota.rate
 
 
 def statuses(store: EventStore) -> list[QueueStatus]:
@@ -98,6 +170,9 @@ def statuses(store: EventStore) -> list[QueueStatus]:
         quota = Quota(*overrides[name]) if name in overrides else first[name].quota
         running = len(limiter_of(store, f"queue {name}").usage().holders) if any(astuple(quota)) else None
         since = moment(first[name].queued_at) if name in first else None
-        limits = quota.concurrency or None, quota.per_key or None, quota.rate
-        found.append(QueueStatus(name, queued[name], running, since, *limits, name in overrides))
+        found.append(
+            QueueStatus(
+                name, queued[name], running, since, *_limits(quota), name in overrides, quota == _PAUSED
+            )
+        )
     return found

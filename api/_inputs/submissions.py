@@ -6,10 +6,8 @@ from typing import Any
 from foldline.func.entrypoints import Workflow
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.log import queues
 from foldline.kernel.model import checked_thread_id
 from foldline.kernel.plan import WHOLE
-from foldline.queues import Queue
 
 
 def config_for(
@@ -25,21 +23,3 @@ def config_for(
     request = input.get("request_id") if request_id is None else request_id
     thread = next(id for id in (thread_id, request, uuid.uuid4()) if id is not None)
     return {"configurable": {"thread_id": checked_thread_id(thread), "request_id": request}}
-
-
-def queue_for(graph: CompiledStateGraph, given: Queue | None) -> Queue | None:
-    """A queue that is only named gets the limits of the runs in it, which the new run must not pass by."""
-    if given is None or given != Queue(given.name):
-        return given
-    store = graph.event_store
-    fronts = [entry for _, entry in store.with_retry(queues.groups, store.backend, store.envelope)]
-    for entry in sorted(fronts, key=lambda entry: entry.queued_at):
-        if entry.queue == given.name:
-            quota = entry.quota
-            return Queue(
-                given.name,
-                concurrency=quota.concurrency or None,
-                per_key=quota.per_key or None,
-                rate=quota.rate,
-            )
-    return given

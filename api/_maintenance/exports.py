@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from foldline._async_forms import async_form
 from foldline._maintenance import jsonl, scan, seals
 from foldline._maintenance.chains import Chain
 from foldline._maintenance.exporting import FilePath
@@ -49,6 +50,9 @@ def verify_export(
         for _ in reader.threads():
             pass
         return reader.report
+
+
+averify_export = async_form(verify_export)
 
 
 class Reader:

@@ -6,8 +6,9 @@ many of that commit's events have been given, if not all.
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
+from foldline._async_forms import async_form, async_iterator_form
 from foldline._maintenance.log_identity import identities
 from foldline.kernel.errors import InvalidArgument, LogError
 from foldline.kernel.log import FIRST_PAGE, Commit, EventStore, next_page
@@ -50,6 +51,26 @@ def events(
                     yield entry(commit.thread_id, commit.position, batch, event, cursor=place)
 
     return read()
+
+
+async def aevents(
+    event_store: EventStore, after: str | None, *, follow: bool, everything: bool
+) -> AsyncIterator[AuditEvent]:
+    """It pauses on the event loop, so a follower holds no thread and can be cancelled at once."""
+    read, pause = async_iterator_form(events), _SHORTEST_PAUSE
+    try:
+        while True:
+            cursor = await async_form(end)(event_store)
+            async for event in read(event_store, after, follow=False, everything=everything):
+                yield event
+                cursor, pause = event.cursor or cursor, _SHORTEST_PAUSE
+            if not follow:
+                return
+            await event_store.clock.asleep(pause)
+            after, pause = cursor, min(pause * 2, _LONGEST_PAUSE)
+    except LogError:
+        if not (follow and event_store.closed):
+            raise
 
 
 def followed(

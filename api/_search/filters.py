@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice, starmap
 from typing import Any
 
@@ -15,13 +15,14 @@ from foldline._search.coverage import covered_graphs
 from foldline._search.entries import Place, place_of
 from foldline.kernel.control import Duration, micros, seconds
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.log import EventStore, Head, count_of, head_of, place, public, search
+from foldline.kernel.log import IN_QUEUE, EventStore, Head, count_of, head_of, place, public, queues, search
 from foldline.kernel.model import STATUSES, Thread, checked_id
 from foldline.kernel.plan import WHOLE
 from foldline.kernel.values import Stored
 from foldline.projections.failures import ErrorReport, failures
 
 Where = Mapping[str, Any]
+_IN_A_QUEUE = ("ready", "running", "waiting", "in_doubt", "failed")
 _FIRST_ROWS, _MOST_ROWS = 128, 1024
 
 
@@ -40,6 +41,7 @@ class Filter:
         older_than: Duration | None = None,
         where: Where | None = None,
         error: str | None = None,
+        queue: str | None = None,
     ) -> None:
         if status is not None and status not in STATUSES:
             raise InvalidArgument(f"there is no status {status!r}; the statuses are {', '.join(STATUSES)}")
@@ -50,7 +52,11 @@ class Filter:
         self.before = None if older_than is None else ago(event_store, older_than)
         self.error = error and error.strip().casefold()
         self.conditions = [] if where is None else conditions_of(where)
-        self._statuses = (status,) if status else ("failed", "in_doubt") if error else STATUSES
+        self.queue = None if queue is None else checked_id(queue, "queue name")
+        if self.queue and status not in (None, *_IN_A_QUEUE):
+            raise InvalidArgument(f"a run that is {status} has left its queue; filter by its graph instead")
+        possible = ("failed", "in_doubt") if error else _IN_A_QUEUE if self.queue else STATUSES
+        self._statuses = (status,) if status else possible
         keys, secret = [condition.key for condition in self.conditions], event_store.envelope.index_secret
         self._plain_matchers = [Matcher(condition, "", b"") for condition in self.conditions]
         self._matchers = {
@@ -65,13 +71,34 @@ class Filter:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.status or self.graph or self.conditions or self.error) and self.before is None
+        return (
+            not (self.status or self.graph or self.conditions or self.error or self.queue)
+            and self.before is None
+        )
 
     def heads(self, after: Place | None = None, *, newest_first: bool = False) -> Iterator[Head]:
         heads = self._by_value(after, newest_first) if self.conditions else self._listed(after, newest_first)
-        if not self.error:
-            return heads
-        return (head for head in heads if self._has_error(self._event_store.load(head.thread_id).thread))
+        return filter(self._passes_unindexed, heads) if self.error or self.queue else heads
+
+    def _passes_unindexed(self, head: Head) -> bool:
+        """The tests that take the thread itself. Only for a queued run does an index tell its queue."""
+        if self.queue and not self.error and head.wake_at == IN_QUEUE:
+            return head.thread_id in self._queued
+        return self._has_error_and_queue(self._event_store.load(head.thread_id).thread)
+
+    @cached_property
+    def _queued(self) -> set[str]:
+        store = self._event_store
+        return {
+            queues.read_entry(store.envelope, record).thread_id
+            for group, first in store.with_retry(queues.groups, store.backend, store.envelope, self.graph)
+            if first.queue == self.queue
+            for _, record in store.records(group)
+        }
+
+    def _has_error_and_queue(self, thread: Thread) -> bool:
+        in_queue = not self.queue or (thread.queue is not None and thread.queue.queue == self.queue)
+        return in_queue and (not self.error or self._has_error(thread))
 
     def all_heads(self) -> Iterator[Head]:
         """Each match once. One that moved to a place which the list had passed is found in the feed."""
@@ -92,7 +119,7 @@ class Filter:
                 yield now
 
     def counts(self) -> dict[str, int]:
-        if self.graph or self.conditions or self.error or self.before is not None:
+        if self.graph or self.conditions or self.error or self.queue or self.before is not None:
             counts: Mapping[str, int] = Counter(head.status for head in self.heads())
         else:
             counts = self._event_store.with_retry(self._event_store.backend.counts)
@@ -102,7 +129,7 @@ class Filter:
         """Whether the thread, as folded, is one that `heads` would give."""
         if not (thread.position and self._admits(head_of(thread))):
             return False
-        return self.has_values(thread) and (not self.error or self._has_error(thread))
+        return self.has_values(thread) and self._has_error_and_queue(thread)
 
     def has_values(self, thread: Thread) -> bool:
         """Whether `where` holds for the thread, indexed or not."""
@@ -115,7 +142,13 @@ class Filter:
 
         It has no status, age or error, and it must have the keys: nothing matches by what it lacks.
         """
-        if self.status or self.error or self.before is not None or self.graph not in (None, graph):
+        if (
+            self.status
+            or self.error
+            or self.queue
+            or self.before is not None
+            or self.graph not in (None, graph)
+        ):
             return False
         state = {WHOLE: value}
         found = [search.values_at(state, condition.key) for condition in self.conditions]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+from foldline._async_forms import async_form
 from foldline.adapters.webhook import Undelivered, Webhook
 from foldline.alerts.channels import Channel
 from foldline.alerts.left_runs import LeftRunScanner
@@ -105,6 +106,8 @@ class Alerts:
                     break
                 failures = self._failures
             return sent
+
+    acheck = async_form(check)
 
     def _send_incidents(self, scanner: Scanner, head: Head, sent: list[Alert]) -> bool:
         """Whether all the thread's incidents have been sent by now, by any sender."""

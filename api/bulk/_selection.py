@@ -19,7 +19,7 @@ class Selection:
     def __init__(self, event_store: EventStore, matching: Filter, progress: Progress | None = None) -> None:
         if matching.is_empty:
             raise InvalidArgument(
-                "a bulk action needs a filter: a status, a graph, an age, values or an error"
+                "a bulk action needs a filter: a status, a graph, a queue, an age, values or an error"
             )
         self.subject: tuple[EventStore, Filter] = event_store, matching
         self._progress = progress

@@ -10,7 +10,7 @@ import typer
 
 from foldline.cli.filters import Status, filter_of
 from foldline.cli.opening import open_log
-from foldline.cli.options import ErrorText, GraphName, OlderThan, Where
+from foldline.cli.options import ErrorText, GraphName, OlderThan, QueueName, Where
 from foldline.cli.output import Code, note, print_json, progress_bar, quantity, say, status, table
 from foldline.kernel.errors import InvalidArgument, LogUnavailable
 
@@ -31,6 +31,7 @@ def _added_options(
     older_than: OlderThan = None,
     where: Where = None,
     error: ErrorText = None,
+    queue: QueueName = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With a filter: only show the plan.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With a filter: do not ask.")] = False,
 ) -> None:
@@ -43,7 +44,7 @@ def with_filter(name: str, command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def either(*, dry_run: bool, yes: bool, **options: Any) -> None:
-        chosen = filter_of(*map(options.pop, ("only", "graph", "older_than", "where", "error")))
+        chosen = filter_of(*map(options.pop, ("only", "graph", "older_than", "where", "error", "queue")))
         if chosen:
             words = [word for each in arguments if (word := options.pop(each.name)) is not None]
             return _run(name, chosen, words, options, dry_run, yes)

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from foldline.cli.fleet import Concurrency, PerKey, Rate, limits_of, queue_of
+from foldline.cli.fleet import Concurrency, PerKey, Rate, queue_of
 from foldline.cli.opening import existing_thread, open_log
 from foldline.cli.options import Actor, AsJson, Comment, LogUrl, Roles, ThreadId, duration
-from foldline.cli.output import note, print_json, say, status
+from foldline.cli.output import limits_of, note, print_json, say, status
 from foldline.cli.values import answer_of, json_of, text_of, value_of
 from foldline.kernel.control import NOT_DONE, Failed
 from foldline.kernel.decide import interrupts
@@ -49,7 +49,7 @@ def start(
     json: AsJson = False,
 ) -> None:
     """Log a new run for a worker. The same request again starts nothing."""
-    from foldline._inputs.submissions import config_for, queue_for
+    from foldline._inputs.submissions import config_for
     from foldline.cli.graphs import graphs_on_log, the_only
 
     values = json_of(text_of(input))
@@ -61,7 +61,7 @@ def start(
         thread, request = config["configurable"]["thread_id"], config["configurable"]["request_id"]
         known = graph.event_store.load(checked_thread_id(thread)).thread.requests
         duplicate = request is not None and str(request) in known
-        chosen = queue_for(graph, queue_of(queue, concurrency, per_key, rate))
+        chosen = queue_of(queue, concurrency, per_key, rate)
         graph.start(
             values,
             config,
@@ -72,8 +72,8 @@ def start(
             actor=actor,
             comment=comment,
         )
-        if chosen and not duplicate:
-            note(f"The run's limits in queue {chosen.name}: {limits_of(chosen)}")
+        if chosen and not duplicate and (place := graph.event_store.load(thread).thread.queue):
+            note(f"The run's limits in queue {place.queue}: {limits_of(place.quota)}")
         report(
             Log(graph.event_store),
             thread,

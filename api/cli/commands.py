@@ -59,7 +59,7 @@ def _command_first(arguments: list[str]) -> list[str]:
 def _refuse_repeated_filters(words: list[str]) -> None:
     """The parser would keep only the last, where the user expects both to count."""
     options = [word.partition("=")[0] for word in takewhile("--".__ne__, words)]
-    for option in ("--status", "--graph", "--older-than", "--error"):
+    for option in ("--status", "--graph", "--older-than", "--error", "--queue"):
         if options.count(option) > 1:
             raise InvalidArgument(f"{option} takes one value; run the command once for each")
 

@@ -13,6 +13,7 @@ from foldline.cli.output import (
     Table,
     as_json,
     brief,
+    limits_of,
     note,
     print_json_array,
     table,
@@ -21,7 +22,7 @@ from foldline.cli.output import (
 )
 from foldline.kernel.errors import InvalidArgument, NotFound
 from foldline.kernel.model import events as e
-from foldline.projections.audit import AuditEvent
+from foldline.projections.audit import AuditEvent, QueueLimited
 from foldline.projections.ledger import described
 from foldline.projections.spreadsheet import audit_csv
 
@@ -41,8 +42,11 @@ _COLOURS = {
 
 def audit(
     request_id: Annotated[
-        str, typer.Argument(metavar="REQUEST_ID", help="For a run without one, its thread's id.")
-    ],
+        str | None, typer.Argument(metavar="REQUEST_ID", help="For a run without one, its thread's id.")
+    ] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of a request: the changes by limit-queue.")
+    ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe in a spreadsheet.")] = False,
     everything: Everything = False,
     url: LogUrl = None,
@@ -51,9 +55,13 @@ def audit(
     """Print what happened to a request, one line per event."""
     if csv and json:
         raise InvalidArgument("give either --csv or --json")
+    if (request_id is None) == (queue is None):
+        raise InvalidArgument("give either REQUEST_ID or --queue. See: foldline audit --help")
     with open_log(url) as log:
-        events = log.audit(request_id, everything=everything)
-        if not events:
+        if request_id is None:
+            if not (events := log.audit_queue(queue or "")):
+                raise NotFound(f"no operator has changed the limits of a queue {queue}")
+        elif not (events := log.audit(request_id, everything=everything)):
             hint = ""
             if request_id in log.threads_of(request_id):
                 requests = dict.fromkeys(event.request_id for event in log.events(request_id))
@@ -149,6 +157,8 @@ def _detail(entry: AuditEvent) -> str:
         case e.QueueAssigned():
             parts = {"queue": event.queue, "key": event.key, "priority": event.priority}
             gist = ", ".join(f"{name} {part}" for name, part in parts.items() if part)
+        case QueueLimited():
+            gist = "paused" if event.paused else "the limits in the code" if event.reset else limits_of(event)
         case e.Voted():
             gist = "approved" if event.approved else "rejected"
         case e.Resumed():

@@ -30,6 +30,7 @@ def filter_of(
     older_than: timedelta | None,
     where: list[str] | None,
     error: str | None,
+    queue: str | None,
 ) -> dict[str, Any]:
     """Only the options that were given."""
     given = {
@@ -38,6 +39,7 @@ def filter_of(
         "older_than": older_than,
         "where": _joined(where) if where else None,
         "error": error,
+        "queue": queue,
     }
     return {name: value for name, value in given.items() if value is not None}
 

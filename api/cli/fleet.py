@@ -1,5 +1,6 @@
 """Commands for queues and versions."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -8,9 +9,20 @@ import typer
 
 from foldline.cli.opening import open_log
 from foldline.cli.options import Actor, AsJson, Comment, LogUrl
-from foldline.cli.output import Code, note, print_json, print_json_array, quantity, say, span, table
+from foldline.cli.output import (
+    Code,
+    limits_of,
+    note,
+    print_json,
+    print_json_array,
+    progress_bar,
+    quantity,
+    say,
+    span,
+    table,
+)
 from foldline.kernel.errors import InvalidArgument
-from foldline.queues import Queue, QueueStatus
+from foldline.queues import Queue
 
 if TYPE_CHECKING:
     from foldline.deploys import Changes
@@ -19,19 +31,18 @@ Concurrency = Annotated[int | None, typer.Option(metavar="N", help="How many of 
 PerKey = Annotated[int | None, typer.Option(metavar="N", help="How many of those may have one key.")]
 Rate = Annotated[str | None, typer.Option(metavar="N/s", help="How often one may be taken, such as 100/m.")]
 Target = Annotated[str, typer.Argument(metavar="MODULE:GRAPH", help="The graph as it is deployed now.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what would change.")]
 
 
 def queue_of(
     name: str | None, concurrency: int | None, per_key: int | None, rate: str | None
-) -> Queue | None:
-    if name is None and (concurrency, per_key, rate) != (None, None, None):
+) -> Queue | str | None:
+    """Without limits, only its name."""
+    if (concurrency, per_key, rate) == (None, None, None):
+        return name
+    if name is None:
         raise InvalidArgument("--concurrency, --per-key and --rate are the limits of a --queue")
-    return None if name is None else Queue(name, concurrency=concurrency, per_key=per_key, rate=rate)
-
-
-def limits_of(queue: Queue | QueueStatus) -> str:
-    limits = {"concurrency": queue.concurrency, "per key": queue.per_key, "rate": queue.rate}
-    return ", ".join(f"{name} {limit or 'unlimited'}" for name, limit in limits.items())
+    return Queue(name, concurrency=concurrency, per_key=per_key, rate=rate)
 
 
 def queues(url: LogUrl = None, json: AsJson = False) -> None:
@@ -55,7 +66,7 @@ def queues(url: LogUrl = None, json: AsJson = False) -> None:
         (q.name, q.queued, waited, q.running, q.concurrency, q.per_key, q.rate, who)
         for q in found
         for waited in [q.next_since and span(now - q.next_since)]
-        for who in ["an operator" if q.overridden else "the code"]
+        for who in ["an operator: paused" if q.paused else "an operator" if q.overridden else "the code"]
     )
     if not table(headers, rows):
         note("no queued runs")
@@ -66,24 +77,27 @@ def limit_queue(
     concurrency: Concurrency = None,
     per_key: PerKey = None,
     rate: Rate = None,
+    pause: Annotated[bool, typer.Option("--pause", help="Let workers take none of its runs.")] = False,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to the limits in the code.")] = False,
     url: LogUrl = None,
     actor: Actor = None,
+    comment: Comment = None,
     json: AsJson = False,
 ) -> None:
     """Replace all of a queue's limits, also for the runs that are in it."""
-    if reset == ((concurrency, per_key, rate) != (None, None, None)):
-        raise InvalidArgument("give either --reset, or one or more of --concurrency, --per-key and --rate")
-    with open_log(url) as log:
-        log.limit_queue(
-            name if reset else Queue(name, concurrency=concurrency, per_key=per_key, rate=rate), actor
+    given = queue_of(name, concurrency, per_key, rate) or name
+    if reset + pause + isinstance(given, Queue) != 1:
+        raise InvalidArgument(
+            "give either --reset, --pause, or one or more of --concurrency, --per-key and --rate"
         )
+    with open_log(url) as log:
+        log.limit_queue(given, actor, comment, pause=pause)
         found = log.queues()
     queue = next((each for each in found if each.name == name), None)
     if json:
         print_json(found)
     else:
-        say(f"queue {name}: {limits_of(queue) if queue else 'the limits in the code'}")
+        say(f"queue {name}: ", "paused" if pause else limits_of(queue) if queue else "the limits in the code")
     if not (queue and (queue.queued or queue.running)):
         note(f"Queue {name} holds no runs now. `foldline queues` lists those that do.")
 
@@ -120,23 +134,63 @@ def versions(
 
 
 def hand_back(
-    target: Target, url: LogUrl = None, actor: Actor = None, comment: Comment = None, json: AsJson = False
+    target: Annotated[
+        str | None, typer.Argument(metavar="MODULE:GRAPH", help="The graph as it is deployed now.")
+    ] = None,
+    thread: Annotated[
+        str | None, typer.Option("--thread", metavar="ID", help="One thread, without the graph.")
+    ] = None,
+    dry_run: DryRun = False,
+    url: LogUrl = None,
+    actor: Actor = None,
+    comment: Comment = None,
+    json: AsJson = False,
 ) -> None:
     """After a rollback, let this code advance the runs that newer code has advanced."""
     from foldline import deploys
-    from foldline.cli.graphs import graphs_on_log, the_only
 
-    with graphs_on_log([target], url) as graphs:
-        _report(deploys.hand_back(the_only(graphs, target), actor, comment), "handed back", json)
+    if target is not None and thread is None:
+        _change_all(deploys.hand_back, "handed back", target, url, actor, comment, dry_run, json)
+    elif thread is not None and target is None and not dry_run:
+        with open_log(url) as log:
+            log.hand_back(thread, actor, comment)
+        _report(deploys.Changes([thread]), "handed back", json)
+    else:
+        raise InvalidArgument("give either MODULE:GRAPH, with or without --dry-run, or --thread")
 
 
-def migrate_state(target: Target, url: LogUrl = None, json: AsJson = False) -> None:
+def migrate_state(
+    target: Target,
+    dry_run: DryRun = False,
+    url: LogUrl = None,
+    actor: Actor = None,
+    comment: Comment = None,
+    json: AsJson = False,
+) -> None:
     """Apply the graph's migrations to its live threads now."""
     from foldline import deploys
+
+    _change_all(deploys.migrate_state, "migrated", target, url, actor, comment, dry_run, json)
+
+
+def _change_all(
+    change: Callable[..., "Changes"],
+    verb: str,
+    target: str,
+    url: str | None,
+    actor: str | None,
+    comment: str | None,
+    dry_run: bool,
+    json: bool,
+) -> None:
     from foldline.cli.graphs import graphs_on_log, the_only
 
-    with graphs_on_log([target], url) as graphs:
-        _report(deploys.migrate_state(the_only(graphs, target)), "migrated", json)
+    with graphs_on_log([target], url, long_running=True) as graphs, progress_bar() as progress:
+        changes = change(the_only(graphs, target), actor, comment, dry_run=dry_run, progress=progress)
+    if dry_run and not json:
+        for thread_id in changes.changed:
+            say(thread_id)
+    _report(changes, f"would be {verb}" if dry_run else verb, json)
 
 
 def _report(changes: "Changes", verb: str, json: bool) -> None:

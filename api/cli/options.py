@@ -85,4 +85,7 @@ ErrorText = Annotated[
     typer.Option("--error", metavar="TEXT", help="Only threads whose error's type or message has this text."),
 ]
 GraphName = Annotated[str | None, typer.Option("--graph", metavar="NAME", help="Only this graph's threads.")]
+QueueName = Annotated[
+    str | None, typer.Option("--queue", metavar="NAME", help="Only the unfinished runs of this queue.")
+]
 ThreadId = Annotated[str, typer.Argument(metavar="THREAD", help="The thread's id.")]

@@ -216,3 +216,9 @@ def progress_bar() -> Iterator[Callable[[str, int, int | None], None] | None]:
             bar.update(bar.task_ids[0], completed=done)
 
         yield show
+
+
+def limits_of(queue: Any) -> str:
+    """Of anything that has a queue's three limits as attributes."""
+    limits = {"concurrency": queue.concurrency, "per key": queue.per_key, "rate": queue.rate}
+    return ", ".join(f"{name} {limit or 'unlimited'}" for name, limit in limits.items())

@@ -9,7 +9,7 @@ import typer
 
 from foldline.cli.filters import Status, filter_of
 from foldline.cli.opening import existing_thread, open_log
-from foldline.cli.options import MAX_COUNT, AsJson, ErrorText, GraphName, LogUrl, OlderThan, Where
+from foldline.cli.options import MAX_COUNT, AsJson, ErrorText, GraphName, LogUrl, OlderThan, QueueName, Where
 from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
 from foldline.kernel.errors import InvalidArgument, LogError, NotFound
 from foldline.kernel.model import END, START, nodes_along
@@ -24,6 +24,7 @@ def list_(
     older_than: OlderThan = None,
     where: Where = None,
     error: ErrorText = None,
+    queue: QueueName = None,
     count: Annotated[bool, typer.Option("--count", help="Print how many have each status.")] = False,
     limit: Annotated[
         int, typer.Option("--limit", "-n", min=0, max=MAX_COUNT, metavar="N", help="0 lists all.")
@@ -35,7 +36,7 @@ def list_(
     json: AsJson = False,
 ) -> None:
     """List threads, the latest change of status first."""
-    chosen = filter_of(only, graph, older_than, where, error)
+    chosen = filter_of(only, graph, older_than, where, error, queue)
     with open_log(url) as log:
         if count:
             _print_counts(log.counts(**chosen), json)

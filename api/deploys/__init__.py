@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from foldline._async_forms import async_form
 from foldline._versions import live_heads
-from foldline.deploys._changes import Changes, hand_back, migrate_state
+from foldline.deploys._changes import Changes, ahand_back, amigrate_state, hand_back, migrate_state
 from foldline.deploys._divergences import divergences, place_of
 from foldline.deploys._dry_run import mismatches
 from foldline.deploys._replayer import Divergence, Replayer
@@ -33,6 +34,10 @@ __all__ = [
     "Difference",
     "Replay",
     "Stranded",
+    "acheck",
+    "ahand_back",
+    "amigrate_state",
+    "areplay",
     "check",
     "hand_back",
     "migrate_state",
@@ -74,6 +79,9 @@ def check(*graphs: CompiledStateGraph) -> Check:
             elif problems := _problems(graph, head.thread_id):
                 stranded.append(Stranded(head.thread_id, graph.name, public(head.status), problems))
     return Check(len(seen) - unchecked.total(), stranded, dict(unchecked))
+
+
+acheck = async_form(check)
 
 
 def _problems(graph: CompiledStateGraph, thread_id: str) -> list[str]:
@@ -155,6 +163,9 @@ def replay(graph: CompiledStateGraph, request_id: str, *, json: bool = False) ->
     if graph.name not in names:
         raise NotFound(f"request {request_id} ran in graph {', '.join(sorted(names))}, not in {graph.name}")
     return Replay(request_id, steps, None)
+
+
+areplay = async_form(replay)
 
 
 def _difference(

@@ -84,7 +84,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         config: Config,
         tx: object = None,
         *,
-        queue: "Queue | None" = None,
+        queue: "Queue | str | None" = None,
         key: str | int | UUID | None = None,
         priority: int = 0,
         delay: Duration = 0,
@@ -95,11 +95,12 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         """Logs a run for a worker, and gives its thread's id. With `tx`, inside that transaction.
 
         In a `queue`, a higher `priority` goes first and each `key` has its turn. No worker takes the run
-        before `delay` has passed.
+        before `delay` has passed. A queue that is only named has the limits that were last declared for it.
         """
-        from foldline.queues import assignment
+        from foldline.queues import assignment, declare
 
-        place, wait = assignment(queue, key, priority), micros(seconds(delay, "delay", zero=True))
+        place = assignment(self.event_store, queue, key, priority)
+        wait = micros(seconds(delay, "delay", zero=True))
         if input is None or isinstance(input, Command):
             raise InvalidArgument("start takes the input of a new run; to answer a question, use log.answer")
         settings = self._address(config)
@@ -108,7 +109,8 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         settings.actor, settings.comment = signed(actor, comment)
         if context is not None:
             settings.logged["context"] = freeze(context)
-        commands.start(self.event_store, self.plan, settings, input, tx, place, wait)
+        records = declare(self.event_store, queue, defer=tx is not None)
+        commands.start(self.event_store, self.plan, settings, input, tx, place, wait, records)
         return settings.thread_id
 
     astart = async_form(start)
@@ -163,6 +165,9 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         from foldline.schedules import unschedule
 
         unschedule(self, name)
+
+    aschedule = async_form(schedule)
+    aunschedule = async_form(unschedule)
 
     # Its parts
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from foldline._async_forms import async_form
 from foldline._inputs.signatures import signed
 from foldline._maintenance.reports import Progress, counted
 from foldline.graph._compiled import CompiledStateGraph
@@ -15,7 +16,7 @@ from foldline.migrate._events import emit_thread, imported_from
 from foldline.migrate._positions import Position, PositionReader
 from foldline.migrate._savers import Saver, open_saver
 
-__all__ = ["ImportReport", "import_langgraph"]
+__all__ = ["ImportReport", "aimport_langgraph", "import_langgraph"]
 
 
 @dataclass
@@ -59,6 +60,9 @@ def import_langgraph(
             except NotImportable as reason:
                 importer.report.skipped[thread_id] = str(reason)
     return importer.report
+
+
+aimport_langgraph = async_form(import_langgraph)
 
 
 class _Importer:

@@ -36,6 +36,7 @@ class ThreadFilter(Struct, forbid_unknown_fields=True):
     older_than: OlderThan = None
     where: dict[str, Any] | None = None
     error: str | None = None
+    queue: str | None = None
 
 
 class Bulk(Signed, kw_only=True):
@@ -76,7 +77,12 @@ def _action(call: Call, body: Bulk) -> Action:
         raise InvalidArgument('signal takes no "comment"')
     chosen, (actor, comment), name = body.filter, body.by(call), body.name or ""
     selection = call.log.select(
-        chosen.status, chosen.graph, chosen.older_than, where=chosen.where, error=chosen.error
+        chosen.status,
+        chosen.graph,
+        chosen.older_than,
+        where=chosen.where,
+        error=chosen.error,
+        queue=chosen.queue,
     )
     subject = selection.subject
     match body.action:

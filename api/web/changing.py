@@ -10,7 +10,8 @@ from starlette.responses import Response
 from foldline._answering import answer
 from foldline._inputs.choices import shown_as
 from foldline._inputs.schema_errors import field_errors
-from foldline._inputs.submissions import config_for, queue_for
+from foldline._inputs.submissions import config_for
+from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.control import NOT_DONE, Failed
 from foldline.kernel.decide import interrupts
 from foldline.kernel.errors import (
@@ -42,14 +43,16 @@ class Signed(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class QueueSpec(Struct, kw_only=True, forbid_unknown_fields=True):
-    """Without limits, the run gets those of the runs that are in the queue."""
+    """Without limits, the run gets those that were last declared for the queue."""
 
     name: str
     concurrency: int | None = None
     per_key: int | None = None
     rate: str | None = None
 
-    def queue(self) -> Queue:
+    def queue(self) -> Queue | str:
+        if (self.concurrency, self.per_key, self.rate) == (None, None, None):
+            return self.name
         return Queue(self.name, concurrency=self.concurrency, per_key=self.per_key, rate=self.rate)
 
 
@@ -122,22 +125,29 @@ def changed(call: Call, thread_id: str) -> Changed:
     return Changed(thread_id, public(head.status))
 
 
+def served_graph(call: Call, name: str | None) -> CompiledStateGraph:
+    graphs = call.service.graphs
+    name = next(iter(graphs)) if name is None and len(graphs) == 1 else name
+    if name is None or name not in graphs:
+        served = f"name one of {', '.join(graphs)}" if graphs else "this server was given no graphs"
+        raise InvalidArgument(
+            f"this needs the code of {'a graph' if name is None else f'graph {name}'}: {served}"
+        )
+    return graphs[name]
+
+
 @operation("POST", "/api/threads", status=202)
 def start_run(call: Call, body: Start) -> Changed:
     """Logs a run for a worker. The same request id with the same input again starts nothing."""
-    graphs = call.service.graphs
-    name = next(iter(graphs)) if body.graph is None and len(graphs) == 1 else body.graph
-    if name is None or name not in graphs:
-        served = f"name one of {', '.join(graphs)}" if graphs else "this server was given no graphs"
-        raise InvalidArgument(f"cannot start {'a run' if name is None else f'graph {name}'}: {served}")
-    config = config_for(graphs[name], body.input, body.thread_id, body.request_id)
+    graph = served_graph(call, body.graph)
+    config = config_for(graph, body.input, body.thread_id, body.request_id)
     actor, comment = body.by(call)
     return changed(
         call,
-        graphs[name].start(
+        graph.start(
             body.input,
             config,
-            queue=queue_for(graphs[name], body.queue.queue() if body.queue else None),
+            queue=body.queue.queue() if body.queue else None,
             key=body.key,
             priority=body.priority,
             delay=body.delay,

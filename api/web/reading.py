@@ -49,6 +49,7 @@ Most = Annotated[int, Meta(ge=1, lt=2**31)]
 OlderThan = Annotated[float, Meta(ge=0, le=1e9, description="Seconds in this status.")] | None
 Where = Annotated[str | None, Meta(description='A JSON object of indexed keys: {"amount": {"$gte": 100}}')]
 ErrorText = Annotated[str | None, Meta(description="A part of the error's type or message.")]
+QueueName = Annotated[str | None, Meta(description="Only the unfinished runs of this queue.")]
 Room = Annotated[int, Meta(ge=1000, lt=2**40, description="With `brief`, the bytes per value.")]
 
 
@@ -125,16 +126,17 @@ def count_threads(
     older_than: OlderThan = None,
     where: Where = None,
     error: ErrorText = None,
+    queue: QueueName = None,
     most: Most | None = None,
 ) -> dict[str, int]:
     """How many threads have each status.
 
     With a filter, they are counted by reading their list; `most` ends each count at that number.
     """
-    matching = Filter(call.log.event_store, status, graph, older_than, _where(where), error)
+    matching = Filter(call.log.event_store, status, graph, older_than, _where(where), error, queue)
     if most is None or matching.is_empty:
         return matching.counts()
-    if where is None and error is None and status is None:
+    if where is None and error is None and queue is None and status is None:
         lists = {each: call.log.threads(each, graph, older_than) for each in STATUSES}
         return {each: sum(1 for _ in islice(threads, most)) for each, threads in lists.items()}
     return {each: min(count, most) for each, count in matching.counts().items()}
@@ -157,6 +159,7 @@ def list_threads(
     older_than: OlderThan = None,
     where: Where = None,
     error: ErrorText = None,
+    queue: QueueName = None,
     newest_first: bool = False,
     after: After = None,
     limit: Limit = 100,
@@ -167,7 +170,14 @@ def list_threads(
         since, thread_id = decode_cursor(after)
         last = ThreadSummary(thread_id, "", "", moment(since), None)
     threads = call.log.threads(
-        status, graph, older_than, where=_where(where), error=error, newest_first=newest_first, after=last
+        status,
+        graph,
+        older_than,
+        where=_where(where),
+        error=error,
+        queue=queue,
+        newest_first=newest_first,
+        after=last,
     )
     page = list(islice(threads, limit))
     more = next(threads, None) is not None

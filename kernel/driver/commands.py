@@ -1,6 +1,6 @@
 """Changes to a thread that need no run: they append, and whoever runs the thread next carries on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from foldline.kernel.decide import queues, runs
@@ -38,6 +38,7 @@ def start(
     within: object = None,
     queue: QueueAssigned | None = None,
     delay: int = 0,
+    records: Mapping[bytes, bytes] = {},
 ) -> bool:
     """Logs a run for a worker, perhaps `within` the application's transaction. False if it is a duplicate."""
     request = opening.identify(plan, settings, input)
@@ -58,7 +59,7 @@ def start(
 
     if within is None:
         event_store.save_plan(plan)
-    records = event_store.unsaved(plan)  # written apart, they would wait for the application's write lock
+    records = {**records, **event_store.unsaved(plan)}  # written apart, they would wait for the caller's lock
     session = Session(event_store, settings.thread_id, likely_new=True, tx=within)
     session.records = records
     try:

@@ -80,6 +80,7 @@ class Noted(Event, frozen=True):
     topic: str
     data: Stored = None
     actor: str | None = None
+    comment: str | None = None
 
 
 # Runs

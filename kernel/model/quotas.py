@@ -13,7 +13,7 @@ _BUCKETS = 100
 
 
 class Quota(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """0 means no limit."""
+    """0 means no limit. A concurrency of -1 admits nothing."""
 
     concurrency: int = 0
     per_key: int = 0
@@ -82,7 +82,7 @@ class Usage(Struct, array_like=True):
 
     def is_full(self, quota: Quota) -> bool:
         """Whether no work is admitted, whatever its key."""
-        if 0 < quota.concurrency <= len(self.holders):
+        if quota.concurrency and quota.concurrency <= len(self.holders):
             return True
         return 0 < quota.starts <= sum(self.starts.values()) + sum(not h.begun for h in self.holders.values())
 

@@ -67,3 +67,60 @@ def test_an_async_form_runs_off_the_event_loop_under_its_own_name(monkeypatch):
         assert threads != [threading.get_ident()] and len(threads) == 1
         assert inspect.iscoroutinefunction(log.athread) and log.athread.__qualname__ == "Log.athread"
         assert inspect.signature(log.athread) == inspect.signature(log.thread)
+
+
+def test_each_call_on_a_log_has_an_async_form():
+    calls = {
+        name for name, member in vars(foldline.Log).items() if inspect.isfunction(member) and name[0] != "_"
+    }
+    assert {name for name in calls if f"a{name}" not in calls and name[1:] not in calls} == set()
+    for name in (
+        "connect",
+        "check",
+        "replay",
+        "hand_back",
+        "migrate_state",
+        "import_langgraph",
+        "verify_export",
+    ):
+        assert getattr(foldline, f"a{name}").__wrapped__ is getattr(foldline, name)
+
+
+def test_lists_are_read_page_by_page_from_asyncio():
+    async def main():
+        log = await foldline.aconnect("memory:")
+        graph = graph_of(log, lambda state: {})
+        for number in range(230):
+            graph.start({}, {"configurable": {"thread_id": f"t{number}"}})
+        assert [each async for each in log.athreads("ready")] == list(log.threads("ready"))
+        assert [each async for each in log.aevents("t1")] == await log.aaudit("t1") != []
+        assert [each async for each in log.afeed()] == list(log.feed())
+        assert (await foldline.acheck(graph)).threads == 230 and (await log.averify()).ok
+        with pytest.raises(foldline.InvalidArgument, match="no status"):
+            await anext(log.athreads("stuck"))
+        await log.aclose()
+
+    asyncio.run(main())
+
+
+def test_a_follower_of_the_feed_gets_each_event_once_and_ends_with_the_log_or_a_cancel(log):
+    graph, seen = graph_of(log, lambda state: {}), []
+
+    async def follow(into):
+        async for event in log.afeed(follow=True):
+            into.append(event)
+
+    async def main():
+        follower, cancelled = asyncio.create_task(follow(seen)), asyncio.create_task(follow([]))
+        for id in "abc":
+            await graph.ainvoke({}, {"configurable": {"thread_id": id}})
+            await log.alimit_queue(foldline.Queue(id, concurrency=1))
+            while len(seen) < len(list(log.feed())):
+                await asyncio.sleep(0.01)
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        assert seen == list(log.feed())
+        await log.aclose()
+        await follower
+
+    asyncio.run(asyncio.wait_for(main(), 20))

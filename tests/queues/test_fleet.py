@@ -134,7 +134,9 @@ def test_the_commands(fresh_url, tmp_path, monkeypatch):
     assert "no live threads" in in_process("versions")
 
 
-def test_a_queue_that_is_only_named_keeps_the_limits_of_its_runs(fresh_url, tmp_path, monkeypatch):
+def test_a_queue_that_is_only_named_has_the_limits_that_the_application_declared(
+    fresh_url, tmp_path, monkeypatch
+):
     (tmp_path / "naming_app.py").write_text(APP)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FOLDLINE_LOG", url := fresh_url("sqlite"))
@@ -142,6 +144,7 @@ def test_a_queue_that_is_only_named_keeps_the_limits_of_its_runs(fresh_url, tmp_
         graph = chain(log, lambda state: None, name="shop")
         api = TestClient(create_app(log, graphs=[graph], token="key"), base_url="http://localhost")
         graph.start({}, thread(), queue=Queue("jobs", concurrency=2, rate="1/h"))
+        assert Worker(graph).run_due() == 1 and not log.queues()
         log.limit_queue(Queue("jobs", concurrency=9))  # an override must not outlive its reset
         start = "start", "naming_app:old", "--thread=c", "--queue=jobs", "--key=k", "--priority=3"
         assert "concurrency 2, per key unlimited, rate 1/h" in in_process(*start)

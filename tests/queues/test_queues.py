@@ -251,7 +251,7 @@ def test_the_audit_shows_the_queue(memory):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"queue": "jobs"}, "expected a Queue"),
+        ({"queue": 7}, "expected a Queue"),
         ({"priority": 1}, "give the run a queue"),
         ({"queue": JOBS, "priority": 2**31}, "priority is a whole number"),
         ({"queue": JOBS, "priority": True}, "priority is a whole number"),

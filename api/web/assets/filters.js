@@ -1,4 +1,4 @@
-// The filter of the list of threads: by graph, by error, and by the values of indexed state keys.
+// The filter of the list of threads: by graph, by queue, by error, and by the values of indexed state keys.
 import { get, useLive } from "./api.js";
 import { asText } from "./format.js";
 import { html } from "./parts.js";
@@ -22,7 +22,7 @@ function whereOf(conditions) {
 }
 
 // A value is sent as the text that was typed, which also matches the number or date that it spells.
-export function Filters({ graph, error, where, to }) {
+export function Filters({ graph, queue, error, where, to }) {
   const { data } = useLive(() => get("search-keys"), []);
   const keys = [...new Set(Object.entries(data?.keys ?? {}).flatMap(([name, keys]) => (!graph || name === graph ? keys : [])))];
   const operators = Object.entries(OPERATORS).slice(0, data?.ranges ? undefined : 1);
@@ -32,8 +32,9 @@ export function Filters({ graph, error, where, to }) {
     const { key, operator, value, ...texts } = Object.fromEntries([...new FormData(event.target)].map(([name, text]) => [name, text.trim()]));
     location.hash = to({ ...texts, where: value ? whereOf([...conditions, [key, operator, value]]) : where });
   }
-  return html`<form class="tools filters" key=${JSON.stringify([graph, error, where])} aria-label="Filter" onSubmit=${apply}>
+  return html`<form class="tools filters" key=${JSON.stringify([graph, queue, error, where])} aria-label="Filter" onSubmit=${apply}>
       <input name="graph" aria-label="Graph" placeholder="Graph" defaultValue=${graph} />
+      <input name="queue" aria-label="Queue" placeholder="Queue" defaultValue=${queue} />
       <input name="error" aria-label="Error contains" placeholder="Error contains" defaultValue=${error} />
       ${keys.length > 0 && html`<span class="condition">
         <select name="key" aria-label="State key">${keys.map((key) => html`<option>${key}</option>`)}</select>

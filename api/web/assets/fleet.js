@@ -16,7 +16,7 @@ const LIMITS = {
 };
 
 const setLimits = (queue) => ({
-  path: "queues", title: `Limits of ${queue.name}`, confirm: "Set the limits", done: "Limits set", uncommented: true,
+  path: "queues", title: `Limits of ${queue.name}`, confirm: "Set the limits", done: "Limits set",
   prepare() {
     const { view, labels, pairs } = schemaForm(LIMITS, "Limits", queue);
     return {
@@ -27,8 +27,16 @@ const setLimits = (queue) => ({
   },
 });
 
+const pause = (queue) => ({
+  path: "queues", title: `Pause ${queue.name}?`, confirm: "Pause", done: "Paused",
+  prepare: () => ({
+    view: html`<p>Workers take none of its runs until you set or reset its limits. Those that are running go on.</p>`,
+    read: () => [["name", JSON.stringify(queue.name)], ["pause", true]],
+  }),
+});
+
 const resetLimits = (queue) => ({
-  path: "queues", title: `Reset the limits of ${queue.name}?`, confirm: "Reset", done: "Limits reset", uncommented: true,
+  path: "queues", title: `Reset the limits of ${queue.name}?`, confirm: "Reset", done: "Limits reset",
   prepare: () => ({
     view: html`<p>The queue goes back to the limits that its runs were started with.</p>`,
     read: () => [["name", JSON.stringify(queue.name)], ["reset", true]],
@@ -43,17 +51,18 @@ const handBack = (thread) => ({
   }),
 });
 
-function limitsOf({ concurrency, per_key, rate }) {
-  const limits = [concurrency && `${number(concurrency)} at once`, per_key && `${number(per_key)} per key`, rate];
+function limitsOf({ concurrency, per_key, rate, paused }) {
+  const limits = [paused && "Paused", concurrency && `${number(concurrency)} at once`, per_key && `${number(per_key)} per key`, rate];
   return limits.filter(Boolean).join(" · ") || "No limit";
 }
 
 const Queue = ({ queue }) => html`<li class="row">
-  <div class="who"><b>${queue.name}</b><small>${number(queue.queued)} queued${queue.running !== null && `, ${number(queue.running)} running`}</small></div>
+  <div class="who"><a href=${link("threads", { queue: queue.name })}><b>${queue.name}</b></a><small>${number(queue.queued)} queued${queue.running !== null && `, ${number(queue.running)} running`}</small></div>
   <div class="what"><b>${limitsOf(queue)}</b><small>${queue.overridden ? "Set by an operator" : "Set by the application"}</small></div>
   ${queue.next_since ? html`<${Age} time=${queue.next_since} />` : html`<span />`}
   <div class="tools">
-    <${Act} action=${() => setLimits(queue)}>Limits…<//>${queue.overridden && html`<${Act} action=${() => resetLimits(queue)}>Reset…<//>`}
+    <${Act} action=${() => setLimits(queue)}>Limits…<//>${!queue.paused && html`<${Act} action=${() => pause(queue)}>Pause…<//>`}
+    ${queue.overridden && html`<${Act} action=${() => resetLimits(queue)}>Reset…<//>`}
   </div>
 </li>`;
 

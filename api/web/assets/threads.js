@@ -20,21 +20,21 @@ export const Table = ({ threads }) => html`<div class="scroll"><table>
   </tr>`)}</tbody>
 </table></div>`;
 
-export function Threads({ status = "", graph = "", error = "", where = "", order = "" }) {
+export function Threads({ status = "", graph = "", queue = "", error = "", where = "", order = "" }) {
   const [wanted, want] = usePlace("threads", 50);
-  const filtered = !!(graph || error || where);
-  const counting = useLive(() => get("counts", filtered ? { graph, error, where, most: MOST_COUNTED } : {}), [graph, error, where]);
+  const filtered = !!(graph || queue || error || where);
+  const counting = useLive(() => get("counts", filtered ? { graph, queue, error, where, most: MOST_COUNTED } : {}), [graph, queue, error, where]);
   const shown = (count) => (counting.outdated ? "–" : `${compact(count)}${filtered && count >= MOST_COUNTED ? "+" : ""}`);
-  const filter = { status, graph, error, where };
-  const live = useLive(() => pages("threads", { ...filter, newest_first: order !== "oldest" }, "threads", wanted), [status, graph, error, where, order, wanted]);
+  const filter = { status, graph, queue, error, where };
+  const live = useLive(() => pages("threads", { ...filter, newest_first: order !== "oldest" }, "threads", wanted), [status, graph, queue, error, where, order, wanted]);
   const to = (changes) => link("threads", { ...filter, order, ...changes });
   const statuses = Object.entries(counting.data ?? {}).filter(([name, count]) => count || name === status);
-  const asJson = () => ({ status: status || null, graph: graph || null, error: error || null, where: JSON.parse(where || "null") });
+  const asJson = () => ({ status: status || null, graph: graph || null, queue: queue || null, error: error || null, where: JSON.parse(where || "null") });
   const actions = (filtered || status) && !live.outdated && live.data?.items.length ? Object.values(BULK) : [];
   return html`<${Heading} title="Threads">
       <${Tabs} label="Order" chosen=${order} href=${(order) => to({ order })} options=${[["", "Newest"], ["oldest", "Oldest"]]} />
     <//>
-    <${Filters} graph=${graph} error=${error} where=${where} to=${to} />
+    <${Filters} graph=${graph} queue=${queue} error=${error} where=${where} to=${to} />
     <div class="heading">
       <${Tabs} label="Status" chosen=${status} href=${(status) => to({ status })}
         options=${[["", "All"], ...statuses.map(([name, count]) => [name, html`${words(name)} <small>${shown(count)}</small>`])]} />
