@@ -422,7 +422,7 @@ class Log:
         """A `QueueLimited` event for each change that `limit_queue` has made to the queue, in order."""
         from foldline.queues import changes
 
-        return changes(self.event_store, checked_id(name, "queue name"))
+        return changes(self.event_store, name)
 
     def versions(self, graph: str | None = None) -> list["VersionInUse"]:
         """Which versions of each graph the live threads need. It opens each of them."""

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from msgspec import msgpack
 from msgspec.structs import astuple
 
+from foldline._inputs.queue_names import queue_name
 from foldline.kernel.control import moment
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.log import EventStore, edit, limiter_of, queues
@@ -47,7 +48,7 @@ class Queue:
     quota: Quota = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", checked_id(self.name, "queue name"))
+        object.__setattr__(self, "name", queue_name(self.name))
         object.__setattr__(self, "quota", quota_of(self.concurrency, self.per_key, self.rate))
 
 
@@ -83,7 +84,7 @@ def assignment(store: EventStore, queue: object, key: object, priority: object) 
 
 def _name_of(queue: object) -> str:
     if isinstance(queue, str):
-        return checked_id(queue, "queue name")
+        return queue_name(queue)
     if not isinstance(queue, Queue):
         raise InvalidArgument(f"expected a Queue, such as Queue('jobs', concurrency=5), not {queue!r:.80}")
     return queue.name
@@ -142,7 +143,7 @@ def changes(store: EventStore, name: str) -> list["AuditEvent"]:
     from foldline._maintenance.auditing import of_thread
     from foldline.projections.audit import QueueLimited
 
-    found = []
+    name, found = queue_name(name), []
     for entry in of_thread(store, queues.OVERRIDES, everything=True):
         if type(note := entry.event) is e.Noted and note.topic == name:
             quota = Quota(*note.data or ())

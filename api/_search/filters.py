@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from foldline._inputs.queue_names import queue_name
 from foldline._search import entries
 from foldline._search.conditions import Matcher, conditions_of
 from foldline._search.coverage import covered_graphs
@@ -52,7 +53,7 @@ class Filter:
         self.before = None if older_than is None else ago(event_store, older_than)
         self.error = error and error.strip().casefold()
         self.conditions = [] if where is None else conditions_of(where)
-        self.queue = None if queue is None else checked_id(queue, "queue name")
+        self.queue = None if queue is None else queue_name(queue)
         if self.queue and status not in (None, *_IN_A_QUEUE):
             raise InvalidArgument(f"a run that is {status} has left its queue; filter by its graph instead")
         possible = ("failed", "in_doubt") if error else _IN_A_QUEUE if self.queue else STATUSES

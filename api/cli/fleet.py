@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from foldline._inputs.queue_names import queue_name
 from foldline.cli.opening import open_log
 from foldline.cli.options import Actor, AsJson, Comment, LogUrl
 from foldline.cli.output import (
@@ -93,7 +94,7 @@ def limit_queue(
     with open_log(url) as log:
         log.limit_queue(given, actor, comment, pause=pause)
         found = log.queues()
-    queue = next((each for each in found if each.name == name), None)
+    queue = next((each for each in found if each.name == queue_name(name)), None)
     if json:
         print_json(found)
     else:
@@ -113,7 +114,7 @@ def versions(
         if json:
             print_json_array(log.left_runs(graph) if left else log.versions(graph))
         elif left:
-            rows = ([r.thread_id, r.graph, r.version, r.shape, r.since] for r in log.left_runs(graph))
+            rows = ([r.thread_id, r.graph, r.version or None, r.shape, r.since] for r in log.left_runs(graph))
             if not table(["THREAD", "GRAPH", "VERSION", "SHAPE", "SINCE"], rows):
                 note("no run is left to newer code")
         elif not table(

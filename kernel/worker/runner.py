@@ -169,7 +169,8 @@ class Runner:
         except (LogUnavailable, NewerFormat):
             raise
         except BaseException as error:
-            if run is None or not _is_recorded(run, cause := error):
+            cause, is_outcome = error, isinstance(error, EffectInDoubt | RunCancelled)
+            if run is None or not (is_outcome or error is run.loop.progress.error):
                 self._give_up(graph, head, run, error, dequeued)
                 return Turn.TAKEN
         assert run is not None
@@ -244,11 +245,6 @@ def _loaded(event_store: EventStore, head: Head) -> Thread:
             f"thread {thread.id} has lost the commits after {thread.position}. Run: foldline verify"
         )
     return thread
-
-
-def _is_recorded(run: Run, error: BaseException) -> bool:
-    """Whether the error only reports how the run left the thread."""
-    return error is run.loop.progress.error or isinstance(error, EffectInDoubt | RunCancelled)
 
 
 def _tell_of(thread: Thread, error: BaseException) -> None:

@@ -110,6 +110,17 @@ def test_a_paused_queue_gives_no_run_and_each_change_is_in_its_audit(log):
     ]
 
 
+@pytest.mark.parametrize("typed", ["Auftra\u0308ge", " Aufträge\n"])
+def test_a_name_that_only_looks_the_same_is_the_same_queue(typed):
+    with foldline.connect("memory:") as log:
+        graph = chain(log, lambda state: None)
+        graph.start({}, thread("a"), queue=Queue("Aufträge", concurrency=2))
+        graph.start({}, thread("b"), queue=typed)
+        log.limit_queue(typed, pause=True)
+        assert limit_of(log, "b") == 2 and Worker(graph).run_due() == 0
+        assert ids(log.threads(queue=typed)) == ["a", "b"] and len(log.audit_queue(typed)) == 1
+
+
 def by_value(state):
     if state["value"] == "fail":
         raise TimeoutError

@@ -106,6 +106,18 @@ def test_a_queues_limit_is_lifted_and_a_left_run_is_handed_back(visit, log):
         assert log.result("export-1", timeout=15)["pages"] == 12
 
 
+def test_a_queue_is_paused_and_its_runs_are_listed(visit, log):
+    samples.queued_reports(log)
+    samples.rolled_back(log)
+    page = visit("fleet")
+    page.get_by_role("button", name="Pause…").click()
+    confirm(page, "Pause")
+    expect(panel(page, "Queues")).to_contain_text("Paused")
+    page.get_by_role("link", name="reports").click()
+    expect(page.get_by_label("Queue")).to_have_value("reports")
+    expect(page.locator("tbody tr")).to_have_count(24)
+
+
 def test_threads_are_found_by_value_and_the_selected_ones_are_retried(visit, log):
     def ship(state):
         raise TimeoutError("no carrier")
