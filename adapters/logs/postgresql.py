@@ -116,8 +116,8 @@ class _Link(Link):
         moved = self._execute(statement, arguments, formats, keep=True).command_tuples
         return [None if moved else Refusal.MOVED]
 
-    def record_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
-        arguments = [part if type(part) is bytes else part.to_bytes(8) for part in parameters]
+    def keyed_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
+        arguments = [part if type(part) is bytes else _binary(part) for part in parameters]
         keep = len(arguments) <= _LARGEST_PREPARED
         result = self._execute(
             statement.encode(), arguments, [Format.BINARY] * len(arguments), keep=keep, result=Format.BINARY
@@ -217,6 +217,10 @@ def _bytes_array(values: Iterable[bytes | None]) -> bytes:
     return b"{%s}" % ",".join(items).encode()
 
 
+def _binary(value: str | int) -> bytes:
+    return value.encode() if isinstance(value, str) else value.to_bytes(8)
+
+
 def _binary_array(values: Collection[bytes | None]) -> bytes:
     """A bytea[] in PostgreSQL's binary form: dimensions, a flag for NULLs, the type, size and first index."""
     items = [b"\xff" * 4 if value is None else len(value).to_bytes(4) + value for value in values]
@@ -233,6 +237,8 @@ class PostgresBackend(PooledBackend[_Link]):
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         super().__init__(url, DIALECT)
+        # A prepared statement must keep the names of its columns, and the migration changes the third.
+        self._sql.head = "SELECT * FROM foldline_heads AS h (thread_id, position, hash) WHERE thread_id = $1"
         self._options = options
         self._schema = self._database = ""
         self._listener = _Listener()
@@ -333,10 +339,10 @@ class PostgresBackend(PooledBackend[_Link]):
         return int(horizon)
 
     def _tail_rows(self, thread_id: str) -> Sequence[Any]:
-        return self._record_rows("SELECT * FROM foldline_tail($1)", [thread_id.encode()])
+        return self._keyed_rows("SELECT * FROM foldline_tail($1)", [thread_id])
 
-    def _record_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
-        return self._run("read", lambda link: link.record_rows(statement, parameters))
+    def _keyed_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
+        return self._run("read", lambda link: link.keyed_rows(statement, parameters))
 
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         self._run("write", lambda link: link.put_records(records))

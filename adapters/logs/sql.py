@@ -301,7 +301,7 @@ class SqlBackend(Migratable, Generic[S]):
     # Indexes
 
     def head(self, thread_id: str) -> Head | None:
-        rows = self._rows(self._sql.head, thread_id)
+        rows = self._keyed_rows(self._sql.head, [thread_id])
         return _head(rows[0]) if rows else None
 
     def heads_of(self, thread_ids: Sequence[str]) -> Sequence[Head]:
@@ -392,25 +392,25 @@ class SqlBackend(Migratable, Generic[S]):
         found: dict[bytes, bytes] = {}
         for start in range(0, len(keys), _PAGE):
             page = keys[start : start + _PAGE]
-            found.update(self._record_rows(self._sql.get_records(len(page)), page))
+            found.update(self._keyed_rows(self._sql.get_records(len(page)), page))
         return found
 
     def scan_records(
         self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
     ) -> Sequence[tuple[bytes, bytes]]:
-        return list(self._record_rows(self._sql.scan_records, (*key_range(prefix, after, before), limit)))
+        return list(self._keyed_rows(self._sql.scan_records, (*key_range(prefix, after, before), limit)))
 
     def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
         bounds: list[Any] = []
         for prefix, after, limit, before in scans:
             bounds += (*key_range(prefix, after, before), limit)
         pages: list[list[bytes]] = [[] for _ in scans]
-        for number, key in self._record_rows(self._sql.scan_keys(len(scans)), bounds):
+        for number, key in self._keyed_rows(self._sql.scan_keys(len(scans)), bounds):
             pages[number].append(key)
         return [*map(sorted, pages)]
 
-    def _record_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
-        """Parameters and columns are bytes or integers."""
+    def _keyed_rows(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
+        """For a statement whose plan does not depend on its parameters: text, bytes or positive integers."""
         return self._run("read", lambda session: session.rows(statement, parameters))
 
     def count_records(self, prefix: bytes, after: bytes = b"", before: bytes | None = None) -> int:

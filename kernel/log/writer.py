@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Generator, Sequence
 from functools import partial
-from time import perf_counter
+from time import perf_counter, sleep
 
 from foldline.kernel.concurrency.executor import block_on
 from foldline.kernel.concurrency.future import Future
@@ -13,8 +13,8 @@ from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log.port import Append, Backend, Refusal
 
 _MAX_APPENDS, _MAX_BYTES = 256, 4 * 2**20
-_SPACING = 0.0004
-"""Seconds of a round trip for each further write in flight: about what a write costs in CPU time."""
+_SPACING = 0.0005
+"""Seconds for which appends should gather before the next write begins."""
 
 
 class _Write(Future, eq=False):
@@ -27,8 +27,8 @@ class _Write(Future, eq=False):
 class Writer:
     """One for each log in a process.
 
-    A near database gets one write at a time, since a batch costs it little more than one append. A far one
-    gets several, if it can work on them side by side, so that no append waits for another's round trip.
+    A server gets two writes at a time, so that it has work while one's thread waits for the interpreter.
+    A far one gets more, so that no append waits for another's round trip.
     """
 
     def __init__(self, backend: Backend) -> None:
@@ -36,6 +36,7 @@ class Writer:
         self._queue: deque[_Write] = deque()
         self._in_flight: set[object] = set()  # a token for each thread that is writing
         self._durations = deque([0.0], maxlen=64)  # of the last writes; the least is a bare round trip
+        self._waiting_since = 0.0
         self._lock = threading.Lock()
 
     def write(self, append: Append) -> Refusal | None:
@@ -62,7 +63,13 @@ class Writer:
 
     def queued(self, append: Append) -> Generator[Future, None, Refusal | None]:
         """For a caller that must not block."""
-        yield (write := self._submit(append))
+        write, now = self._submit(append), perf_counter()
+        if len(self._queue) <= 1:
+            self._waiting_since = now
+        elif now > self._waiting_since + _SPACING:
+            self._waiting_since = now
+            sleep(0)  # a busy event loop would keep the interpreter from the writing thread for 5 ms
+        yield write
         refusal: Refusal | None = write.result()
         return refusal
 
@@ -76,8 +83,8 @@ class Writer:
 
     def _admit(self, token: object) -> bool:
         with self._lock:
-            if (writing := len(self._in_flight)) and (
-                writing >= self._backend.parallel_writes or writing * _SPACING > min(self._durations.copy())
+            if (writing := len(self._in_flight)) >= self._backend.parallel_writes or (
+                writing > 1 and (writing - 1) * _SPACING > min(self._durations.copy())
             ):
                 return False
             self._in_flight.add(token)
