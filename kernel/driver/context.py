@@ -327,9 +327,9 @@ _NOTHING = nullcontext()
 
 def surroundings(context: Context, kind: str, name: str) -> AbstractContextManager[object]:
     """The wrappers, such as tracing, that go around user code."""
-    if not context.loop.settings.wrappers:
-        return _NOTHING
+    if len(wrappers := context.loop.settings.wrappers) <= 1:
+        return wrappers[0](kind, name, context) if wrappers else _NOTHING
     with ExitStack() as stack:
-        for wrapper in context.loop.settings.wrappers:
+        for wrapper in wrappers:
             stack.enter_context(wrapper(kind, name, context))
         return stack.pop_all()
