@@ -49,8 +49,10 @@ def _suits_a_script(batch: Sequence[Append]) -> bool:
     """SQLite holds a script's rows in a table of its own, which must not spill into a temporary file."""
     size = 0
     for append in batch:
-        if append.erase or append.records:
+        if append.erase:
             return False
+        for key, body in append.records.items():
+            size += len(key) + len(body or b"") + 512  # a script of many rows is slow to prepare
         size += len(append.body or b"") + len(append.snapshot or b"")
     return size < _LARGEST_SCRIPT
 

@@ -13,6 +13,7 @@ from typing import Any
 from foldline.adapters.logs.statements import Statements
 
 _UNMATCHED = "a statement matched no row"
+_VIEW, _RARE = "foldline_script", "foldline_rare_script"
 _WIDTH = 10  # parameters of the widest statement
 _PADDING = (0,) * _WIDTH
 
@@ -20,19 +21,25 @@ _PADDING = (0,) * _WIDTH
 class ScriptView:
     def __init__(self, sql: Statements) -> None:
         counted = (sql.advance_head, sql.replace_head, sql.add_head, sql.add_claim)
-        others = (sql.add_commit, sql.add_label, sql.release, sql.put_snapshot)
-        self.kinds = {statement: kind for kind, statement in enumerate(counted + others)}
-        columns = [f"p{index}" for index in range(_WIDTH)]
-        self.definition = (
-            f"CREATE TEMP VIEW foldline_script AS SELECT 0 AS kind, 0 AS {', 0 AS '.join(columns)};"
+        usual = (*counted[:3], sql.add_commit)
+        rare = (sql.add_claim, sql.add_label, sql.release, sql.put_snapshot, sql.put_record, sql.drop_record)
+        self.kinds = {statement: kind for kind, statement in enumerate(usual + rare)}
+        columns = ["kind", *(f"p{index}" for index in range(_WIDTH))]
+        self.definition = "".join(
+            f"CREATE TEMP VIEW {view} AS SELECT 0 AS {', 0 AS '.join(columns)};" for view in (_VIEW, _RARE)
         )
+        # Each trigger of a view takes time for every row, so the rare statements are behind a second view.
+        forward = f"INSERT INTO {_RARE} VALUES (NEW.{', NEW.'.join(columns)})"
+        triggers = [(_VIEW, f">= {len(usual)}", forward)]
         for statement, kind in self.kinds.items():
-            body = statement.replace("?", "NEW.{}").format(*columns)
+            body = statement.replace("?", "NEW.{}").format(*columns[1:])
             if statement in counted:
                 body += f"; SELECT RAISE(ABORT, '{_UNMATCHED}') WHERE changes() = 0"
+            triggers.append((_VIEW if statement in usual else _RARE, f"= {kind}", body))
+        for number, (view, test, body) in enumerate(triggers):
             self.definition += (
-                f"CREATE TEMP TRIGGER foldline_script_{kind} INSTEAD OF INSERT ON foldline_script"
-                f" WHEN NEW.kind = {kind} BEGIN {body}; END;"
+                f"CREATE TEMP TRIGGER {view}_{number} INSTEAD OF INSERT ON {view}"
+                f" WHEN NEW.kind {test} BEGIN {body}; END;"
             )
 
 
@@ -72,4 +79,4 @@ class Script:
 @lru_cache(maxsize=128)
 def _insert(rows: int) -> str:
     row = f"({', '.join('?' * (_WIDTH + 1))})"
-    return f"INSERT INTO foldline_script VALUES {', '.join([row] * rows)}"
+    return f"INSERT INTO {_VIEW} VALUES {', '.join([row] * rows)}"
