@@ -13,7 +13,8 @@ from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log.port import Append, Backend, Refusal
 
 _MAX_APPENDS, _MAX_BYTES = 256, 4 * 2**20
-_SPACING = 0.0005
+_SMALL_BATCH = 3
+_SPACING = 0.0004
 """Seconds for which appends should gather before the next write begins."""
 
 
@@ -27,14 +28,14 @@ class _Write(Future, eq=False):
 class Writer:
     """One for each log in a process.
 
-    A server gets two writes at a time, so that it has work while one's thread waits for the interpreter.
+    A near server gets one write at a time, or two if the first is too small to be worth waiting for.
     A far one gets more, so that no append waits for another's round trip.
     """
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self.closed = backend, False
         self._queue: deque[_Write] = deque()
-        self._in_flight: set[object] = set()  # a token for each thread that is writing
+        self._in_flight: dict[object, int] = {}  # by a token for each writing thread, its appends
         self._durations = deque([0.0], maxlen=64)  # of the last writes; the least is a bare round trip
         self._waiting_since = 0.0
         self._lock = threading.Lock()
@@ -50,8 +51,7 @@ class Writer:
             if self._admit(token):
                 return self._append((append,))[0]
         finally:
-            if token in self._in_flight:
-                self._in_flight.remove(token)
+            if self._in_flight.pop(token, None) and self._queue:
                 self._serve_soon()
         queued = self._submit(append)
         try:
@@ -83,22 +83,27 @@ class Writer:
 
     def _admit(self, token: object) -> bool:
         with self._lock:
-            if (writing := len(self._in_flight)) >= self._backend.parallel_writes or (
-                writing > 1 and (writing - 1) * _SPACING > min(self._durations.copy())
-            ):
-                return False
-            self._in_flight.add(token)
-        return True
+            if admitted := not self._in_flight or self._has_room([*self._in_flight.values()]):
+                self._in_flight[token] = 1
+        return admitted
+
+    def _has_room(self, sizes: list[int]) -> bool:
+        if len(sizes) >= self._backend.parallel_writes:
+            return False
+        is_small = len(sizes) <= 1 and sum(sizes) <= _SMALL_BATCH
+        return is_small or len(sizes) * _SPACING <= min(self._durations.copy())
 
     def _serve_soon(self) -> None:
-        if self._queue and self._admit(token := object()):
+        if self._admit(token := object()):
             in_thread(partial(self._serve, token))
 
     def _serve(self, token: object) -> None:
         while True:
             with self._lock:
                 if not (batch := self._next_batch()):
-                    return self._in_flight.remove(token)
+                    del self._in_flight[token]
+                    return
+                self._in_flight[token] = len(batch)
             self._store(batch)
             for write in batch:
                 write.resolve()

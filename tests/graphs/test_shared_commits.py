@@ -88,7 +88,7 @@ def test_a_far_server_gets_several_writes_at_once(fresh_url, monkeypatch, kind, 
         graph = StateGraph(State).add_sequence(nodes).add_edge(START, "n0").compile(log)
         outputs = graph.batch([{}] * CALLERS, [thread(f"t{n}") for n in range(CALLERS)])
         assert outputs == [{"seen": list(range(80))}] * CALLERS and log.verify().ok
-    assert (max(widths) > 1) == side_by_side and max(widths) <= log.event_store.backend.parallel_writes
+    assert (max(widths) > 2) == side_by_side and max(widths) <= log.event_store.backend.parallel_writes
 
 
 def test_a_batch_that_fails_after_it_was_stored_repeats_nothing(fresh_url, monkeypatch):
