@@ -155,7 +155,7 @@ def dequeue(bench, stack, kind, size):
     def append(number):
         tx = Tx(Thread(f"job-{number}"), store.clock.now())
         tx.emit_all(events)
-        return append_of(Folded(tx.thread), Batch(tx.now, events), store.envelope, ("", None, "", None))
+        return append_of(Folded(tx.thread), tx, store.envelope, ("", None, "", None))
 
     for first in range(0, size, 1000):
         assert not any(store.backend.append([append(number) for number in range(first, first + 1000)]))
