@@ -173,8 +173,12 @@ def searching(node, filter, log, n):
     query = {name: part if isinstance(part, str) else json.dumps(part) for name, part in filter.items()}
     words = "list", "--limit=0", *(f"--{name}={part}" for name, part in query.items())
     page = route(f"/api/threads?limit=1000&{urlencode(query)}")
+
+    async def async_():
+        return [thread async for thread in log.athreads(**filter)]
+
     while True:
-        found = yield Forms(lambda: [*log.threads(**filter)], None, words, lambda ask: page(ask)["threads"])
+        found = yield Forms(lambda: [*log.threads(**filter)], async_, words, lambda ask: page(ask)["threads"])
         assert len(found) == n
 
 
@@ -223,7 +227,7 @@ def deploying(change, log, n):
     before, after = reversed(codes) if change == "hand_back" else codes
     while True:
         ids, words = invoked(codes[before], [{"n": 0}] * n), (change.replace("_", "-"), f"{GRAPHS}:{after}")
-        report = yield Forms(partial(getattr(foldline, change), codes[after]), None, words)
+        report = yield Forms(*both(foldline, change, codes[after]), words)
         assert sorted(report["changed"]) == sorted(ids)
         log.select(status="waiting").plan_cancel().apply()
 

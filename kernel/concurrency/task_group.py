@@ -59,17 +59,14 @@ class TaskGroup:
             return ended, not (self._running or self._queued)
 
     def wake(self) -> None:
-        self._changed.resolve()
+        if not self._changed.done:
+            self._changed.resolve()
 
-    def drop_queued(self) -> None:
-        """Jobs that have not started never will."""
+    def cancel(self) -> None:
+        """Jobs that have not started never will, and running coroutines are cancelled. Threads run on."""
         with self.limit.lock:
             self._queued.clear()
             self.limit.waiting.pop(self, None)
-
-    def cancel(self) -> None:
-        """Also cancels running coroutines. Threads run on."""
-        self.drop_queued()
         for job in list(self._running):
             job.cancel()
 

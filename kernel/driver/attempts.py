@@ -69,7 +69,7 @@ async def attempt(
         context.unmet
         or context.stopped
         or context.fatal
-        or context.parent
+        or context.depth
         or context.loop.run.session.thread.received
     ):
         await _join(executor, context, returned=True)

@@ -1,18 +1,16 @@
 """The step loop of one graph or subgraph: run what is runnable, commit the outcomes, end the step."""
 
-from collections import deque
 from collections.abc import Collection, Sequence
-from functools import partial
-from math import inf
 from typing import Any
 
 from msgspec.structs import replace
 
-from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
+from foldline.kernel.concurrency.task_group import MAX_THREADS
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.decide import races, runs, steps
 from foldline.kernel.decide.steps import Circumstances, Outcome, Progress
 from foldline.kernel.driver.context import LoopState, StreamClosed
+from foldline.kernel.driver.parallel import ParallelTasks
 from foldline.kernel.driver.task_runner import TaskRunner
 from foldline.kernel.log.mailbox import Rule
 from foldline.kernel.model import events as e
@@ -22,9 +20,6 @@ from foldline.kernel.model.thread import Scope, Task, Write
 from foldline.kernel.plan.races import won
 from foldline.kernel.plan.step_end import StepEnd, end_of_step
 from foldline.kernel.plan.writes import for_parent
-
-_BACKLOG = 512
-"""Outcomes that may wait for their commit. No more tasks start, so a slow reader or log holds them back."""
 
 
 class Loop(LoopState):
@@ -173,57 +168,30 @@ class Loop(LoopState):
     async def _side_by_side(self, tasks: list[Task]) -> None:
         """Tasks that end together are committed together."""
         watcher, width = self.watcher, self.settings.max_concurrency or self._default_width(tasks)
-        group, waiting, running = TaskGroup(self.executor, Limit(width)), deque(tasks), set[TaskRunner]()
-        lost: Collection[object] = ()
-        open_jobs = 0
-
-        async def run(task: Task) -> Outcome | None:
-            race = self.plan.nodes[task.node].race
-            runner = TaskRunner(self, task, TaskGroup(self.executor, Limit(inf)) if race else None)
-            running.add(runner)  # before the check, so that no stop can pass between the two
-            self.run.branches.add(task.id)
-            try:
-                return None if self.reader_left or self.run.cancelled or race in lost else await runner.run()
-            finally:
-                running.discard(runner)
-                self.run.branches.discard(task.id)
-
-        def stop(races: Collection[object] | None = None) -> None:
-            for runner in list(running):
-                if races is None or self.plan.nodes[runner.task.node].race in races:
-                    runner.stop()
-
+        parallel = ParallelTasks(self, tasks, width)
         if watcher:
-            watcher.listen(group.wake)
+            watcher.listen(parallel.wake)
         try:
             while True:
-                while waiting and open_jobs < width + _BACKLOG:
-                    group.spawn(partial(run, waiting.popleft()))
-                    open_jobs += 1
+                parallel.start()
                 delivered = bool(watcher and watcher.pending())
                 if delivered and not await self._delivered_or_left():
-                    stop()
-                jobs, idle = await group.collect(0 if delivered else None)
-                open_jobs -= len(jobs)
-                outcomes = [outcome for job in jobs if (outcome := job.result())]
-                if idle and not waiting:
+                    parallel.stop()
+                outcomes = await parallel.collect(0 if delivered else None)
+                if not parallel.left:
                     await self._finish(outcomes)
                     break
                 if outcomes:
                     await self._record(outcomes)
                 if self.plan.has_races and not self.orphaned:
-                    stop(lost := won(self.plan, self.scope))
+                    parallel.stop(won(self.plan, self.scope))
                 if self.setbacks or self.orphaned or self.run.session.thread.stopping:
-                    waiting.clear()
-                    group.drop_queued()
+                    parallel.start_no_more()
         except BaseException:
             if watcher:
                 watcher.abandon()
             self.reader_left = True
-            stop()
-            group.cancel()
-            while not (self.executor.blocks or (await group.collect())[1]):
-                pass
+            await parallel.cancel()
             raise
         if self.reader_left:
             raise StreamClosed
