@@ -28,7 +28,7 @@ from foldline.kernel.plan import handles
 from foldline.kernel.plan.graph import Plan
 from foldline.kernel.plan.step_end import StepEnd
 from foldline.kernel.plan.updates import input_of
-from foldline.kernel.values import Stored, freeze, freeze_error, thaw, thaw_error
+from foldline.kernel.values import Stored, digest, freeze, freeze_error, thaw, thaw_error
 
 _NAME, _FIRST = "graph", "graph##0"
 
@@ -109,6 +109,9 @@ class Subrun:
             return False
         if logged is None:  # it was imported, or forked in format 1
             return True
+        start = self._context.thread.starts.get(call_id(self._context.id, slot))
+        if start and start.input != digest(logged):  # a fork restored it, but another call has effects here
+            return False
         if self._objects and not self._has_these_objects(slot):
             return False
         unlogged = {*self._plan.untracked, *self._objects}

@@ -721,3 +721,30 @@ def test_a_task_that_mutates_its_argument_is_no_conflict(app):
     app.run(graph, {})
     app.answer(graph, "close?")
     app.assert_done("receipt of A", "A")
+
+
+def test_a_fork_into_a_subgraph_call_whose_place_another_call_has_since_paid_in(memory):
+    rows, paid = ["A"], []
+    charge = effect(lambda row: paid.append(row), name="charge")
+
+    def work(state):
+        if interrupt(state["value"]):
+            charge(state["value"])
+
+    def pay_all(state):
+        for row in rows:
+            inner.invoke({"value": row})
+
+    def finish(config, approved):
+        out = graph.invoke(None, config)
+        while asked := out.get("__interrupt__"):
+            out = graph.invoke(Command(resume=asked[0].value in approved), thread())
+
+    inner, graph = chain(None, work), chain(memory, pay_all)
+    graph.invoke({"seen": []}, thread())
+    start, asking_a = before(graph, "pay_all"), graph.update_state(thread(), {"seen": ["edited"]})
+    rows[:] = "B"
+    finish(start, "B")
+    rows[:] = "AB"
+    finish(asking_a, "B")
+    assert paid == ["B"]
