@@ -5,15 +5,14 @@ and no subtask that has not been started before.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec.structs import replace
 
 from foldline.deploys._offline import OfflineRun
 from foldline.kernel.concurrency import Executor, flow
-from foldline.kernel.driver import CURRENT, GRACE, Context, Loop, Settings
+from foldline.kernel.driver import GRACE, Context, Loop, Settings, has_company
 from foldline.kernel.errors import EffectConflict, FoldlineError
-from foldline.kernel.log import EventStore, Rule
+from foldline.kernel.log import EventStore
 from foldline.kernel.model import (
     FINISHED,
     ROOT,
@@ -88,20 +87,24 @@ class _DryRun(OfflineRun):
         if not unmet:
             context.halt(fatal=_Enough())
 
-    async def submit(self, executor: Executor, rule: Rule, *args: Any, fenced: bool = True) -> Any:
-        try:
-            return await super().submit(executor, rule, *args, fenced=fenced)
-        except _Enough:
-            if context := CURRENT.get():
-                await self._wait_for_siblings(executor, context)
-            raise
-
-    async def _wait_for_siblings(self, executor: Executor, context: Context) -> None:
-        """A new effect ends the node, but concurrent calls may yet come to their records or to a conflict."""
+    async def stopping_at_call(self, context: Context, executor: Executor) -> None:
+        """That ends the node, but concurrent calls may yet come to their records or to a conflict."""
         assert self.event_store is not None
-        task, waited = _outermost(context.thread, context.id), 0.0
-        concurrent = task in self._gathering or any(len(outer.busy) > 1 for outer in context.lineage())
-        while concurrent and self.unmet.get(task) and not context.cancelled and waited < GRACE + 1:
+        thread, callers, waited = context.thread, [*context.lineage()], 0.0
+        unmet = self.unmet.get(_outermost(thread, context.id), set())
+        # Its callers ask their questions after this call, or else in no fixed order.
+        later = {
+            id
+            for scope in [*thread.scopes.values()]
+            for each in callers
+            for id in [*scope.asked.get(each.id, ())]
+        }
+        while (
+            unmet - later
+            and not context.cancelled
+            and waited < GRACE + 1
+            and has_company(context, callers[-1])
+        ):
             await executor.sleep(self.event_store.clock, pause := min(max(waited, 0.001), 0.25))
             waited += pause
 

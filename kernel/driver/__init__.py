@@ -21,7 +21,7 @@ from foldline.kernel.driver.context import (
 )
 from foldline.kernel.driver.delivery import GRACE
 from foldline.kernel.driver.effects import call_effect, keep_effects, stored_verdict
-from foldline.kernel.driver.identity import recorded, unmet_of
+from foldline.kernel.driver.identity import has_company, recorded, unmet_of
 from foldline.kernel.driver.interrupts import ask
 from foldline.kernel.driver.loop import Loop
 from foldline.kernel.driver.opening import start_run, use_code
@@ -54,6 +54,7 @@ __all__ = [
     "current",
     "digest_if_storable",
     "futures",
+    "has_company",
     "keep_effects",
     "recorded",
     "registry",

@@ -75,6 +75,9 @@ class RunState:
     def met(self, context: "Context", record: str) -> None:
         """The context has come to this call or question, which the log may or may not have."""
 
+    async def stopping_at_call(self, context: "Context", executor: Executor) -> None:
+        """The context is about to halt at a call that is refused or in doubt."""
+
     async def io(self, executor: Executor, function: Callable[..., Any], *args: Any) -> Any:
         return await executor.io(function, *args) if self.session.blocking else function(*args)
 
@@ -304,6 +307,7 @@ class Context(Struct, eq=False, weakref=True):
         except KeyClaimed:
             raise
         except FoldlineError as error:
+            await self.loop.run.stopping_at_call(self, executor)
             self.halt(fatal=error)
 
 

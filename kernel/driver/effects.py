@@ -88,6 +88,7 @@ async def call_effect(
     if traits and not known and (kept := arguments.unchanged(traits, {"self": client})) != traits:
         identity.note_traits(context, slot, kept)
     if effect.unknown:
+        await run.stopping_at_call(context, executor)
         context.halt([effect.id])
     if effect.state == "failed":
         failure = runner.failure(effect)

@@ -186,15 +186,27 @@ def _may_still_come(owner: Context, context: Context) -> bool:
     return not owner.blocked and (owner is not context or flow() != owner.flow)
 
 
-async def _patiently(context: Context, executor: Executor, look: Callable[[bool], T | None]) -> T:
-    """Until `look` has an answer, which it must have once it is told that the wait is over."""
+def has_company(context: Context, owner: Context | None = None) -> bool:
+    """Whether any code under `owner`, or under the outermost graph, is running beside the calling flow."""
+    for outer in context.lineage():
+        if _may_still_come(outer, context) or sum(not call.done for call in outer.busy) > 1:
+            return True
+        if outer is owner:
+            break
+        if not outer.depth and outer.loop.path in outer.thread.scopes and len(outer.loop.scope.tasks) > 1:
+            return True
+    return False
+
+
+async def _poll(context: Context, executor: Executor, look: Callable[[float], T | None]) -> T:
+    """Until `look` has an answer. It is given the time waited so far, in grace periods."""
     waited, run = 0.0, context.loop.run
     assert run.event_store is not None
     clock = run.event_store.clock  # an offline run's own clock skips pauses, but its nodes take their time
     while True:
         context.check()
         with run.lock:
-            if (answer := look(waited >= delivery.GRACE)) is not None:
+            if (answer := look(waited / delivery.GRACE)) is not None:
                 return answer
         pause = min(max(waited, 0.001), 0.25)
         await executor.sleep(clock, pause)
@@ -226,41 +238,48 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
             )
         return False
 
-    def look(overdue: bool) -> list[Effect] | None:
+    def look(waited: float) -> list[Effect] | None:
         in_the_way, undecided = list[Effect](), False
         for unmet, owner, suspect in _levels(context):
-            for effect in unmet.like(name, registry.is_defined) if unmet.effects else ():
+            if not unmet.effects:
+                continue
+            final = waited >= 1 or (owner is not None and not _may_still_come(owner, context))
+            in_company = has_company(context, owner)
+            for effect in unmet.like(name, registry.is_defined):
                 equal = effect.name == name and is_equal(effect.id)
-                if (equal or suspect) and owner and owner.halted and owner.waits:
+                if not (equal or suspect):
+                    continue
+                if owner and owner.halted and owner.waits:
                     raise _Paused(owner.waits)
                 own = unmet_of(context).owns(effect)
-                moved = owner is None or (own and content_of(effect.slot) != content)
-                final = overdue or (owner is not None and not _may_still_come(owner, context))
-                if equal and (moved or final) and (own or _has_outcome(effect)):
-                    return [unmet.effects.pop(effect.id)]
-                if equal or suspect:
-                    in_the_way.append(effect)
-                    undecided |= not final and (owner is not None or len(context.loop.scope.tasks) > 1)
-        if undecided:
-            return None
-        if in_the_way:
-            raise _Blocked(in_the_way[0])
-        return []
+                if equal and (final or owner is None or (own and content_of(effect.slot) != content)):
+                    if effect.unknown and not own:
+                        raise _Paused((effect.id,))
+                    if own or effect.state != "compensated":
+                        return [unmet.effects.pop(effect.id)]
+                elif equal:  # it takes the record after one period, so the others must wait for longer
+                    unmet.wanted.add(effect.id)
+                in_the_way.append(effect)
+                undecided |= in_company and waited < 1 + (effect.id in unmet.wanted)
+        if undecided or not in_the_way:
+            return None if undecided else []
+        # A sibling that has paused may come to the record once it goes on.
+        if waits := tuple([wait for outer in context.lineage() for wait in outer.waits]):
+            raise _Paused(waits)
+        if (other := in_the_way[0]).name == name:
+            _conflict(
+                context, f"calls {name} with other arguments than it did before (key {other.key}). {_ADVICE}"
+            )
+        _conflict(
+            context,
+            f"calls {name}, but it has already called {other.name}, which this program does not have. "
+            f"If that was renamed, give it name={other.name!r}",
+        )
 
     try:
-        return next(iter(await _patiently(context, executor, look)), None)
+        return next(iter(await _poll(context, executor, look)), None)
     except _Paused as paused:
         context.halt(paused.waits)
-    except _Blocked as blocked:
-        other = blocked.effect
-        if other.name == name:
-            what = f"calls {name} with other arguments than it did before (key {other.key}). {_ADVICE}"
-        else:
-            what = (
-                f"calls {name}, but it has already called {other.name}, which this program does not have. "
-                f"If that was renamed, give it name={other.name!r}"
-            )
-    return context.halt(fatal=EffectConflict(f"{context.where} {what}"))
 
 
 async def require_no_other_call(
@@ -268,44 +287,35 @@ async def require_no_other_call(
 ) -> None:
     """A subtask, or a call to another thread, is new only if no logged one of its name is left over."""
 
-    def look(overdue: bool) -> bool | None:
+    def look(waited: float) -> bool | None:
         if not any(map(counts, unmet_of(context).calls.get(name, ()))):
             return True
-        return None if _may_still_come(context, context) and not overdue else False
+        return None if _may_still_come(context, context) and waited < 1 else False
 
-    if not await _patiently(context, executor, look):
+    if not await _poll(context, executor, look):
         _conflict(context, f"calls {name.lstrip('@')} with other arguments than it did before. {_ADVICE}")
 
 
 async def require_no_other_child(context: Context, executor: Executor, graph: str) -> None:
     """A child is new only if the visit of the node has no unmet child of the same graph."""
 
-    def look(overdue: bool) -> str | None:
+    def look(waited: float) -> str | None:
         for unmet, owner, suspect in _levels(context):
             for id in unmet.children if suspect else ():
                 if context.thread.children[id].spawned.graph == graph:
-                    return None if owner and _may_still_come(owner, context) and not overdue else id
+                    return None if owner and _may_still_come(owner, context) and waited < 1 else id
         return ""
 
-    if other := await _patiently(context, executor, look):
+    if other := await _poll(context, executor, look):
         what = f"spawns {graph} with other input, or from another place, than it did before (thread {other})"
         _conflict(context, f"{what}. {_ADVICE}")
 
 
-def _has_outcome(effect: Effect) -> bool:
-    return effect.state in ("completed", "reused", "failed") and effect.dispute is None
-
-
 class _Paused(Exception):
-    """A caller has paused before it came to a record, so the call that may be a repeat waits with it."""
+    """Whether a call is a repeat cannot be told until these interrupts or doubts are closed."""
 
     def __init__(self, waits: tuple[str, ...]) -> None:
         self.waits = waits
-
-
-class _Blocked(Exception):
-    def __init__(self, effect: Effect) -> None:
-        self.effect = effect
 
 
 def _conflict(context: Context, what: str) -> NoReturn:

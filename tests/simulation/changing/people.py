@@ -65,7 +65,8 @@ class People:
         elif status == "in_doubt":
             self._settle(thread)
         elif status == "waiting" and thread.interrupts:
-            self._act(self._answer, thread, self.random.choice(thread.interrupts))
+            asked = self.random.choice(thread.interrupts)
+            self._act(self._answer, asked, self._read(asked))
         else:
             self._let_workers_go_on(thread)
         return True
@@ -149,12 +150,18 @@ class People:
 
     # The approver
 
-    def _answer(self, machine, thread, asked):
+    def _read(self, asked):
+        """It counts as shown now: the process that takes the answer may stall until after a fork."""
+        if not (isinstance(asked.value, dict) and "text" in asked.value):  # it is a breakpoint
+            return None
+        shown = {key: value for key, value in asked.value.items() if key != "at"} | {"name": asked.name}
+        self.witness.shown(shown, asked.id)
+        return shown
+
+    def _answer(self, machine, asked, shown):
         """The answer names the question that was read, so the node can tell whether it is its own."""
         answer, edit = None, None
-        if isinstance(asked.value, dict) and "text" in asked.value:  # else it is a breakpoint
-            shown = {key: value for key, value in asked.value.items() if key != "at"} | {"name": asked.name}
-            self.witness.shown(shown, asked.id)
+        if shown:
             answer = {"approved": approves(shown["row"]), "for": [shown]}
             # Were rows or code to change too, nobody could tell which question the edit has turned it into.
             if self.world.kinds == {"edits"} and "fee" in shown and self.world.may_change("edits", 0.3):

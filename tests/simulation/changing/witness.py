@@ -20,6 +20,7 @@ class Witness(witness.Witness):
         self.changes = []  # while there is none, the program has no excuse for a conflict
         self.equals = Counter(world.program.rows)
         self._cleared = None  # how many changes there had been when `check` last found nothing
+        self._declined = False  # a call has been declined since then
         self._went_back = False
         self._asks_ahead = False  # an open question may stand before calls that have been made
         self._ids = defaultdict(set)  # of each question that was shown on this branch
@@ -28,8 +29,12 @@ class Witness(witness.Witness):
         self._note((machine.event_store.leases.process[:4], thread.id, event))
         self.counts[kind := type(event).__name__] += 1
         if kind == "NodeFailed" and event.error["type"] == "EffectConflict":
-            if self._cleared == len(self.changes):
+            # Check calls no provider, so it cannot know of a decline that is yet to come.
+            unforeseeable = self._declined and "calls second_provider" in event.error["message"]
+            if self._cleared == len(self.changes) and not unforeseeable:
                 self.fail("check", f"check found nothing, and then: {event.error['message']}")
+        elif kind == "EffectFailed" and event.attempt:
+            self._declined = True
         elif kind == "Interrupted":  # check cannot see past a question that has no answer
             self._cleared, self._asks_ahead = None, self._went_back or bool(self.changes)
         elif kind == "Resumed" and self._asks_ahead:
@@ -97,7 +102,7 @@ class Witness(witness.Witness):
         if not (report.ok or self.changes):
             self.fail("check", f"nothing changed, and check reports {report.stranded}")
         self.happened("check passed" if report.ok else "check reported", report.stranded, harmless=True)
-        self._cleared = len(self.changes) if report.ok else None
+        self._cleared, self._declined = len(self.changes) if report.ok else None, False
 
     # The end
 
