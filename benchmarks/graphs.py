@@ -152,7 +152,7 @@ WORK = [
     ("A filtered search among 20,000", ALL, on_store(partial(everyday.filtered_search, size=20_000))),
     ("A search for a range among 2,000 stored items", ALL, on_store(everyday.range_search)),
     ("`store.get` among 2,000 items", ALL, on_store(everyday.store_get)),
-    ("`store.put` of three fields", ALL, on_store(everyday.store_put)),
+    ("`store.put` of three fields", (*ALL, REMOTE), on_store(everyday.store_put)),
     ("Import and first run, in a new process", ("sqlite",), first_run),
 ]
 

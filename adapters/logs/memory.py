@@ -11,7 +11,19 @@ from foldline.adapters.logs.records import key_range
 from foldline.adapters.logs.sorted_keys import SortedKeys
 from foldline.adapters.logs.urls import no_log
 from foldline.kernel.errors import InvalidArgument
-from foldline.kernel.log import Append, Backend, Commit, Head, Lease, Refusal, Scan, Tail
+from foldline.kernel.log import (
+    NO_LIMIT,
+    Append,
+    Backend,
+    Commit,
+    Head,
+    Lease,
+    Page,
+    Refusal,
+    Scan,
+    Tail,
+    Update,
+)
 
 _Order = list[tuple[int, str]]  # (time, thread id), sorted
 
@@ -229,25 +241,36 @@ class MemoryBackend(Backend):
         with self._lock:
             self._write_records(records)
 
+    def update_records(self, prefix: bytes, update: Update, likely: Page) -> Page:
+        low, high = key_range(prefix, b"", None)
+        with self._lock:
+            self._write_records(update(self._page(NO_LIMIT, low, high)))
+            return self._page(NO_LIMIT, low, high)
+
     def _write_records(self, records: Mapping[bytes, bytes | None]) -> None:
+        stored, keys = self._records, self._record_keys
         for key, value in records.items():
             if value is not None:
-                if key not in self._records:
-                    self._record_keys.add(key)
-                self._records[key] = value
-            elif self._records.pop(key, None) is not None:
-                self._record_keys.remove(key)
+                if key not in stored:
+                    keys.add(key)
+                stored[key] = value
+            elif stored.pop(key, None) is not None:
+                keys.remove(key)
 
     def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]:
         with self._lock:
             return {key: self._records[key] for key in keys if key in self._records}
 
-    def scan_records(
-        self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
-    ) -> Sequence[tuple[bytes, bytes]]:
+    def scan_records(self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None) -> Page:
+        low, high = key_range(prefix, after, before)
         with self._lock:
-            keys = self._record_keys.first(limit, *key_range(prefix, after, before))
-            return [(key, self._records[key]) for key in keys]
+            return self._page(limit, low, high)
+
+    def _page(self, limit: int, low: bytes, high: bytes) -> Page:
+        page = []  # most have one record, for which a loop is quicker than a comprehension
+        for key in self._record_keys.first(limit, low, high):
+            page.append((key, self._records[key]))
+        return page
 
     def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
         with self._lock:

@@ -17,7 +17,7 @@ LEASE_WAIT = 30.0
 """Seconds for which a migration waits for the leases of older processes to end."""
 
 _POLL = 0.25
-_WRITES = ("append", "append_within", "transact", "put_records", "drop_snapshot", "beat")
+_WRITES = ("append", "append_within", "transact", "put_records", "update_records", "drop_snapshot", "beat")
 
 
 class Migratable(Backend):

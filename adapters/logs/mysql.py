@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes
 
@@ -9,12 +10,12 @@ import pymysql
 from pymysql.constants import CLIENT, CR, ER
 
 from foldline.adapters.logs.connections import comes_from, driver_connection, savepoint
-from foldline.adapters.logs.pooled import Link, PooledBackend
+from foldline.adapters.logs.pooled import Link, PooledBackend, Swap
 from foldline.adapters.logs.sql import Contention, Session
 from foldline.adapters.logs.statements import Dialect, Row, insert
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.log import FORMAT, Append, Backend, Refusal
+from foldline.kernel.log import FORMAT, NO_LIMIT, Append, Backend, Page, Refusal
 
 
 def _insert_new(table: str, key: Row, rest: Row) -> str:
@@ -111,6 +112,12 @@ _JOIN_ERRORS: dict[object, str] = {
     ER.SP_DOES_NOT_EXIST: "tx= is in autocommit mode; call begin() on it first",
 }
 _SENDS_UNICODE = "SELECT 1 FROM DUAL WHERE @@character_set_connection = 'utf8mb4'"
+_COMPARE_KEYS = (
+    "SELECT COUNT(*) = %s AND COUNT(*) = COALESCE(SUM(record_key IN %s), 0) INTO @same"
+    " FROM foldline_records WHERE record_key >= %s AND record_key < %s"
+)
+_DROP_IF_SAME = "DELETE r FROM foldline_records r FORCE INDEX (PRIMARY) WHERE @same AND record_key IN %s"
+_ROW_IF_SAME = "SELECT CAST(%s AS BINARY), CAST(%s AS BINARY) FROM DUAL WHERE @same"
 _XA_DEADLOCK = 1614
 _CHECK_FAILED = (3819, 4025)  # on MySQL, on MariaDB
 _READ_ONLY = (ER.OPTION_PREVENTS_STATEMENT, 1792, 1836)  # as during a failover
@@ -189,6 +196,9 @@ class _Link(Link):
 
     def rows(self, statement: str, parameters: Sequence[Any] = (), /) -> Sequence[Any]:
         self.count(statement, parameters)
+        return self.last_rows()
+
+    def last_rows(self) -> Sequence[Any]:
         return list(self._cursor.fetchall())
 
 
@@ -267,6 +277,19 @@ class MySqlBackend(PooledBackend[_Link]):
             return [None if moved else Refusal.MOVED for moved in (counts[1:-1] if several else counts)]
 
         return self._run("write", pipeline)
+
+    def _swap(self, swap: Swap, link: _Link) -> tuple[bool, Page]:
+        link.send("BEGIN")
+        link.send(_COMPARE_KEYS, (len(swap.expected), swap.expected or [b""], swap.low, swap.high))
+        if swap.dropped:
+            link.send(_DROP_IF_SAME, (swap.dropped,))
+        if swap.added:
+            rows = " UNION ALL ".join([_ROW_IF_SAME] * len(swap.added))
+            link.send(f"INSERT INTO foldline_records {rows}", [*chain.from_iterable(swap.added.items())])
+        link.send("COMMIT")
+        link.send("SELECT 1 FROM DUAL WHERE @same")
+        link.send(self._sql.scan_records, (swap.low, swap.high, NO_LIMIT))
+        return bool(link.counts()[-2]), link.last_rows()
 
     def _begin_work(self, session: _Link) -> None:
         """In an XA transaction, the server refuses COMMIT, ROLLBACK and DDL, which would commit too."""

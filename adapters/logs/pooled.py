@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from eventsourcing.persistence import (
     Connection,
@@ -14,13 +14,24 @@ from eventsourcing.persistence import (
     ConnectionUnavailableError,
 )
 
+from foldline.adapters.logs.records import key_range
 from foldline.adapters.logs.sql import LOCK_WAIT, Contention, Purpose, SqlBackend, T
 from foldline.adapters.logs.statements import Dialect
 from foldline.kernel.errors import LogError, LogUnavailable
-from foldline.kernel.log import Append, Refusal
+from foldline.kernel.log import Append, Page, Refusal, Update
 
 POOL_SIZE = 10
 _POOL_SIZES = {"work": POOL_SIZE, "beat": 1, "application": POOL_SIZE}
+
+
+class Swap(NamedTuple):
+    """Changes of records, to be made only if the keys from `low` to below `high` are those expected."""
+
+    low: bytes
+    high: bytes
+    expected: list[bytes]
+    dropped: list[bytes]
+    added: dict[bytes, bytes]
 
 
 class Link(Connection[Any]):
@@ -214,6 +225,23 @@ class PooledBackend(SqlBackend[L]):
         except LogUnavailable:
             self._unanswered.update(_thread_ids(made))
             raise
+
+    def update_records(self, prefix: bytes, update: Update, likely: Page) -> Page:
+        low, high = key_range(prefix, b"", None)
+        for _ in range(2):  # the first try shows what is there, if it was not what seemed likely
+            changes = update(likely)
+            added = {key: value for key, value in changes.items() if value is not None}
+            swap = Swap(low, high, [key for key, _ in likely], sorted(changes.keys() - added.keys()), added)
+            if (outcome := self._run("write", partial(self._swap, swap))) is None:
+                break
+            written, likely = outcome
+            if written:
+                return likely
+        return super().update_records(prefix, update, likely)
+
+    def _swap(self, swap: Swap, link: L) -> tuple[bool, Page] | None:
+        """Whether it was written, and the range's records afterwards. None if one round trip cannot do it."""
+        return None
 
     def close(self) -> None:
         self._closed = True

@@ -21,7 +21,7 @@ from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from foldline.adapters.logs.connections import driver_connection, run_to_end, savepoint
-from foldline.adapters.logs.pooled import Link, PooledBackend
+from foldline.adapters.logs.pooled import Link, PooledBackend, Swap
 from foldline.adapters.logs.postgresql_schema import (
     ADD_LABEL,
     COUNTS,
@@ -33,7 +33,9 @@ from foldline.adapters.logs.postgresql_schema import (
     LOG_SCHEMA,
     PUT_RECORD,
     PUT_RECORDS,
+    RECORDS_IN_RANGE,
     STEP_SETTINGS,
+    SWAP_RECORDS,
     TABLES,
     filled,
     step,
@@ -41,7 +43,7 @@ from foldline.adapters.logs.postgresql_schema import (
 from foldline.adapters.logs.sql import ENDED, Contention, Session
 from foldline.adapters.logs.urls import bad_url, split
 from foldline.kernel.errors import InvalidArgument, LogError, LogUnavailable
-from foldline.kernel.log import ENDS, Append, Backend, Refusal
+from foldline.kernel.log import ENDS, Append, Backend, Page, Refusal
 
 # A dead peer is noticed within half a minute. The URL overrides each of these.
 _DEFAULTS = {
@@ -56,6 +58,7 @@ _SETUP_LOCK = int.from_bytes(b"foldline")
 _OUTCOMES = (None, Refusal.MOVED, Refusal.CLAIMED)
 _ARGUMENTS = 18  # of foldline_append
 _LARGEST_PREPARED = 32
+_HAS_PIPELINES = psycopg.Pipeline.is_supported()  # from libpq 14
 _FORMATS = [Format.BINARY if n in (3, 4, 13, 15) else Format.TEXT for n in range(_ARGUMENTS)]
 
 # A commit evaluates every open cursor WITH HOLD. This one fails, so COMMIT does too until it is closed.
@@ -122,6 +125,9 @@ class _Link(Link):
         result = self._execute(
             statement.encode(), arguments, [Format.BINARY] * len(arguments), keep=keep, result=Format.BINARY
         )
+        return self._rows_in(result)
+
+    def _rows_in(self, result: Any) -> Sequence[Any]:
         self._loader.set_pgresult(result)
         rows = self._loader.load_rows(0, result.ntuples, tuple)
         self._loader.set_pgresult(None)
@@ -130,6 +136,19 @@ class _Link(Link):
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         arrays = [_binary_array(records), _binary_array(records.values())]
         self._execute(PUT_RECORDS, arrays, [Format.BINARY] * 2, keep=True)
+
+    def swap(self, swap: Swap) -> tuple[bool, Page]:
+        """Two transactions in one round trip: only the second can see what others wrote during the first."""
+        libpq, bounds = self.native.pgconn, [swap.low, swap.high]
+        arrays = map(_binary_array, (swap.expected, swap.dropped, swap.added, swap.added.values()))
+        calls = (self._name(SWAP_RECORDS), [*bounds, *arrays]), (self._name(RECORDS_IN_RANGE), bounds)
+        libpq.enter_pipeline_mode()
+        for name, arguments in calls:
+            libpq.send_query_prepared(name, arguments, [Format.BINARY] * len(arguments), Format.BINARY)
+            libpq.pipeline_sync()
+        written, _, found, _ = [self._result() for _ in range(4)]  # the end of a transaction has one too
+        libpq.exit_pipeline_mode()
+        return bool(written.ntuples), self._rows_in(found)
 
     def _execute(
         self,
@@ -142,18 +161,22 @@ class _Link(Link):
     ) -> Any:
         """One statement in autocommit, given straight to libpq to spare a cursor's overhead."""
         libpq = self.native.pgconn
-        if not (keep and self.direct):
+        if keep and self.direct:
+            libpq.send_query_prepared(self._name(statement), arguments, formats, result)
+        else:
             libpq.send_query_params(statement, arguments, None, formats, result)
-            return self._result()
+        return self._result()
+
+    def _name(self, statement: bytes) -> bytes:
+        """The name under which it is prepared."""
         if (name := self._prepared.get(statement)) is None:
             if not self._prepared:
                 self.send(STEP_SETTINGS)
             name = b"foldline_append_%d" % len(self._prepared)
-            libpq.send_prepare(name, statement)
+            self.native.pgconn.send_prepare(name, statement)
             self._result()
             self._prepared[statement] = name
-        libpq.send_query_prepared(name, arguments, formats, result)
-        return self._result()
+        return name
 
     def _result(self) -> Any:
         results = self.native.wait(generators.execute(self.native.pgconn))
@@ -346,6 +369,9 @@ class PostgresBackend(PooledBackend[_Link]):
 
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         self._run("write", lambda link: link.put_records(records))
+
+    def _swap(self, swap: Swap, link: _Link) -> tuple[bool, Page] | None:
+        return link.swap(swap) if link.direct and _HAS_PIPELINES else None
 
     def append_within(self, transaction: object, append: Append) -> Refusal | None:
         transaction = driver_connection(transaction)

@@ -69,6 +69,18 @@ PUT_RECORDS = f"""
     SELECT {_DURABLE}
 """.encode()
 
+_IN_RANGE = "FROM foldline_records WHERE record_key >= $1 AND record_key < $2 ORDER BY record_key"
+RECORDS_IN_RANGE = f"SELECT record_key, body {_IN_RANGE}".encode()
+# Subqueries hide the arrays' lengths from the planner, which would otherwise plan each call anew.
+SWAP_RECORDS = f"""
+    WITH same AS (SELECT WHERE ARRAY(SELECT record_key {_IN_RANGE}) = $3::bytea[]),
+    dropped AS (
+        DELETE FROM foldline_records WHERE record_key = ANY ((SELECT $4::bytea[] FROM same)::bytea[])),
+    added AS (
+        INSERT INTO foldline_records
+        SELECT unnest((SELECT $5::bytea[])), unnest((SELECT $6::bytea[])) FROM same)
+    SELECT {_DURABLE} FROM same
+""".encode()
 
 ADD_LABEL = "INSERT INTO foldline_labels SELECT ?, thread_id FROM moved ON CONFLICT DO NOTHING"
 DROP_RECORD = "DELETE FROM foldline_records USING moved WHERE record_key = ?"

@@ -28,15 +28,16 @@ class SortedKeys:
 
     def first(self, limit: int, low: bytes, high: bytes) -> list[bytes]:
         """Of the keys with `low <= key < high`."""
+        page = self._pages[number := bisect_right(self._bounds, low)]
+        start = bisect_left(page, low)
         found: list[bytes] = []
-        number = bisect_right(self._bounds, low)
         while True:
-            page = self._pages[number]
-            start, end = bisect_left(page, low), bisect_left(page, high)
-            found += page[start : min(end, start + limit - len(found))]
-            if end < len(page) or len(found) == limit or number == len(self._bounds):
+            end, stop = bisect_left(page, high, start), start + limit
+            found += page[start : end if end < stop else stop]
+            if end < len(page) or stop <= end or number == len(self._bounds):
                 return found
             number += 1
+            page, start, limit = self._pages[number], 0, stop - end
 
     def count(self, low: bytes, high: bytes) -> int:
         return max(self._below(high) - self._below(low), 0)

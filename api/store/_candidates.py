@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Final
 
 from foldline.kernel.log import MAX_RECORD_KEY, Scan
-from foldline.store._terms import Interval, Lookup, length_of
+from foldline.store._terms import Interval, Lookup, end_of_term
 from foldline.store._versions import ENTRIES, INDEXED, UNINDEXED
 
 _FIRST_PAGE, _LARGEST_PAGE = 16, 4096
@@ -78,8 +78,9 @@ def _read(
     for interval in source[1]:
         if len(keys := pages[interval]) == size * _ENTRIES_PER_ITEM:
             return None
-        start = len(ENTRIES) + length_of(interval[0][len(ENTRIES) :])
-        places |= {place for key in keys if key.startswith(labels, start) and (place := key[start:]) > after}
+        for key in keys:
+            if (place := key[end_of_term(key, len(ENTRIES)) :]) > after and place.startswith(labels):
+                places.add(place)
     for prefix in source[0]:
         if keys := pages.get(prefix, ()):
             start = len(prefix)

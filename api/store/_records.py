@@ -1,6 +1,6 @@
 """Store items in a backend's records. `_versions.py` has their keys.
 
-Records have no compare-and-swap, so nothing here overwrites an item. Each put writes a new
+Records have no atomic compare-and-swap, so nothing here overwrites an item. Each put writes a new
 *version* under a key of its own, and deletes the versions it saw; the highest version is the item.
 So neither a sweep nor a refresh can undo a put that it did not see, in any process.
 """
@@ -8,18 +8,21 @@ So neither a sweep nor a refresh can undo a put that it did not see, in any proc
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, groupby
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from msgspec import Struct
 
 from foldline.kernel.errors import LogDamaged
-from foldline.kernel.log import MAX_RECORD_KEY, REPLAYING, EventStore, Scan, search
+from foldline.kernel.log import MAX_RECORD_KEY, NO_LIMIT, REPLAYING, EventStore, Page, Scan
+from foldline.kernel.log import search as search_index
 from foldline.kernel.values import Stored
 from foldline.store._candidates import candidates
-from foldline.store._terms import LONGEST_TERM, Lookup, length_of, terms_of
+from foldline.store._requests import Delete, Put, Search
+from foldline.store._terms import LONGEST_TERM, end_of_term, terms_of
 from foldline.store._versions import (
     ENTRIES,
     INDEXED,
@@ -35,12 +38,15 @@ from foldline.store._versions import (
 )
 from foldline.store.base import Namespace
 
-Page = Sequence[tuple[bytes, bytes]]
 Changes = dict[bytes, bytes | None]
 
 _FIRST_PAGE: Final = 16
 _LARGEST_PAGE: Final = 256
+_SCANS: Final = 200  # in one call of `scan_keys`
 _LISTED: Final = b"-"
+_MAX_REMEMBERED: Final = 8 * 2**20  # bytes
+_RECORD_OVERHEAD: Final = 400
+_MAX_VALUES: Final = 100_000
 
 
 def now() -> int:
@@ -54,6 +60,7 @@ class Body(Struct, frozen=True, array_like=True, gc=False):
     vectors: list[bytes]
 
 
+_encode: Final = msgspec.msgpack.Encoder().encode
 _decode_body: Final = msgspec.msgpack.Decoder(Body).decode
 
 
@@ -62,56 +69,47 @@ class Entry(Struct, frozen=True, gc=False):
     sealed: bytes  # its body
 
 
-class Write(Struct, frozen=True, gc=False):
-    body: Body
-    lifetime: int
+def _live(version: Version, sealed: bytes, read_at: bytes | None) -> Entry | None:
+    if version.lifetime and max(version.updated, int.from_bytes(read_at or b"")) + version.lifetime <= now():
+        return None
+    return Entry(version, sealed)
 
 
-def _live(version: Version, records: Mapping[bytes, bytes]) -> Entry | None:
-    """`records` holds the version's body."""
-    if version.lifetime:
-        used = max(version.updated, int.from_bytes(records.get(version.body_key + READ, b"")))
-        if used + version.lifetime <= now():
-            return None
-    return Entry(version, records[version.body_key])
+def _current(records: Page) -> Entry | None:
+    """The item that these are all the records of."""
+    later_key = later = None
+    for key, data in reversed(records):
+        if key == (version := version_of(key)).body_key:
+            return _live(version, data, later if later_key == key + READ else None)
+        later_key, later = key, data
+    return None
 
 
-class _Versions(Struct, frozen=True, gc=False):
-    """All that the records hold for one item."""
-
-    records: dict[bytes, bytes]
-    seen: list[Version]
-    current: Entry | None
-
-    def garbage(self) -> list[Version]:
-        return [version for version in self.seen if self.current is None or version != self.current.version]
+def _garbage(records: Page) -> Page:
+    """Those of an item's records that belong to no live version."""
+    if (entry := _current(records)) is None:
+        return records
+    return [record for record in records if not record[0].startswith(entry.version.body_key)]
 
 
-def _versions_among(found: Iterable[tuple[bytes, bytes]]) -> _Versions:
-    """From records in the order of their keys."""
-    records = dict(found)
-    seen = list(map(version_of, records))
-    for version in reversed(seen):
-        if version.body_key in records:
-            return _Versions(records, seen, _live(version, records))
-    return _Versions(records, seen, None)
-
-
-def _index_keys(place: bytes, value: Stored) -> list[bytes]:
+def _index_keys(version: Version, value: Stored) -> list[bytes]:
     """Empty if the item cannot be indexed."""
-    terms = terms_of(value, place.partition(b"\0")[0])
+    place = version.short_place
+    terms = terms_of(value, place[: place.index(0)])
     if terms is None or len(ENTRIES) + LONGEST_TERM + len(place) > MAX_RECORD_KEY:
         return []
-    return [INDEXED + place, *[ENTRIES + term + place for term in terms]]
+    keys = [INDEXED + place]
+    for term in terms:
+        keys.append(ENTRIES + term + place)
+    return keys
 
 
 def _place_in(key: bytes) -> bytes:
-    rest = key[len(ENTRIES) :]
-    return rest[length_of(rest) :] if key.startswith(ENTRIES) else rest
+    return key[end_of_term(key, len(ENTRIES)) if key.startswith(ENTRIES) else len(INDEXED) :]
 
 
 class Records:
-    """Every call to the backend can be repeated: writing a version twice writes it once."""
+    """Every call to the backend can be repeated: a put whose reply was lost replaces its own version."""
 
     def __init__(self, event_store: EventStore) -> None:
         self._backend, self._with_retry = event_store.backend, event_store.with_retry
@@ -119,9 +117,15 @@ class Records:
         self._lock = threading.Lock()
         self._last_stamp = 0
         self._is_indexed, self._ask_again_at = False, 0
+        self._remembered: dict[bytes, Page] = {}  # by name: what a server is likely to have
+        self._remembered_bytes = 0
+        self._values: dict[bytes, Any] = {}  # by place, in both its forms
 
     def get(self, name: bytes) -> Entry | None:
-        return self._versions(name).current
+        records = self._records_of(name)
+        if self._backend.blocking:
+            self._remember(name, records)
+        return _current(records)
 
     def body(self, entry: Entry) -> Body:
         try:
@@ -130,24 +134,39 @@ class Records:
             namespace, key = entry.version.address
             raise LogDamaged(f"item {key!r} of {namespace} is damaged: put it again, or delete it") from error
 
-    def write(self, writes: Mapping[bytes, Write | None]) -> list[Version]:
-        """Puts or deletes the named items, all or none. Gives the versions that they had."""
-        replaced: list[Version] = []
-        changes: Changes = {}
-        for name, write in writes.items():
-            item = self._versions(name)
-            if seen := item.seen:
-                changes |= self._deletions(item, seen)
-                replaced += seen
-            if write is not None:
-                updated = max(self._stamp(), seen[-1].updated + 1 if seen else 0)
-                created = item.current.version.created if item.current else updated
-                version = new_version(name, updated, os.urandom(4), created, write.lifetime)
-                changes[version.body_key] = self._envelope.seal(msgspec.msgpack.encode(write.body))
-                changes |= self._listings(version, write.body.value)
-        self._put(changes)
-        self._drop_older([name for name in writes if writes[name]])
-        return replaced
+    def write(self, writes: Mapping[bytes, Put | Delete]) -> None:
+        """Puts or deletes the named items, all or none."""
+        if REPLAYING.get():
+            return
+        self._check_for_index()
+        if len(writes) == 1:
+            ((name, write),) = writes.items()
+            update, likely = partial(self._changes, write), self._remembered.get(name, ())
+            written: Mapping[bytes, Page] = {
+                name: self._with_retry(self._backend.update_records, ITEMS + name, update, likely)
+            }
+        else:
+            changes: Changes = {}
+            for name, records in self._read(list(writes), {}).items():
+                changes |= self._changes(writes[name], records)
+            self._put(changes)
+            written = self._read(list(writes), changes)
+        self._drop_older(written)
+
+    def _changes(self, write: Put | Delete, records: Page) -> Changes:
+        """What replaces an item's records. It does not call the backend."""
+        changes = self._deletions(records)
+        if isinstance(write, Put):
+            created = updated = self._stamp()
+            if records:
+                updated = max(updated, version_of(records[-1][0]).updated + 1)
+                created = entry.version.created if (entry := _current(records)) else updated
+            version = new_version(write.name, updated, os.urandom(4), created, write.lifetime)
+            changes[version.body_key] = self._envelope.seal(
+                _encode(Body(write.value, write.fields, write.vectors))
+            )
+            changes |= self._listings(version, write.value)
+        return changes
 
     def refresh(self, versions: Iterable[Version]) -> None:
         """Start the lifetime of these versions again."""
@@ -155,21 +174,18 @@ class Records:
 
     def by_name(self, namespace: Namespace) -> Iterator[Entry]:
         """The live items in and below a namespace, in the order that is cheapest to read."""
-        return filter(None, (item.current for item in self._items(ITEMS + labels_of(namespace))))
+        return filter(None, map(_current, self._items(ITEMS + labels_of(namespace))))
 
-    def by_age(
-        self,
-        namespace: Namespace,
-        lookups: Sequence[Lookup],
-        wanted: int,
-        narrow: Callable[[list[bytes]], list[bytes]],
-    ) -> Iterator[Entry]:
-        """The live items in and below a namespace that the lookups leave: by namespace, then oldest first.
+    def by_age(self, search: Search, wanted: int) -> Iterator[Entry]:
+        """The live items that may pass the search's filter: by namespace, then oldest first.
 
-        `wanted` is how many the caller may take. `narrow` may drop places before their bodies are loaded.
+        `wanted` is how many the caller may take.
         """
         given, size = set(), min(max(wanted, 1), _LARGEST_PAGE)
-        for places in map(narrow, candidates(self._scan_keys, labels_of(namespace), lookups, size)):
+        test, known = search.test, self._values
+        for places in candidates(self._scan_keys, labels_of(search.namespace), search.lookups, size):
+            if test and known:
+                places = [place for place in places if (value := known.get(place)) is None or test(value)]
             while places:
                 for entry in self.load([*map(version_at, places[:size])]):
                     if entry is not None and (name := entry.version.name) not in given:
@@ -177,11 +193,23 @@ class Records:
                         yield entry
                 places, size = places[size:], min(4 * size, _LARGEST_PAGE)
 
+    def keep_value(self, version: Version, value: Any) -> None:
+        """For one that failed a filter. A version never changes, so a store in memory decodes it once."""
+        if not self._backend.blocking:
+            if len(self._values) >= _MAX_VALUES:
+                self._values.clear()
+            self._values[version.place] = self._values[version.short_place] = value
+
     def load(self, versions: Sequence[Version]) -> list[Entry | None]:
         """The entries at these versions, or what has replaced them since they were listed."""
         keys = [v.body_key for v in versions] + [v.body_key + READ for v in versions if v.lifetime]
         records = self._get(keys)
-        return [_live(v, records) if v.body_key in records else self._successor(v) for v in versions]
+        return [
+            _live(v, records[key], records.get(key + READ))
+            if (key := v.body_key) in records
+            else self._successor(v)
+            for v in versions
+        ]
 
     def _successor(self, version: Version) -> Entry | None:
         """An item that was deleted and put again has another place."""
@@ -193,13 +221,13 @@ class Records:
         prefix, after, last, repeats = ITEMS + labels_of(namespace), b"", None, 0
         while True:
             for item in self._items(prefix, after):
-                found = item.seen[0].address[0]
+                found = version_of(item[0][0]).address[0]
                 if found == last:
                     repeats += 1
                     if repeats >= _FIRST_PAGE // 2:
                         after = ITEMS + labels_of(found) + b"\1"
                         break
-                elif item.current is not None:
+                elif _current(item) is not None:
                     last, repeats = found, 0
                     yield found
             else:
@@ -210,10 +238,10 @@ class Records:
         expired, resume = 0, b""
         garbage: Changes = {}
         for count, item in enumerate(self._items(ITEMS, after), 1):
-            expired += item.current is None
-            garbage |= self._deletions(item, item.garbage())
+            expired += _current(item) is None
+            garbage |= self._deletions(_garbage(item))
             if count == _LARGEST_PAGE:
-                resume = ITEMS + item.seen[0].name + b"\xff"
+                resume = ITEMS + version_of(item[0][0]).name + b"\xff"
                 break
         self._put(garbage)
         return expired, resume
@@ -222,21 +250,24 @@ class Records:
         """Writes records from an export, and gives their number. Items are listed as this log lists them."""
         changes: Changes = {key: value for key, value in records.items() if not key.startswith(UNINDEXED)}
         count, versions = len(changes), [version_of(key) for key in records if key.startswith(ITEMS)]
+        self._check_for_index()
         for version in versions:
             if (body := records.get(version.body_key)) is not None:
                 changes |= self._listings(version, self._stored_value(version, body))
         self._put(changes)
-        self._drop_older([version.name for version in versions])
+        self._drop_older(self._read([version.name for version in versions], changes))
         return count
 
     def reindex(self) -> None:
         """Makes the lists and the index again from the bodies. Writers may go on."""
+        self._check_for_index()
         for page in self._pages(ITEMS):
             right: Changes = {}
             for key, body in page:
                 if key == (version := version_of(key)).body_key:
                     listings = self._listings(version, self._stored_value(version, body))
-                    right |= dict.fromkeys([UNINDEXED + version.place, INDEXED + version.place]) | listings
+                    right |= dict.fromkeys([UNINDEXED + version.place, INDEXED + version.short_place])
+                    right |= listings
             had = self._get(list(right))
             self._put({key: value for key, value in right.items() if had.get(key) != value})
         for prefix in (UNINDEXED, INDEXED, ENTRIES):
@@ -247,29 +278,33 @@ class Records:
 
     def _listings(self, version: Version, value: Stored) -> Changes:
         """The records by which searches find a version."""
-        place = version.place
-        if self._keeps_index() and (keys := _index_keys(place, value)):
+        if self._is_indexed and (keys := _index_keys(version, value)):
             return dict.fromkeys(keys, _LISTED)
-        return {UNINDEXED + place: _LISTED}
+        return {UNINDEXED + version.place: _LISTED}
 
-    def _keeps_index(self) -> bool:
-        """Not on an encrypted log, where even hashes would show which items have equal values.
+    def _check_for_index(self) -> None:
+        """An encrypted log has no index, since even hashes would show which items have equal values.
 
         A log of format 1 waits for a rebuild, since processes of 0.2.0 list only unindexed items.
         """
         if not (self._is_indexed or self._envelope.cipher) and now() >= self._ask_again_at:
-            self._is_indexed = bool(self._get([search.COMPLETE]))
-            self._ask_again_at = now() + search.DECLARATION_LIFE
-        return self._is_indexed
+            self._is_indexed = bool(self._get([search_index.COMPLETE]))
+            self._ask_again_at = now() + search_index.DECLARATION_LIFE
 
-    def _deletions(self, item: _Versions, versions: Iterable[Version]) -> Changes:
-        keys = []
-        for version in versions:
-            key, place = version.body_key, version.place
-            keys += [key, UNINDEXED + place, key + READ] if version.lifetime else [key, UNINDEXED + place]
-            if key in item.records and not self._envelope.cipher:
-                keys += _index_keys(place, self._stored_value(version, item.records[key])) or [
-                    INDEXED + place
+    def _deletions(self, records: Page) -> Changes:
+        """Of these records, and of those that list the versions among them."""
+        keys: list[bytes] = []
+        for key, data in records:
+            version = version_of(key)
+            keys += (key, UNINDEXED + version.place)
+            if self._values:
+                self._values.pop(version.place, None)
+                self._values.pop(version.short_place, None)
+            if version.lifetime:
+                keys.append(version.body_key + READ)
+            if key == version.body_key and not self._envelope.cipher:
+                keys += _index_keys(version, self._stored_value(version, data)) or [
+                    INDEXED + version.short_place
                 ]
         return dict.fromkeys(keys)
 
@@ -280,15 +315,23 @@ class Records:
         except LogDamaged:
             return None
 
-    def _drop_older(self, names: Sequence[bytes]) -> None:
-        """Of two writers that did not see each other, the later one sees both now."""
-        for start in range(0, len(names), _FIRST_PAGE):
-            part = names[start : start + _FIRST_PAGE]
-            pages = self._scan_keys([(ITEMS + name, b"", 2, None) for name in part])
-            for name, keys in zip(part, pages, strict=True):
-                if len(keys) > 1:
-                    item = self._versions(name)
-                    self._put(self._deletions(item, item.garbage()))
+    def _drop_older(self, written: Mapping[bytes, Page]) -> None:
+        """Given items' records after a write. Of two writers that did not see each other, one sees both."""
+        for name, records in written.items():
+            if len(records) > 1:
+                self._put(self._deletions(_garbage(records)))
+            elif self._backend.blocking:
+                self._remember(name, records)
+
+    def _remember(self, name: bytes, records: Page) -> None:
+        """So that a put of an item that this process has lately seen takes one round trip."""
+        if records == self._remembered.get(name, []):
+            return
+        self._remembered[name] = records
+        for key, data in records:
+            self._remembered_bytes += 2 * len(key) + len(data) + _RECORD_OVERHEAD
+        if self._remembered_bytes > _MAX_REMEMBERED:
+            self._remembered, self._remembered_bytes = {}, 0
 
     def _stamp(self) -> int:
         """A strictly increasing timestamp, so that items put within one clock tick keep their order."""
@@ -296,12 +339,25 @@ class Records:
             self._last_stamp = max(now(), self._last_stamp + 1)
             return self._last_stamp
 
-    def _versions(self, name: bytes) -> _Versions:
-        return _versions_among(chain.from_iterable(self._pages(ITEMS + name)))
+    def _records_of(self, name: bytes) -> Page:
+        return self._with_retry(self._backend.scan_records, ITEMS + name, b"", NO_LIMIT)
 
-    def _items(self, prefix: bytes, after: bytes = b"") -> Iterator[_Versions]:
+    def _read(self, names: Sequence[bytes], known: Changes) -> dict[bytes, Page]:
+        """The records of many items in few round trips. The bodies in `known` are not asked for."""
+        found: dict[bytes, Page] = {}
+        for start in range(0, len(names), _SCANS):
+            part = names[start : start + _SCANS]
+            pages = self._scan_keys([(ITEMS + name, b"", NO_LIMIT, None) for name in part])
+            bodies = {key: body for key in chain(*pages) if (body := known.get(key))}
+            bodies |= self._get([key for key in chain(*pages) if key not in bodies])
+            for name, keys in zip(part, pages, strict=True):
+                records = [(key, bodies[key]) for key in keys if key in bodies]
+                found[name] = records if len(records) == len(keys) else self._records_of(name)
+        return found
+
+    def _items(self, prefix: bytes, after: bytes = b"") -> Iterator[Page]:
         records = chain.from_iterable(self._pages(prefix, after))
-        return (_versions_among(group) for _, group in groupby(records, lambda r: r[0].split(b"\0", 2)[:2]))
+        return (list(group) for _, group in groupby(records, lambda r: r[0].split(b"\0", 2)[:2]))
 
     def _pages(self, prefix: bytes, after: bytes = b"") -> Iterator[Page]:
         size = _FIRST_PAGE

@@ -25,7 +25,9 @@ from foldline.store.base import (
 _MAX_MINUTES: Final = 1000 * 366 * 24 * 60
 
 
-class Get(Struct, frozen=True):
+class Get(Struct, frozen=True, gc=False):
+    namespace: Namespace
+    key: str
     name: bytes
     refresh: bool
 
@@ -34,14 +36,15 @@ class Delete(Struct, frozen=True):
     name: bytes
 
 
-class Put(Struct, frozen=True):
+class Put(Struct):
     name: bytes
     value: Stored
     fields: list[str] | None  # None leaves the choice to the store's index
     lifetime: int
+    vectors: list[bytes] = []
 
 
-class Search(Struct, frozen=True):
+class Search(Struct):
     namespace: Namespace
     test: Test | None
     lookups: list[Lookup]
@@ -49,6 +52,7 @@ class Search(Struct, frozen=True):
     start: int
     stop: int
     refresh: bool
+    vector: bytes = b""  # of the query
 
 
 class Listing(Struct, frozen=True):
@@ -63,7 +67,8 @@ Request = Get | Delete | Put | Search | Listing
 
 def parse(op: Op) -> Request:
     if isinstance(op, GetOp):
-        return Get(name_of(_namespace(op.namespace), str(op.key)), op.refresh_ttl)
+        namespace, key = _namespace(op.namespace), str(op.key)
+        return Get(namespace, key, name_of(namespace, key), op.refresh_ttl)
     if isinstance(op, PutOp):
         return _write(op)
     if isinstance(op, SearchOp):
@@ -91,7 +96,7 @@ def _write(op: PutOp) -> Put | Delete:
         return Delete(name)
     if not op.namespace:
         raise InvalidNamespaceError("an item needs a namespace of at least one label, such as ('users',)")
-    if not isinstance(op.value, Mapping):
+    if not isinstance(op.value, (dict, Mapping)):  # the first is quicker to tell
         raise InvalidArgument(f"an item's value is a dict, not a {type(op.value).__name__}: wrap it in one")
     fields = None if op.index is None else [] if op.index is False else check_fields(op.index)
     return Put(name, freeze(dict(op.value)), fields, 0 if op.ttl is None else microseconds("ttl", op.ttl))
@@ -104,11 +109,15 @@ def microseconds(setting: str, minutes: Any) -> int:
 
 
 def _namespace(labels: Any) -> Namespace:
-    if not isinstance(labels, tuple | list) or not all(isinstance(label, str) and label for label in labels):
-        raise InvalidNamespaceError(
-            f"a namespace is a tuple of non-empty strings, such as ('users', '1'), not {labels!r:.200}"
-        )
-    return tuple(labels)
+    if isinstance(labels, (tuple, list)):
+        for label in labels:
+            if not (isinstance(label, str) and label):
+                break
+        else:
+            return tuple(labels)
+    raise InvalidNamespaceError(
+        f"a namespace is a tuple of non-empty strings, such as ('users', '1'), not {labels!r:.200}"
+    )
 
 
 def _page(op: SearchOp | ListNamespacesOp) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 from zlib import crc32
 
@@ -21,15 +22,16 @@ _NUMBER, _TEXT = b"n", b"t"
 _OTHER: Final = b"o"
 """A value that any filter on its field, or on a field inside it, has to test: an enum, say, or a model."""
 
-_FIELD_BYTES, _TEXT_START = 4, 20
-_WIDTHS: Final = {_NUMBER: 8, _TEXT: _TEXT_START + _FIELD_BYTES, _OTHER: 0}
-LONGEST_TERM: Final = _FIELD_BYTES + 1 + max(_WIDTHS.values())
+_FIELD_BYTES, _NUMBER_BYTES, _TEXT_START = 4, 8, 20
+_TEXT_END: Final = 4  # a zero byte, and three of the whole text's checksum
+LONGEST_TERM: Final = _FIELD_BYTES + 1 + _TEXT_START + _TEXT_END
 
 _MAX_FIELDS: Final = 64  # of one item
 _MAX_CHOICES: Final = 32  # of one $in
 _MAX_LOOKUPS: Final = 4  # of one filter
 _SCALARS: Final = frozenset({str, int, float, bool})
 _LOCAL_TEXTS: Final = (_TEXT + b"0", _TEXT + b":")  # the interval of those that begin with a digit
+_NAMED_NUMBERS: Final = ("inf", "infinity", "nan")
 _FROM_BELOW, _FROM_ABOVE = ("$gt", "$gte"), ("$lt", "$lte")
 
 _double: Final = struct.Struct(">d").pack
@@ -53,16 +55,19 @@ class Lookup(NamedTuple):
             start, end = _LOCAL_TEXTS if low.startswith(_TEXT) else (low, high)
             parts = (
                 (field, low, min(high, start)),
-                (_checksum(field + labels), max(low, start), min(high, end)),
+                (_local(field, labels), max(low, start), min(high, end)),
                 (field, max(low, end), high),
             )
             intervals += [(prefix + first, prefix + last) for prefix, first, last in parts if first < last]
         return Lookup(self.terms, intervals)
 
 
-def length_of(term: bytes) -> int:
-    """How long the term is that these bytes begin with."""
-    return _FIELD_BYTES + 1 + _WIDTHS[term[_FIELD_BYTES : _FIELD_BYTES + 1]]
+def end_of_term(key: bytes, start: int) -> int:
+    """Where the term ends that begins at `start`."""
+    value = start + _FIELD_BYTES + 1
+    if (kind := key[value - 1 : value]) == _TEXT:
+        return key.index(0, value) + _TEXT_END
+    return value + _NUMBER_BYTES if kind == _NUMBER else value
 
 
 def terms_of(value: Stored, labels: bytes) -> list[bytes] | None:
@@ -76,9 +81,9 @@ def terms_of(value: Stored, labels: bytes) -> list[bytes] | None:
             if kind in _SCALARS:
                 terms.append(field + (term := _term(part)))
                 if kind is not str or _LOCAL_TEXTS[0] < term < _LOCAL_TEXTS[1]:
-                    terms.append(_checksum(field + labels) + term)
+                    terms.append(_local(field, labels) + term)
                 if kind is str and (number := _as_number(part)) is not None:
-                    terms += [field + _term(number), _checksum(field + labels) + _term(number)]
+                    terms += [field + _term(number), _local(field, labels) + _term(number)]
             elif kind is dict and len(part) <= room:
                 dicts.append((field, part))
                 room -= len(part)
@@ -120,7 +125,7 @@ def _intervals(operation: Mapping[str, Any]) -> Iterator[list[Interval]]:
     for name, bound in operation.items():
         if name in _FROM_BELOW + _FROM_ABOVE and type(bound) in _SCALARS:
             number = _as_number(bound) if type(bound) is str else None
-            terms = [_term(each)[: 1 + _TEXT_START] for each in (bound, number) if each is not None]
+            terms = [_ordered_part(each) for each in (bound, number) if each is not None]
             groups[tuple(term[:1] for term in terms)][name] = terms
     for kinds, bounds in groups.items():
         yield [
@@ -138,26 +143,34 @@ def _past(start: bytes) -> bytes:
     return start[:-1] + bytes([start[-1] + 1])
 
 
+@lru_cache(maxsize=1024)
 def _field(outer: bytes, name: str) -> bytes:
-    return _checksum(outer + name.encode(errors="surrogatepass"))
+    return crc32(outer + name.encode(errors="surrogatepass")).to_bytes(_FIELD_BYTES)
 
 
-def _checksum(data: bytes) -> bytes:
-    return crc32(data).to_bytes(_FIELD_BYTES)
+def _local(field: bytes, labels: bytes) -> bytes:
+    return crc32(field + labels).to_bytes(_FIELD_BYTES)
 
 
 def _as_number(text: str) -> float | None:
+    if text[:1].isalpha() and text.rstrip().lower() not in _NAMED_NUMBERS:  # spares most texts an exception
+        return None
     try:
         return float(text)
     except ValueError:
         return None
 
 
+def _ordered_part(value: str | float) -> bytes:
+    """Its term without a text's checksum."""
+    return _term(value)[: 1 - _TEXT_END] if isinstance(value, str) else _term(value)
+
+
 def _term(value: str | float) -> bytes:
     """Equal for 1, 1.0 and True, as they are. NaN matches nothing, so it may sort anywhere."""
     if isinstance(value, str):
-        data = value.encode(errors="surrogatepass")
-        return _TEXT + data[:_TEXT_START].ljust(_TEXT_START, b"\0") + _checksum(data)
+        data = value.encode("utf-8", "surrogatepass")
+        return _TEXT + data[:_TEXT_START].partition(b"\0")[0] + (crc32(data) >> 8).to_bytes(_TEXT_END)
     try:
         number = value + 0.0  # also turns -0.0 into 0.0
     except OverflowError:

@@ -9,6 +9,9 @@ A version's place is `<namespace> 00 <created> <key> 00 <version>`, which sorts 
     xo <place>           lists one that is
     xs <term> <place>    an entry of the index
 
+A version is `<updated> <nonce> <created> <lifetime>`. Under `xo` and `xs`, the place of one that never
+expires ends after the nonce.
+
 Each label ends in 01, and 00 and 01 are escaped in text. Namespaces therefore sort as tuples do,
 and one is a prefix of another only by whole labels.
 """
@@ -32,12 +35,15 @@ ENTRIES: Final = search.INDEX + b"s"
 
 TIME_BYTES: Final = 8
 _VERSION: Final = struct.Struct(">Q4sQQ")
+_NO_LIFETIME: Final = bytes(TIME_BYTES)
+_SPARED: Final = 2 * TIME_BYTES  # by a short place
 MAX_NAME: Final = MAX_RECORD_KEY - len(UNINDEXED) - TIME_BYTES - _VERSION.size
 
 
 def _escape(text: str) -> bytes:
-    data = text.encode(errors="surrogatepass")
-    return data if text.isprintable() else re.sub(rb"[\0-\2]", lambda m: bytes([2, m[0][0] + 2]), data)
+    if text.isprintable():
+        return text.encode()
+    return re.sub(rb"[\0-\2]", lambda m: bytes([2, m[0][0] + 2]), text.encode(errors="surrogatepass"))
 
 
 def _unescape(data: bytes) -> str:
@@ -46,6 +52,7 @@ def _unescape(data: bytes) -> str:
     return data.decode(errors="surrogatepass")
 
 
+@lru_cache(maxsize=256)
 def labels_of(namespace: Namespace) -> bytes:
     return b"\1".join([*map(_escape, namespace), b""])
 
@@ -84,6 +91,10 @@ class Version(Struct, frozen=True, gc=False):
         labels, _, rest = self.body_key[len(ITEMS) :].partition(b"\0")
         return b"%b\0%b%b" % (labels, self.created.to_bytes(TIME_BYTES), rest)
 
+    @property
+    def short_place(self) -> bytes:
+        return self.place if self.lifetime else self.place[:-_SPARED]
+
 
 def new_version(name: bytes, updated: int, nonce: bytes, created: int, lifetime: int) -> Version:
     key = ITEMS + name + _VERSION.pack(updated, nonce, created, lifetime)
@@ -97,6 +108,9 @@ def version_of(record_key: bytes) -> Version:
 
 
 def version_at(place: bytes) -> Version:
-    end = place.index(0) + 1
-    key = ITEMS + place[:end] + place[end + TIME_BYTES :]
-    return Version(key, *_VERSION.unpack(place[-_VERSION.size :]))
+    """From its place, short or not."""
+    start = place.index(0) + 1
+    key = ITEMS + place[:start] + place[start + TIME_BYTES :]
+    if len(place) - place.index(0, start + TIME_BYTES) <= _VERSION.size:
+        key += place[start : start + TIME_BYTES] + _NO_LIFETIME
+    return Version(key, *_VERSION.unpack(key[-_VERSION.size :]))

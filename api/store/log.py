@@ -15,7 +15,7 @@ from foldline.kernel.log import EventStore
 from foldline.kernel.values import plain, thaw
 from foldline.store._fields import WHOLE, check_fields, select, texts_in
 from foldline.store._filters import Test
-from foldline.store._records import Body, Entry, Records, Write, now
+from foldline.store._records import Body, Entry, Records, now
 from foldline.store._requests import Delete, Get, Listing, Put, Request, Search, microseconds, parse
 from foldline.store._vectors import Embedder, Vector, floats, similarity, text_to_embed
 from foldline.store._versions import Version
@@ -33,28 +33,30 @@ from foldline.store.base import (
 )
 
 _SWEEP_MINUTES: Final = 5
-_MAX_DECODED: Final = 50_000
 
 
-class _Batch:
-    """Checked requests, and the vectors that they need."""
+class _Texts:
+    """What a batch has to embed."""
 
-    def __init__(self, ops: Iterable[Op], embedded_fields: list[str] | None) -> None:
-        self.requests: list[Request] = list(map(parse, ops))
-        self.writes = {r.name: r for r in self.requests if isinstance(r, Put | Delete)}
-        self.texts: dict[bytes, list[str]] = {}
-        self.text_vectors: Mapping[str, Vector] = {}
-        self.query_vectors: Mapping[str, Vector] = {}
-        for name, put in self.writes.items():
-            if embedded_fields is not None and isinstance(put, Put):
-                parts = select(plain(put.value), embedded_fields if put.fields is None else put.fields)
-                self.texts[name] = list(map(text_to_embed, parts))
+    def __init__(self, requests: list[Request], fields: list[str]) -> None:
+        writes = {r.name: r for r in requests if isinstance(r, Put | Delete)}
+        self._puts = [
+            (
+                put,
+                [*map(text_to_embed, select(plain(put.value), fields if put.fields is None else put.fields))],
+            )
+            for put in writes.values()
+            if isinstance(put, Put)
+        ]
+        self._searches = [(r, r.query) for r in requests if isinstance(r, Search) and r.query]
+        self.documents = list(dict.fromkeys(text for _, texts in self._puts for text in texts))
+        self.queries = list(dict.fromkeys(query for _, query in self._searches))
 
-    def documents(self) -> list[str]:
-        return list(dict.fromkeys(text for texts in self.texts.values() for text in texts))
-
-    def queries(self) -> list[str]:
-        return list(dict.fromkeys(r.query for r in self.requests if isinstance(r, Search) and r.query))
+    def give_vectors(self, documents: Mapping[str, Vector], queries: Mapping[str, Vector]) -> None:
+        for put, texts in self._puts:
+            put.vectors = [documents[text] for text in texts]
+        for search, query in self._searches:
+            search.vector = queries[query]
 
 
 class LogStore(BaseStore):
@@ -84,7 +86,6 @@ class LogStore(BaseStore):
         self._sweeping = threading.Lock()
         self._sweep_at, self._sweep_after = 0, b""
         self._expects_expiry = bool(ttl)
-        self._decoded: dict[bytes, Any] = {}  # by place
 
     def configured(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> "LogStore":
         """A store over the same items, with these settings."""
@@ -92,20 +93,21 @@ class LogStore(BaseStore):
         return LogStore(self._event_store, index=index, ttl=ttl)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        batch = _Batch(ops, self._fields if self._embedder else None)
-        if self._embedder:
-            batch.text_vectors = self._embedder.embed(batch.documents())
-            batch.query_vectors = self._embedder.embed(batch.queries(), queries=True)
-        return self._run(batch)
+        requests = [*map(parse, ops)]
+        if embedder := self._embedder:
+            texts = _Texts(requests, self._fields)
+            texts.give_vectors(embedder.embed(texts.documents), embedder.embed(texts.queries, queries=True))
+        return self._run(requests)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        batch = _Batch(ops, self._fields if self._embedder else None)
-        if self._embedder:
-            batch.text_vectors = await self._embedder.aembed(batch.documents())
-            batch.query_vectors = await self._embedder.aembed(batch.queries(), queries=True)
-        if self._event_store.backend.blocking or batch.queries():
-            return await asyncio.to_thread(self._run, batch)
-        return self._run(batch)
+        requests = [*map(parse, ops)]
+        if embedder := self._embedder:
+            texts = _Texts(requests, self._fields)
+            documents = await embedder.aembed(texts.documents)
+            texts.give_vectors(documents, await embedder.aembed(texts.queries, queries=True))
+        if self._event_store.backend.blocking or any(isinstance(r, Search) and r.query for r in requests):
+            return await asyncio.to_thread(self._run, requests)
+        return self._run(requests)
 
     def sweep_ttl(self) -> int:
         """Delete every expired item now, and give their number. Readers never see them anyway."""
@@ -115,80 +117,67 @@ class LogStore(BaseStore):
             total += count
         return total
 
-    def _run(self, batch: _Batch) -> list[Result]:
+    def _run(self, requests: list[Request]) -> list[Result]:
         if self._expects_expiry:
             self._sweep_one_page()
         results: list[Result] = []
         read: list[Version] = []
-        for request in batch.requests:
-            if isinstance(request, Get):
-                entry = self._records.get(request.name)
-                results.append(None if entry is None else Item(*_contents(entry.version, self._value(entry))))
-                if entry and request.refresh and entry.version.lifetime:
-                    read.append(entry.version)
-            elif isinstance(request, Search):
-                found = self._search(request, batch)
-                results.append([SearchItem(*_contents(at, value), score) for at, value, score in found])
+        writes: dict[bytes, Put | Delete] = {}
+        for request in requests:
+            result: Result = None
+            if type(request) is Get:
+                if entry := self._records.get(request.name):
+                    result = Item(request.namespace, request.key, self._value(entry), *_times(entry.version))
+                    if entry.version.lifetime and request.refresh:
+                        read.append(entry.version)
+            elif isinstance(request, (Put, Delete)):
+                writes[request.name] = request
+                self._expects_expiry |= type(request) is Put and request.lifetime > 0
+            elif type(request) is Search:
+                found = self._search(request)
+                result = [SearchItem(*at.address, value, *_times(at), score) for at, value, score in found]
                 read += [version for version, _, _ in found if version.lifetime and request.refresh]
-            else:
-                results.append(self._list(request) if isinstance(request, Listing) else None)
+            elif type(request) is Listing:
+                result = self._list(request)
+            results.append(result)
         if read:
             self._records.refresh(read)
-        if batch.writes:
-            writes = {
-                n: self._write(r, batch) if isinstance(r, Put) else None for n, r in batch.writes.items()
-            }
-            for replaced in self._records.write(writes):
-                self._decoded.pop(replaced.place, None)
+        if writes:
+            self._records.write(writes)
         return results
-
-    def _write(self, put: Put, batch: _Batch) -> Write:
-        self._expects_expiry |= bool(put.lifetime)
-        vectors = [batch.text_vectors[text] for text in batch.texts.get(put.name, ())]
-        return Write(Body(put.value, put.fields, vectors), put.lifetime)
 
     def _value(self, entry: Entry) -> Any:
         return thaw(self._records.body(entry).value)
 
     def _passing(self, entries: Iterable[Entry], test: Test | None) -> Iterator[tuple[Entry, Any]]:
-        """With their values. A version never changes, so a store in memory keeps the values that fail."""
+        """With their values."""
         for entry in entries:
             value = self._value(entry)
             if test is None or test(value):
                 yield entry, value
-            elif not self._event_store.backend.blocking:
-                if len(self._decoded) >= _MAX_DECODED:
-                    self._decoded.clear()
-                self._decoded[entry.version.place] = value
+            else:
+                self._records.keep_value(entry.version, value)
 
-    def _by_age(self, search: Search, wanted: int) -> Iterator[Entry]:
-        test, known = search.test, self._decoded
-
-        def not_known_to_fail(places: list[bytes]) -> list[bytes]:
-            if test is None or not known:
-                return places
-            return [place for place in places if (value := known.get(place)) is None or test(value)]
-
-        return self._records.by_age(search.namespace, search.lookups, wanted, not_known_to_fail)
-
-    def _search(self, search: Search, batch: _Batch) -> list[tuple[Version, Any, float | None]]:
+    def _search(self, search: Search) -> list[tuple[Version, Any, float | None]]:
         test = search.test
         if search.query is None:
-            entries = self._by_age(search, search.stop)
+            entries = self._records.by_age(search, search.stop)
             if test is None:  # so the items before the page are not decoded
                 found = self._passing(islice(entries, search.start, search.stop), None)
             else:
                 found = islice(self._passing(entries, test), search.start, search.stop)
             return [(entry.version, value, None) for entry, value in found]
         entries = (
-            self._by_age(search, sys.maxsize) if search.lookups else self._records.by_name(search.namespace)
+            self._records.by_age(search, sys.maxsize)
+            if search.lookups
+            else self._records.by_name(search.namespace)
         )
         if test is not None:
             entries = (entry for entry, _ in self._passing(entries, test))
         bodies = ((entry.version, self._records.body(entry)) for entry in entries)
         scored: Iterable[tuple[float | None, Version]]
         if self._embedder:
-            query = floats(batch.query_vectors[search.query])
+            query = floats(search.vector)
             scored = ((max((similarity(query, v) for v in b.vectors), default=None), at) for at, b in bodies)
         elif self._query_only_ranks:
             texts = dict(self._searchable(bodies))
@@ -226,10 +215,9 @@ class LogStore(BaseStore):
                 self._sweeping.release()
 
 
-def _contents(version: Version, value: Any) -> tuple[Namespace, str, dict[str, Any], datetime, datetime]:
+def _times(version: Version) -> tuple[datetime, datetime]:
     created = moment(version.created)
-    updated = created if version.updated == version.created else moment(version.updated)
-    return *version.address, value, created, updated
+    return created, created if version.updated == version.created else moment(version.updated)
 
 
 def _rank(scored: tuple[float | None, Version]) -> tuple[float, int]:

@@ -37,6 +37,14 @@ which makes it a compare-and-swap for the append's records."""
 Scan = tuple[bytes, bytes, int, bytes | None]
 """The arguments of `scan_records`."""
 
+Page = Sequence[tuple[bytes, bytes]]
+"""Records, in the order of their keys."""
+
+Update = Callable[[Page], Mapping[bytes, bytes | None]]
+"""From the records under a prefix to what to write, under it or not. It only adds new keys and deletes."""
+
+NO_LIMIT = 2**31 - 1
+
 
 class Commit(Struct, frozen=True, gc=False):
     thread_id: str
@@ -218,13 +226,22 @@ class Backend(ABC):
     def put_records(self, records: Mapping[bytes, bytes | None]) -> None:
         """Write durably, all or none. None deletes. Keys have 1 to MAX_RECORD_KEY bytes."""
 
+    def update_records(self, prefix: bytes, update: Update, likely: Page) -> Page:
+        """Write what `update` makes of the records under a prefix, and give those under it afterwards.
+
+        Another writer may get in between, and then at least one of the two is given the other's records.
+        To spare a round trip, a backend may try `likely` first. So `update` may be called again,
+        and under a lock: it must not call the backend.
+        """
+        if changes := update(self.scan_records(prefix, b"", NO_LIMIT)):
+            self.put_records(changes)
+        return self.scan_records(prefix, b"", NO_LIMIT)
+
     @abstractmethod
     def get_records(self, keys: Sequence[bytes]) -> Mapping[bytes, bytes]: ...
 
     @abstractmethod
-    def scan_records(
-        self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
-    ) -> Sequence[tuple[bytes, bytes]]:
+    def scan_records(self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None) -> Page:
         """Records whose key begins with `prefix` and lies strictly between the bounds, in byte order."""
 
     def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:

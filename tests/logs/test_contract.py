@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -346,6 +347,34 @@ def test_records(backend):
         for before in (None, b"b")
     ]
     assert backend.scan_keys(scans) == [[key for key, _ in backend.scan_records(*scan)] for scan in scans]
+
+
+def test_an_update_is_made_from_the_records_that_are_there_whatever_seemed_likely(backend):
+    def update(found):
+        numbers = [int(value) for _, value in found]
+        n = b"%d" % (sum(numbers) + 1)
+        return dict.fromkeys([key for key, _ in found]) | {b"a'\0\xff" + n: n, b"z" + n: b""}
+
+    backend.put_records({b"`": b"100", b"b": b"100"})
+    found, wrong = [], [(b"a?", b"50")]
+    for n, (is_known, more) in enumerate([(0, wrong), (1, []), (0, []), (0, wrong), (1, wrong)], 1):
+        found = list(backend.update_records(b"a", update, found * is_known + more))
+        assert found == [(b"a'\0\xff%d" % n, b"%d" % n)]
+    assert list(backend.update_records(b"a", lambda found: dict.fromkeys(dict(found)), [])) == []
+    assert list(backend.update_records(b"a", lambda found: {}, [])) == []
+    assert list(dict(backend.scan_records(b"", b"", 99))) == [b"`", b"b", b"z1", b"z2", b"z3", b"z4", b"z5"]
+
+
+def test_of_two_updates_at_once_one_is_given_the_records_of_both(backend):
+    together = threading.Barrier(2)
+
+    def add(prefix, name):
+        together.wait(timeout=30)
+        return len(backend.update_records(prefix, lambda found: {prefix + name: b"-"}, []))
+
+    with ThreadPoolExecutor(2) as pool:
+        for n in range(10):
+            assert max(pool.map(add, [b"%d" % n] * 2, [b"a", b"b"])) == 2
 
 
 def test_records_are_written_with_their_commit_or_not_at_all(backend):

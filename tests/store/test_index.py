@@ -41,6 +41,9 @@ TEXTS = [
     ":",
     "/",
     "nan",
+    "Infinity ",
+    "x\0a",
+    "x\1",
     LONG + "1",
     LONG + "2",
 ]
@@ -142,7 +145,8 @@ def test_an_item_is_found_while_a_writer_moves_it_between_terms(log):
 def test_the_store_works_through_a_pooler(postgres_server):
     with postgres_server.pgbouncer() as url, connect(url) as log:
         fill(log, 50)
-        assert searched(log, {"n": {"$gte": 48}}) == ([48, 49], 2)
+        log.store.put(("users", "0"), "0", {"n": 50})
+        assert searched(log, {"n": {"$gte": 48}}) == ([48, 49, 50], 3)
 
 
 def fill(log, size=1000):

@@ -18,7 +18,7 @@ from foldline.kernel.errors import (
     LogUnavailable,
     UnstorableValue,
 )
-from foldline.kernel.log.event_store import EventStore
+from foldline.kernel.log import Backend, EventStore
 from foldline.store import _records as records
 from foldline.store import log
 from foldline.store._versions import MAX_NAME
@@ -60,7 +60,12 @@ def everything(backend):
 
 def test_items_are_put_replaced_paged_and_deleted(backend):
     store = store_on(backend)
-    value = {"price": Decimal("1.50"), "tags": {("a", 1)}, "text": "\0\ud800"}
+    value = {
+        "price": Decimal("1.50"),
+        "file": bytes(range(256)) * 1000,
+        "tags": {("a", 1)},
+        "text": "\0\ud800",
+    }
     store.put(NS, "z", {"n": 0})
     first = store.get(NS, "z")
     store.batch([PutOp(NS, str(n), {"n": n}) for n in range(40, 0, -1)])
@@ -148,10 +153,42 @@ def test_readers_always_see_an_item_that_writers_race_to_replace(backend):
     assert len(everything(backend)) == 4  # its body, its place in the list, and two entries for `n`
 
 
+def test_a_put_replaces_what_another_process_wrote_since_this_one_saw_the_item(backend):
+    ours, theirs = store_on(backend), store_on(backend)
+    ours.put(NS, "k", {"n": 1})
+    theirs.delete(NS, "k")
+    theirs.put(NS, "k", {"n": 2})
+    created = theirs.get(NS, "k").created_at
+    ours.put(NS, "k", {"n": 3})
+    assert [(item.value, item.created_at) for item in theirs.search(NS)] == [({"n": 3}, created)]
+    assert len(everything(backend)) == 4
+    theirs.delete(NS, "k")
+    ours.put(NS, "k", {"n": 4})
+    assert theirs.get(NS, "k").created_at > created
+    store_on(backend).delete(NS, "k")
+    assert not everything(backend)
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mysql"])
+def test_a_put_calls_a_sql_server_once_if_the_item_is_new_or_was_seen(kind, fresh_url, monkeypatch):
+    with connect(fresh_url(kind)) as opened:
+        store, backend = opened.store, opened.event_store.backend
+        store_on(backend).batch([PutOp(NS, key, {"n": 0}) for key in ("got", "unseen")])
+        store.put(NS, "put", {"n": 0})
+        store.get(NS, "got")
+        calls, attempt = [], backend._attempt
+        with monkeypatch.context() as patch:
+            patch.setattr(backend, "_attempt", lambda *args: calls.append(key) or attempt(*args))
+            for key in ("new", "put", "got", "unseen"):
+                store.put(NS, key, {"n": 1})
+    assert calls == ["new", "put", "got", "unseen", "unseen"]
+
+
 class Watched(MemoryBackend):
     """Counts the records it hands out, and lets a test act just before a write."""
 
     blocking = True
+    update_records = Backend.update_records  # not under one lock, so that another writer can get in
 
     def __init__(self):
         super().__init__()
@@ -203,6 +240,18 @@ def test_a_write_is_tried_again_when_the_database_was_out_of_reach():
     backend.before_write.append(fail)
     store_on(backend).put(NS, "k", {})
     assert keys(store_on(backend).search(NS)) == ["k"]
+
+
+def test_a_put_whose_reply_was_lost_leaves_one_item():
+    def write_and_fail(changes):
+        del backend.put_records
+        backend.put_records(changes)
+        raise LogUnavailable
+
+    backend = Watched()
+    backend.put_records = write_and_fail
+    store_on(backend).put(NS, "k", {"n": 1})
+    assert (store_on(backend).get(NS, "k").value, len(everything(backend))) == ({"n": 1}, 2)
 
 
 def test_the_store_waits_for_its_database_as_long_as_the_log_does():
