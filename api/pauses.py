@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from foldline._flows import take_own_slot
 from foldline._inputs import answer_schemas as answers
 from foldline.kernel.concurrency import Clock
 from foldline.kernel.control import UNSET, Duration, micros, moment, seconds
@@ -89,9 +90,9 @@ def _clock() -> Clock:
 
 def now() -> datetime:
     """The time in UTC, as it was when this call in this task was first made."""
-    return recorded("now", (), lambda: moment(_clock().now()))
+    return recorded("now", (), lambda: moment(_clock().now()), take_own_slot)
 
 
 def uuid4() -> uuid.UUID:
     """A random id that is the same each time this task runs."""
-    return recorded("uuid4", (), lambda: uuid.UUID(bytes=_clock().entropy(16), version=4))
+    return recorded("uuid4", (), lambda: uuid.UUID(bytes=_clock().entropy(16), version=4), take_own_slot)

@@ -227,7 +227,7 @@ def is_bookkeeping(event: e.Event, thread: Thread | None = None) -> bool:
     if type(event) is e.Claimed:
         return thread is None or not thread.crashes
     if type(event) is e.ValueRecorded:  # only a program's own values, such as `now()`, begin so
-        return not event.slot.startswith("=")
+        return not event.slot.startswith("=") or event.slot.endswith("/traits")
     return isinstance(event, _BOOKKEEPING)
 
 

@@ -47,6 +47,7 @@ class Unmet:
         self._reclaimed: dict[str, str] = {}  # for a copy of a record, the original that was met instead
         self.copied: set[str] = set()  # originals that were met in place of their copies
         self.wanted: set[str] = set()  # effects that an equal call from other code is waiting to take over
+        self.flows: Any = None  # what the API knows of the attempt's coroutines and threads
         self._first_free: dict[str, int] = {}
         self.graphs: dict[str, object] = {}  # for each kept state that the attempt has used, whose it is
 

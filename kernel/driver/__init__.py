@@ -6,7 +6,7 @@ import asyncio, so they load only when they are asked for.
 """
 
 from foldline.kernel.driver import caching, children, commands, registry, signals
-from foldline.kernel.driver.arguments import digest_if_storable
+from foldline.kernel.driver.arguments import digest_if_storable, traits_of
 from foldline.kernel.driver.attempts import attempt, show_life
 from foldline.kernel.driver.commands import require_idle
 from foldline.kernel.driver.context import (
@@ -21,7 +21,15 @@ from foldline.kernel.driver.context import (
 )
 from foldline.kernel.driver.delivery import GRACE
 from foldline.kernel.driver.effects import call_effect, keep_effects, stored_verdict
-from foldline.kernel.driver.identity import has_company, recorded, unmet_of
+from foldline.kernel.driver.identity import (
+    has_company,
+    note_traits,
+    recorded,
+    take,
+    take_slot,
+    traits_at,
+    unmet_of,
+)
 from foldline.kernel.driver.interrupts import ask
 from foldline.kernel.driver.loop import Loop
 from foldline.kernel.driver.opening import start_run, use_code
@@ -56,6 +64,7 @@ __all__ = [
     "futures",
     "has_company",
     "keep_effects",
+    "note_traits",
     "recorded",
     "registry",
     "relay",
@@ -65,6 +74,10 @@ __all__ = [
     "start_run",
     "stored_verdict",
     "subtasks",
+    "take",
+    "take_slot",
+    "traits_at",
+    "traits_of",
     "unmet_of",
     "use_code",
 ]

@@ -101,12 +101,17 @@ def note_traits(context: Context, slot: str, traits: Traits) -> None:
     context.note(e.ValueRecorded(context.id, f"{slot}/traits", traits))
 
 
-def recorded(name: str, args: tuple[Any, ...], produce: Callable[[], T]) -> T:
+def recorded(
+    name: str,
+    args: tuple[Any, ...],
+    produce: Callable[[], T],
+    take: Callable[[Context, str], str] = take_slot,
+) -> T:
     """A value that holds on replay. It is durable before any effect that could depend on it."""
     context = CURRENT.get()
     if context is None or context.loop.run.event_store is None or EFFECT_KEY.get() is not None:
         return produce()
-    slot = take_slot(context, f"={name}#{digest(freeze(list(args)))[:16] if args else ''}")
+    slot = take(context, f"={name}#{digest(freeze(list(args)))[:16] if args else ''}")
     known = context.thread.recorded
     if (id := call_id(context.id, slot)) in known:
         stored = known[id]

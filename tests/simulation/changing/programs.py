@@ -107,7 +107,6 @@ class Program:
         source, ending = choice(["table", "table", "state"]), choice(["ask", "ask", "sleep", "fail", None])
         layers = self._layers(spread, asynchronous)
         falls_back, nonce = choice([None] * 5 + ["inside", "outside"]), self._random.random() < 0.15
-        nonce &= bool(layers) or spread != "at once"  # gathered `uuid4()` calls have only their order
         return Stage(source, spread, layers, choice(ASKS), falls_back, nonce, ending)
 
     def _layers(self, spread, asynchronous):
