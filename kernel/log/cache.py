@@ -21,6 +21,11 @@ class Folded(Struct, gc=False):
     largest: int = 0  # among them
     indexed: Indexed | None = None  # what the search index has of the thread, once that was needed
 
+    @property
+    def size(self) -> int:
+        """The stored bytes that a load would read."""
+        return self.snapshot_size + self.tail_size
+
     def wants_snapshot(self, size: int) -> bool:
         """After a commit of this size. Snapshots wait for as many bytes as they take, so the work is linear.
 

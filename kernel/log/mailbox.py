@@ -46,8 +46,9 @@ class Mailbox(ABC):
                     return
                 batch += mailbox
                 del mailbox[: len(batch)]
-                if batch:
-                    yield from self._commit(batch, (own is not None and not own.done) or not self.blocking)
+                inline = (own is not None and not own.done) or not self.blocking
+                if batch and (rest := self._commit(batch, inline)):
+                    yield from rest
             except BaseException as error:
                 for request in batch:
                     request.error = error
@@ -61,10 +62,10 @@ class Mailbox(ABC):
                 request.resolve()
 
     @abstractmethod
-    def _commit(self, batch: list[Request], inline: bool) -> Iterator[Future]:
+    def _commit(self, batch: list[Request], inline: bool) -> Iterator[Future] | None:
         """One try. Requests that need another go back to the mailbox, and the others stay in `batch`.
 
-        Unless `inline`, it must not block, and yields what it waits for.
+        Unless `inline`, it must not block: it gives what is left to do as a generator for `drive`.
         """
 
     def _cut_after(self, batch: list[Request], last: Request) -> None:

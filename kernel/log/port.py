@@ -34,6 +34,8 @@ REGISTER = "register"
 """The status of a head that has no commits. It stays at position 1, and each append gives it a new hash,
 which makes it a compare-and-swap for the append's records."""
 
+NO_RECORDS: Mapping[bytes, bytes | None] = MappingProxyType({})
+
 Scan = tuple[bytes, bytes, int, bytes | None]
 """The arguments of `scan_records`."""
 
@@ -79,7 +81,7 @@ class Append(Struct, frozen=True, gc=False):
     snapshot: bytes | None = None  # the fold at `head.position`; it replaces the one before
     erase: bool = False  # first destroy the thread's commits, snapshot and labels; claims stay
     expected_hash: bytes | None = None  # the hash that the head must have now; None accepts any
-    records: Mapping[bytes, bytes | None] = MappingProxyType({})  # to write as `put_records` does
+    records: Mapping[bytes, bytes | None] = NO_RECORDS  # to write as `put_records` does
 
 
 class Refusal(enum.Enum):

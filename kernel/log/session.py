@@ -1,10 +1,9 @@
 """Load, decide, append: the one route by which anything is written to a thread."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from foldline.kernel.concurrency.clock import Clock
@@ -57,14 +56,6 @@ class KeyClaimed(FoldlineError):
     """Another thread holds a business key that the commit claims."""
 
 
-class _Decision(Struct, gc=False):
-    """What the rules of one commit have emitted."""
-
-    tx: Tx
-    listed: Listed
-    notes: int = 0  # how many of the session's notes it has taken
-
-
 class Session(Mailbox):
     """A thread's fold, and the commands for it. `phases.py` has its state machine.
 
@@ -74,6 +65,8 @@ class Session(Mailbox):
 
     records: Mapping[bytes, bytes] = MappingProxyType({})  # to write in the application's transaction too
     _refused_at = _refusals = -1
+    _listed: Listed  # these two are of the commit in flight
+    _notes_taken: int
 
     def __init__(
         self,
@@ -103,7 +96,7 @@ class Session(Mailbox):
             guess = None if tx is None else store.uncommitted.pop((id(tx), thread_id), None)
             guess = guess or store.cache.take(thread_id)
             self.phase = GUESSED if guess or likely_new else STALE
-            if contended and guess and guess.snapshot_size + guess.tail_size > _SLOW_LOAD:
+            if contended and guess and guess.size > _SLOW_LOAD:
                 self.phase = BEHIND
         self._folded = guess or Folded(Thread(thread_id))
         self.thread = self._folded.thread
@@ -138,47 +131,51 @@ class Session(Mailbox):
             else:
                 store.keep_uncommitted(self._tx, self._folded)
 
-    def _commit(self, batch: list[Request], inline: bool) -> Iterator[Future]:
+    def _commit(self, batch: list[Request], inline: bool) -> Iterator[Future] | None:
         if self._outdated:
             self.phase, self._outdated = MOVES[self.phase]["decide"], False
+        if not inline and (self.phase in NEEDS_LOAD or self._folded.size > _LARGEST_ON_A_LOOP):
+            return _in_background(self._commit, batch, True)
         if self.phase in NEEDS_LOAD:
             if self._lost and all(request.fenced for request in batch):
                 raise self._lost
-            yield from _io(inline, self._load)
-        elif not inline and self._folded.snapshot_size + self._folded.tail_size > _LARGEST_ON_A_LOOP:
-            yield in_background(tuple)
-        before = self.phase
-        decision = self._decide(batch)
-        if decision is None or (before is GUESSED and not decision.tx.events):
-            return self._retry(batch, keep_failed=before is not GUESSED)
-        if not decision.tx.events:
+            self._load()
+        before, store = self.phase, self._store
+        tx = self._decide(batch)
+        if tx is None or (before is GUESSED and not tx.events):
+            self._retry(batch, keep_failed=before is not GUESSED)
+        elif not tx.events:
             self.phase = CLOSED if self.phase is CLOSED else before
-            return
-        if owned := decision.tx.thread.owner == self._owner:
-            self.may_own = True
-        if self._store is None:
-            close_commit(self.thread, self.thread.position + 1, b"", decision.tx.now)
+        elif store is None:
+            close_commit(tx.thread, tx.thread.position + 1, b"", tx.now)
+            self._advance(tx)
+        elif self.deferred and before is OWNING and self.deferred.take(tx):
+            self._advance(tx)
         else:
-            waits = self.deferred and before is OWNING and self.deferred.take(decision.tx)
-            if not (waits or (yield from self._append(self._store, decision, batch, inline))):
-                return
-        self.phase, self.may_own = MOVES[self.phase]["owned" if owned else "stored"], owned
-        self.stored_signals = decision.tx.thread.signals
-        if decision.notes:
-            del self._notes[: decision.notes]
+            self.may_own = self.may_own or tx.thread.owner == self._owner
+            try:
+                has_work = type(batch[-1].value) is Work
+                append = None if has_work else append_of(self._folded, tx, store.envelope, self._listed)
+            except Exception as error:
+                self._blame(batch, error)
+                return None
+            if not inline and self._tx is None:
+                return self._append_later(store, tx, batch, append)
+            self._append(store, tx, batch, append)
+        return None
 
-    def _decide(self, batch: list[Request]) -> _Decision | None:
+    def _decide(self, batch: list[Request]) -> Tx | None:
         """Runs the rules, so the fold is then ahead of the log. None if it must be loaded again."""
-        store, folded, phase = self._store, self._folded, self.phase
+        folded, phase, store = self._folded, self.phase, self._store
         thread, owning = folded.thread, phase is OWNING and self._lost is None
         if thread.search and store and not folded.indexed:
             folded.indexed = search.indexed(thread, store.envelope.index_secret)
         self.phase = MOVES[self.phase]["decide"]
         tx, owner, size = self.transaction(thread, self.clock.now()), thread.owner, 0
         queued = None if thread.queued_at is None else key_in_queue(thread)
-        decision = _Decision(tx, (thread.status, owner, thread.graph, queued))
+        self._listed, self._notes_taken = (thread.status, owner, thread.graph, queued), 0
         if self._notes and owning and _has_fenced(batch):
-            decision.notes = len(notes := self._notes[:])
+            self._notes_taken = len(notes := self._notes[:])
             for rule, args in notes:
                 rule(tx, *args)
         for request in batch:
@@ -191,59 +188,84 @@ class Session(Mailbox):
                 request.error = error
                 if len(tx.events) > start or phase is GUESSED:
                     return None
-            if request is not batch[-1]:
+            if len(batch) > 1 and request is not batch[-1]:
                 size += len(encode(tx.events[start:])) if store else 0
                 last = request.alone or type(request.value) is Work
                 if last or size > _MAX_SHARED_BYTES or thread.owner != owner:
                     self._cut_after(batch, request)
-        return decision
+        return tx
 
     def _append(
-        self, store: EventStore, decision: _Decision, batch: list[Request], inline: bool
-    ) -> Generator[Future, None, bool]:
-        """Whether the events are stored. If not, each request has its error or is back in the mailbox."""
-        position, writer, append = decision.tx.thread.position, store.writer, None
-        try:
-            if type(batch[-1].value) is not Work:
-                append = append_of(self._folded, decision.tx, store.envelope, decision.listed)
-        except Exception as error:
-            self._blame(batch, error)
-            return False
+        self,
+        store: EventStore,
+        tx: Tx,
+        batch: list[Request],
+        append: Append | None,
+        sent: Future | None = None,
+    ) -> None:
+        """Blocks. If the events are not stored, each request has its error or is back in the mailbox.
+
+        Without `append`, the last request has `Work`. `sent` is the outcome of a write that was queued.
+        """
         try:
             if append is None:
-                refusal = yield from _io(inline, self._transact, store, decision, batch)
+                tx, refusal = self._transact(store, tx, batch)
             elif self._tx is not None:
                 append = replace(append, records={**append.records, **self.records})
                 refusal = store.backend.append_within(self._tx, append)
             else:
                 try:
-                    refusal = writer.write(append) if inline else (yield from writer.queued(append))
+                    refusal = store.writer.write(append) if sent is None else sent.result()
                 except LogUnavailable:
-                    refusal = yield from _io(inline, store.append_again, append)
+                    refusal = store.append_again(append)
         except RolledBack as rollback:
-            yield from _io(inline, self._load)  # tasks go on, and must not see its intent
+            self._load()  # tasks go on, and must not see its intent
             batch[-1].error = rollback
             self._retry(batch, keep_failed=True)
-            return False
+            return
         except BaseException as error:
             self._break(batch, error)
             raise
         if refusal is not None:
-            yield from self._refused(position, refusal, batch, inline)
-            return False
+            self._refused(tx.thread.position - 1, refusal, batch)
+            return
         if self.deferred:
             self.deferred.events = []
         if store.probes or store.on_end:
-            store.announce(decision.tx)
-        return True
+            store.announce(tx)
+        self._advance(tx)
 
-    def _transact(self, store: EventStore, decision: _Decision, batch: list[Request]) -> Refusal | None:
-        """Commits together with the rows of the last request's `Work`."""
+    def _append_later(
+        self, store: EventStore, tx: Tx, batch: list[Request], append: Append | None
+    ) -> Iterator[Future]:
+        """As `_append`, without blocking. A write that succeeds needs no thread but the writer's."""
+        sent = None
+        if append is not None:
+            try:
+                yield (sent := store.writer.queue(append))
+            except BaseException as error:
+                self._break(batch, error)
+                raise
+        if sent and sent.value is None and sent.error is None:
+            self._append(store, tx, batch, append, sent)
+        else:
+            yield from _in_background(self._append, store, tx, batch, append, sent)
+
+    def _advance(self, tx: Tx) -> None:
+        """The transaction's events are stored, or need not be yet."""
+        self.may_own = tx.thread.owner == self._owner
+        self.phase = MOVES[self.phase]["owned" if self.may_own else "stored"]
+        self.stored_signals = tx.thread.signals
+        if self._notes_taken:
+            del self._notes[: self._notes_taken]
+
+    def _transact(self, store: EventStore, tx: Tx, batch: list[Request]) -> tuple[Tx, Refusal | None]:
+        """Commits together with the rows of the last request's `Work`. The rules may have to run again."""
         last, written = batch[-1], None
 
         def finish() -> Append:
-            last.value = last.value.finish(decision.tx, written)
-            return append_of(self._folded, decision.tx, store.envelope, decision.listed)
+            last.value = last.value.finish(tx, written)
+            return append_of(self._folded, tx, store.envelope, self._listed)
 
         def write(connection: Any) -> Append:
             nonlocal written
@@ -252,7 +274,8 @@ class Session(Mailbox):
 
         def again() -> Append | None:
             """Another writer got in first. If the commands still come to this work, its rows are kept."""
-            refused = decision.tx.thread.position - 1
+            nonlocal tx
+            refused = tx.thread.position - 1
             self._load()
             if self.phase is not OWNING or self.thread.position == refused:
                 return None
@@ -260,12 +283,13 @@ class Session(Mailbox):
                 request.value = request.error = None
             if (new := self._decide(batch)) is None or type(last.value) is not Work:
                 return None
-            decision.tx, decision.listed, decision.notes = new.tx, new.listed, new.notes
+            tx = new
             if self.deferred:
-                self.deferred.take(new.tx)
+                self.deferred.take(tx)
             return finish()
 
-        return transact(store, write, again)
+        refusal = transact(store, write, again)
+        return tx, refusal
 
     def _break(self, batch: list[Request], error: BaseException) -> None:
         """A fenced commit may or may not be stored, so no other may follow it."""
@@ -274,12 +298,10 @@ class Session(Mailbox):
             stopped = LogError(f"a commit to thread {self.thread.id} was interrupted, so this call stops")
             self._lost = error if isinstance(error, LogError) else stopped
 
-    def _refused(
-        self, position: int, refusal: Refusal, batch: list[Request], inline: bool
-    ) -> Iterator[Future]:
+    def _refused(self, position: int, refusal: Refusal, batch: list[Request]) -> None:
         thread_id = self.thread.id
         if refusal is Refusal.CLAIMED:
-            yield from _io(inline, self._load)  # tasks go on, and must not see the refused intent
+            self._load()  # tasks go on, and must not see the refused intent
             return self._blame(
                 batch, KeyClaimed(f"another thread holds a key that thread {thread_id} claims")
             )
@@ -310,12 +332,9 @@ class Session(Mailbox):
             self.thread, self.stored_signals = folded.thread, folded.thread.signals
 
 
-def _io(inline: bool, function: Callable[..., T], *args: Any) -> Generator[Future, None, T]:
-    if inline:
-        return function(*args)
+def _in_background(function: Callable[..., object], *args: Any) -> Iterator[Future]:
     yield (future := in_background(function, *args))
-    result: T = future.result()
-    return result
+    future.result()
 
 
 def _has_fenced(batch: list[Request]) -> bool:

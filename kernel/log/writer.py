@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from time import perf_counter, sleep
 
@@ -61,17 +61,15 @@ class Writer:
         refusal: Refusal | None = queued.result()
         return refusal
 
-    def queued(self, append: Append) -> Generator[Future, None, Refusal | None]:
-        """For a caller that must not block."""
+    def queue(self, append: Append) -> Future:
+        """For a caller that must not block. The future's value is what `write` returns."""
         write, now = self._submit(append), perf_counter()
         if len(self._queue) <= 1:
             self._waiting_since = now
         elif now > self._waiting_since + _SPACING:
             self._waiting_since = now
             sleep(0)  # a busy event loop would keep the interpreter from the writing thread for 5 ms
-        yield write
-        refusal: Refusal | None = write.result()
-        return refusal
+        return write
 
     def _submit(self, append: Append) -> _Write:
         if self.closed:

@@ -1,6 +1,6 @@
 """What a commit changes in the indexes beside the thread's head: labels and claims."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from foldline.kernel.model import events as e
 from foldline.kernel.model.ids import call_id, key_label, request_label, reuse_label, signal_label
@@ -8,43 +8,39 @@ from foldline.kernel.model.thread import Thread
 
 _DOUBTS = frozenset({e.EffectInDoubt, e.EffectDisputed})
 _KEY_MOVES = frozenset({e.EffectIntended, e.EffectFailed, e.EffectDisputed, e.DisputeClosed})
-INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, e.Signalled, *_DOUBTS, *_KEY_MOVES})
+_INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, e.Signalled, *_DOUBTS, *_KEY_MOVES})
+
+IndexChanges = tuple[Sequence[str], Sequence[str], Sequence[str]]
+"""Labels, claims and releases."""
 
 
-def is_indexed(events: Iterable[e.Event]) -> bool:
+def index_changes(thread: Thread, events: Iterable[e.Event]) -> IndexChanges:
+    """Given the thread after these events."""
+    labels: list[str] = []
+    keys: list[str] = []
     for event in events:
-        if type(event) in INDEXED and (type(event) is not e.EffectIntended or event.business):
-            return True
-    return False
-
-
-def index_changes(thread: Thread, events: Iterable[e.Event]) -> tuple[list[str], list[str], list[str]]:
-    """Labels, claims and releases, given the thread after these events."""
-    labels: set[str] = set()
-    keys: set[str] = set()
-    for event in events:
-        if type(event) not in INDEXED:
+        if type(event) not in _INDEXED:
             continue
         if type(event) is e.RunStarted:
             if event.request is not None:
-                labels.add(request_label(event.request))
+                labels.append(request_label(event.request))
         elif type(event) is e.Signalled:
             if event.id is not None:
-                labels.add(signal_label(thread.id, event.id))
+                labels.append(signal_label(thread.id, event.id))
         elif type(event) is e.Erased:
-            labels.update(event.requests)
+            labels += event.requests
         elif type(event) is e.EffectReused:
-            labels.add(reuse_label(key_label(event.key)))
+            labels.append(reuse_label(key_label(event.key)))
         elif isinstance(event, e.EffectEvent):
             if type(event) in _DOUBTS:
-                labels.add(key_label(event.key))
+                labels.append(key_label(event.key))
             if type(event) in _KEY_MOVES and thread.effects[call_id(event.task, event.slot)].business:
-                keys.add(event.key)
+                keys.append(event.key)
     if not keys:
-        return sorted(labels), [], []
-    claims = [key_label(key) for key in sorted(keys) if key in thread.keys]
-    releases = [key_label(key) for key in sorted(keys) if key not in thread.keys]
-    return sorted(labels), claims, releases
+        return sorted(set(labels)) if labels else (), (), ()
+    claims = [key_label(key) for key in sorted(set(keys)) if key in thread.keys]
+    releases = [key_label(key) for key in sorted(set(keys)) if key not in thread.keys]
+    return sorted(set(labels)), claims, releases
 
 
 def whole_index(thread: Thread) -> tuple[list[str], list[str]]:
