@@ -1,6 +1,6 @@
 """The end of a step, and whether a graph goes on after it."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -12,11 +12,11 @@ from foldline.kernel.errors import GraphRecursionError
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import written
-from foldline.kernel.model.ids import ROOT
+from foldline.kernel.model.ids import ROOT, START
 from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread
 from foldline.kernel.plan import races
-from foldline.kernel.plan.graph import Plan
-from foldline.kernel.plan.step_end import StepEnd
+from foldline.kernel.plan.graph import Codec, Plan
+from foldline.kernel.plan.step_end import StepEnd, end_of_step
 from foldline.kernel.values import freeze_error
 
 Verdict = Literal["done", "paused", "failed", "stopped", "drained"]
@@ -26,7 +26,7 @@ Verdict = Literal["done", "paused", "failed", "stopped", "drained"]
 class Outcome(Struct, frozen=True):
     """How a task's attempts ended."""
 
-    task: Task  # as it will be once the events are folded
+    task: Task  # as it stands before these events
     events: list[e.Event]
     error: BaseException | None = None
     escape: ParentCommand | None = None
@@ -36,6 +36,7 @@ class Circumstances(Struct, frozen=True):
     """What the caller that runs a graph knows, and the log does not."""
 
     path: str
+    codec: Codec
     last_step: int  # that the recursion limit allows
     recursion_limit: int
     revisits: bool = False  # paused tasks run once, although nothing has been answered
@@ -56,7 +57,7 @@ class Progress(Struct, frozen=True):
     tasks: list[Task] | None = None  # to run next, if a step has just been scheduled
 
 
-GO_ON = Progress()
+GO_ON, DRAINED = Progress(), Progress("drained")
 
 
 def runnable(plan: Plan, thread: Thread, path: str, revisits: bool, tried: Container[str]) -> list[Task]:
@@ -85,6 +86,13 @@ def record(tx: Tx, outcomes: Iterable[Outcome]) -> None:
                 tx.emit(event)
 
 
+def tasks_after(scope: Scope, path: str, outcomes: Sequence[Outcome]) -> Collection[Task]:
+    """The step's tasks as they will be once the outcomes are logged. The scope does not change."""
+    tasks = scope.tasks | {outcome.task.id: replace(outcome.task) for outcome in outcomes}
+    record(Tx(Thread("", scopes={path: Scope(scope.values, tasks)}), 0), outcomes)
+    return tasks.values()
+
+
 def awaits_input_step(thread: Thread) -> bool:
     """Whether the run's input is logged and not yet applied, and nothing stands in the way of that."""
     scope = thread.scopes[ROOT]
@@ -93,21 +101,27 @@ def awaits_input_step(thread: Thread) -> bool:
 
 
 def begin(tx: Tx, plan: Plan, end: StepEnd | None, given: Circumstances) -> Progress:
-    """Applies input in the commit that logs it. Without `end`, START has routers, which must run first."""
-    if end is None:
+    """Applies input in the commit that logs it, unless START has routers, which must run first."""
+    if plan.nodes[START].routers:
         return GO_ON
     (start,) = tx.thread.scopes[given.path].tasks
     tx.emit(e.NodeRouted(start))
     return finish(tx, plan, (), end, given)
 
 
-def finish(tx: Tx, plan: Plan, outcomes: Iterable[Outcome], end: StepEnd, given: Circumstances) -> Progress:
-    """Logs the last outcomes of a graph's tasks. Then ends the step, and says whether to go on."""
+def finish(
+    tx: Tx, plan: Plan, outcomes: Iterable[Outcome], end: StepEnd | None, given: Circumstances
+) -> Progress:
+    """Logs the last outcomes of a graph's tasks. Then ends the step, and says whether to go on.
+
+    If users' reducers or predicates have a say in the step's `end`, the caller has worked it out.
+    """
     record(tx, outcomes)
     thread, path, error = tx.thread, given.path, given.error
     if thread.undo is not None or thread.disputes:
         return Progress("stopped", error)
     scope, ended = thread.scopes[path], None
+    end = end or end_of_step(plan, given.codec, scope, path, scope.tasks.values())
     if thread.questions and not path:  # a subgraph's deadline wakes the task that calls it
         interrupts.expire(tx)
     held_up = error or given.escaped or not scope.tasks or (thread.unsettled and thread.doubts(path))

@@ -157,6 +157,8 @@ class LoopState:
         self.run, self.plan, self.path, self.settings = run, plan, path, settings
         self.executor, self.parent = executor, parent
         self.progress, self.reader_left = GO_ON, False
+        self.ends_steps_by_users_code = plan.has_users_reducers or bool(settings.before or settings.after)
+        """Such code may block, so it stays out of commits and off an event loop."""
         self.watcher: Watcher | None = None
         self.last_step = 0  # that the recursion limit allows
         self.caught: tuple[Caught, ...] = ()
@@ -178,11 +180,6 @@ class LoopState:
         """After the open one."""
         scope = self.run.session.thread.scopes.get(self.path)
         return self.last_step - scope.step if scope else 0
-
-    @property
-    def ends_steps_by_users_code(self) -> bool:
-        """Such code may block, so it stays off an event loop."""
-        return bool(self.plan.has_users_reducers or self.settings.before or self.settings.after)
 
     def commits_at_once(self, task: Task) -> bool:
         """Whether no router, reducer, cache or stream's reader comes between a node's return and a commit."""

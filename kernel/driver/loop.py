@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from foldline.kernel.concurrency.task_group import MAX_THREADS
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.decide import races, runs, steps
-from foldline.kernel.decide.steps import Circumstances, Outcome, Progress
+from foldline.kernel.decide.steps import DRAINED, Circumstances, Outcome, Progress
 from foldline.kernel.driver.context import LoopState, StreamClosed
 from foldline.kernel.driver.parallel import ParallelTasks
 from foldline.kernel.driver.task_runner import TaskRunner
@@ -18,7 +18,7 @@ from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import START
 from foldline.kernel.model.thread import Scope, Task, Write
 from foldline.kernel.plan.races import won
-from foldline.kernel.plan.step_end import StepEnd, end_of_step
+from foldline.kernel.plan.step_end import StepEnd, end_of_step, stop_at
 from foldline.kernel.plan.writes import for_parent
 
 
@@ -73,21 +73,25 @@ class Loop(LoopState):
 
     def set_limit(self, step: int, source: str) -> None:
         """As LangGraph counts: taking input is a step, and so is finding that nothing is left to run."""
-        self.last_step = step + self.settings.recursion_limit + (source not in ("input", "fork"))
         limit, run = self.settings.recursion_limit, self.run
+        self.last_step = step + limit + (source not in ("input", "fork"))
         self._usual = Circumstances(
-            self.path, self.last_step, limit, run.revisits, run.tried, self.watcher is not None
+            self.path, run.codec, self.last_step, limit, run.revisits, run.tried, self.watcher is not None
         )
 
     def end_of_input(self, values: dict[str, Any], writes: list[Write]) -> StepEnd | None:
-        """The end of the step that takes input. None if START has routers, which make that a task."""
-        if self.plan.nodes[START].routers:
+        """The end of the step that takes input, if it needs users' code and no router comes first."""
+        if not self.ends_steps_by_users_code or self.plan.nodes[START].routers:
             return None
         return self._end_of_step(Scope(values), [Task("", START, None, "done", writes)])
 
     def _end_of_step(self, scope: Scope, tasks: Collection[Task]) -> StepEnd:
-        before, after = self.settings.before, self.settings.after
-        return end_of_step(self.plan, self.run.codec, scope, self.path, tasks, before, after)
+        """Runs users' reducers and predicates, which no rule may do."""
+        plan, codec, before, after = self.plan, self.run.codec, self.settings.before, self.settings.after
+        end = end_of_step(plan, codec, scope, self.path, tasks)
+        if end.event is None or not (before or after):
+            return end
+        return replace(end, stop=stop_at(plan, codec, scope, tasks, end.event, before, after))
 
     def circumstances(self) -> Circumstances:
         control, leaving = self.settings.control, self.reader_left or self.run.cancelled
@@ -101,39 +105,30 @@ class Loop(LoopState):
 
     async def _finish(self, outcomes: Sequence[Outcome]) -> None:
         """With no task running any more: commits the last outcomes, and with them the end of the step."""
-        plan, run = self.plan, self.run
+        plan, end = self.plan, None
         if plan.has_races:  # which outcomes count is decided first, since the reducers need to know
             await self._record(outcomes, last=True)
             outcomes = ()
         if self.parent and self.orphaned:
-            self.progress = Progress("drained")
+            self.progress = DRAINED
             return
-        scope = run.session.thread.scopes[self.path]
-        tasks = scope.tasks.copy()
-        for outcome in outcomes:
-            tasks[outcome.task.id] = task = outcome.task
-            if task.state != "done":
-                self._take_note(outcome)
-        if self.executor.blocks or not self.ends_steps_by_users_code:
-            end = self._end_of_step(scope, tasks.values())
-        else:
-            end = await run.io(self.executor, self._end_of_step, scope, tasks.values())
-        progress = await self.submit(steps.finish, plan, outcomes, end, self.circumstances())
-        self.progress = progress or Progress("drained")
+        self._note_setbacks(outcomes)
+        if self.ends_steps_by_users_code:
+            tasks = steps.tasks_after(self.scope, self.path, outcomes)
+            end = await self.run.io(self.executor, self._end_of_step, self.scope, tasks)
+        self.progress = await self.submit(steps.finish, plan, outcomes, end, self.circumstances()) or DRAINED
 
     async def _record(self, outcomes: Sequence[Outcome], last: bool = False) -> None:
         if self.plan.has_races:
             outcomes = await self.submit(races.judge, self.plan, self.path, outcomes, last) or ()
         else:
             await self.submit(steps.record, outcomes)
-        for outcome in outcomes:
-            self._take_note(outcome)
+        self._note_setbacks(outcomes)
 
-    def _take_note(self, outcome: Outcome) -> None:
-        if outcome.error or outcome.escape:
-            self.setbacks += (outcome,)
-        elif outcome.events and type(outcome.events[-1]) is e.NodePaused:
-            self.run.tried.add(outcome.task.id)
+    def _note_setbacks(self, outcomes: Sequence[Outcome]) -> None:
+        for outcome in outcomes:
+            if outcome.error or outcome.escape:
+                self.setbacks += (outcome,)
 
     async def submit(self, rule: Rule, *args: Any) -> Any:
         """Gives None if this is a subgraph whose caller has been stopped."""

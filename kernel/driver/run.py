@@ -202,8 +202,6 @@ class Run(RunState):
         loop, scope = self.loop, tx.thread.scopes[ROOT]
         (start,) = scope.tasks.values()
         end = loop.end_of_input(scope.values, start.writes or [])
-        if is_new and end and end.refusal:
-            raise end.refusal.error
         progress = steps.begin(tx, loop.plan, end, loop.circumstances())
         if is_new and progress.error:
             raise progress.error

@@ -10,7 +10,7 @@ from foldline.kernel.concurrency.future import Future
 from foldline.kernel.control import Command
 from foldline.kernel.decide import steps
 from foldline.kernel.decide.matching import Unmet, alike
-from foldline.kernel.decide.steps import Progress
+from foldline.kernel.decide.steps import DRAINED, Progress
 from foldline.kernel.driver import identity
 from foldline.kernel.driver.arguments import digest_if_storable, fits, traits_of
 from foldline.kernel.driver.attempts import stems_from
@@ -214,7 +214,7 @@ class Subrun:
             start = self._start(scope.values)
         else:
             start = await loop.run.io(loop.executor, self._start, scope.values)
-        loop.progress = await loop.submit(self._begin, *start) or Progress("drained")
+        loop.progress = await loop.submit(self._begin, *start) or DRAINED
 
     def _start(self, values: dict[str, Stored]) -> tuple[e.SubgraphStarted, StepEnd | None]:
         loop, plan = self.loop, self._plan

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from foldline.kernel.concurrency.task_group import TaskGroup
 from foldline.kernel.control import UNSET, Command, GraphBubbleUp, ParentCommand, micros
@@ -82,12 +81,11 @@ class TaskRunner(Struct, eq=False):
                         return Outcome(self.task, [])
                     task, cause = self.task, cause if handler else error
                     continue
-                state = "wrote" if acting.routers else "handled" if handler else "done"
-                writes = resolved(scope.values, completed.writes)
-                task = Task(task.id, task.node, task.sent, state, writes, completed.goto)  # type: ignore[arg-type]
-                if state != "wrote":
+                if not acting.routers:
                     outcome = Outcome(task, [completed])
                     break
+                writes = resolved(scope.values, completed.writes)
+                task = Task(task.id, task.node, task.sent, "wrote", writes, completed.goto)
             else:
                 outcome = await self._route(node, task, scope, completed)
         except ParentCommand as escape:
@@ -138,7 +136,7 @@ class TaskRunner(Struct, eq=False):
             values = with_writes(plan, codec, scope.values, task, task.writes or (), node.routed_by)
         except BadWrite as bad:
             failed = e.NodeFailed(task.id, freeze_error(bad.error), "rewrite")
-            return Outcome(replace(task, writes=None), [*filter(None, [unrouted]), failed], bad.error)
+            return Outcome(task, [*filter(None, [unrouted]), failed], bad.error)
         try:
             for router in node.routers:
                 context = self._new_context(task.id + router.suffix)
@@ -149,11 +147,9 @@ class TaskRunner(Struct, eq=False):
                 goto += routed(plan, codec, node, router, chosen)
         except Exception as error:
             return self._failed(node, task, error)
-        targets = task.goto + goto if task.goto else goto
-        done = Task(task.id, task.node, task.sent, "done", task.writes, targets)
         if unrouted is None:
-            return Outcome(done, [e.NodeRouted(task.id, goto)])
-        return Outcome(done, [e.NodeCompleted(task.id, unrouted.writes, targets)])
+            return Outcome(task, [e.NodeRouted(task.id, goto)])
+        return Outcome(task, [e.NodeCompleted(task.id, unrouted.writes, unrouted.goto + goto)])
 
     def _ended(self, task: Task, *events: e.Event, error: BaseException | None = None) -> Outcome:
         unrouted = self.context and self.context.unrouted
@@ -168,6 +164,7 @@ class TaskRunner(Struct, eq=False):
             self.loop.fatal = context.fatal
             return self._failed(node, task, context.fatal)
         if context.waits and not self.loop.reader_left:
+            self.loop.run.tried.add(task.id)
             return self._ended(task, e.NodePaused(task.id, list(dict.fromkeys(context.waits))))
         if context.cancelled:
             return self._ended(task)

@@ -1,4 +1,4 @@
-"""What follows from a step's writes. Users' reducers and predicates run here, before the commit."""
+"""What follows from a step's writes. Reducers and the predicates of breakpoints run here."""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -35,15 +35,7 @@ class StepEnd(Struct, frozen=True):
     refusal: BadWrite | None = None
 
 
-def end_of_step(
-    plan: Plan,
-    codec: Codec,
-    scope: Scope,
-    path: str,
-    tasks: Collection[Task],
-    before: Breakpoints,
-    after: Breakpoints,
-) -> StepEnd:
+def end_of_step(plan: Plan, codec: Codec, scope: Scope, path: str, tasks: Collection[Task]) -> StepEnd:
     """`tasks` are those of the scope, as they will be once their outcomes are logged."""
     for task in tasks:
         if task.state not in FINISHED:
@@ -54,9 +46,7 @@ def end_of_step(
         others = [task for task in tasks if task.id != bad.task.id]
         return StepEnd(preview_of(plan, codec, scope.values, others), refusal=bad)
     names, held = successors(plan, tasks, scope.held)
-    event = e.StepEnded(names, changes, path, held)
-    stop = _breakpoint(plan, codec, scope, tasks, event, before, after) if before or after else None
-    return StepEnd(changes, event, stop)
+    return StepEnd(changes, e.StepEnded(names, changes, path, held))
 
 
 def preview_of(
@@ -68,7 +58,7 @@ def preview_of(
     return None
 
 
-def _breakpoint(
+def stop_at(
     plan: Plan,
     codec: Codec,
     scope: Scope,
@@ -77,7 +67,7 @@ def _breakpoint(
     before: Breakpoints,
     after: Breakpoints,
 ) -> Stop | None:
-    """A predicate in `after` is given the node's update; one in `before`, the node's input."""
+    """A step's breakpoint. A predicate `after` a node gets its update; one `before`, its input."""
 
     def update(task: Task) -> Any:
         return dict(update_of(codec, task.writes or (), plan.untracked))

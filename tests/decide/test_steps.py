@@ -5,9 +5,10 @@ from foldline import GraphRecursionError
 from foldline.kernel.decide.steps import Circumstances, Outcome, after_ledger, finish
 from foldline.kernel.model import Task
 from foldline.kernel.model import events as e
+from foldline.kernel.plan import EXACT
 from foldline.kernel.plan.step_end import StepEnd, Stop
 
-USUAL = {"path": "", "last_step": 10, "recursion_limit": 10}
+USUAL = {"path": "", "codec": EXACT, "last_step": 10, "recursion_limit": 10}
 TO_PAY, TO_THE_END = StepEnd({}, e.StepEnded(["pay"])), StepEnd({}, e.StepEnded([]))
 
 
