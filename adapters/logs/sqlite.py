@@ -143,6 +143,7 @@ class SqliteBackend(SqlBackend[_Session]):
             raise self._error(LogError, _NO_DATABASE)
         self._mode = "rwc" if create else "rw"
         super().open(create=create)
+        self.record_padding = self._rows("PRAGMA page_size")[0][0]  # what follows lies in overflow pages
         self._mode = "rw"
         return self
 

@@ -68,9 +68,13 @@ class Chain:
             self.problem = self._unread_hash = None
             self.refuse("does not match its hash", commit.position, line)
 
+    @property
+    def is_long(self) -> bool:
+        """Whether the thread needs a snapshot."""
+        return self.size > _SNAPSHOT_THRESHOLD
+
     def snapshot(self, envelope: Envelope) -> bytes | None:
-        """None if the thread is too short to need one."""
-        return envelope.snapshot(self.thread) if self.size > _SNAPSHOT_THRESHOLD else None
+        return envelope.snapshot(self.thread) if self.is_long else None
 
     def refuse(self, message: str, position: int, line: int | None = None) -> Batch | None:
         self.problem = self.problem or Problem("commit", message, self.thread.id, position, line)

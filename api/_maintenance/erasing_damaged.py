@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from foldline._maintenance import earlier_snapshots
 from foldline._search.indexing import stored_records
 from foldline.kernel.errors import LogDamaged
 from foldline.kernel.log import Append, EventStore, Head, chained, head_of
@@ -47,5 +48,5 @@ def _tombstone(event_store: EventStore, head: Head, event: e.Erased) -> Append:
     body = event_store.envelope.encode(e.Batch(now, [event], None))
     Tx(thread, now).emit(event)
     close_commit(thread, head.position + 1, chained(head.hash, body), now)
-    records = stored_records(event_store, thread.id)
+    records = stored_records(event_store, thread.id) | earlier_snapshots.deletions(event_store, thread.id)
     return Append(head.position, head_of(thread), body, labels=event.requests, erase=True, records=records)

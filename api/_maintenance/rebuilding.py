@@ -9,7 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from foldline._maintenance import scan
+from foldline._maintenance import earlier_snapshots, scan
 from foldline._maintenance.chains import with_indexes
 from foldline._maintenance.reports import Problem, Progress, Rebuilt
 from foldline._maintenance.verifying import Examined, Examiner
@@ -38,12 +38,23 @@ def rebuild(
             with suppress(LogDamaged, NewerFormat):  # it is among the problems
                 if not found.chain.problem:
                     report.indexed += reindexing.extend(found.chain.thread)
+                    _remake_earlier_snapshots(event_store, found)
     for thread_id, key in indexing.stray_entries(event_store):
         report.repaired += _drop_entry(event_store, thread_id, key)
     event_store.with_retry(partial(event_store.backend.recount, repair=True))
     reindexing.finish(complete=report.ok)
     Records(event_store).reindex()
     return report
+
+
+def _remake_earlier_snapshots(event_store: EventStore, found: Examined) -> None:
+    """A thread that moves meanwhile keeps those that it has: `_settled` has deleted any wrong ones."""
+    thread_id = found.chain.thread.id
+    if not found.chain.is_long or (head := event_store.head(thread_id)) is None:
+        return
+    for records in earlier_snapshots.remade(event_store, thread_id):
+        if _append(event_store, Append(head.position, head, None, records=records), head):
+            return
 
 
 def _drop_entry(event_store: EventStore, thread_id: str, key: bytes) -> bool:
@@ -76,6 +87,8 @@ def _settled(
         return not found.problems
     append = with_indexes(found.chain, expected, None, snapshot, event_store.envelope)
     records = indexing.stored_records(event_store, thread.id) | indexing.right_records(event_store, thread)
+    if found.has_snapshot:
+        records |= earlier_snapshots.deletions(event_store, thread.id)
     try:
         refusal = _append(event_store, replace(append, records={**append.records, **records}), found.head)
     except LogError as error:

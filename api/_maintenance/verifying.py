@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from foldline._maintenance import scan, seals
+from foldline._maintenance import earlier_snapshots, scan, seals
 from foldline._maintenance.chains import Chain, given_up
 from foldline._maintenance.reports import Problem, Progress, Verification
 from foldline._search import indexing
@@ -82,6 +82,7 @@ class Examiner:
             return Examined(chain, head, [chain.problem])
         restored = event_store.envelope.restore(thread_id, tail.snapshot) if tail.snapshot else None
         thread, right_head, right_snapshot = chain.thread, None, False
+        earlier = earlier_snapshots.digests(event_store, thread_id) if tail.snapshot else {}
         for commit in event_store.commits(thread_id) if tail.snapshot else tail.commits:
             if event_store.envelope.cipher and not key_of(commit.body):
                 chain.refuse("is not encrypted, though the log is", commit.position)
@@ -90,13 +91,15 @@ class Examiner:
                 right_head = head_of(thread)
             if restored and restored.position == thread.position:
                 right_snapshot = msgspec.msgpack.encode(restored) == msgspec.msgpack.encode(thread)
+            if thread.position in earlier and earlier[thread.position] == earlier_snapshots.digest_of(thread):
+                del earlier[thread.position]
         if chain.problem:
             return Examined(chain, head, [chain.problem])
 
         problems = [*self._head_problems(chain, head, right_head), *self._index_problems(chain)]
         if any(problem.kind == "commit" for problem in problems):
             pass  # the snapshot is right to disagree with what is left
-        elif restored and not (right_snapshot and _goes_on(tail, restored.position, head)):
+        elif earlier or (restored and not (right_snapshot and _goes_on(tail, restored.position, head))):
             problems.append(
                 Problem("snapshot", f"its snapshot disagrees with its commits. {_REBUILD}", thread_id)
             )

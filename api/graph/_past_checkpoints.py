@@ -1,4 +1,4 @@
-"""Finding a past checkpoint. The log stores changes, so the thread has to be folded up to it.
+"""Finding a past checkpoint. The log stores changes, so the thread is folded from a snapshot up to it.
 
 Whoever asks for a second one is likely to ask for more. That fold keeps the checkpoints around it,
 which share all that their steps left unchanged.
@@ -12,12 +12,11 @@ from sys import getsizeof
 from typing import Final
 from weakref import WeakKeyDictionary
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.msgpack import Ext
 from msgspec.structs import replace
 
-from foldline.kernel.log import Commit, EventStore, Head, folding
-from foldline.kernel.model import Thread
+from foldline.kernel.log import Commit, EventStore, Head, folding, history
 from foldline.kernel.values import Stored
 from foldline.projections import checkpoints
 from foldline.projections.checkpoints import Checkpoint
@@ -49,7 +48,7 @@ def checkpoint_at(event_store: EventStore, thread_id: str, path: str, wanted: in
     if kept.head.hash != head.hash:
         _keep(event_store, key, kept := _still_right(event_store, kept, head))
     if wanted not in kept.checkpoints:
-        _keep(event_store, key, kept := _around(_Fold(event_store, head, wanted), path, wanted))
+        _keep(event_store, key, kept := _around(_Fold(event_store, head, wanted), path, wanted, kept))
     return kept.checkpoints.get(wanted)
 
 
@@ -73,16 +72,16 @@ def _still_right(event_store: EventStore, kept: _Kept, head: Head) -> _Kept:
 
 
 class _Fold:
-    """Up to a head: from the snapshot if that precedes the wanted checkpoint, or else from the start."""
+    """From the nearest snapshot before the wanted checkpoint, up to a head."""
 
     def __init__(self, event_store: EventStore, head: Head, wanted: int) -> None:
         self._event_store, self.head = event_store, head
-        folded, tail = event_store.from_snapshot(head.thread_id)
-        if wanted > folded.thread.checkpoints:
-            self._thread, self._commits, self.size = folded.thread, iter(tail), folded.snapshot_size
-        else:
-            self._thread, self._commits = Thread(head.thread_id), event_store.commits(head.thread_id)
-            self.size = 0  # of what has been folded, as it is stored
+        self._thread, self._commits = history.start_before(event_store, head.thread_id, wanted)
+        self.start = self._thread.checkpoints
+        self.size = 0  # of the commits that have been folded
+
+    def start_size(self) -> int:
+        return len(msgpack.encode(self._thread))
 
     def checkpoints(self, path: str, first: int = 0) -> Iterator[Checkpoint]:
         first = max(first, self._thread.checkpoints + 1)
@@ -98,10 +97,11 @@ class _Fold:
             yield commit
 
 
-def _around(fold: _Fold, path: str, wanted: int) -> _Kept:
-    """As many as fit, and up to a few times as far as the wanted one, which bounds the extra time."""
+def _around(fold: _Fold, path: str, wanted: int, kept: _Kept) -> _Kept:
+    """Adds as many as fit, and goes up to a few times as far as it must, which bounds the extra time."""
     window: deque[tuple[Checkpoint, int]] = deque()
     size = earlier = folded = 0  # `earlier` is the size of those before the wanted one
+    shared, last = _DECODED_BYTES * fold.start_size(), wanted + 3 * (wanted - fold.start) + 256
     values: Stored = None
     for checkpoint in fold.checkpoints(path):
         own = _TASK_BYTES * (len(checkpoint.tasks) or 1) + _DECODED_BYTES * (fold.size - folded)
@@ -114,10 +114,14 @@ def _around(fold: _Fold, path: str, wanted: int) -> _Kept:
         while size > _MAX_BYTES // 2 and earlier > _MAX_BYTES // 4:
             _, freed = window.popleft()
             size, earlier = size - freed, earlier - freed
-        if checkpoint.id >= wanted and (size > _MAX_BYTES // 2 or checkpoint.id > 4 * wanted + 256):
+        if checkpoint.id >= wanted and (
+            size > _MAX_BYTES // 2 or checkpoint.id > last or checkpoint.id in kept.checkpoints
+        ):
             break
-    newest = window[-1][0].id if window else 0
-    return _Kept(fold.head, {checkpoint.id: checkpoint for checkpoint, _ in window}, size + folded, newest)
+    found, size = {checkpoint.id: checkpoint for checkpoint, _ in window}, size + shared + folded
+    if kept.size + size > _MAX_BYTES // 2:
+        kept = _Kept(fold.head)
+    return _Kept(fold.head, kept.checkpoints | found, kept.size + size, max(kept.newest, *found, 0))
 
 
 def _copied(new: Stored, old: Stored) -> int:

@@ -1,5 +1,6 @@
 """Checkpoints in the form in which LangGraph gives them."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -96,7 +97,7 @@ class History:
     def _page(
         self, path: str, filter: Mapping[str, Any] | None, before: int | None, size: int, only: int | None
     ) -> deque[Checkpoint]:
-        """The newest checkpoints that match. A few can often be had without folding the whole thread."""
+        """The newest checkpoints that match. The fold starts further back until it has found enough."""
 
         def newest(after: int, moments: Iterator[history.Moment]) -> deque[Checkpoint]:
             kept: deque[Checkpoint] = deque(maxlen=size)
@@ -111,11 +112,16 @@ class History:
                         break
             return kept
 
-        if size < _PAGE:
-            earlier, moments = history.recent_moments(self._event_store, self._thread_id)
-            if len(page := newest(earlier, moments)) == size or not earlier:
-                return page
-        return newest(0, history.moments(self._event_store, self._thread_id))
+        start = only or (sys.maxsize if before is None else before - size)
+        reach = size
+        while True:
+            thread, commits = history.start_before(self._event_store, self._thread_id, start)
+            earlier = thread.checkpoints
+            if not (earlier and size == _PAGE and start == sys.maxsize):  # a tail seldom fills such a page
+                page = newest(earlier, history.folding(self._event_store, thread, commits))
+                if len(page) == size or not earlier or only:
+                    return page
+            start, reach = earlier + 1 - reach, 8 * reach
 
     def _plan_of(self, checkpoint: Checkpoint) -> Plan | None:
         nodes = {task.node for task in checkpoint.tasks.values()}

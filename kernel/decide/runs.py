@@ -192,5 +192,7 @@ def erase(tx: Tx, reusable: bool, actor: str | None, comment: str | None) -> boo
     if not (thread.scopes or thread.inbox or (thread.erased and reusable)):
         return False
     requests = [] if reusable else sorted(map(request_label, thread.requests))
-    tx.emit(e.Erased(thread.hash, whole_index(thread)[1], reusable, actor, comment, requests))
+    tx.emit(
+        e.Erased(thread.hash, whole_index(thread)[1], reusable, actor, comment, requests, thread.checkpoints)
+    )
     return True

@@ -1,7 +1,8 @@
 """Storage: the backend port, a thread's session, the writer, the cache of folds, and leases."""
 
-from foldline.kernel.log import appends, history, queues, search
+from foldline.kernel.log import appends, earlier_snapshots, history, queues, search
 from foldline.kernel.log.batching import edit_shared
+from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.commits import (
     FINGERPRINT_BYTES,
     HALF_IMPORTED,
@@ -74,6 +75,7 @@ __all__ = [
     "Commit",
     "Envelope",
     "EventStore",
+    "Folded",
     "Head",
     "Lease",
     "Moment",
@@ -89,6 +91,7 @@ __all__ = [
     "chained",
     "commit",
     "count_of",
+    "earlier_snapshots",
     "edit",
     "edit_shared",
     "folding",

@@ -1,6 +1,6 @@
 """From the events of a transaction to what the backend stores: a body, a head, indexes and a snapshot."""
 
-from foldline.kernel.log import search
+from foldline.kernel.log import earlier_snapshots, search
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.commits import Envelope, chained, origin
 from foldline.kernel.log.listing import head_of
@@ -27,16 +27,18 @@ def append_of(folded: Folded, tx: Tx, envelope: Envelope, listed: Listed) -> App
     reindex = not owner or owner != thread.owner or status != thread.status or graph != thread.graph
     labels, claims, releases = index_changes(thread, events)
     if erase := type(events[0]) is Erased:
-        folded.snapshot_size = folded.tail_size = folded.largest = 0
-    records = NO_RECORDS
+        folded.snapshot_size = folded.tail_size = folded.largest = folded.snapshot_checkpoints = 0
+    records = earlier_snapshots.deletions(thread.id, events[0].checkpoints) if erase else NO_RECORDS
     if thread.search or folded.indexed:
         before, folded.indexed = folded.indexed, search.indexed(thread, envelope.index_secret, folded.indexed)
-        records = search.changes(before.row if before else None, folded.indexed.row)
+        records = {**records, **search.changes(before.row if before else None, folded.indexed.row)}
     if queued or thread.queued_at is not None:
         records, reindex = {**records, **queue_records(thread, envelope, queued)}, True
     folded.tail_size += len(body)
-    is_due = folded.tail_size > SNAPSHOT_AFTER and folded.wants_snapshot(len(body))
-    snapshot = folded.snapshot(envelope) if is_due else None
+    snapshot = None
+    if folded.tail_size > SNAPSHOT_AFTER and folded.wants_snapshot(len(body)):
+        snapshot, kept = earlier_snapshots.take(folded, envelope)
+        records = {**records, **kept}
     return Append(
         expected, head_of(thread), body, reindex, labels, claims, releases, snapshot, erase, previous, records
     )

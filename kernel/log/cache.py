@@ -19,6 +19,7 @@ class Folded(Struct, gc=False):
     snapshot_size: int = 0
     tail_size: int = 0  # of the commits since the snapshot
     largest: int = 0  # among them
+    snapshot_checkpoints: int = 0  # how many the thread had at the snapshot
     indexed: Indexed | None = None  # what the search index has of the thread, once that was needed
 
     @property
@@ -40,6 +41,7 @@ class Folded(Struct, gc=False):
         snapshot = envelope.snapshot(self.thread)
         self.snapshot_size = len(snapshot) if snapshot else 2 * self.tail_size
         self.tail_size = self.largest = 0
+        self.snapshot_checkpoints = self.thread.checkpoints
         return snapshot
 
 

@@ -87,6 +87,7 @@ class Envelope:
     def __init__(self, cipher: Cipher | None = None) -> None:
         self.cipher = cipher
         self.in_memory = False  # whether what it seals never leaves this process
+        self.padding = 0  # the backend's `record_padding`
         self.index_secret = b""  # under which an encrypted log hashes what it indexes
 
     def seal(self, data: bytes) -> bytes:

@@ -54,6 +54,7 @@ class EventStore:
     ) -> None:
         self.backend = backend
         self.envelope = envelope or Envelope()
+        self.envelope.padding = backend.record_padding
         self.clock = clock or Clock()
         self.lease = lease
         self.probes: tuple[Probe, ...] = ()
@@ -126,7 +127,8 @@ class EventStore:
         commits = list(self.commits(thread_id)) if tail.snapshot and thread is None else tail.commits
         size = len(tail.snapshot or b"") if thread else 0
         sizes = [len(commit.body) for commit in commits]
-        return Folded(thread or Thread(thread_id), size, sum(sizes), max(sizes, default=0)), commits
+        thread = thread or Thread(thread_id)
+        return Folded(thread, size, sum(sizes), max(sizes, default=0), thread.checkpoints), commits
 
     def look(self, thread_id: str, at: Callable[[Thread], T], head: Head | None = None) -> T:
         """Reads the thread as it stands, without loading it if this process has lately seen its last commit.

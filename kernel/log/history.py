@@ -1,10 +1,11 @@
-"""Looking back: a thread's stream, folded again from its first commit or from its snapshot."""
+"""Looking back: a thread's stream, folded again from its first commit or from a snapshot."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from foldline.kernel.errors import NotFound
+from foldline.kernel.log import earlier_snapshots
 from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.port import Commit
 from foldline.kernel.model import events as e
@@ -20,10 +21,17 @@ def moments(event_store: EventStore, thread_id: str) -> Iterator[Moment]:
     return folding(event_store, Thread(thread_id), event_store.commits(thread_id))
 
 
-def recent_moments(event_store: EventStore, thread_id: str) -> tuple[int, Iterator[Moment]]:
-    """How many checkpoints the thread had at its snapshot, and the moments since."""
-    folded, commits = event_store.from_snapshot(thread_id)
-    return folded.thread.checkpoints, folding(event_store, folded.thread, commits)
+def start_before(event_store: EventStore, thread_id: str, checkpoint: int) -> tuple[Thread, Iterable[Commit]]:
+    """The thread at its nearest snapshot before the checkpoint, or else empty, and the commits after it."""
+    latest, tail = event_store.from_snapshot(thread_id)
+    if latest.thread.checkpoints < checkpoint or not latest.thread.position:
+        return latest.thread, tail
+    prefix = earlier_snapshots.prefix_of(thread_id)
+    after = earlier_snapshots.key_before(prefix, max(checkpoint, 0) + earlier_snapshots.SPACING)
+    for _, record in event_store.with_retry(event_store.backend.scan_records, prefix, after, 1):
+        if thread := earlier_snapshots.restore(event_store.envelope, thread_id, record):
+            return thread, event_store.commits(thread_id, thread.position)
+    return Thread(thread_id), event_store.commits(thread_id)
 
 
 def folding(
@@ -37,7 +45,7 @@ def folding(
 
 
 def fork_at(event_store: EventStore, thread_id: str, checkpoint: int) -> e.Forked:
-    for thread, _, _ in moments(event_store, thread_id):
+    for thread, _, _ in folding(event_store, *start_before(event_store, thread_id, checkpoint)):
         if thread.checkpoints >= checkpoint:
             if any(scope.checkpoint == checkpoint for scope in thread.scopes.values()):
                 positions = {path: position_of(scope) for path, scope in thread.scopes.items()}
@@ -59,7 +67,7 @@ def _with_signals(event_store: EventStore, then: Thread, fork: e.Forked) -> e.Fo
     """The signals that were consumed after the checkpoint are there to be received again."""
     inbox, count = [*then.inbox.values()], then.signals
     if event_store.look(then.id, lambda thread: thread.signals) > count:
-        for thread, _, _ in moments(event_store, then.id):
+        for thread, _, _ in folding(event_store, *start_before(event_store, then.id, then.checkpoints)):
             if thread.signals > count:
                 inbox.append(thread.inbox[count := thread.signals])
     return replace(fork, inbox=inbox, received=then.received, signals=count)

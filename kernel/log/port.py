@@ -110,6 +110,9 @@ class Backend(ABC):
     parallel_writes = 1
     """How many calls of `append` from one process the database can work on side by side."""
 
+    record_padding = 0
+    """How many bytes at the start of a deleted record may linger where an erased commit's would not."""
+
     # Commits
 
     @abstractmethod

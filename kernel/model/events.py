@@ -72,6 +72,7 @@ class Erased(Event, frozen=True):
     actor: str | None = None
     comment: str | None = None
     requests: list[str] = []  # hashed, so that their audits still lead here
+    checkpoints: int = 0  # how many the thread had, which tells the keys of its earlier snapshots
 
 
 class Noted(Event, frozen=True):

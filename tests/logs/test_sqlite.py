@@ -104,6 +104,18 @@ def test_erasure_leaves_no_data_on_disk_and_wins_back_space(path, backend, raw):
     assert all(len(backend.read(f"t{n}", 0, 9)) == 5 for n in threads)
 
 
+def test_erasure_leaves_nothing_of_a_record_past_its_padding(path, backend):
+    chance, threads, padding = random.Random(2), list(range(400)), bytes(backend.record_padding)
+    for position in range(1, 6):
+        chance.shuffle(threads)
+        bodies = {n: padding + b"<secret %03d>" % n * chance.choice([1, 3, 8, 20, 60]) for n in threads}
+        backend.append([step(f"t{n}", position, records={b"%d" % n: bodies[n]}) for n in threads])
+    while len(threads) > 50:
+        erased, threads = threads[:50], threads[50:]
+        backend.append([step(f"t{n}", 6, erase=True, records={b"%d" % n: None}) for n in erased])
+        assert set(map(int, re.findall(rb"<secret (\d+)>", on_disk(path)))) == set(threads)
+
+
 def test_an_erasure_that_a_reader_holds_up_says_so(backend, raw, monkeypatch):
     monkeypatch.setattr(sql, "LOCK_WAIT", 0.1)
     store(backend, step("t"))
