@@ -13,6 +13,7 @@ from typing import TypedDict
 from dbos import DBOS
 
 import foldline
+from benchmarks.dbos_peer import configure_dbos
 from benchmarks.floors import commits_in, floor, raw_write
 from benchmarks.harness import REMOTE, new_thread, shown
 from benchmarks.restate_flow import on_restate
@@ -54,8 +55,7 @@ def on_foldline(log):
 
 
 def on_dbos(stack, url):
-    DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR", "sys_db_pool_size": 20})
-    stack.callback(DBOS.destroy, destroy_registry=True)
+    configure_dbos(stack, url)
     step = DBOS.step(name="add")(add.__wrapped__)
 
     @DBOS.workflow()

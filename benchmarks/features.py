@@ -11,7 +11,7 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -33,6 +33,7 @@ class Forms(NamedTuple):
     async_: Callable | None = None
     cli: tuple | None = None  # the command's words
     http: Callable | None = None  # it takes the function that makes a request
+    served: str = "jobs"  # the graph that the server has
 
 
 def both(owner, method, *args, **kwargs):
@@ -225,9 +226,11 @@ def deploying(change, log, n):
     """`hand_back` goes from the second version to the first, and `migrate_state` the other way."""
     codes = {"asking": graphs.one_node(graphs.ask, "asking", log), "migrating": graphs.second_version(log)}
     before, after = reversed(codes) if change == "hand_back" else codes
+    name = change.replace("_", "-")
+    http = route(f"/api/{name}", {"graph": "asking"})
     while True:
-        ids, words = invoked(codes[before], [{"n": 0}] * n), (change.replace("_", "-"), f"{GRAPHS}:{after}")
-        report = yield Forms(*both(foldline, change, codes[after]), words)
+        ids = invoked(codes[before], [{"n": 0}] * n)
+        report = yield Forms(*both(foldline, change, codes[after]), (name, f"{GRAPHS}:{after}"), http, after)
         assert sorted(report["changed"]) == sorted(ids)
         log.select(status="waiting").plan_cancel().apply()
 
@@ -265,16 +268,15 @@ def measured(bench, url, feature, n):
     with ExitStack() as stack:
         calls = feature(stack.enter_context(foldline.connect(url)), n)
         loop = stack.enter_context(asyncio.Runner()).get_loop()
-        server = cache(lambda: served(bench, stack, url, f"{GRAPHS}:jobs"))
+        forms = next(calls)
+        request = served(bench, stack, url, f"{GRAPHS}:{forms.served}") if forms.http else None
 
         def cli(words):
             as_json = () if words[0] == "worker" else ("--json",)
             return json.loads(command(bench, url, *words, *as_json)() or "null")
 
-        ways = Forms(lambda f: f(), lambda f: loop.run_until_complete(f()), cli, lambda f: f(server()))
-        forms, times = next(calls), [[] for _ in ways]
-        if forms.http:
-            server()
+        ways = lambda f: f(), lambda f: loop.run_until_complete(f()), cli, lambda f: f(request)
+        times = [[] for _ in ways]
         for _, (index, way) in itertools.product(range(FEWEST_CALLS), enumerate(ways)):
             enough = time.perf_counter() + bench.seconds / 100
             while forms[index] and time.perf_counter() < enough:

@@ -15,6 +15,7 @@ from dbos import DBOS
 
 import foldline
 from benchmarks import programs
+from benchmarks.dbos_peer import configure_dbos
 from benchmarks.harness import REMOTE, new_thread
 
 RUNS, AT_ONCE = 100, 8
@@ -39,8 +40,7 @@ def on_foldline(stack, url, limited):
 
 
 def on_dbos(stack, url, limited):
-    DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR", "sys_db_pool_size": 20})
-    stack.callback(DBOS.destroy, destroy_registry=True)
+    configure_dbos(stack, url)
     finished, handles = [], []
 
     @DBOS.step(name="add")

@@ -104,19 +104,13 @@ WORK = [
 
 
 def beside_dbos(bench, work, ours, theirs, url):
-    from dbos import DBOS
+    from dbos import DBOS  # not at the top: the workers of `result_delay` import this module
+
+    from benchmarks.dbos_peer import configure_dbos
 
     database = bench.database_url("postgresql")
     with ExitStack() as stack:
-        DBOS(
-            config={
-                "name": "bench",
-                "system_database_url": database,
-                "log_level": "ERROR",
-                "sys_db_pool_size": 20,
-            }
-        )
-        stack.callback(DBOS.destroy, destroy_registry=True)
+        configure_dbos(stack, database)
         times = bench.time(
             ours=ours(stack, stack.enter_context(foldline.connect(url))), theirs=theirs(stack, DBOS)
         )

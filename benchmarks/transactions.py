@@ -12,6 +12,7 @@ from sqlalchemy import text
 from stock import engine_of, sql
 
 import foldline
+from benchmarks.dbos_peer import configure_dbos
 from benchmarks.harness import REMOTE, new_thread, shown
 
 UPDATE = "UPDATE stock SET n = n - 1 WHERE sku = 1"
@@ -43,8 +44,7 @@ def on_foldline(log, session):
 
 
 def on_dbos(stack, url):
-    DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
-    stack.callback(DBOS.destroy, destroy_registry=True)
+    configure_dbos(stack, url)
     source = SQLAlchemyDatasource.create(engine_of(url).url.render_as_string(hide_password=False))
 
     @source.transaction(isolation_level="SERIALIZABLE" if url.startswith("sqlite") else "READ COMMITTED")
