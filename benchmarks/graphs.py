@@ -147,7 +147,7 @@ WORK = [
     ("A chat of five turns, each with a tool call", (*ALL, REMOTE), alone(everyday.chat_agent)),
     ("`get_state` at each of 200 checkpoints, in random order", ALL, past(200)),
     ("`get_state` at each of 2,000 checkpoints, in random order", ALL, past(2000)),
-    ("A process's first `get_state` at the middle of 200 checkpoints", ALL, past(200, asked=[100])),
+    ("The first `get_state` on a thread, at the middle of 200 checkpoints", ALL, past(200, asked=[100])),
     ("The same among 5,000 checkpoints", ALL, past(5000, asked=[2500])),
     ("A filtered search among 2,000 stored items", ALL, on_store(everyday.filtered_search)),
     ("A filtered search among 20,000", ALL, on_store(partial(everyday.filtered_search, size=20_000))),
