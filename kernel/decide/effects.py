@@ -218,7 +218,7 @@ def take_over(tx: Tx, call: Call, original: Effect) -> None:
         tx.emit(e.EffectReused(call.task, call.slot, call.key, 0, original.result, tx.thread.id, original.id))
 
 
-def report(tx: Tx, call: str, seed: str, rule: Callable[..., None], *args: Any) -> Effect:
+def report(tx: Tx, call: str, seed: str, rule: Callable[..., None], args: tuple[Any, ...]) -> Effect:
     """Applies one of the rules below for an outcome, which needs no ownership of the thread."""
     effect = tx.thread.effects.get(call)
     if effect is None or tx.thread.seed != seed:
@@ -251,7 +251,7 @@ def succeeded(
     thread = tx.thread
     if _is_open(effect, attempt) or (effect.idempotent and effect.id in thread.unsettled):
         if problem is None:
-            tx.emit(e.EffectCompleted(*ref(effect, attempt), result))
+            tx.emit(e.EffectCompleted(effect.task, effect.slot, effect.key, attempt, result))
         else:
             tx.emit(e.EffectInDoubt(*ref(effect, attempt), problem, manual=True))
     elif not (_happened(effect) and (effect.attempt == attempt or effect.idempotent)):

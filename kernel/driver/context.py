@@ -4,7 +4,7 @@
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
@@ -244,12 +244,13 @@ class Context(Struct, eq=False, weakref=True):
     def where(self) -> str:
         return f"node {self.task.node} of thread {self.thread.id}"
 
-    def lineage(self) -> Iterator["Context"]:
+    def lineage(self) -> list["Context"]:
         """This context, and then each that it is nested in."""
-        context: Context | None = self
+        contexts, context = [self], self.parent
         while context is not None:
-            yield context
+            contexts.append(context)
             context = context.parent
+        return contexts
 
     @property
     def cancelled(self) -> bool:

@@ -2,7 +2,7 @@
 
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -38,7 +38,7 @@ async def call_effect(
             f"effect {policy.name} needs a log: compile the graph with checkpointer=connect(url)"
         )
     try:
-        stored = freeze([list(args), kwargs])
+        stored = [freeze(list(args)), kwargs and freeze(kwargs)]
     except (UnstorableValue, LimitExceeded) as error:
         raise type(error)(f"an argument of effect {policy.name} cannot be logged: {error}") from None
     traits = None if client is None else arguments.traits_of({"self": client})
@@ -72,9 +72,7 @@ async def call_effect(
             await executor.sleep(run.session.clock, 0)  # calls gathered with it start first, on a replay too
     except (Exception, Halt):
         raise
-    except (
-        BaseException
-    ):  # it was cancelled, perhaps by a timeout of the node's own, which the node may catch
+    except BaseException:  # it was cancelled, perhaps by a timeout that the node set and may catch
         if (left := context.thread.effects.get(id)) is not None and left.unknown:
             context.cut_off += (id,)
             if context.failure is None:  # else a task group passes on that failure, which must be logged
@@ -92,11 +90,8 @@ async def call_effect(
         context.halt([effect.id])
     if effect.state == "failed":
         failure = runner.failure(effect)
-        context.failure = context.failure or (
-            failure,
-            effect.id,
-            runner.error is None,
-        )  # `gather` raises the first
+        if context.failure is None:  # `gather` raises the first
+            context.failure = failure, effect.id, runner.error is None
         raise failure
     return result_of(effect, policy, context.thaw(effect.result))
 
@@ -227,11 +222,9 @@ class EffectRunner:
     async def _read(self, function: Callable[..., Any], *args: Any) -> Any:
         return await keys.read_log(self.executor, self.context, self.event_store.with_retry, function, *args)
 
-    async def _report(self, rule: Callable[..., None], *args: Any) -> Effect:
-        effect: Effect = await self.context.submit(
-            self.executor, rules.report, self.call.id, self._seed, rule, *args, fenced=False
-        )
-        return effect
+    def _report(self, rule: Callable[..., None], *args: Any) -> Awaitable[Effect]:
+        call, seed = self.call.id, self._seed
+        return self.context.submit(self.executor, rules.report, call, seed, rule, args, fenced=False)
 
     async def _attempt(self, intended: Effect, admission: delays.Admission | None) -> Effect:
         """The call runs as a job if it may outlast its caller, by a timeout or because that is cancelled."""
@@ -331,7 +324,8 @@ class EffectRunner:
 
         token = EFFECT_KEY.set(None)  # it changes inside the `try`, so that Ctrl-C cannot leave it set
         try:
-            args, kwargs = self.context.thaw(self.call.args)
+            args, kwargs = self.call.args
+            args, kwargs = self.context.thaw(args), kwargs and self.context.thaw(kwargs)
             EFFECT_KEY.set(self.call.key)
             with surroundings(self.context, kind, self.policy.name):
                 if inspect.iscoroutinefunction(function):

@@ -25,12 +25,12 @@ from foldline.kernel.plan.writes import for_parent
 class Loop(LoopState):
     async def execute(self) -> None:
         """Runs until there is a verdict."""
-        watcher, run, control = self.watcher, self.run, self.settings.control
+        watcher, run, parent, control = self.watcher, self.run, self.parent, self.settings.control
         if watcher:
             watcher.entered()
         while self.progress.verdict is None:
             tasks = self.progress.tasks
-            if tasks is None or watcher or self.parent or run.cancelled or (control and control.drain_reason):
+            if tasks is None or watcher or (parent or run).cancelled or (control and control.drain_reason):
                 tasks = self._runnable()
             if watcher:
                 if tasks:
@@ -94,10 +94,12 @@ class Loop(LoopState):
         return replace(end, stop=stop_at(plan, codec, scope, tasks, end.event, before, after))
 
     def circumstances(self) -> Circumstances:
-        control, leaving = self.settings.control, self.reader_left or self.run.cancelled
-        draining = control is not None and control.drain_reason is not None
-        if not (self.setbacks or leaving or draining):
+        control = self.settings.control
+        if not (
+            self.setbacks or self.reader_left or self.run.cancelled or (control and control.drain_reason)
+        ):
             return self._usual
+        leaving, draining = self.reader_left or self.run.cancelled, bool(control and control.drain_reason)
         errors = {outcome.task.id: outcome.error for outcome in self.setbacks if outcome.error}
         error = next(filter(None, map(errors.get, self.scope.tasks)), None) if errors else None
         escaped = len(errors) < len(self.setbacks)
@@ -109,7 +111,7 @@ class Loop(LoopState):
         if plan.has_races:  # which outcomes count is decided first, since the reducers need to know
             await self._record(outcomes, last=True)
             outcomes = ()
-        if self.parent and self.orphaned:
+        if self.parent and self.parent.cancelled:
             self.progress = DRAINED
             return
         self._note_setbacks(outcomes)

@@ -7,6 +7,7 @@ numbers or timing.
 """
 
 import re
+from functools import lru_cache
 from hashlib import sha256
 from uuid import UUID
 
@@ -71,6 +72,11 @@ def reuse_label(claim: str) -> str:
     return hashed("reuse", claim)
 
 
+@lru_cache(maxsize=4096)  # the threads of a graph have the same task ids
+def id_of_task(path: str, node: str, run: int, visit: int) -> str:
+    return f"{inside(path)}{node}:{run}.{visit}"
+
+
 def path_of(task_id: str) -> str:
     return task_id.rpartition("|")[0]
 
@@ -85,6 +91,7 @@ def task_of(context: str) -> str:
     return context if end < 0 else context[:end]
 
 
+@lru_cache(maxsize=1024)
 def sends_of(task_id: str) -> str:
     """What the ids of all Sends to this visit of the node begin with."""
     before, colon, numbers = task_id.rpartition(":")

@@ -7,8 +7,10 @@ from foldline.kernel.model.ids import call_id, key_label, request_label, reuse_l
 from foldline.kernel.model.thread import Thread
 
 _DOUBTS = frozenset({e.EffectInDoubt, e.EffectDisputed})
-_KEY_MOVES = frozenset({e.EffectIntended, e.EffectFailed, e.EffectDisputed, e.DisputeClosed})
-_INDEXED = frozenset({e.RunStarted, e.Erased, e.EffectReused, e.Signalled, *_DOUBTS, *_KEY_MOVES})
+_KEY_MOVES = frozenset({e.EffectFailed, e.EffectDisputed, e.DisputeClosed})
+_INDEXED = frozenset(
+    {e.RunStarted, e.Erased, e.EffectReused, e.Signalled, e.EffectIntended, *_DOUBTS, *_KEY_MOVES}
+)
 
 IndexChanges = tuple[Sequence[str], Sequence[str], Sequence[str]]
 """Labels, claims and releases."""
@@ -31,6 +33,9 @@ def index_changes(thread: Thread, events: Iterable[e.Event]) -> IndexChanges:
             labels += event.requests
         elif type(event) is e.EffectReused:
             labels.append(reuse_label(key_label(event.key)))
+        elif type(event) is e.EffectIntended:
+            if event.business:
+                keys.append(event.key)
         elif isinstance(event, e.EffectEvent):
             if type(event) in _DOUBTS:
                 labels.append(key_label(event.key))

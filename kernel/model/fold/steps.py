@@ -6,7 +6,7 @@ from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import signals
 from foldline.kernel.model.fold.effects import void
 from foldline.kernel.model.fold.table import folds
-from foldline.kernel.model.ids import ROOT, START, call_id, inside, path_of
+from foldline.kernel.model.ids import ROOT, START, call_id, id_of_task, path_of
 from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread, Write, visits_in
 from foldline.kernel.patches import MISSING, Overwrite, Set, apply
 from foldline.kernel.values import Stored
@@ -88,15 +88,15 @@ def _open_step(
 
 
 def _schedule(path: str, scope: Scope, targets: Iterable[e.Target], sends: int = 0) -> None:
-    prefix, tasks = path and inside(path), scope.tasks
+    tasks, visits = scope.tasks, scope.visits
     equals: dict[str, int] = {}
     for target in targets:
         if isinstance(target, str):
-            if (id := f"{prefix}{target}:{scope.run}.{scope.visits.get(target, 0)}") not in tasks:
+            if (id := id_of_task(path, target, scope.run, visits.get(target, 0))) not in tasks:
                 tasks[id] = Task(id, target)
             continue
         node = target.node
-        id = first = f"{prefix}{node}:{scope.run}.{scope.visits.get(node, 0)}.{target.digest or sends}"
+        id = first = f"{id_of_task(path, node, scope.run, visits.get(node, 0))}.{target.digest or sends}"
         while id in tasks:
             equals[first] = equals.get(first, 0) + 1
             id = f"{first}-{equals[first]}"
