@@ -14,7 +14,7 @@ from functools import partial
 import foldline
 from benchmarks import everyday, programs
 from benchmarks.floors import commits_in, floor, raw_write
-from benchmarks.harness import REMOTE, shown
+from benchmarks.harness import REMOTE, shown, times_faster
 from benchmarks.programs import library
 from benchmarks.savers import async_savers, savers, store
 
@@ -171,5 +171,5 @@ def run(bench):
                 over = f"{ours / times['floor']:.2f}x" if "floor" in times else ""
                 faster = bench.speedup(work, kind, "LangGraph", ours, theirs)
                 default = times.get("default")
-                beside_default = (shown(default), f"{default / ours:.1f}x" if default else "")
+                beside_default = (shown(default), times_faster(ours, default) if default else "")
                 bench.row(work, kind, shown(ours), shown(theirs), faster, *beside_default, over)

@@ -33,6 +33,10 @@ def shown(seconds):
     return f"{value:.3g} {unit}" if value < 999.5 else f"{value:.0f} {unit}"
 
 
+def times_faster(ours, theirs):
+    return f"{theirs / ours:.{1 if theirs >= ours else 2}f}x"
+
+
 class Bench:
     def __init__(self, stack, only, seconds, rounds, listing):
         self.stack, self.seconds, self.rounds, self._listing = stack, seconds, rounds, listing
@@ -115,4 +119,4 @@ class Bench:
 
     def speedup(self, work, log, peer, ours, theirs):
         self.speedups.append((work, log, peer, theirs / ours))
-        return f"{theirs / ours:.1f}x"
+        return times_faster(ours, theirs)
