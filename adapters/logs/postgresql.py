@@ -273,6 +273,7 @@ class PostgresBackend(PooledBackend[_Link]):
         return _Link(native, application)
 
     def _begin_work(self, session: _Link) -> None:
+        session.native.autocommit = False  # or what the function sends after a ROLLBACK would be stored
         session.run(f"{DIALECT.begin[0]}; {_GUARD}")
 
     def _lend(self, session: _Link, work: Callable[[Any], Append]) -> Append:
@@ -280,10 +281,12 @@ class PostgresBackend(PooledBackend[_Link]):
             append = work(session.native)
         finally:
             session.native.row_factory = tuple_row
-        if session.native.pgconn.transaction_status == TransactionStatus.IDLE:
-            raise InvalidArgument(ENDED)
-        # It gives way to an application that holds the head and may wait for these rows.
-        session.run("SET CONSTRAINTS ALL IMMEDIATE; CLOSE foldline_guard; SET LOCAL lock_timeout = '100ms'")
+        try:  # it gives way to an application that holds the head and may wait for these rows
+            session.run(
+                "SET CONSTRAINTS ALL IMMEDIATE; CLOSE foldline_guard; SET LOCAL lock_timeout = '100ms'"
+            )
+        except psycopg.errors.InvalidCursorName:  # the guard went with the transaction that it was made in
+            raise InvalidArgument(ENDED) from None
         return append
 
     def _end_work(self, session: _Link, *, commit: bool) -> None:

@@ -161,6 +161,21 @@ def test_the_function_cannot_end_its_transaction(log):
 
 
 @pytest.mark.parametrize("kind", ["postgresql"])
+@pytest.mark.parametrize("ending", ["ROLLBACK", "COMMIT"])
+def test_statements_after_the_end_of_the_transaction_are_not_stored(log, ending):
+    @transaction
+    def careless(db):
+        with suppress(Exception):
+            db.execute(ending)
+        insert(db, "a")
+
+    with pytest.raises(InvalidArgument, match="leave commit and rollback"):
+        run(log, careless, "u")
+    assert rows(log.url) == []
+    assert run(log, lambda: reserve("b")) and rows(log.url) == ["b"]
+
+
+@pytest.mark.parametrize("kind", ["postgresql"])
 def test_a_deferred_constraint_and_a_swallowed_error_are_failures_of_the_function(log):
     sql(log.url, "ALTER TABLE reserved ADD UNIQUE (sku) DEFERRABLE INITIALLY DEFERRED")
 
