@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, get_type_hints
 
 from foldline._inputs.answer_schemas import converted, json_schema
+from foldline._inputs.schema_errors import schema_error
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.values import Stored, freeze
 
@@ -30,6 +31,9 @@ class ResultType:
         with suppress(InvalidArgument, NameError):
             return freeze(json_schema(self._hint))
         return None
+
+    def problem(self, result: Stored) -> str | None:
+        return None if self.schema is None else schema_error(self.schema, result)
 
     def restore(self, result: Any) -> Any:
         """A result that was entered as JSON, as an instance of the annotation. A dict loses no key."""

@@ -50,6 +50,9 @@ class ResultType(Protocol):
     @property
     def schema(self) -> Stored: ...
 
+    def problem(self, result: Stored) -> str | None:
+        """Why the result does not fit the schema."""
+
     def restore(self, result: Any) -> Any:
         """A result that a person entered as JSON, as an instance of the type."""
 

@@ -93,6 +93,10 @@ async def call_effect(
         if context.failure is None:  # `gather` raises the first
             context.failure = failure, effect.id, runner.error is None
         raise failure
+    unchecked = effect.resolved_by is not None and effect.result_schema is None  # no process saw its doubt
+    if unchecked and policy.returns and (problem := policy.returns.problem(effect.result)):
+        what = f"the result entered for key {effect.key} does not fit what effect {effect.name} returns"
+        context.halt(fatal=InvalidArgument(f"{what}: {problem}. Resolve it again with correct=True"))
     return result_of(effect, policy, context.thaw(effect.result))
 
 

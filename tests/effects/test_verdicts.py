@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import TypedDict
 
 import pytest
-from flows import chain, thread
+from flows import Crash, chain, thread
 
 import foldline
 from foldline import NOT_DONE, EffectInDoubt, InvalidArgument, effect, interrupt
@@ -138,3 +138,22 @@ def test_a_validator_that_raises_anything_asks_again(log):
         graph.invoke(foldline.Command(resume={"carrier": "pigeon"}), thread())
     assert log.thread("t").status == "waiting"
     assert graph.invoke(foldline.Command(resume={"carrier": "post"}), thread())["n"] == 5
+
+
+def test_a_result_that_was_entered_unchecked_after_a_crash_never_reaches_the_node(log):
+    @effect
+    def charge() -> Receipt:
+        raise Crash
+
+    def pay(state):
+        return {"value": charge()}
+
+    graph = chain(log, pay)
+    with pytest.raises(Crash):
+        graph.invoke({"n": 1}, thread())
+    key = log.thread("t").effects[0].key
+    log.resolve(key, "paid")
+    with pytest.raises(InvalidArgument, match=r"does not fit what effect charge returns.*correct=True"):
+        graph.invoke(None, thread())
+    log.resolve(key, {"id": "ch_1", "amount": "1.50"}, correct=True)
+    assert graph.invoke(None, thread())["value"] == Receipt("ch_1", Decimal("1.50"))
