@@ -4,7 +4,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from operator import itemgetter
+from itertools import repeat
+from operator import attrgetter, itemgetter
 from typing import Any, Final, TypeVar
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from foldline.kernel.errors import InvalidArgument, UnavailableValue
 from foldline.kernel.values.form import ATOMS, TYPE, bare_name
 from foldline.kernel.values.layouts import (
     CONVERTED,
+    FIELDS_SET,
     Converted,
     Layout,
     Model,
@@ -190,7 +192,10 @@ def build_instances(each: list[Parts]) -> list[Any]:
         models[name] = layout
     for parts in each:
         del parts[TYPE]
-    return Model.build_usual([*map(models.__getitem__, names)], each)
+    layouts, given = [*map(models.__getitem__, names)], map(dict.pop, each, repeat(FIELDS_SET))
+    return Model.create_all(
+        map(attrgetter("cls"), layouts), each, given, map(attrgetter("no_extras"), layouts)
+    )
 
 
 def build_instance(parts: Parts) -> Any:

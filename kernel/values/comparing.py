@@ -5,7 +5,7 @@ from hashlib import blake2b
 from itertools import compress, count
 from math import nan
 from operator import is_not
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from msgspec.msgpack import Ext
@@ -17,6 +17,7 @@ from foldline.kernel.values.standard import pairs
 _MAYBE_NAN: Final = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _INVENTED_ID: Final = re.compile(r"lc_[0-9a-f-]{36}")
 _CANONICAL: Final = frozenset({type(None), bool, int, str, bytes})
+_GAP: Final = object()
 _encode_sorted: Final = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
@@ -49,6 +50,18 @@ def same(a: Stored, b: Stored) -> bool:
 def shared_start(a: list[Stored], b: list[Stored]) -> int:
     """How many leading items are the very same objects, as a patch leaves those that it does not touch."""
     return next(compress(count(), map(is_not, a, b)), min(len(a), len(b)))
+
+
+def carried_over(new: list[Stored], old: list[Stored], data: list[Any]) -> tuple[list[int], list[Any]]:
+    """Moves data about each item of `old` to its place in `new`, as far as one insertion or removal does.
+
+    Gives the places whose data must be made anew, and the moved data.
+    """
+    if growth := len(new) - len(old):
+        start = shared_start(new, old)
+        gap, stop = [_GAP] * growth, start + max(-growth, 0)
+        old, data = old[:start] + gap + old[stop:], data[:start] + gap + data[stop:]
+    return [*compress(count(), map(is_not, new, old))], data.copy()
 
 
 def digest(stored: Stored) -> str:

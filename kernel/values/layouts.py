@@ -10,9 +10,9 @@ import enum
 import sys
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import repeat
 from operator import attrgetter, itemgetter
 from types import MemberDescriptorType
@@ -39,6 +39,7 @@ CONVERTED: Final = "$value"
 AS_WRITTEN: Final = "$raw"
 """Marks an instance that held a plain value where its class already named an enum. It keeps that value."""
 
+_SLOTS: Final = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 _run: Final = deque[object](maxlen=0).extend
 _extras, _private = attrgetter("__pydantic_extra__"), attrgetter("__pydantic_private__")
 _fields_set = attrgetter("__pydantic_fields_set__")
@@ -282,14 +283,20 @@ class _Enum(Layout):
         raise Unfit(f"the enum no longer has the member {name}")
 
 
+@cache
+def _setters() -> tuple[Callable[[Any, Any], None], ...]:
+    """Those of a model's slots, which pass by its `__setattr__`."""
+    return tuple(vars(sys.modules["pydantic.main"].BaseModel)[slot].__set__ for slot in _SLOTS)
+
+
 class Model(Layout):
     """A pydantic model. Chats hold thousands, so the usual case takes no loop over the fields."""
 
-    def __init__(self, cls: Any, root: type) -> None:
+    slots_of = staticmethod(attrgetter("__class__", *_SLOTS))
+
+    def __init__(self, cls: Any) -> None:
         super().__init__(cls, cls.model_fields)
-        slots = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-        self._setters: tuple[Callable[[Any, Any], None], ...] = tuple(vars(root)[s].__set__ for s in slots)
-        self._open = cls.model_config.get("extra") == "allow"
+        self.no_extras: Parts | None = {} if cls.model_config.get("extra") == "allow" else None
         self._private = cls.__private_attributes__
         # The keys of its parts, if they can be taken as they are.
         self.usual = None if self._private or self.excluded or self._slots else (*self.fields, FIELDS_SET)
@@ -320,28 +327,34 @@ class Model(Layout):
     def is_usual(self, parts: Parts) -> bool:
         return tuple(parts) == self.usual and not (self.upgrades and self._upgraded(parts))
 
+    def template(self, parts: Parts) -> tuple[Any, ...]:
+        """What `slots_of` gives for the model that `create` would make of these parts."""
+        return self.cls, parts, frozenset(parts.pop(FIELDS_SET)), self.no_extras, None
+
     @staticmethod
-    def build_usual(layouts: Sequence["Model"], each: list[Parts]) -> list[Any]:
-        """`create` for many, a column at a time so that the loops run in C."""
-        set_dict, set_fields_set, set_extras, set_private = layouts[0]._setters
-        values = [*map(object.__new__, map(attrgetter("cls"), layouts))]
-        _run(map(set_fields_set, values, map(set, map(dict.pop, each, repeat(FIELDS_SET)))))
-        _run(map(set_dict, values, each))
-        _run(map(set_extras, values, [{} if layout._open else None for layout in layouts]))
+    def create_all(
+        classes: Iterable[Any], rows: list[Parts], given: Iterable[Any], extras: Iterable[Any]
+    ) -> list[Any]:
+        """Models from columns like those of their templates, so that the loops run in C."""
+        set_dict, set_fields_set, set_extras, set_private = _setters()
+        values = [*map(object.__new__, classes)]
+        _run(map(set_fields_set, values, map(set, given)))
+        _run(map(set_dict, values, rows))
+        _run(map(set_extras, values, [None if none is None else {} for none in extras]))
         _run(map(set_private, values, repeat(None)))
         return values
 
     def create(self, fields: Parts) -> Any:
-        set_dict, set_fields_set, set_extras, set_private = self._setters
+        set_dict, set_fields_set, set_extras, set_private = _setters()
         value = object.__new__(self.cls)
         set_fields_set(value, set(fields.pop(FIELDS_SET, ())))
         set_dict(value, fields)
-        set_extras(value, {} if self._open else None)
+        set_extras(value, None if self.no_extras is None else {})
         set_private(value, None)
         return value
 
     def build(self, fields: Parts, rest: Parts) -> Any:
-        _, set_fields_set, set_extras, set_private = self._setters
+        _, set_fields_set, set_extras, set_private = _setters()
         value = super().build(fields, rest)
         extras = {k: v for k, v in rest.get(EXTRAS, {}).items() if k not in self.field_set}
         if extras:
@@ -439,7 +452,7 @@ def layout_for(cls: type) -> Layout | None:
     elif issubclass(cls, msgspec.Struct):
         layout = _Struct(cls)
     elif model is not None and issubclass(cls, model):
-        layout = Model(cls, model)
+        layout = Model(cls)
     elif dataclasses.is_dataclass(cls):
         layout = _Dataclass(cls)
     else:

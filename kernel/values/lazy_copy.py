@@ -1,13 +1,11 @@
 """A copy of a stored list or dict that is made an item at a time."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from msgspec.msgpack import Ext
 
 from foldline.kernel.errors import FoldlineError
-from foldline.kernel.values.comparing import same
 from foldline.kernel.values.form import MAX_SIZE, Stored, encode
 from foldline.kernel.values.freezing import freeze
 from foldline.kernel.values.thawing import thaw
@@ -88,16 +86,26 @@ class LazyCopy:
 
     def frozen(self) -> Stored:
         """The same as `freeze(self.whole())`."""
-        old, items = self.stored, self._items
-        if items is old:
-            return old
-        with suppress(FoldlineError):  # `freeze` raises it again, with its place in the whole value
-            if type(old) is list or type(freeze(self._own)) is dict:  # else a new key is not text
-                new, may_grow = items.copy(), False
-                for place, item in zip(self._own, freeze([*map(items.__getitem__, self._own)]), strict=True):
-                    is_old = place < len(old) if type(old) is list else place in old
-                    new[place] = old[place] if is_old and same(item, old[place]) else item
-                    may_grow = may_grow or not is_old or len(encode(item)) > len(encode(old[place]))
-                if not may_grow or len(encode(new)) <= MAX_SIZE:
-                    return new
-        return freeze(self.whole())
+        if self._items is self.stored:
+            return self.stored
+        return frozen_at(self._own, self._items.copy(), self.stored) or freeze(self.whole())
+
+
+def frozen_at(places: Collection[Any], items: Any, old: Stored) -> Stored:
+    """Freezes, in place, the values at these places of a list or dict whose other items are those of `old`.
+
+    Gives None if it cannot. `freeze` then says what is wrong, and where in the whole value.
+    """
+    is_list, may_grow = type(old) is list, False
+    try:
+        if not is_list and type(freeze(dict.fromkeys(places))) is not dict:  # a key is not text
+            return None
+        frozen = freeze([*map(items.__getitem__, places)])
+    except FoldlineError:
+        return None
+    for place, item in zip(places, frozen, strict=True):
+        is_old = place < len(old) if is_list else place in old
+        before, after = encode(old[place]) if is_old else b"", encode(item)
+        items[place] = old[place] if before == after else item
+        may_grow |= len(after) > len(before)
+    return None if may_grow and len(encode(items)) > MAX_SIZE else items

@@ -1,7 +1,7 @@
-"""Copying a stored value without decoding it again, and finding the copies that came back unchanged.
+"""Copying stored items without decoding them again, and finding the copies that came back unchanged.
 
-A recipe holds a template: the decoded value, which no user code ever sees. Copies share the template's
-immutable parts, and get new ones for the rest.
+Each item is decoded once, to a template that no user code ever sees. Copies share its immutable parts,
+and get new ones for the rest. What a template cannot hold stays in it as an `Ext`, for each copy to thaw.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,28 +9,23 @@ from contextlib import suppress
 from enum import Enum
 from functools import cache, partial
 from itertools import compress, count, repeat
-from operator import attrgetter, call, itemgetter, ne
+from operator import itemgetter, ne
 from typing import Any, Final
 
+import msgspec
 from msgspec.msgpack import Ext
 
-from foldline.kernel.values.classes import find_layout
-from foldline.kernel.values.form import ATOMS, TYPE, Code, Stored, encode, unpack
-from foldline.kernel.values.layouts import CONVERTED, FIELDS_SET, Layout, Model
+from foldline.kernel.values.classes import find_layout, layout_of
+from foldline.kernel.values.form import TYPE, Code, Stored, encode, unpack
+from foldline.kernel.values.layouts import CONVERTED, Converted, Model
+from foldline.kernel.values.shapes import Shape, Visitor, by_group, fields_of, shape_of
 from foldline.kernel.values.standard import IMMUTABLE
-from foldline.kernel.values.thawing import thaw_strictly
+from foldline.kernel.values.thawing import build, thaw_strictly
 
-Copier = Callable[[], Any]
-Recipe = tuple[Copier, Sequence[tuple[Any, Copier]], Layout | None, Any]
-"""How to copy the template, the parts to replace in it, its class, and what an unchanged copy equals."""
-
-_INCOMPARABLE: Final = object()
-_COMPARABLE: Final = ATOMS - {bytes}  # a bytearray would pass for bytes
 _INSTANCE: Final = int(Code.INSTANCE)
-_all_comparable: Final = _COMPARABLE.issuperset
-_slots_of_model: Final = attrgetter(
-    "__dict__", "__class__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"
-)
+_MUTABLE: Final = frozenset({list, dict, tuple, Ext})
+_CLASS, _GIVEN, _EXTRAS = map(itemgetter, (0, 2, 3))  # of a model's template
+_COLUMN: Final = 100  # bytes, which are thawed in the time that it takes to begin a column
 
 
 @cache
@@ -47,126 +42,123 @@ def _exact_packer() -> Callable[[Any], bytes]:
     return partial(pack.packb, default=id, option=exact)
 
 
-def recipe_of(stored: Stored) -> Recipe:
-    cls = type(stored)
-    if cls is dict or cls is list:
-        return _of_container(stored)
-    if cls in _COMPARABLE or (cls is Ext and stored.code in IMMUTABLE):
-        return _of_shared(thaw_strictly(stored))
-    if cls is Ext and stored.code == _INSTANCE:
-        with suppress(Exception):  # then thawing adapts it to its class, or says what is wrong
-            if recipe := _of_instance(unpack(stored)):
-                return recipe
-    return partial(thaw_strictly, stored), (), None, _INCOMPARABLE
+def _template_of(code: int, data: Any) -> Any:
+    if code in IMMUTABLE:
+        return build(code, data)
+    try:
+        parts = _decode(data) if code == _INSTANCE else {}
+        if parts and CONVERTED not in parts and (layout := find_layout(parts.pop(TYPE))):
+            real = parts
+            for name in layout.upgrades:
+                if type(parts[name]) in _MUTABLE:
+                    real = real | {name: thaw_strictly(unpack(Ext(code, data))[name])}
+            if layout.is_usual(real):
+                if type(layout) is Model:
+                    return layout.template(parts)
+                return layout.create(parts) if issubclass(layout.cls, Enum) else (layout, parts)
+    except Exception:  # thawing adapts it to its class, or says what is wrong
+        pass
+    return Ext(code, bytes(data))
 
 
-def _of_shared(value: Any) -> Recipe:
-    return repeat(value).__next__, (), None, value
+_decode: Final = msgspec.msgpack.Decoder(ext_hook=_template_of).decode
 
 
-def _of_instance(parts: dict[str, Stored]) -> Recipe | None:
-    if CONVERTED in parts or (layout := find_layout(parts.pop(TYPE))) is None:
-        return None
-    shallow, nested, _, template = _of_container(parts)
-    if nested and nested[-1][0] == FIELDS_SET:  # a model makes a set of its own from that list
-        nested = nested[:-1]
-    if not layout.is_usual(copier_of((shallow, nested, None, None))() if layout.upgrades else parts):
-        return None
-    if issubclass(layout.cls, Enum):
-        return _of_shared(layout.create(parts))
-    is_comparable = type(layout) is Model and template is not _INCOMPARABLE
-    return (
-        shallow,
-        nested,
-        layout,
-        _slots_of_model(layout.create(shallow())) if is_comparable else _INCOMPARABLE,
-    )
+def _copied(templates: list[Any], shape: Shape) -> list[Any]:
+    def instances(group: list[Any]) -> list[Any]:
+        rows = _copier.visit_dicts([*map(fields_of, group)], shape)
+        if len(group[0]) > 2:
+            classes, given, extras = map(_CLASS, group), map(_GIVEN, group), map(_EXTRAS, group)
+            return Model.create_all(classes, rows, given, extras)
+        return [layout.create(row) for (layout, _), row in zip(group, rows, strict=True)]
+
+    kind = type(templates[0])
+    if kind is tuple:
+        return by_group(len, templates, instances)
+    return thaw_strictly(templates) if kind is Ext else templates
 
 
-def _of_container(stored: Any) -> Recipe:
-    template, nested, is_comparable = stored, [], True
-    for key, item in stored.items() if type(stored) is dict else enumerate(stored):
-        cls = type(item)
-        if cls in _COMPARABLE:
-            continue
-        if cls is bytes:
-            is_comparable = False
-            continue
-        is_container = cls is list or cls is dict
-        if is_container and (not item or _all_comparable(map(type, item if cls is list else item.values()))):
-            nested.append((key, item.copy))
-            continue
-        if template is stored:
-            template = stored.copy()
-        if cls is Ext and item.code in IMMUTABLE:
-            template[key] = thaw_strictly(item)
-            continue
-        recipe = _, _, layout, part = recipe_of(item)
-        template[key] = part
-        if not isinstance(part, Enum):
-            nested.append((key, copier_of(recipe)))
-            is_comparable = is_comparable and layout is None and part is not _INCOMPARABLE
-    return template.copy, nested or (), None, template if is_comparable else _INCOMPARABLE
+def _as_templates(values: list[Any], shape: Shape) -> list[Any]:
+    """What equals a template if the value is an unchanged copy of it."""
+    kind = type(values[0])
+    if kind is bytearray or kind is memoryview:  # they would pass for bytes
+        return [object()] * len(values)
+    layout = None if kind.__module__ == "builtins" or issubclass(kind, Enum) else layout_of(kind)
+    if layout is None or type(layout) is Converted:
+        return values
+    if type(layout) is Model and not _holds_instances(shape):
+        return [*map(Model.slots_of, values)]
+    if type(layout) is Model:
+        classes, rows, *rest = zip(*map(Model.slots_of, values), strict=True)
+        return [*zip(classes, _describer.visit_dicts([*rows], shape), *rest, strict=True)]
+    parts = _describer.visit_dicts([*map(layout.split, values)], shape)
+    for each in parts:
+        del each[TYPE]
+    return [*zip(repeat(layout), parts)]
 
 
-def copier_of(recipe: Recipe) -> Copier:
-    shallow, nested, layout, _ = recipe
+def _fields_only(templates: list[Any], shape: Shape) -> list[Any]:
+    """The rest of an instance's template is compared exactly by `==`, and could not be packed."""
+    if type(templates[0]) is not tuple:
+        return templates
+    rows = [*map(fields_of, templates)]
+    return _stripper.visit_dicts(rows, shape) if _holds_instances(shape) else rows
 
-    def copy() -> Any:
-        value = shallow()
-        for key, copier in nested:
-            value[key] = copier()
-        return value if layout is None else layout.create(value)
 
-    return copy if nested or layout else shallow
+def _holds_instances(shape: Shape) -> bool:
+    return any(not _describer.wanted.isdisjoint(part.kinds) for part in shape.parts.values())
+
+
+_copier: Final = Visitor(_MUTABLE, _copied)
+_describer: Final = Visitor(frozenset({tuple, bytes}), _as_templates)
+_stripper: Final = Visitor(frozenset({tuple}), _fields_only)
 
 
 class Recipes:
-    """Those of a list's items, by column, so that most loops over them run in C."""
+    """Those of a list's items."""
 
-    __slots__ = ("_columns", "_kinds", "size")
+    __slots__ = ("_items", "_pays", "_shape", "_size", "templates")
 
-    def __init__(self, changed: list[Stored], before: "Recipes | None" = None, head: int = 0, tail: int = 0):
-        """The items are `changed`, between the first `head` and the last `tail` items of `before`."""
-        new = [*map(list, zip(*map(recipe_of, changed), strict=True))] or [[], [], [], []]
-        if before is not None:
-            new = [
-                old[:head] + mid + old[len(old) - tail :]
-                for old, mid in zip(before._columns, new, strict=True)
-            ]
-        self._columns: list[list[Any]] = new
-        self._kinds = set(map(type, set(new[2])))
-        self.size: int = len(encode(changed)) + (before.size if before else 0)  # at least that of the items
+    def __init__(
+        self,
+        items: list[Stored],
+        before: "Recipes | None" = None,
+        places: Sequence[int] = (),
+        kept: Any = None,
+    ) -> None:
+        """With `before`, `kept` holds the templates of all the items but those at `places`."""
+        new = [*map(items.__getitem__, places)] if before else items
+        encoded, shape = encode(new), shape_of(new)
+        if Ext in shape.kinds:
+            shape = shape_of(new := _decode(encoded))
+        for place, template in zip(places, new, strict=False):
+            kept[place] = template
+        self._items, self.templates = items, kept or new
+        self._shape: Shape = before._shape | shape if before else shape
+        self._size: int = len(encoded) + (before._size if before else 0)  # at least that of the items
+        self._pays = self._shape.columns() * _COLUMN <= self._size  # else they have little in common
 
     def copy(self) -> list[Any]:
-        shallows, parts, layouts, _ = self._columns
-        rows = [*map(call, shallows)]
-        for row, nested in zip(rows, parts, strict=True) if any(parts) else ():
-            for key, copier in nested:
-                row[key] = copier()
-        if self._kinds == {Model}:
-            return Model.build_usual(layouts, rows)
-        if self._kinds == {type(None)}:
-            return rows
-        return [layout.create(row) if layout else row for row, layout in zip(rows, layouts, strict=True)]
+        if self._pays:
+            with suppress(Exception):  # thawing says what is wrong
+                return [*_copier.visit(self.templates, self._shape)]
+        copies: list[Any] = thaw_strictly(self._items)
+        return copies
 
     def changed(self, items: list[Any]) -> list[int] | None:
         """The places where `items` may differ from a fresh copy.
 
         None if most of them do, or if it cannot tell which. Places past the end of either do not count.
         """
-        expected, of_models = self._columns[3][: len(items)], self._kinds == {Model}
-        given = items[: len(expected)]
+        expected, shape, pack = self.templates[: len(items)], self._shape, _exact_packer()
         try:
-            given = [*map(_slots_of_model, given)] if of_models else given
+            given = _describer.visit(items[: len(expected)], shape)
             places = [*compress(count(), map(ne, given, expected))]
             if 2 * len(places) > len(given):
                 return None
             for place in places:  # what is left equals a template, and so is neither cyclic nor huge
-                given[place] = expected[place] = (None,)
-            if of_models:
-                given, expected = [*map(itemgetter(0), given)], [*map(itemgetter(0), expected)]
-            pack = _exact_packer()
-            return places if pack(given) == pack(expected) else None
+                given[place] = expected[place]
+            is_same = pack(_stripper.visit(given, shape)) == pack(_stripper.visit(expected, shape))
         except Exception:  # `!=` runs users' code, and an array's gives no truth value
             return None
+        return places if is_same else None

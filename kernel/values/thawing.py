@@ -37,7 +37,7 @@ def thaw_strictly(stored: Stored) -> Any:
     if cls in ATOMS:
         return stored
     if cls is Ext:
-        return _build(stored.code, stored.data)
+        return build(stored.code, stored.data)
     if cls is not list and cls is not dict:
         raise LogDamaged(f"a stored value holds a {cls.__name__}, which is never written")
     if _only_atoms(map(type, stored if cls is list else stored.values())):
@@ -59,7 +59,8 @@ def thaw_strictly(stored: Stored) -> Any:
     return value
 
 
-def _build(code: int, data: Any) -> Any:
+def build(code: int, data: Any) -> Any:
+    """The value of an extension."""
     try:
         payload = _decode(data)
         if code == _INSTANCE:
@@ -83,4 +84,4 @@ def _build_all(instances: list[Ext]) -> list[Any]:
         raise damaged(error) from error
 
 
-_decode: Final = msgspec.msgpack.Decoder(ext_hook=_build).decode
+_decode: Final = msgspec.msgpack.Decoder(ext_hook=build).decode

@@ -1,12 +1,13 @@
 """The ways of freezing and thawing many values at once give what one at a time gives."""
 
 import copy
+import dataclasses
 import enum
 import math
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydantic
@@ -35,9 +36,25 @@ class OtherRow(Row):
     pass
 
 
+@dataclasses.dataclass
+class Box:
+    cell: Any
+
+
+class Pair(NamedTuple):
+    cell: Any
+    words: list[Word]
+
+
 LOOKALIKES = [
     *(Decimal("1.0"), {Word.A: 1, "b": 2}, {"a": True, "b": 2}, {1}, frozenset({1}), {True}),
-    *(Row(cell=1), Row(cell=True), datetime(2026, 1, 1, 1, tzinfo=timezone(timedelta(hours=1)))),
+    *(
+        Row(cell=1),
+        Row(cell=True),
+        Box(1),
+        Box(1.0),
+        datetime(2026, 1, 1, 1, tzinfo=timezone(timedelta(hours=1))),
+    ),
     *(1, True, 1.0, Decimal(1), np.float64(1), np.array([1]), np.array([1, 1]), 0.0, -0.0, math.nan),
     *("a", Word.A, np.str_("a"), b"a", bytearray(b"a"), np.bytes_(b"a"), [1], (1,), [True]),
     *({"a": 1, "b": 2}, {"b": 2, "a": 1}, OrderedDict(a=1, b=2), datetime(2026, 1, 1, tzinfo=UTC)),
@@ -54,12 +71,18 @@ ROWS = {
     "dicts": (lambda cell: {"cell": cell}, lambda row: row),
     "nested": (lambda cell: [{"cell": cell}], lambda row: row[0]),
     "models": (lambda cell: Row(cell=cell), vars),
+    "nested instances": (lambda cell: Row(cell=[Box({"cell": cell})]), lambda row: row.cell[0].cell),
+    "wide dicts": (lambda cell: {str(n): [n] for n in range(40)} | {"cell": cell}, lambda row: row),
 }
 
 
-@pytest.mark.parametrize("whole", [list, lambda rows: dict(zip("abcdefghij", rows, strict=True))])
-@pytest.mark.parametrize(("make", "cells_of"), ROWS.values(), ids=ROWS)
-def test_a_rewritten_value_keeps_each_change_of_type(whole, make, cells_of):
+def by_letter(rows):
+    return dict(zip("abcdefghij", rows, strict=True))
+
+
+@pytest.mark.parametrize(("whole", "rows"), [*((list, rows) for rows in ROWS), (by_letter, "dicts")])
+def test_a_rewritten_value_keeps_each_change_of_type(whole, rows):
+    make, cells_of = ROWS[rows]
     for before in LOOKALIKES:
         copies, value = read_often(whole([make(before if n == 5 else n) for n in range(10)]))
         for after in LOOKALIKES:
@@ -90,6 +113,63 @@ def test_a_rewritten_model_keeps_a_change_beside_its_fields(change):
     copies, value = read_often([Row(cell=n) for n in range(10)])
     change(value[5])
     assert encode(copies.freeze("key", value)) == encode(freeze(value))
+
+
+@pytest.mark.parametrize("key", ["z", Word.A, 1, "\ud800"])
+def test_a_rewritten_dict_keeps_a_change_of_its_keys(key):
+    copies, value = read_often(by_letter([{"n": n} for n in range(10)]))
+    for renamed in ({key if old == "a" else old: row for old, row in value.items()}, value | {key: [1]}):
+        assert encode(copies.freeze("key", renamed)) == encode(freeze(renamed))
+
+
+def mutable_parts(value):
+    if isinstance(value, Row):
+        yield from (value, value.model_fields_set, value.model_extra, *mutable_parts(vars(value)))
+    elif isinstance(value, Box):
+        yield from (value, *mutable_parts(vars(value)))
+    elif isinstance(value, list | dict | tuple):
+        yield from () if isinstance(value, tuple) else (value,)
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from mutable_parts(part)
+    elif isinstance(value, set | bytearray | np.ndarray):
+        yield value
+
+
+CELLS = st.recursive(
+    st.sampled_from(LOOKALIKES),
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=3),
+        st.dictionaries(st.sampled_from("abc"), inner),
+        inner.map(lambda cell: {str(n): cell if n == 7 else [n] for n in range(40)}),
+        inner.map(lambda cell: Row(cell=cell)),
+        inner.map(Box),
+        st.builds(Pair, inner, st.sampled_from([[Word.A], ["a"]])),
+    ),
+    max_leaves=5,
+)
+
+
+@settings(quick, max_examples=25)
+@given(st.lists(CELLS, min_size=1, max_size=3), st.lists(st.tuples(st.integers(0, 31), CELLS), max_size=4))
+def test_copies_of_any_records_are_exact_and_share_nothing(cells, edits):
+    stored = freeze([{"text": "x" * 500, "cell": cells[n % len(cells)]} for n in range(30)])
+    copies, earlier = CopyCache(), []
+    for place, cell in [(0, cells[0])] * 3 + edits:
+        first, second = copies.thaw("key", stored), copies.thaw("key", stored)
+        assert encode(freeze(first)) == encode(freeze(second)) == encode(stored)
+        earlier += (*mutable_parts(first), *mutable_parts(second))
+        assert len(set(map(id, earlier))) == len(earlier)
+        first[place : place + 1] = [{"cell": cell}]
+        stored = copies.freeze("key", first)
+        assert encode(stored) == encode(freeze(first))
+
+
+def test_a_deeply_nested_value_is_copied_too():
+    value = ["x" * 10**5]
+    for _ in range(195):
+        value = [value]
+    copies, rows = read_often([value] * 10)
+    assert encode(copies.freeze("key", rows)) == encode(freeze([value] * 10))
 
 
 def test_a_rewritten_value_is_refused_as_any_other():
