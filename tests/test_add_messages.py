@@ -72,6 +72,32 @@ def test_a_step_reuses_the_stored_messages_and_the_ids_of_the_logged_write():
     assert list(map(id, after)) == list(map(id, chat + write))
 
 
+@settings(max_examples=100)
+@given(st.lists(st.tuples(st.integers(-2, 0), specs([*FORMS, "remove"])), max_size=5))
+def test_a_chat_that_goes_on_or_forks_is_merged_as_a_new_one_is(turns):
+    chats = [freeze([HumanMessage("first", id="first")])]
+    for back, written in turns:
+        chat = chats[max(back - 1, -len(chats))]
+        write = freeze(add_messages.prepare_write(built(written)))
+        try:
+            expected = freeze(add_messages(thaw(chat), thaw(write)))
+        except ValueError:
+            assert not add_messages.only_adds(chat, write)
+            continue
+        assert not add_messages.only_adds(chat, write) or expected == chat + write
+        chats.append(add_messages.stored_reducer(chat, write))
+        assert chats[-1] == expected
+
+
+def test_only_new_messages_are_just_appended():
+    chat, new = (freeze([HumanMessage(id, id=id) for id in ids]) for ids in ("ab", "c"))
+    assert add_messages.only_adds(chat, new)
+    assert not add_messages.only_adds(chat + new, new)
+    assert not add_messages.only_adds(chat, new + new)
+    assert not add_messages.only_adds([*chat, "not yet a message"], new)
+    assert not add_messages.only_adds([*chat, None], new)
+
+
 def test_a_message_that_was_given_an_id_is_still_the_same_input():
     message = HumanMessage("hi", id=None)
     before = digest(freeze(message))

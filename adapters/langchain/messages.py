@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress, count
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any, Final, TypeVar
 from uuid import uuid4
 
@@ -10,7 +10,7 @@ import msgspec
 
 from foldline.kernel.errors import InvalidArgument, MissingExtra
 from foldline.kernel.patches import MISSING
-from foldline.kernel.values import LazyCopy, Stored, Unloaded, freeze, register, thaw
+from foldline.kernel.values import LazyCopy, Stored, Unloaded, freeze, register, shared_start, thaw
 
 try:
     import langchain_core.messages as lc
@@ -43,7 +43,7 @@ _RESET: Final = (REMOVE_ALL_MESSAGES, True)
 def prepare_write(value: Any) -> Any:
     """A message, or a list of them, as message objects that all have an id."""
     if type(value) is LazyCopy:
-        if type(value.stored) is list and all(_known.of(value.stored)):  # the others are complete
+        if type(value.stored) is list and only_adds(value.stored, []):  # the others are complete
             value.convert(_complete)
             return value
         value = value.whole()
@@ -122,33 +122,52 @@ def in_openai_format(chat: list[Any]) -> list[Any]:
     return lc.convert_to_messages(lc.convert_to_openai_messages(chat, include_id=True))
 
 
-_data: Final = attrgetter("data")
+class _Index(msgspec.Struct):
+    """The ids of a stored chat, so that a merge opens only the messages that the last one did not see."""
+
+    chat: list[Stored] = []  # each message as an object with an id
+    ids: list[str] = []
+    known: set[str] = set()
+
+    def follow(self, chat: list[Stored]) -> list[Stored]:
+        """Makes it the index of this chat, and gives the messages that it had to open."""
+        start = len(self.chat)
+        self.chat += chat[start:]
+        if self.chat != chat:  # it compares addresses as long as they are the same
+            start = shared_start(self.chat[:start], chat)
+            self.chat, self.ids = chat.copy(), self.ids[:start]
+            self.known = set(self.ids)
+        for place in range(start, len(chat)):
+            (id_, _), self.chat[place] = _open(chat[place])
+            self.ids.append(id_)
+            self.known.add(id_)
+        return self.chat[start:]
 
 
-class _KnownIds:
-    """A cache from a stored message's bytes to its id, so that a merge need not decode the whole chat."""
+class _Indexes:
+    """Those of the latest chats, by the address of their first message. Each has one user at a time."""
 
     MAX_BYTES: Final = 32 * 2**20
+    _OVERHEAD: Final = 200  # bytes, for each message
 
     def __init__(self) -> None:
-        self._ids: dict[bytes, str] = {}
+        self._unused: dict[int, _Index] = {}
         self._size = 0
 
-    def of(self, chat: list[Stored]) -> list[Any]:
-        """Each item's id, or None where it is not known."""
-        try:
-            return [*map(self._ids.get, map(_data, chat))]
-        except (AttributeError, TypeError):  # an overwrite may have put anything there
-            return [None] * len(chat)
+    def take(self, chat: list[Stored]) -> _Index:
+        index = self._unused.pop(id(chat[0]), None) if chat else None
+        for item in (index := index or _Index()).follow(chat):
+            self._size += len(item.data) + self._OVERHEAD
+        return index
 
-    def add(self, item: Stored, id_: str) -> None:
+    def put_back(self, index: _Index) -> None:
         if self._size > self.MAX_BYTES:
-            self._ids, self._size = {}, 0
-        self._ids[bytes(item.data)] = id_
-        self._size += len(item.data)
+            self._unused, self._size = {}, 0
+        if index.chat:
+            self._unused[id(index.chat[0])] = index
 
 
-_known: Final = _KnownIds()
+_indexes: Final = _Indexes()
 
 
 class _Label(msgspec.Struct):
@@ -172,32 +191,39 @@ def _label_of(item: Stored) -> _Label | None:
 def _open(item: Stored) -> tuple[Head, Stored]:
     """A message's head, and its stored form: the item itself unless something was missing."""
     if (label := _label_of(item)) and label.kind in _USUAL:
-        _known.add(item, label.id)
         return (label.id, False), item
     value = thaw(item)
     had_id = isinstance(value, Unloaded) or getattr(value, "id", None) is not None
     message = _complete(value)
     if message is not value or not had_id:
         item = freeze(message)
-    _known.add(item, (head := _head(message))[0])
-    return head, item
+    return _head(message), item
 
 
 def merge_stored(old: Stored, write: Stored) -> Stored:
     """`merge_messages` on stored forms. It opens only the write, and messages it has never seen."""
     chat = [] if old is MISSING else _listed(old)
-    ids = _known.of(chat)
-    if not all(ids):
-        chat = list(chat)
-        for place in [place for place, id_ in enumerate(ids) if id_ is None]:
-            (ids[place], _), chat[place] = _open(chat[place])
-    heads, items, written = [], [], _listed(write)
+    written = _listed(write)
     if len(written) >= len(chat) and all(map(is_, chat, written)):  # the chat itself, and then new messages
         written = written[len(chat) :]
-    for head, item in map(_open, written):
-        heads.append(head)
-        items.append(item)
-    return _merge(chat, ids, heads, items)
+    opened, index = [*map(_open, written)], _indexes.take(chat)
+    merged = _merge(index.chat, index.ids, [head for head, _ in opened], [item for _, item in opened])
+    _indexes.put_back(index)
+    return merged
+
+
+def only_adds(chat: list[Stored], written: list[Stored]) -> bool:
+    """Whether `merge_stored` would give just `chat + written`. It opens no message of the chat twice."""
+    new = {label.id for label in map(_label_of, written) if label and label.kind in _USUAL}
+    if len(new) < len(written):
+        return False
+    try:
+        index = _indexes.take(chat)
+    except Exception:  # an overwrite may have put anything there, which a merge reports
+        return False
+    adds = index.known.isdisjoint(new) and index.chat == chat
+    _indexes.put_back(index)
+    return adds
 
 
 def since_last_answer(chat: list[Stored]) -> list[Stored]:

@@ -7,8 +7,8 @@ large state. So its bytecode is read. Any use of the parameter but these means t
 - `return state` and `return {**state, ...}`, which hand on the other keys unseen.
 
 The value of a key is followed further, also through variables. If it is only used as `value[-n]` or
-`value[-n:]`, just the end of the list is copied. If it is only indexed, appended to, measured or returned
-under a key, each item is copied when it is asked for.
+`value[-n:]`, or measured, just the end of the list is copied. If it is also indexed, appended to or
+returned under a key, each item is copied when it is asked for.
 """
 
 import functools
@@ -31,7 +31,7 @@ _REFLECTION = frozenset(
     {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_getframe", "currentframe"}
 )
 # How much of a value is needed: a number of last items, or one of these.
-_BY_INDEX, _ALL = 2**62, 2**63
+_LENGTH, _BY_INDEX, _ALL = 0, 2**62, 2**63
 
 
 class Reads(Struct, frozen=True):
@@ -66,6 +66,12 @@ def last(count: int) -> Tail:
     return itemgetter(slice(-count, None))
 
 
+def _last_in_place(count: int, items: list[Any]) -> list[Any]:
+    """A list of the same length, with None for each item before the last few."""
+    start = max(len(items) - count, 0)
+    return [None] * start + items[start:]
+
+
 def reads_of(function: Any, *, as_attributes: bool = False) -> Reads | None:
     """What the function reads from its first argument, or None if that cannot be proved."""
     function, place = (function.__func__, 1) if type(function) is MethodType else (function, 0)
@@ -81,23 +87,27 @@ def _reads_of(code: CodeType, place: int, as_attributes: bool, own_len: bool) ->
         return None
     if (state := code.co_varnames[place]) in code.co_cellvars:
         return None
-    flow, needs, hands_on = _Flow(code, own_len), dict[str, int](), False
+    flow, needs, hands_on = _Flow(code, own_len), dict[str, set[int]](), False
     for load in flow.mentions(state):
         name, argument = flow.at(load + 1)[0]
         if flow.ops[load].name != "LOAD_FAST" or (as_attributes and name != "LOAD_ATTR"):
             return None
         if as_attributes:
-            needs[argument] = _ALL
+            needs[argument] = {_ALL}
         elif found := flow.key_of(load):
-            needs[found[0]] = max(needs.get(found[0], 0), found[1])
+            needs.setdefault(found[0], set()).update(found[1])
         elif flow.is_returned(load):
             hands_on = True
         elif [name for name, _ in flow.at(load + 1)[:2]] != ["LOAD_CONST", "STORE_SUBSCR"]:
             return None
-    tails = {key: last(need) for key, need in needs.items() if need < _BY_INDEX}
-    return Reads(
-        frozenset(needs), tails, frozenset(key for key in needs if needs[key] == _BY_INDEX), hands_on
-    )
+    tails = {
+        key: functools.partial(_last_in_place, max(need)) if _LENGTH in need else last(max(need))
+        for key, need in needs.items()
+        if max(need) < _BY_INDEX
+    }
+    # A dict has no end to copy, so one that is measured is copied by index.
+    indexed = (key for key, need in needs.items() if _ALL not in need and need & {_LENGTH, _BY_INDEX})
+    return Reads(frozenset(needs), tails, frozenset(indexed), hands_on)
 
 
 class _Flow(Bytecode):
@@ -105,13 +115,13 @@ class _Flow(Bytecode):
         super().__init__(code)
         self._own_len = own_len
 
-    def key_of(self, load: int) -> tuple[str, int] | None:
+    def key_of(self, load: int) -> tuple[str, set[int]] | None:
         """The key that is looked up in the state loaded here, and how much of its value is needed."""
         match self.at(load + 1):
             case [("LOAD_CONST", str(key)), ("BINARY_SUBSCR", _), *_]:
                 return key, self._need(load, load + 2)
             case [("LOAD_CONST", str(key)), ("COPY", 2), ("COPY", 2), ("BINARY_SUBSCR", _)]:  # as in `+=`
-                return key, _ALL
+                return key, {_ALL}
             case [("LOAD_ATTR", "get"), ("LOAD_CONST", str(key)), ("CALL", 1), *_]:
                 return key, self._need(load, load + 3)
             case [
@@ -123,13 +133,13 @@ class _Flow(Bytecode):
                 return key, self._need(load, load + 4)
         return None
 
-    def _need(self, first: int, end: int) -> int:
+    def _need(self, first: int, end: int) -> set[int]:
         """Of the value that the instructions from `first` to `end` give."""
         name, variable = self.at(end + 1)[0]
         if name != "STORE_FAST":
-            return self._need_in_place(first, end)
+            return {self._need_in_place(first, end)}
         loads = [place for place in self.mentions(variable) if self.ops[place].name != "STORE_FAST"]
-        return max((self._need_in_place(place, place) for place in loads), default=1)
+        return {self._need_in_place(place, place) for place in loads} or {1}
 
     def _need_in_place(self, first: int, end: int) -> int:
         match self.at(end + 1):
@@ -144,7 +154,7 @@ class _Flow(Bytecode):
             case [("LOAD_ATTR", "append"), *_]:
                 return _BY_INDEX
             case [("CALL", 1), *_] if self.at(first - 1)[0] == ("LOAD_GLOBAL", "len") and not self._own_len:
-                return _BY_INDEX if self.targets.isdisjoint(range(first, end + 2)) else _ALL
+                return _LENGTH if self.targets.isdisjoint(range(first, end + 2)) else _ALL
         return _BY_INDEX if all(self._takes_by_index(*use) for use in self.consumers(end)) else _ALL
 
     def _takes_by_index(self, place: int, height: int) -> bool:

@@ -61,6 +61,11 @@ class _AddMessages:
         return None if self._format else _adapter().merge_stored
 
     @property
+    def only_adds(self) -> Callable[[list[Stored], list[Stored]], bool] | None:
+        """Tells that a stored write is just appended, so that the chat need not be merged and compared."""
+        return None if self._format else _adapter().only_adds
+
+    @property
     def joins_writes(self) -> Callable[[list[Stored]], Stored | None]:
         """Lets a fan-out's writes be merged in one pass over the chat."""
         return _adapter().joined_writes  # type: ignore[no-any-return]

@@ -2,7 +2,7 @@
 
 from foldline.kernel.values import terms
 from foldline.kernel.values.classes import declare, layout_of, register, register_type
-from foldline.kernel.values.comparing import digest, same
+from foldline.kernel.values.comparing import digest, same, shared_start
 from foldline.kernel.values.copy_cache import CopyCache
 from foldline.kernel.values.enums import Upgrade, upgrade_for
 from foldline.kernel.values.failures import describe_error, freeze_error, thaw_error
@@ -56,6 +56,7 @@ __all__ = [
     "register_type",
     "resolved",
     "same",
+    "shared_start",
     "signature_of",
     "terms",
     "thaw",

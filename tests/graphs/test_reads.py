@@ -56,6 +56,11 @@ def through_a_variable(state):
 
 def variable_that_is_passed_on(state):
     rows = state["rows"]
+    return {"out": [rows[-1].name, names(rows)]}
+
+
+def variable_that_is_measured(state):
+    rows = state["rows"]
     return {"out": [rows[-1].name, len(rows)]}
 
 
@@ -100,6 +105,9 @@ NODES = [
     (lambda s: {"out": (s["rows"] if s["n"] else s["other"])[-1].name}, None),
     (through_a_variable, "c"),
     (variable_that_is_passed_on, "abc"),
+    (variable_that_is_measured, "c"),
+    (lambda s: {"out": len(s["rows"])}, ""),
+    (lambda s: {"out": names(s["rows"][-9:]) * len(s["rows"])}, "abc"),
     (Methods().node, "c"),
     (lambda s: s, ""),
     (lambda s: {**s, "n": s["n"] + 1}, ""),
@@ -190,7 +198,7 @@ def test_a_node_that_only_indexes_a_long_value_gives_what_it_would_on_a_copy(mem
     def before(state):
         """The run checks here, once, that all items can be opened."""
         opened.clear()
-        return {"n": len(state["rows"]) - len(state["table"]) + 1}
+        return {"n": state["rows"].append and len(state["table"]) - 25}
 
     state = {"n": 1, "rows": [*map(Probe, LONG)], "table": {name: Probe(name) for name in LONG}}
     result = node(copy.deepcopy(state))
