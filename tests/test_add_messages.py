@@ -78,7 +78,7 @@ def test_a_chat_that_goes_on_or_forks_is_merged_as_a_new_one_is(turns):
     chats = [freeze([HumanMessage("first", id="first")])]
     for back, written in turns:
         chat = chats[max(back - 1, -len(chats))]
-        write = freeze(add_messages.prepare_write(built(written)))
+        write = freeze(add_messages.prepare_write(made(written if isinstance(written, list) else [written])))
         try:
             expected = freeze(add_messages(thaw(chat), thaw(write)))
         except ValueError:

@@ -202,12 +202,12 @@ def _open(item: Stored) -> tuple[Head, Stored]:
 
 def merge_stored(old: Stored, write: Stored) -> Stored:
     """`merge_messages` on stored forms. It opens only the write, and messages it has never seen."""
-    chat = [] if old is MISSING else _listed(old)
-    written = _listed(write)
+    index = _indexes.take([] if old is MISSING else _listed(old))
+    chat, written = index.chat, _listed(write)
     if len(written) >= len(chat) and all(map(is_, chat, written)):  # the chat itself, and then new messages
         written = written[len(chat) :]
-    opened, index = [*map(_open, written)], _indexes.take(chat)
-    merged = _merge(index.chat, index.ids, [head for head, _ in opened], [item for _, item in opened])
+    opened = [*map(_open, written)]
+    merged = _merge(chat, index.ids, [head for head, _ in opened], [item for _, item in opened])
     _indexes.put_back(index)
     return merged
 

@@ -52,8 +52,8 @@ def _reduced(plan: Plan, codec: Codec, values: Mapping[str, Stored], written: di
             changes[name] = "append"
         elif type(old) is dict and plan.reducer_kinds[name] == "merge" and _all_plain(dict, writes):
             changes[name] = "merge"
-        elif type(old) is list and reducer is reducers.append and not any(write[2] for write in writes):
-            changes[name] = Append([x for _, v, _ in writes for x in (v if isinstance(v, list) else (v,))])
+        elif type(old) is list and (added := _added(reducer, codec, old, writes)) is not None:
+            changes[name] = "append" if _all_plain(list, writes) else Append(added)
         elif reducer is not reducers.replace or any(write[2] for write in writes):
             base = _first_value(plan, name, codec, values, writes[0][0]) if old is MISSING else old
             new = _reduce(plan, name, codec, base, writes)
@@ -98,6 +98,15 @@ def _first_value(plan: Plan, name: str, codec: Codec, values: Mapping[str, Store
 
 def _all_plain(kind: type, writes: Written) -> bool:
     return all(type(value) is kind and not overwrites for _, value, overwrites in writes)
+
+
+def _added(reducer: Any, codec: Codec, old: list[Stored], writes: Written) -> list[Stored] | None:
+    """The written items, if the reducer is known to do nothing but append them."""
+    only_adds = getattr(reducer, "only_adds", None) if codec.exact else None
+    if not (only_adds or reducer is reducers.append) or any(write[2] for write in writes):
+        return None
+    items = [item for _, value, _ in writes for item in (value if isinstance(value, list) else (value,))]
+    return None if only_adds and not only_adds(old, items) else items
 
 
 def _appends(old: Stored, patch: patches.Patch, writes: Written) -> bool:
