@@ -10,7 +10,7 @@ import msgspec
 
 from foldline.kernel.errors import InvalidArgument, MissingExtra
 from foldline.kernel.patches import MISSING
-from foldline.kernel.values import LazyCopy, Stored, Unloaded, freeze, register, shared_start, thaw
+from foldline.kernel.values import LazyCopy, Stored, Unloaded, carried_over, freeze, register, thaw
 
 try:
     import langchain_core.messages as lc
@@ -133,15 +133,16 @@ class _Index(msgspec.Struct):
         """Makes it the index of this chat, and gives the messages that it had to open."""
         start = len(self.chat)
         self.chat += chat[start:]
-        if self.chat != chat:  # it compares addresses as long as they are the same
-            start = shared_start(self.chat[:start], chat)
-            self.chat, self.ids = chat.copy(), self.ids[:start]
-            self.known = set(self.ids)
-        for place in range(start, len(chat)):
-            (id_, _), self.chat[place] = _open(chat[place])
-            self.ids.append(id_)
-            self.known.add(id_)
-        return self.chat[start:]
+        if self.chat == chat:  # which compares only addresses, as long as those are the same
+            places: Sequence[int] = range(start, len(chat))
+            self.ids += [""] * len(places)
+        else:
+            places, self.ids = carried_over(chat, self.chat[:start], self.ids)
+            self.chat, self.known = chat.copy(), set()
+        for place in places:
+            (self.ids[place], _), self.chat[place] = _open(chat[place])
+        self.known.update(self.ids[start:] if self.known else self.ids)
+        return [*map(self.chat.__getitem__, places)]
 
 
 class _Indexes:

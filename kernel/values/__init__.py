@@ -2,7 +2,7 @@
 
 from foldline.kernel.values import terms
 from foldline.kernel.values.classes import declare, layout_of, register, register_type
-from foldline.kernel.values.comparing import digest, same, shared_start
+from foldline.kernel.values.comparing import carried_over, digest, same
 from foldline.kernel.values.copy_cache import CopyCache
 from foldline.kernel.values.enums import Upgrade, upgrade_for
 from foldline.kernel.values.failures import describe_error, freeze_error, thaw_error
@@ -39,6 +39,7 @@ __all__ = [
     "Upgrade",
     "alternatives",
     "annotations_of",
+    "carried_over",
     "declare",
     "describe_error",
     "digest",
@@ -56,7 +57,6 @@ __all__ = [
     "register_type",
     "resolved",
     "same",
-    "shared_start",
     "signature_of",
     "terms",
     "thaw",

@@ -1,7 +1,7 @@
 """Thawing nearly the same value at each step of a run, and freezing it again when a node returns it."""
 
 from itertools import compress, count
-from operator import is_not
+from operator import eq, is_not
 from typing import Any, Final
 
 from msgspec import Struct
@@ -118,9 +118,10 @@ def _next_read(last: _Read | None, stored: Stored) -> _Read:
         return _Read(stored, items, 1)
     if stored is not last.stored:
         places, kept = carried_over(items, last.items, last.recipes.templates if last.recipes else [])
-        if 2 * len(places) > len(items):
+        if 2 * len(places) <= len(items):
+            if last.recipes:
+                return _Read(stored, items, last.count, Recipes(items, last.recipes, places, kept))
+        elif 2 * sum(map(eq, items, last.items)) < len(items):  # else the same items were frozen anew
             return _Read(stored, items, 0)
-        if last.recipes:
-            return _Read(stored, items, last.count, Recipes(items, last.recipes, places, kept))
     pays = last.count >= _PLAIN_READS and (len(items) >= _MANY or stored is last.stored)
-    return _Read(stored, items, last.count + 1, Recipes(items) if pays else None)
+    return _Read(stored, items, last.count + 1, Recipes(items) if pays or last.recipes else None)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import enum
+import gc
 import math
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta, timezone
@@ -14,9 +15,9 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.msgpack import encode
+from msgspec.msgpack import Ext, encode
 
-from foldline import LimitExceeded, UnstorableValue
+from foldline import LimitExceeded, LogDamaged, UnstorableValue
 from foldline.kernel.patches import apply, diff
 from foldline.kernel.values import CopyCache, LazyCopy, freeze, thaw
 
@@ -97,6 +98,15 @@ def test_unchanged_items_keep_their_stored_form(make):
     value[3] = make(0)
     after = copies.freeze("key", [*value, make(1)])
     assert [n for n in range(10) if after[n] is not before[n]] == [3]
+
+
+def test_changes_at_both_ends_leave_the_items_between_alone():
+    stored, copies = freeze([Row(cell=Decimal(n)) for n in range(10)]), CopyCache()
+    for step in range(4):
+        before, value = stored, copies.thaw("key", stored)
+        value[0].cell = value[-1].cell = step
+        stored = apply(stored, diff(stored, copies.freeze("key", value)))
+    assert [n for n in range(10) if stored[n] is not before[n]] == [0, 9]
 
 
 @pytest.mark.parametrize(
@@ -271,3 +281,15 @@ def test_plain_rows_are_stored_as_each_of_them_is():
         for odd in (cell, {"cell": cell}):
             rows = [*({"a": n, "b": [n]} for n in range(15)), odd]
             assert encode(freeze(rows)) == encode([*map(freeze, rows)])
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_large_copy_leaves_the_garbage_collector_as_it_was(enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        read_often([{"n": [n]} for n in range(1000)])
+        with pytest.raises(LogDamaged):
+            thaw([Ext(1, b"")] * 1000)
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
