@@ -55,13 +55,18 @@ class CopyCache(Struct):
     def spare(self, key: str, stored: Stored) -> Any:
         """One copy for all the readers who must have the value, but never look at it."""
         try:
-            if key not in self._spares and len(items := _items_of(stored)) >= _MANY:
+            if key not in self._spares and len(_items_of(stored)) >= _MANY:
                 # Other readers will follow, if only the caller, so recipes are made at once.
-                self._reads[key] = _Read(stored, items, 1, recipes := Recipes(items))
-                self._spares[key] = stored, items, recipes.copy()
+                read = _next_read(self._reads.get(key), stored)
+                self._spares[key] = stored, read.items, self._recipes(key, read).copy()
             return _whole(stored, *self._spare_items(key, stored))
         except UnavailableValue:
             return thaw(stored)
+
+    def _recipes(self, key: str, read: _Read) -> Recipes:
+        recipes = read.recipes or Recipes(read.items)
+        self._reads[key] = _Read(read.stored, read.items, read.count, recipes)
+        return recipes
 
     def _spare_items(self, key: str, stored: Stored) -> tuple[list[Stored], list[Any]]:
         old, items, copies = self._spares.get(key) or (None, [], [])
@@ -84,9 +89,7 @@ class CopyCache(Struct):
         """The same as `thaw_strictly(stored)`."""
         if type(stored) is list and len(stored) < _SHORT and _only_atoms(map(type, stored)):
             return stored.copy()
-        read = self._reads.get(key)
-        if not (read and read.recipes and read.stored is stored):
-            read = self._reads[key] = _next_read(read, stored)
+        read = self._reads[key] = _next_read(self._reads.get(key), stored)
         return _whole(stored, read.items, read.recipes.copy()) if read.recipes else thaw_strictly(stored)
 
     def freeze(self, key: str, value: Any) -> Stored:
@@ -96,10 +99,8 @@ class CopyCache(Struct):
             return freeze(value)
         if len(last.items) < _FEW or 2 * len(value) < len(old):
             return freeze(value)
-        if (recipes := last.recipes) is None:
-            self._reads[key] = _Read(old, last.items, last.count, recipes := Recipes(last.items))
         items = value if type(old) is list else [*value.values()]
-        if (places := recipes.changed(items)) is None:
+        if (places := self._recipes(key, last).changed(items)) is None:
             return freeze(value)
         mixed: Any = last.items[: len(items)] + items[len(old) :]
         if type(old) is dict:
@@ -113,6 +114,8 @@ class CopyCache(Struct):
 
 
 def _next_read(last: _Read | None, stored: Stored) -> _Read:
+    if last and last.recipes and stored is last.stored:
+        return last
     items = _items_of(stored)
     if last is None:
         return _Read(stored, items, 1)

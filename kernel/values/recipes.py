@@ -116,7 +116,7 @@ _stripper: Final = Visitor(frozenset({tuple}), _fields_only)
 
 
 class Recipes:
-    """Those of a list's items."""
+    """The templates of a list's items, and the one shape that covers them all."""
 
     __slots__ = ("_items", "_pays", "_shape", "_size", "templates")
 
