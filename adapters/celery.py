@@ -24,7 +24,7 @@ from foldline.adapters.schedules.ticker import Ticker
 from foldline.kernel.concurrency import in_thread
 from foldline.kernel.log import queues
 from foldline.kernel.model import Batch, Thread, hashed, wake_at
-from foldline.kernel.worker import QueueReader, Runner, Served, needs_a_turn, orphans
+from foldline.kernel.worker import QueueReader, Runner, WorkerGraph, needs_a_turn, orphans
 
 logger = logging.getLogger("foldline.worker")
 
@@ -41,7 +41,7 @@ class Cluster:
     """The tasks `NAME.run` and `NAME.sweep`, and a probe that sends the first."""
 
     def __init__(
-        self, app: Celery, graphs: Sequence[Served], name: str, queue: str | None, every: float
+        self, app: Celery, graphs: Sequence[WorkerGraph], name: str, queue: str | None, every: float
     ) -> None:
         self._graphs = {graph.plan.name: graph for graph in graphs}
         self._tickers = {graph: Ticker(graph) for graph in graphs}
@@ -117,9 +117,9 @@ class Cluster:
             or not event_store.with_retry(needs_a_turn, event_store, head)
         ):
             return
-        self._runner.attend(graph, head)
+        self._runner.pick_up(graph, head)
 
-    def _run_next(self, graph: Served) -> None:
+    def _run_next(self, graph: WorkerGraph) -> None:
         """One more message goes out before the run, to fill the queue's slots, and one after, for its own."""
         with self._choosing:
             runs = self._readers[graph.event_store].take(
@@ -129,7 +129,7 @@ class Cluster:
         for run in runs:
             try:
                 self._post(run.graph.plan.name, _NEXT_IN_QUEUE)
-                self._runner.attend(run.graph, run.head, run)
+                self._runner.pick_up(run.graph, run.head, run)
             finally:
                 self._dequeued.discard(run.head.thread_id)
             if run.permit:

@@ -66,12 +66,12 @@ def interrupt(
         except Exception as error:  # from a validator that JSON Schema cannot express; so it is asked again
             reason = answers.refusal(error)
             question = replace(question, note=f"The last answer was refused: {reason}")
-            run.obstacle = InvalidAnswer(
+            run.pause_error = InvalidAnswer(
                 f"the answer in {context.where} was refused, and is asked anew: {reason}"
             )
         else:
-            if isinstance(run.obstacle, InvalidAnswer):
-                run.obstacle = None
+            if isinstance(run.pause_error, InvalidAnswer):
+                run.pause_error = None
             return given
 
 

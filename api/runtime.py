@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from foldline.kernel.control import RunControl
-from foldline.kernel.driver import CURRENT, Context, show_life
+from foldline.kernel.driver import CURRENT, Context, note_progress
 from foldline.kernel.errors import OutsideRun
 from foldline.kernel.model import Scope
 from foldline.projections.checkpoints import checkpoint_id
@@ -72,7 +72,7 @@ def running(what: str) -> Context:
 
 def writer_of(context: Context) -> StreamWriter:
     def write(chunk: Any) -> None:
-        show_life(context)
+        note_progress(context)
         if context.loop.watcher:
             context.loop.watcher.custom(context, chunk)
 
@@ -97,7 +97,7 @@ def runtime_of(context: Context) -> Runtime[Any]:
         context=settings.context,
         store=settings.store,
         stream_writer=writer_of(context),
-        heartbeat=lambda: show_life(context, "heartbeat"),
+        heartbeat=lambda: note_progress(context, "heartbeat"),
         previous=loop.run.codec.thaw(scope.values.get("__previous__")) if loop.plan.bare else None,
         execution_info=info,
         control=settings.control,

@@ -65,7 +65,7 @@ class Worker:
 
     def run_due(self) -> int:
         """Does all that is due now, and returns how many turns threads had."""
-        dispatcher = self._begin(Runner(patient=False))
+        dispatcher = self._begin(Runner(waits_for_deploy=False))
         with self._serving(dispatcher):
             turns = dispatcher.serve_due()
         if self.alerts is not None:

@@ -22,7 +22,7 @@ from foldline.kernel.log import edit
 from foldline.kernel.model import SYSTEM, Thread, Tx, hashed, request_label
 from foldline.kernel.model import events as e
 from foldline.kernel.values import Stored, describe_error, same, thaw
-from foldline.kernel.worker import Backoff, Served
+from foldline.kernel.worker import Backoff, WorkerGraph
 
 logger = logging.getLogger("foldline.worker")
 
@@ -117,7 +117,7 @@ def _move(tx: Tx, name: str, due: int, to: int | None, error: str | None) -> Non
 class Ticker:
     """Fires one graph's schedules. While none is due or changed, a pass is one index lookup."""
 
-    def __init__(self, graph: Served) -> None:
+    def __init__(self, graph: WorkerGraph) -> None:
         self._graph = graph
         self._thread = Thread(thread_of(graph.plan.name))
         self._awaited: list[tuple[int, str]] = []  # earliest first

@@ -69,7 +69,7 @@ def erase_family(
     def decide(tx: Tx, token: str) -> bool | None:
         """None if the thread has spawned another child since it was surveyed."""
         if token and not children.is_child(tx.thread, token):
-            children.forestall(tx, token)
+            children.prevent_start(tx, token)
             return False
         check(tx.thread)
         return runs.erase(tx, reusable, *who) if seen.issuperset(tx.thread.children) else None

@@ -36,7 +36,7 @@ def prune(
         return report
 
     def is_finished(thread: Thread) -> None:
-        if thread.status not in _FINISHED or thread.owes:
+        if thread.status not in _FINISHED or thread.has_outbox:
             raise _Kept
 
     def erase(row: tuple[str, str]) -> list[str]:

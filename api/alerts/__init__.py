@@ -69,9 +69,8 @@ class Alerts:
         elif not callable(send):
             raise InvalidArgument(f"alerts go to a function or a webhook's URL, not a {type(send).__name__}")
         elif name is None:
-            self._channel = Channel(
-                log.event_store, send, set(ages.items()), graph
-            )  # in use for as long as this is
+            # The channel is in use for as long as this object is.
+            self._channel = Channel(log.event_store, send, set(ages.items()), graph)
             name = self._channel.name
         self._event_store, self._send, self._hold = log.event_store, send, micros(max(60, 4 * span))
         self._receipts = Receipts(log.event_store, name)

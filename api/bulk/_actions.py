@@ -45,7 +45,7 @@ class RuleAction(Action):
                 self.decide(tx)
             if len(tx.events) == before:
                 raise Moved("it has had this change already")
-            return tx.thread.owes
+            return tx.thread.has_outbox
 
         if edit(self.event_store, target.id, decide):
             relay(self.event_store, target.id)

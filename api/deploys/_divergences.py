@@ -1,4 +1,4 @@
-"""Where a rehearsal of a stretch departs from what the log holds."""
+"""Where a replay of a segment diverges from what the log holds."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -89,7 +89,7 @@ def _omissions(run: Replayer) -> Iterator[Divergence]:
 
 def _of_step(plan: Plan, logged: Scope, today: Scope) -> Iterator[Divergence]:
     for keys, then, now in _changed(logged.values, today.values):
-        if then:  # a key that a deploy has added is no departure
+        if then:  # a key that a deploy has added is no divergence
             yield ROOT, f"leaves {keys} otherwise", then, now
     went, goes = (_targets(plan, (t.sent or t.node for t in end.tasks.values())) for end in (logged, today))
     if not alike(went, goes):
@@ -119,5 +119,5 @@ def _targets(plan: Plan | None, targets: Iterable[e.Target]) -> list[Stored]:
 
 
 def place_of(task: str, step: Scope) -> str:
-    """The node of a departure, below those of its subgraphs; or all the nodes of the step."""
+    """The node of a divergence, below those of its subgraphs; or all the nodes of the step."""
     return "/".join(nodes_along(task)) or ", ".join(sorted({each.node for each in step.tasks.values()}))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from foldline.deploys._offline import OfflineRun
 from foldline.kernel.concurrency import Executor, flow
-from foldline.kernel.driver import GRACE, Context, Loop, Settings, has_company
+from foldline.kernel.driver import GRACE, Context, Loop, Settings, has_concurrent_flows
 from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.log import EventStore
 from foldline.kernel.model import (
@@ -103,7 +103,7 @@ class _DryRun(OfflineRun):
             unmet - later
             and not context.cancelled
             and waited < GRACE + 1
-            and has_company(context, callers[-1])
+            and has_concurrent_flows(context, callers[-1])
         ):
             await executor.sleep(self.event_store.clock, pause := min(max(waited, 0.001), 0.25))
             waited += pause

@@ -141,7 +141,7 @@ class Replayer(OfflineRun):
 
 
 def _stage(segment: Segment) -> Thread:
-    """The thread as the stretch began, already holding what the stretch went on to record."""
+    """The thread as the segment began, already holding what the segment went on to record."""
     ledger = segment.thread
     for task in segment.scopes[ROOT].tasks.values():
         if task.id not in segment.outcomes.tasks and task.state not in FINISHED:

@@ -1,7 +1,7 @@
-"""A thread's past, cut into stretches that a replay can run again one by one.
+"""A thread's past, cut into segments that a replay can run again one by one.
 
-A stretch is one step of the outermost graph, or the part of one between two edits. Each begins
-from the logged state, so edits, forks and earlier deploys never disturb the stretches after them.
+A segment is one step of the outermost graph, or the part of one between two edits. Each begins
+from the logged state, so edits, forks and earlier deploys never disturb the segments after them.
 """
 
 from collections import defaultdict
@@ -95,7 +95,7 @@ class Segment:
         )
         self.starts = thread.starts.copy() if self.under else {}
         self.outcomes = Outcomes()
-        self.effects: dict[str, None] = {}  # those with an event in this stretch
+        self.effects: dict[str, None] = {}  # those with an event in this segment
         self.questions: dict[str, Asked] = before.questions if before else {}
         self.started: set[str] = before.started if before else set()
         self.calls = {context: slots.copy() for context, slots in thread.calls.items()}

@@ -128,7 +128,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
         options: Options = {"context": thaw(logged.get("context")), "control": control}
         config = configs.merged(self.config, configs.restored(thread_id, logged))
         settings = self._equip(configs.settings_of(config, logged=True), options)
-        settings.attended = False
+        settings.interactive = False
         settings.wrappers += (langchain.around_run,)
         plan = langchain.plan_for(self, settings, config)
         return Run(event_store, plan, settings, executor, None, schema_error)

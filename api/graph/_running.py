@@ -1,4 +1,4 @@
-"""The ways to run a graph. Each is written once, as a coroutine over a blocking or an asyncio host."""
+"""The ways to run a graph. Each is written once, as a coroutine over a blocking or an asyncio executor."""
 
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing

@@ -32,8 +32,8 @@ def take_end(tx: Tx, thread_id: str, token: str, end: e.End) -> None:
 
 
 def confirm_cancels(tx: Tx, told: dict[str, tuple[str, bool]]) -> None:
-    if owed := [id for id, how in told.items() if tx.thread.to_cancel.get(id) == how]:
-        tx.emit(e.ChildrenCancelled(owed))
+    if confirmed := [id for id, how in told.items() if tx.thread.to_cancel.get(id) == how]:
+        tx.emit(e.ChildrenCancelled(confirmed))
 
 
 # On the child
@@ -58,7 +58,7 @@ def start(tx: Tx, plan: Plan, link: e.ParentLinked, event: e.RunStarted, trace: 
         tx.emit(e.Noted(TRACE, [thread.run, trace[1]]))
 
 
-def forestall(tx: Tx, token: str) -> None:
+def prevent_start(tx: Tx, token: str) -> None:
     """A child that is to be cancelled or erased was never started. A stalled process must not start it."""
     if not (tx.thread.scopes or tx.thread.erased):
         why = "its parent ended before it started"

@@ -282,7 +282,7 @@ def never_sent(tx: Tx, effect: Effect, attempt: int) -> None:
 
 
 def reconciled(tx: Tx, effect: Effect, attempt: int, found: Stored, asked_at: int, running: bool) -> None:
-    """A slow call can land after the provider said "not found", so that counts only once it is old."""
+    """Logs what `reconcile` found. A slow call may land after "not found", so that counts only later."""
     if effect.state != "in_doubt" or effect.attempt != attempt:
         return
     settled = effect.settles_at is not None and asked_at >= effect.settles_at
@@ -311,7 +311,7 @@ def declare_result(tx: Tx, effect: Effect, schema: Stored) -> None:
 
 
 def cut_off(tx: Tx, reason: str) -> None:
-    """The owner goes, or has gone, with calls under way."""
+    """Puts the calls under way in doubt, since their owner goes or has gone."""
     for effect in tx.thread.doubts():
         doubted(tx, effect, effect.attempt, reason)
 
@@ -348,9 +348,7 @@ def resolve(
         return
     if effect.state == "intended":
         raise StateConflict(f"effect {effect.name} (key {key}) is being called now; wait for its outcome")
-    if not _is_result(result) and _must_have_happened(
-        effect
-    ):  # the verdict may be older than the late result
+    if not _is_result(result) and _must_have_happened(effect):  # the verdict may predate the late result
         raise StateConflict(
             f"effect {effect.name} (key {key}) did happen: {effect.dispute}. Resolve it as done"
         )
@@ -434,7 +432,7 @@ def keep(tx: Tx, event: e.EffectsKept) -> bool:
 
 
 def _hold_if_shared(tx: Tx, undo: Effect, undoes: str) -> bool:
-    """Another call relies on the result, or may be the same one to the provider. So a person decides."""
+    """Leaves a compensation to a person if another call relies on the result, or shares its key."""
     thread = tx.thread
     effect = thread.effects[undoes]
     if effect.shared_with is not None:

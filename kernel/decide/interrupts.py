@@ -156,7 +156,7 @@ def expire(tx: Tx) -> None:
             tx.emit(e.InterruptExpired(asked.task, asked.id))
 
 
-def carry_on(tx: Tx, actor: str | None, comment: str | None) -> None:
+def pass_stops(tx: Tx, actor: str | None, comment: str | None) -> None:
     """A caller, unlike a worker, passes breakpoints, and does its own waiting for keys and attempts."""
     for asked in [question.asked for question in tx.thread.questions.values()]:
         if asked.kind == "breakpoint":

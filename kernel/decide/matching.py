@@ -30,9 +30,7 @@ class Unmet:
             self._foreign = {*thread.under[context]}.difference(thread.under.get(scope.call, ()))
             for id in self._foreign:
                 self.effects.pop(id, None)
-        self.children = (
-            dict.fromkeys(thread.spawned[context]) if context in thread.spawned else {}
-        )  # likewise
+        self.children = dict.fromkeys(thread.spawned[context]) if context in thread.spawned else {}
         self.calls: dict[str, dict[str, Stored]] = {}
         """@tasks, subgraphs and other threads: by name, then by slot."""
         if context in thread.calls:

@@ -23,7 +23,7 @@ class Opening(Struct, frozen=True):
     edits: bool = False  # the Command has an update or a goto
     request: tuple[str | None, str | None] = (None, None)  # its id, and the digest of the input
     who: tuple[str | None, str | None] = (None, None)
-    attended: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
+    interactive: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
     checkpoint: int | None = None
     fork: e.Forked | None = None  # the thread at that checkpoint
     run: tuple[int, str, int | None] | None = None  # see Settings.run
@@ -84,12 +84,12 @@ def open_thread(tx: Tx, plan: Plan, call: Opening, dead: str | None, check: inte
     asked = thread.questions.copy()
     for event in answers:
         tx.emit(event)
-    revisits = call.attended and not duplicate and (call.kind != "command" or edited)
+    revisits = call.interactive and not duplicate and (call.kind != "command" or edited)
     if thread.questions:
         interrupts.expire(tx)
         # A duplicate of the first request must not pass a breakpoint that a person has yet to look at.
-        if call.attended and not duplicate and (answers or revisits):
-            interrupts.carry_on(tx, *call.who)
+        if call.interactive and not duplicate and (answers or revisits):
+            interrupts.pass_stops(tx, *call.who)
     answered = tuple([asked[id] for id in asked if id not in thread.questions])
     return Opened(
         "edit" if edited else "run", thread.undo is not None and not duplicate, revisits, None, answered
@@ -126,4 +126,4 @@ def _is_idle(tx: Tx, call: Opening) -> bool:
     if thread.owner or thread.ended:
         return not thread.owner
     due = (wake := wake_at(thread)) is not None and wake <= tx.now
-    return not due and (not call.attended or (thread.status == "waiting" and call.kind != "continue"))
+    return not due and (not call.interactive or (thread.status == "waiting" and call.kind != "continue"))

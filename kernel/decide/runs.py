@@ -49,7 +49,7 @@ def require_nodes(plan: Plan, thread: Thread) -> None:
 
 
 def require_withdrawable(thread: Thread, what: str, path: str = ROOT) -> None:
-    """Dropping the open step must not lose track of a call."""
+    """Refuses to drop the open step if that would lose track of a call."""
     require_unerased(thread)
     if thread.unsettled and (doubts := thread.doubts()):
         why = f"effect {doubts[0].name} (key {doubts[0].key}) is in doubt. Resolve it first"
@@ -63,7 +63,7 @@ def require_withdrawable(thread: Thread, what: str, path: str = ROOT) -> None:
 
 
 def require_nothing_to_undo(thread: Thread, what: str) -> None:
-    """Once another run has begun, a cancel no longer reaches the effects of this one."""
+    """Refuses to replace a run with effects to undo: a cancel of the next would not reach them."""
     if thread.effects and not thread.ended and (made := effects.to_undo(thread)):
         raise ThreadBlocked(
             f"thread {thread.id} cannot take {what}: its run is unfinished, and may have to undo the effect "
@@ -111,7 +111,7 @@ def use_graph(tx: Tx, plan: Plan) -> None:
 
 
 def index_by(tx: Tx, keys: Sequence[str]) -> None:
-    """A thread never loses a key, so code from before the key was declared keeps its index right."""
+    """Adds keys to those that the thread is indexed by. None is removed, so older code keeps them."""
     if not set(had := tx.thread.search or ()).issuperset(keys):
         tx.emit(e.SearchDeclared(sorted({*had, *keys})))
 
@@ -148,7 +148,7 @@ def release_if_owner(tx: Tx, owner: str) -> None:
 
 
 def evict(tx: Tx) -> None:
-    """The owner is dead, and nobody takes its place."""
+    """Releases a thread whose owner is dead, without claiming it."""
     if tx.thread.owner:
         release(tx, "the process ended during the call")
 

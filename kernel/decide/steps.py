@@ -32,7 +32,7 @@ class Outcome(Struct, frozen=True):
     escape: ParentCommand | None = None
 
 
-class Circumstances(Struct, frozen=True):
+class CallerState(Struct, frozen=True):
     """What the caller that runs a graph knows, and the log does not."""
 
     path: str
@@ -100,72 +100,72 @@ def awaits_input_step(thread: Thread) -> bool:
     return untouched and not (thread.stopping or thread.questions or thread.failure)
 
 
-def begin(tx: Tx, plan: Plan, end: StepEnd | None, given: Circumstances) -> Progress:
+def begin(tx: Tx, plan: Plan, end: StepEnd | None, caller: CallerState) -> Progress:
     """Applies input in the commit that logs it, unless START has routers, which must run first."""
     if plan.nodes[START].routers:
         return GO_ON
-    (start,) = tx.thread.scopes[given.path].tasks
+    (start,) = tx.thread.scopes[caller.path].tasks
     tx.emit(e.NodeRouted(start))
-    return finish(tx, plan, (), end, given)
+    return finish(tx, plan, (), end, caller)
 
 
 def finish(
-    tx: Tx, plan: Plan, outcomes: Iterable[Outcome], end: StepEnd | None, given: Circumstances
+    tx: Tx, plan: Plan, outcomes: Iterable[Outcome], end: StepEnd | None, caller: CallerState
 ) -> Progress:
     """Logs the last outcomes of a graph's tasks. Then ends the step, and says whether to go on.
 
     If users' reducers or predicates have a say in the step's `end`, the caller has worked it out.
     """
     record(tx, outcomes)
-    thread, path, error = tx.thread, given.path, given.error
+    thread, path, error = tx.thread, caller.path, caller.error
     if thread.undo is not None or thread.disputes:
         return Progress("stopped", error)
     scope, ended = thread.scopes[path], None
-    end = end or end_of_step(plan, given.codec, scope, path, scope.tasks.values())
+    end = end or end_of_step(plan, caller.codec, scope, path, scope.tasks.values())
     if thread.questions and not path:  # a subgraph's deadline wakes the task that calls it
         interrupts.expire(tx)
-    held_up = error or given.escaped or not scope.tasks or (thread.unsettled and thread.doubts(path))
+    held_up = error or caller.escaped or not scope.tasks or (thread.unsettled and thread.doubts(path))
     if end.event is not None and not held_up:
-        ended = replace(scope) if given.streams else None
+        ended = replace(scope) if caller.streams else None
         tx.emit(end.event)
         if end.stop is not None:
             tx.emit(interrupts.breakpoint(thread, path, end.stop.node, end.stop.value))
             error = end.stop.error
-        elif scope.tasks and scope.step <= given.last_step and not (given.leaving or given.draining):
+        elif scope.tasks and scope.step <= caller.last_step and not (caller.leaving or caller.draining):
             return Progress(None, None, ended, None if plan.has_races else [*scope.tasks.values()])
     elif end.refusal is not None and not held_up:
         error = end.refusal.error
         tx.emit(e.NodeFailed(end.refusal.task.id, freeze_error(error), "rewrite"))
-    verdict, error = _verdict(plan, thread, given, error, end.event is not None and not held_up)
+    verdict, error = _verdict(plan, thread, caller, error, end.event is not None and not held_up)
     if verdict is not None:
         if error and not path and thread.failure is None:
             tx.emit(e.RunFailed(freeze_error(error)))
         if end.changes is not None and not (end.refusal and held_up) and written(scope):
             tx.emit(e.StepPaused(end.changes, path))
         if not path:
-            verdict = _end_call(tx, verdict, given.tried)
+            verdict = _end_call(tx, verdict, caller.tried)
     return Progress(verdict, error, ended)
 
 
 def _verdict(
-    plan: Plan, thread: Thread, given: Circumstances, error: BaseException | None, is_new: bool
+    plan: Plan, thread: Thread, caller: CallerState, error: BaseException | None, is_new: bool
 ) -> tuple[Verdict | None, BaseException | None]:
     """`is_new`: the open step has only just been scheduled."""
-    scope = thread.scopes[given.path]
+    scope = thread.scopes[caller.path]
     if error:
         return "failed", error
-    if given.escaped:
+    if caller.escaped:
         return "drained", None
     if scope.breakpoint in thread.questions:
         return "paused", None
-    if scope.step > given.last_step:
-        return "failed", _too_deep(plan, thread, given.recursion_limit)
+    if scope.step > caller.last_step:
+        return "failed", _too_deep(plan, thread, caller.recursion_limit)
     if not scope.tasks:
-        return "paused" if thread.unsettled and thread.doubts(given.path) else "done", None
-    if given.leaving:
+        return "paused" if thread.unsettled and thread.doubts(caller.path) else "done", None
+    if caller.leaving:
         return "drained", None
-    if is_new or runnable(plan, thread, given.path, given.revisits, given.tried):
-        return "drained" if given.draining else None, None
+    if is_new or runnable(plan, thread, caller.path, caller.revisits, caller.tried):
+        return "drained" if caller.draining else None, None
     return "paused", None
 
 

@@ -7,7 +7,7 @@ import asyncio, so they load only when they are asked for.
 
 from foldline.kernel.driver import caching, children, commands, registry, signals
 from foldline.kernel.driver.arguments import digest_if_storable, traits_of
-from foldline.kernel.driver.attempts import attempt, show_life
+from foldline.kernel.driver.attempts import attempt, note_progress
 from foldline.kernel.driver.commands import require_idle
 from foldline.kernel.driver.context import (
     CURRENT,
@@ -20,9 +20,10 @@ from foldline.kernel.driver.context import (
     current,
 )
 from foldline.kernel.driver.delivery import GRACE
-from foldline.kernel.driver.effects import call_effect, keep_effects, stored_verdict
+from foldline.kernel.driver.effect_runner import stored_verdict
+from foldline.kernel.driver.effects import call_effect, keep_effects
 from foldline.kernel.driver.identity import (
-    has_company,
+    has_concurrent_flows,
     note_traits,
     recorded,
     take,
@@ -62,14 +63,14 @@ __all__ = [
     "current",
     "digest_if_storable",
     "futures",
-    "has_company",
+    "has_concurrent_flows",
     "keep_effects",
+    "note_progress",
     "note_traits",
     "recorded",
     "registry",
     "relay",
     "require_idle",
-    "show_life",
     "signals",
     "start_run",
     "stored_verdict",

@@ -14,7 +14,7 @@ from foldline.kernel.concurrency.executors import async_executor
 from foldline.kernel.concurrency.task_group import Limit, TaskGroup, Work
 from foldline.kernel.control import GraphBubbleUp, ParentCommand, RetryPolicy, TimeoutPolicy
 from foldline.kernel.driver import signals
-from foldline.kernel.driver.context import CURRENT, Context, Halt, surroundings
+from foldline.kernel.driver.context import CURRENT, Context, Halt, wrappers_around
 from foldline.kernel.errors import NodeCancelledError, NodeTimeoutError
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.plan.graph import Action
@@ -37,7 +37,7 @@ async def attempt(
     timeout: TimeoutPolicy | None = None,
     supervisor: TaskGroup | None = None,
 ) -> Any:
-    """Whatever the function catches or returns, a pause or a stop within it holds.
+    """Calls the function once. If it was paused or stopped, Halt is raised even if it caught that.
 
     With a supervisor, whoever stops the context and wakes that group has the function given up.
     """
@@ -51,12 +51,12 @@ async def attempt(
             result = contextvars.copy_context().run(_call, context, kind, action, input)
         else:
             result = await _perform(executor, context, kind, action, input)
-    except _Overdue as overdue:
+    except _TimedOut as timed_out:
         # Neither a retry nor a handler may act while a call is unknown. No intent follows this look.
         if doubts := await context.loop.run.submit(executor, _doubts_under, context.task.id):
             context.pause_for(doubts)
-            raise Halt from overdue.error
-        raise overdue.error from None
+            raise Halt from timed_out.error
+        raise timed_out.error from None
     except (Exception, GraphBubbleUp, BaseExceptionGroup) as error:
         await _join(executor, context, returned=isinstance(error, ParentCommand))
         raise
@@ -84,7 +84,7 @@ def _call(context: Context, kind: str, action: Action, input: Any) -> Any:
     function: Any = action.call
     if action.inject is None and not context.loop.settings.wrappers:
         return function(input)
-    with surroundings(context, kind, action.name):
+    with wrappers_around(context, kind, action.name):
         return function(input, **(action.inject(context) if action.inject else {}))
 
 
@@ -94,7 +94,7 @@ async def _acall(context: Context, kind: str, action: Action, input: Any) -> Any
     function: Any = action.acall
     if action.inject is None and not context.loop.settings.wrappers:
         return await function(input)
-    with surroundings(context, kind, action.name):
+    with wrappers_around(context, kind, action.name):
         return await function(input, **(action.inject(context) if action.inject else {}))
 
 
@@ -182,12 +182,12 @@ def _time_left(policy: TimeoutPolicy, context: Context, name: str, began: float)
     now = time.monotonic()
     if due <= now:
         context.stopped = True
-        raise _Overdue(NodeTimeoutError(name, now - began, kind, run_timeout=run, idle_timeout=idle))
+        raise _TimedOut(NodeTimeoutError(name, now - began, kind, run_timeout=run, idle_timeout=idle))
     return due - now
 
 
-def show_life(context: Context, sign: str = "progress") -> None:
-    """Puts off idle timeouts. A subtask's signs of life count for its callers too."""
+def note_progress(context: Context, sign: str = "progress") -> None:
+    """Puts off idle timeouts. A subtask's progress counts for its callers too."""
     now = time.monotonic()
     for each in context.lineage():
         setattr(each, sign, now)
@@ -195,16 +195,16 @@ def show_life(context: Context, sign: str = "progress") -> None:
             return
 
 
-class _Overdue(BaseException):
-    """Passes by the wait for the node's calls: a timeout does not wait."""
+class _TimedOut(BaseException):
+    """No Exception, so that `attempt` does not wait for the node's running calls before it reports this."""
 
     def __init__(self, error: NodeTimeoutError) -> None:
         self.error = error
 
 
-def stems_from(error: BaseException | None, origin: BaseException) -> bool:
-    """Also through `raise ... from` and exception groups."""
+def is_caused_by(error: BaseException | None, origin: BaseException) -> bool:
+    """Whether the error is the origin, or holds it through `raise ... from` or an exception group."""
     if error is None or error is origin:
         return error is origin
     inner = error.exceptions if isinstance(error, BaseExceptionGroup) else (error.__cause__,)
-    return any(cause is not error and stems_from(cause, origin) for cause in inner)
+    return any(cause is not error and is_caused_by(cause, origin) for cause in inner)

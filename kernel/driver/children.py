@@ -11,7 +11,7 @@ from foldline.kernel.concurrency.executor import finish
 from foldline.kernel.concurrency.executors import BLOCKING
 from foldline.kernel.decide import children
 from foldline.kernel.driver import identity, signals
-from foldline.kernel.driver.context import Context, surroundings
+from foldline.kernel.driver.context import Context, wrappers_around
 from foldline.kernel.errors import FoldlineError, NotFound, StateConflict
 from foldline.kernel.log.batching import edit_each
 from foldline.kernel.log.readonly import REPLAYING
@@ -49,7 +49,7 @@ def spawn(context: Context, plan: Plan, input: Any, thread_id: str | None, on_ca
     if not (known and known.started):
         spawned = e.ChildSpawned(context.id, slot, id, plan.name, token, on_cancel)
         event = e.RunStarted(writes, thread.request or thread.id, None, defaults, thread.config)
-        with surroundings(context, "spawn", plan.name):
+        with wrappers_around(context, "spawn", plan.name):
             run.session.note(children.spawn, spawned)
         with run.lock:
             idle, context.starts = context.starts is None, context.starts or []

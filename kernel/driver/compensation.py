@@ -6,7 +6,8 @@ from foldline.kernel.decide import effects as rules
 from foldline.kernel.decide.effects import Policy
 from foldline.kernel.driver import registry
 from foldline.kernel.driver.context import Context, Halt, LoopState
-from foldline.kernel.driver.effects import EffectRunner, result_of
+from foldline.kernel.driver.effect_runner import EffectRunner
+from foldline.kernel.driver.effects import result_of
 from foldline.kernel.errors import CompensationFailed
 from foldline.kernel.model.ids import call_id, node_of
 from foldline.kernel.model.thread import Call, Effect, Task

@@ -40,12 +40,12 @@ class StreamClosed(BaseException):
 
 
 class RunState:
-    """One call of the outermost graph: an invoke, a stream or a worker's turn."""
+    """One call of the outermost graph: an invoke, a stream, or a worker's run of a thread."""
 
     replays_the_past = False  # it runs steps that have ended, to compare them with the log
     may_delay = False  # it holds a worker's slot, which a long wait gives up
     shares_session = False  # with those in this process who send it signals and ends of children
-    obstacle: Exception | None = None  # why a pause is no ordinary one, for the caller
+    pause_error: Exception | None = None  # why a pause is no ordinary one, for the caller
     abort: BaseException | None = None  # what a node of a subgraph raised to end the run
     past: Thread | None = None  # the thread as an earlier run left it, if the call is a duplicate of that
 
@@ -162,7 +162,7 @@ class LoopState:
         self.watcher: Watcher | None = None
         self.last_step = 0  # that the recursion limit allows
         self.caught: tuple[Caught, ...] = ()
-        self.setbacks: tuple[Outcome, ...] = ()  # of tasks that failed, or addressed the parent graph
+        self.abnormal_ends: tuple[Outcome, ...] = ()  # of tasks that failed, or addressed the parent graph
         self.copies = CopyCache() if run.codec.exact else None
         self.cached: set[str] = set()  # tasks whose writes came from the cache
         self.dropped: dict[str, Unmet] = {}  # by visit; see `of_dropped_tasks`
@@ -177,7 +177,7 @@ class LoopState:
 
     @property
     def steps_left(self) -> int:
-        """After the open one."""
+        """How many steps the recursion limit allows after the open one."""
         scope = self.run.session.thread.scopes.get(self.path)
         return self.last_step - scope.step if scope else 0
 
@@ -218,7 +218,7 @@ class Context(Struct, eq=False, weakref=True):
     flow: object = None  # the thread or asyncio task that runs its function
     is_async: bool = False
     blocked: int = 0  # whether that flow is waiting for a subtask or a subgraph
-    progress: float = 0.0  # its last sign of life, on the monotonic clock
+    progress: float = 0.0  # when it last made progress, on the monotonic clock
     heartbeat: float = 0.0
 
     unmet: Unmet | None = None  # these two are made on first use
@@ -277,7 +277,7 @@ class Context(Struct, eq=False, weakref=True):
             self.waits += waits
 
     def check(self) -> None:
-        """A safe point."""
+        """A safe point: raises Halt if the context has been stopped."""
         if self.halted or self.fatal:
             raise Halt(f"{self.where} has been stopped")
         if self.cancelled:
@@ -298,7 +298,7 @@ class Context(Struct, eq=False, weakref=True):
             self.loop.run.session.note(records.note, self.id, event)
 
     async def submit(self, executor: Executor, rule: Rule, *args: Any, fenced: bool = True) -> Any:
-        """A node must not mistake trouble with the log for a failure of its own call."""
+        """As `RunState.submit`. An error of the log halts the node, which might take it for its call's."""
         try:
             request = self.loop.run.session.send(rule, args, fenced, executor.blocks)
             return request.result() if request.done else await executor.result(request)
@@ -327,7 +327,7 @@ def current(what: str) -> Context:
 _NOTHING = nullcontext()
 
 
-def surroundings(context: Context, kind: str, name: str) -> AbstractContextManager[object]:
+def wrappers_around(context: Context, kind: str, name: str) -> AbstractContextManager[object]:
     """The wrappers, such as tracing, that go around user code."""
     if len(wrappers := context.loop.settings.wrappers) <= 1:
         return wrappers[0](kind, name, context) if wrappers else _NOTHING

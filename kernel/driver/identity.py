@@ -191,7 +191,7 @@ def _may_still_come(owner: Context, context: Context) -> bool:
     return not owner.blocked and (owner is not context or flow() != owner.flow)
 
 
-def has_company(context: Context, owner: Context | None = None) -> bool:
+def has_concurrent_flows(context: Context, owner: Context | None = None) -> bool:
     """Whether any code under `owner`, or under the outermost graph, is running beside the calling flow."""
     for outer in context.lineage():
         if _may_still_come(outer, context) or sum(not call.done for call in outer.busy) > 1:
@@ -249,7 +249,7 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
             if not unmet.effects:
                 continue
             final = waited >= 1 or (owner is not None and not _may_still_come(owner, context))
-            in_company = has_company(context, owner)
+            is_concurrent = has_concurrent_flows(context, owner)
             for effect in unmet.like(name, registry.is_defined):
                 equal = effect.name == name and is_equal(effect.id)
                 if not (equal or suspect):
@@ -265,7 +265,7 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
                 elif equal:  # it takes the record after one period, so the others must wait for longer
                     unmet.wanted.add(effect.id)
                 in_the_way.append(effect)
-                undecided |= in_company and waited < 1 + (effect.id in unmet.wanted)
+                undecided |= is_concurrent and waited < 1 + (effect.id in unmet.wanted)
         if undecided or not in_the_way:
             return None if undecided else []
         # A sibling that has paused may come to the record once it goes on.

@@ -87,7 +87,7 @@ def _as_new(
 
 
 def _in_replaced_calls(context: Context, asked: e.Interrupted) -> list[Question]:
-    """A subgraph that is called with other input starts anew, and leaves its question behind."""
+    """Earlier forms of the question in a subgraph call that was replaced by one with other input."""
     diverged = [each for each in context.lineage() if each.unmet and each.unmet.diverged]
     waited = diverged[-1].task.waits if diverged else None
     waits = (id for id in waited or () if id not in context.loop.run.answers_used)

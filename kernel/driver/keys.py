@@ -16,12 +16,12 @@ from foldline.kernel.model.ids import key_label
 from foldline.kernel.model.thread import Call, Effect
 
 _LONGEST_PAUSE = 600
-_PATIENCE = 5.0
+_WAIT_BETWEEN_ATTEMPTS = 5.0
 """Seconds for which a live claimant is awaited between its attempts. It may be waiting for us."""
 
 
 async def read_log(executor: Executor, context: Context, function: Callable[..., Any], *args: Any) -> Any:
-    """A node must not mistake trouble with the log for a failure of its own call."""
+    """Reads the log for a node. An error halts the node, which might take it for its call's."""
     try:
         return await context.loop.run.io(executor, function, *args)
     except LogError as error:
@@ -38,13 +38,13 @@ async def share(executor: Executor, context: Context, call: Call) -> None:
             found := await read_log(executor, context, _claimants_call, run.event_store, context, call)
         ) is None:
             return
-        thread_id, effect, attended = found
+        thread_id, effect, is_active = found
         if effect.state == "completed" and not effect.dispute:
             await context.submit(executor, effects.reuse, call, effect.result, thread_id)
-            if isinstance(run.obstacle, EffectInDoubt) and run.obstacle.key == call.key:
-                run.obstacle = None
+            if isinstance(run.pause_error, EffectInDoubt) and run.pause_error.key == call.key:
+                run.pause_error = None
             return
-        if not attended or between_attempts >= _PATIENCE:
+        if not is_active or between_attempts >= _WAIT_BETWEEN_ATTEMPTS:
             _pause(context, call, thread_id, effect)
         await executor.sleep(run.session.clock, pause)
         between_attempts += 0 if effect.state == "intended" and not effect.dispute else pause
@@ -53,7 +53,7 @@ async def share(executor: Executor, context: Context, call: Call) -> None:
 
 def _pause(context: Context, call: Call, thread_id: str, effect: Effect) -> NoReturn:
     """The thread waits without a process, and looks again after pauses that double."""
-    context.loop.run.obstacle = effects.doubt_error(thread_id, effect) if effect.unknown else None
+    context.loop.run.pause_error = effects.doubt_error(thread_id, effect) if effect.unknown else None
     value = {"waiting_for_key": call.key, "held_by": thread_id}
     pause = 1
     while True:  # pauses that are over return at once

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from foldline.kernel.concurrency.task_group import MAX_THREADS
 from foldline.kernel.control import ParentCommand
 from foldline.kernel.decide import races, runs, steps
-from foldline.kernel.decide.steps import DRAINED, Circumstances, Outcome, Progress
+from foldline.kernel.decide.steps import DRAINED, CallerState, Outcome, Progress
 from foldline.kernel.driver.context import LoopState, StreamClosed
 from foldline.kernel.driver.parallel import ParallelTasks
 from foldline.kernel.driver.task_runner import TaskRunner
@@ -23,6 +23,8 @@ from foldline.kernel.plan.writes import for_parent
 
 
 class Loop(LoopState):
+    """Each commit gives a `Progress`: the next tasks, or the verdict that ends the loop."""
+
     async def execute(self) -> None:
         """Runs until there is a verdict."""
         watcher, run, parent, control = self.watcher, self.run, self.parent, self.settings.control
@@ -43,7 +45,7 @@ class Loop(LoopState):
             if len(tasks) == 1 and not (watcher and watcher.live):
                 await self._finish([await TaskRunner(self, tasks[0]).run()])
             elif tasks:
-                await self._side_by_side(tasks)
+                await self._run_in_parallel(tasks)
             else:
                 await self._finish([])
             if watcher and watcher.pending():
@@ -64,7 +66,7 @@ class Loop(LoopState):
     @property
     def escape(self) -> ParentCommand | None:
         """What the step's tasks have addressed to the parent graph."""
-        if not (escapes := [each for each in self.setbacks if each.escape]):
+        if not (escapes := [each for each in self.abnormal_ends if each.escape]):
             return None
         order = list(self.scope.tasks)
         escapes.sort(key=lambda outcome: order.index(outcome.task.id))
@@ -75,7 +77,7 @@ class Loop(LoopState):
         """As LangGraph counts: taking input is a step, and so is finding that nothing is left to run."""
         limit, run = self.settings.recursion_limit, self.run
         self.last_step = step + limit + (source not in ("input", "fork"))
-        self._usual = Circumstances(
+        self._caller_state = CallerState(
             self.path, run.codec, self.last_step, limit, run.revisits, run.tried, self.watcher is not None
         )
 
@@ -93,17 +95,18 @@ class Loop(LoopState):
             return end
         return replace(end, stop=stop_at(plan, codec, scope, tasks, end.event, before, after))
 
-    def circumstances(self) -> Circumstances:
+    def caller_state(self) -> CallerState:
+        """What the rule that ends a step must know of this call."""
         control = self.settings.control
         if not (
-            self.setbacks or self.reader_left or self.run.cancelled or (control and control.drain_reason)
+            self.abnormal_ends or self.reader_left or self.run.cancelled or (control and control.drain_reason)
         ):
-            return self._usual
+            return self._caller_state
         leaving, draining = self.reader_left or self.run.cancelled, bool(control and control.drain_reason)
-        errors = {outcome.task.id: outcome.error for outcome in self.setbacks if outcome.error}
+        errors = {outcome.task.id: outcome.error for outcome in self.abnormal_ends if outcome.error}
         error = next(filter(None, map(errors.get, self.scope.tasks)), None) if errors else None
-        escaped = len(errors) < len(self.setbacks)
-        return replace(self._usual, error=error, escaped=escaped, leaving=leaving, draining=draining)
+        escaped = len(errors) < len(self.abnormal_ends)
+        return replace(self._caller_state, error=error, escaped=escaped, leaving=leaving, draining=draining)
 
     async def _finish(self, outcomes: Sequence[Outcome]) -> None:
         """With no task running any more: commits the last outcomes, and with them the end of the step."""
@@ -114,26 +117,26 @@ class Loop(LoopState):
         if self.parent and self.parent.cancelled:
             self.progress = DRAINED
             return
-        self._note_setbacks(outcomes)
+        self._note_abnormal_ends(outcomes)
         if self.ends_steps_by_users_code:
             tasks = steps.tasks_after(self.scope, self.path, outcomes)
             end = await self.run.io(self.executor, self._end_of_step, self.scope, tasks)
-        self.progress = await self.submit(steps.finish, plan, outcomes, end, self.circumstances()) or DRAINED
+        self.progress = await self.submit(steps.finish, plan, outcomes, end, self.caller_state()) or DRAINED
 
     async def _record(self, outcomes: Sequence[Outcome], last: bool = False) -> None:
         if self.plan.has_races:
             outcomes = await self.submit(races.judge, self.plan, self.path, outcomes, last) or ()
         else:
             await self.submit(steps.record, outcomes)
-        self._note_setbacks(outcomes)
+        self._note_abnormal_ends(outcomes)
 
-    def _note_setbacks(self, outcomes: Sequence[Outcome]) -> None:
+    def _note_abnormal_ends(self, outcomes: Sequence[Outcome]) -> None:
         for outcome in outcomes:
             if outcome.error or outcome.escape:
-                self.setbacks += (outcome,)
+                self.abnormal_ends += (outcome,)
 
     async def submit(self, rule: Rule, *args: Any) -> Any:
-        """Gives None if this is a subgraph whose caller has been stopped."""
+        """Commits a rule and streams its events. Gives None in a subgraph whose caller has been stopped."""
         if is_observed := self.parent or self.watcher:
             rule, args = self._unless_orphaned, (rule, args)
         request = self.run.session.send(rule, args, True, self.executor.blocks)
@@ -149,7 +152,7 @@ class Loop(LoopState):
         return None if self.orphaned else rule(tx, *args), tx.events[start:]
 
     async def _deliver(self) -> None:
-        """While the reader has control, another call of that reader may take the thread over."""
+        """Hands chunks to the stream's reader, who may meanwhile take the thread over with another call."""
         run, watcher = self.run, self.watcher
         assert watcher is not None
         if self.parent is not None or run.event_store is None:
@@ -162,8 +165,8 @@ class Loop(LoopState):
         if run.owner not in leases.active:
             raise runs.busy(run.session.thread.id)
 
-    async def _side_by_side(self, tasks: list[Task]) -> None:
-        """Tasks that end together are committed together."""
+    async def _run_in_parallel(self, tasks: list[Task]) -> None:
+        """Runs a step's tasks. Those that end together are committed together."""
         watcher, width = self.watcher, self.settings.max_concurrency or self._default_width(tasks)
         parallel = ParallelTasks(self, tasks, width)
         if watcher:
@@ -182,7 +185,7 @@ class Loop(LoopState):
                     await self._record(outcomes)
                 if self.plan.has_races and not self.orphaned:
                     parallel.stop(won(self.plan, self.scope))
-                if self.setbacks or self.orphaned or self.run.session.thread.stopping:
+                if self.abnormal_ends or self.orphaned or self.run.session.thread.stopping:
                     parallel.start_no_more()
         except BaseException:
             if watcher:

@@ -47,7 +47,7 @@ def opening_of(plan: Plan, settings: Settings, input: Any, owner: str, logged: b
     if input is None:
         if not logged:
             raise EmptyInputError("there is no input, and nothing to continue: the graph has no log")
-        return Opening("continue", owner, who=who, attended=settings.attended, run=settings.run)
+        return Opening("continue", owner, who=who, interactive=settings.interactive, run=settings.run)
     if not isinstance(input, Command):
         return Opening(
             "input", owner, UNSET, False, identify(plan, settings, input) if logged else (None, None), who
@@ -97,14 +97,14 @@ async def is_dead(
     """
     leases, busy = store.leases, runs.busy(settings.thread_id)
     if leases.is_local(owner):
-        if settings.attended:
+        if settings.interactive:
             leases.preempt(owner)
         if owner in leases.active:
             raise busy
         return True
     first = lease = await run.io(executor, store.with_retry, leases.lease_of, owner)
     while first and lease:
-        if lease.expires_at != first.expires_at or not settings.attended:
+        if lease.expires_at != first.expires_at or not settings.interactive:
             raise busy
         await executor.sleep(store.clock, min(0.05, leases.interval))
         head = await run.io(executor, store.head, settings.thread_id)

@@ -1,7 +1,7 @@
-"""What a thread owes to others: its end to its parent, and its cancel to its children.
+"""The outbox of a thread: its end, for its parent, and its cancel, for its children.
 
-The debt is in the thread's fold, and makes it due for a worker. Whoever caused it pays it at once, and
-a worker does if that process dies. It needs no user code.
+The outbox is part of the thread's fold, and makes the thread due for a worker. Whoever filled it relays
+it at once, and a worker does if that process dies. It needs no user code.
 """
 
 from contextlib import suppress
@@ -15,35 +15,35 @@ from foldline.kernel.log.session import edit
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.thread import Parent, Thread
 
-Debts = tuple[Parent | None, dict[str, tuple[str, bool]]]
+Outbox = tuple[Parent | None, dict[str, tuple[str, bool]]]
 
 
-def debts_of(thread: Thread) -> Debts | None:
-    return (thread.parent, thread.to_cancel.copy()) if thread.owes else None
+def outbox_of(thread: Thread) -> Outbox | None:
+    return (thread.parent, thread.to_cancel.copy()) if thread.has_outbox else None
 
 
-def relay(store: EventStore, thread_id: str, debts: Debts | None = None) -> None:
-    """Pays the thread's debts, and then those of the children that this has cancelled.
+def relay(store: EventStore, thread_id: str, outbox: Outbox | None = None) -> None:
+    """Delivers the thread's outbox, and then those of the children that this has cancelled.
 
-    A caller that has just committed to the thread gives its `debts`, which spares a read.
+    A caller that has just committed to the thread gives its `outbox`, which spares a read.
     """
 
     def cancel(tx: Tx, parent: str, token: str, compensate: bool) -> bool:
-        children.forestall(tx, token)
+        children.prevent_start(tx, token)
         if children.is_child(tx.thread, token):
             evict_if_dead(tx, store)
             with suppress(StateConflict):  # it has been cancelled in another way
                 runs.cancel(tx, None, f"its parent {parent} was cancelled", compensate)
         return children.is_child(tx.thread, token)
 
-    pending = [(thread_id, debts)]
+    pending = [(thread_id, outbox)]
     while pending:
-        id, debts = pending.pop()
-        parent, owed = debts or store.look(id, debts_of) or (None, {})
+        id, outbox = pending.pop()
+        parent, cancels = outbox or store.look(id, outbox_of) or (None, {})
         if parent and (end := parent.unreported):
             edit_shared(store, parent.link.thread, children.take_end, id, parent.link.token, end)
             edit(store, id, children.confirm_report, end)
-        if owed:
-            requests = edit_each(store, cancel, {child: (id, *how) for child, how in owed.items()})
+        if cancels:
+            requests = edit_each(store, cancel, {child: (id, *how) for child, how in cancels.items()})
             pending += [(child, None) for child, request in requests.items() if request.result()]
-            edit(store, id, children.confirm_cancels, owed)
+            edit(store, id, children.confirm_cancels, cancels)

@@ -17,7 +17,7 @@ from foldline.kernel.decide.steps import GO_ON, Progress
 from foldline.kernel.driver import compensation, opening
 from foldline.kernel.driver.context import RunState
 from foldline.kernel.driver.loop import Loop
-from foldline.kernel.driver.relaying import debts_of, relay
+from foldline.kernel.driver.relaying import outbox_of, relay
 from foldline.kernel.driver.settings import Settings
 from foldline.kernel.errors import (
     CompensationFailed,
@@ -65,7 +65,7 @@ class Run(RunState):
         super().__init__(event_store, session, owner, run_codec(logged=event_store is not None))
         if event_store and event_store.probes:
             settings.wrappers += tuple(probe.around for probe in event_store.probes)
-        self.may_delay = not settings.attended
+        self.may_delay = not settings.interactive
         self.loop = Loop(self, plan, ROOT, settings, executor)
         self.input, self._check, self._announced = input, check, False
         self._opened: Opened | None = None
@@ -85,7 +85,7 @@ class Run(RunState):
 
     async def _execute(self) -> None:
         loop, session, store, executor = self.loop, self.session, self.event_store, self.loop.executor
-        reachable, debts = True, None
+        reachable, outbox = True, None
         try:
             self._announced = store is None or (store.leases.enter(self.owner) and store.knows(loop.plan))
             while True:
@@ -95,9 +95,9 @@ class Run(RunState):
                     await self._run_steps_in_a_thread(executor)
                 if session.thread.owner != self.owner:
                     break
-                await self._attend_to_ledger()
+                await self._settle_and_compensate()
             if session.thread.parent or session.thread.to_cancel:
-                debts = debts_of(session.thread)
+                outbox = outbox_of(session.thread)
             self._report(self.past or session.thread)
         except BaseException as error:
             self.cancelled, reachable = True, not isinstance(error, LogUnavailable)
@@ -110,14 +110,14 @@ class Run(RunState):
             finally:
                 if store:
                     if session.may_own:  # until it is released, this process's heartbeat keeps others away
-                        store.leases.chores.append(
+                        store.leases.pending_writes.append(
                             partial(_release_later, store, session.thread.id, self.owner)
                         )
                     store.leases.leave(self.owner)
                 session.close()
-            if store and debts:
+            if store and outbox:
                 with suppress(LogError):  # the thread stays due, so a worker tries again
-                    await self.io(executor, relay, store, session.thread.id, debts)
+                    await self.io(executor, relay, store, session.thread.id, outbox)
 
     async def _run_steps(self) -> None:
         if self._opened is None:
@@ -176,7 +176,7 @@ class Run(RunState):
     def _first_commit(
         self, tx: Tx, asked: Opening, dead: str | None
     ) -> tuple[Opened, Progress, list[e.Event]]:
-        """Users' reducers run between its rules. No task shares the session yet, so they hold nobody up."""
+        """Claims the thread and takes the input. Users' reducers may run: no task shares the session yet."""
         loop, thread = self.loop, tx.thread
         if self.cancelled:
             raise ThreadBusy(f"the caller of thread {thread.id} has left")
@@ -193,7 +193,7 @@ class Run(RunState):
         loop.set_limit(thread.scopes[ROOT].step, thread.scopes[ROOT].source)
         # A worker runs users' code only after its claim, by which that code's crashes are counted.
         takes_input = opened.then == "start" or (
-            not (asked.attended or loop.ends_steps_by_users_code) and steps.awaits_input_step(thread)
+            not (asked.interactive or loop.ends_steps_by_users_code) and steps.awaits_input_step(thread)
         )
         return opened, self._take_input(tx, opened.then == "start") if takes_input else GO_ON, tx.events
 
@@ -202,13 +202,13 @@ class Run(RunState):
         loop, scope = self.loop, tx.thread.scopes[ROOT]
         (start,) = scope.tasks.values()
         end = loop.end_of_input(scope.values, start.writes or [])
-        progress = steps.begin(tx, loop.plan, end, loop.circumstances())
+        progress = steps.begin(tx, loop.plan, end, loop.caller_state())
         if is_new and progress.error:
             raise progress.error
         return progress
 
-    async def _attend_to_ledger(self) -> None:
-        """The loop has stopped with doubts that it has not tried, or with a run to undo."""
+    async def _settle_and_compensate(self) -> None:
+        """For a loop that has stopped with doubts that it has not tried, or with a run to undo."""
         loop, failure = self.loop, None
         await compensation.settle_doubts(loop)
         if self.session.thread.undoing:
@@ -237,8 +237,8 @@ class Run(RunState):
                 )
             if control and control.drain_reason:
                 raise GraphDrained(control.drain_reason)
-        if self.obstacle is not None and progress.verdict == "paused" and loop.settings.attended:
-            raise self.obstacle
+        if self.pause_error is not None and progress.verdict == "paused" and loop.settings.interactive:
+            raise self.pause_error
         self.values = thread.scopes[ROOT].current
         self.questions = [] if thread is self.past else list(thread.questions.values())
 

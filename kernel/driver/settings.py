@@ -30,7 +30,7 @@ class Settings(Struct):
     comment: str | None = None
     roles: tuple[str, ...] = ()
     defers_steps: bool = False  # plain steps wait for the next effect, pause or end
-    attended: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
+    interactive: bool = True  # False for a worker, which passes no breakpoint and leaves failures alone
     run: tuple[int, str, int | None] | None = None  # for a worker: the run, shape and version that it found
     # The kernel only hands these to nodes.
     config: Mapping[str, Any] = {}

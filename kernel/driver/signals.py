@@ -8,7 +8,7 @@ from foldline.kernel.concurrency.executor import finish
 from foldline.kernel.concurrency.executors import BLOCKING
 from foldline.kernel.decide import records, signals
 from foldline.kernel.driver import identity
-from foldline.kernel.driver.context import Context, surroundings
+from foldline.kernel.driver.context import Context, wrappers_around
 from foldline.kernel.log.batching import offer
 from foldline.kernel.log.readonly import REPLAYING
 from foldline.kernel.model import events as e
@@ -63,7 +63,7 @@ def receive(context: Context, names: list[str], timeout: int | None) -> e.Signal
     for loop in {each.loop for each in context.lineage()} if signal else ():
         if scope := context.thread.scopes.get(loop.path):  # as if it had paused for the signal
             loop.set_limit(scope.step, "loop")
-    with surroundings(context, "receive", " ".join(names)):
+    with wrappers_around(context, "receive", " ".join(names)):
         return signal
 
 

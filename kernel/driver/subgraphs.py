@@ -13,11 +13,11 @@ from foldline.kernel.decide.matching import Unmet, alike
 from foldline.kernel.decide.steps import DRAINED, Progress
 from foldline.kernel.driver import identity
 from foldline.kernel.driver.arguments import digest_if_storable, fits, traits_of
-from foldline.kernel.driver.attempts import stems_from
+from foldline.kernel.driver.attempts import is_caused_by
 from foldline.kernel.driver.context import Context
 from foldline.kernel.driver.loop import Loop
 from foldline.kernel.driver.settings import Settings
-from foldline.kernel.driver.task_runner import TROUBLE
+from foldline.kernel.driver.task_runner import RUN_ERRORS
 from foldline.kernel.errors import FoldlineError, GraphDrained, InvalidArgument, UnknownNode
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
@@ -189,8 +189,8 @@ class Subrun:
             context.check()
             await self._enter()
             await loop.execute()
-        except TROUBLE as trouble:
-            context.halt(fatal=trouble)
+        except RUN_ERRORS as error:
+            context.halt(fatal=error)
         finally:
             run.active.discard(loop.path)
             context.blocked -= not self._concurrent
@@ -224,13 +224,13 @@ class Subrun:
 
     def _begin(self, tx: Tx, event: e.SubgraphStarted, end: StepEnd | None) -> Progress:
         tx.emit(event)
-        return steps.begin(tx, self._plan, end, self.loop.circumstances())
+        return steps.begin(tx, self._plan, end, self.loop.caller_state())
 
     def _note_failure(self, error: BaseException) -> None:
         """As with a subtask, the failure holds on replay if the caller catches it and goes on to a call."""
         context = self._context
         if isinstance(error, Exception) and context.loop.run.event_store is not None:
-            failures = (failure for failure in self.loop.failures if stems_from(error, failure[0]))
+            failures = (failure for failure in self.loop.failures if is_caused_by(error, failure[0]))
             context.failure = next(failures, context.failure)
             context.caught += ((flow(), e.CallFailed(context.id, self._slot, freeze_error(error))),)
 

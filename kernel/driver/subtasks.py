@@ -19,7 +19,7 @@ from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
 from foldline.kernel.control import UNSET, CachePolicy, RetryPolicy, TimeoutPolicy, micros
 from foldline.kernel.decide import effects, records
 from foldline.kernel.driver import arguments, delays, identity
-from foldline.kernel.driver.attempts import attempt, pause_before_retry, show_life, stems_from
+from foldline.kernel.driver.attempts import attempt, is_caused_by, note_progress, pause_before_retry
 from foldline.kernel.driver.caching import Entry
 from foldline.kernel.driver.context import Context, Halt, Subtasks, current
 from foldline.kernel.driver.delivery import Delivery
@@ -252,7 +252,7 @@ class Subtask:
                 attempts += 1
                 pause = pause_before_retry(routine.retry, error, attempts, clock)
                 failure = context.failure
-                effect = failure[1] if failure and stems_from(error, failure[0]) else None
+                effect = failure[1] if failure and is_caused_by(error, failure[0]) else None
                 if pause is None or isinstance(error, Abort):
                     if attempts > 1 and not effect:  # an effect's failure is replayed anyway
                         self.caller.note(e.AttemptFailed(self.caller.id, self.slot, freeze_error(error)))
@@ -271,7 +271,7 @@ class Subtask:
 
     def _committed(self, request: Request) -> None:
         self._result, self.error = request.value, request.error
-        if isinstance(request.error, FoldlineError):  # trouble with the log stops the node, and all under it
+        if isinstance(request.error, FoldlineError):  # an error of the log stops the node, and all under it
             self.caller.fatal, self.error = self.caller.fatal or request.error, Halt()
         self._publish()
 
@@ -286,17 +286,14 @@ class Subtask:
             if self._published:
                 return
             self._published = True
-        show_life(caller)
+        note_progress(caller)
         try:
             result = None if error else caller.loop.run.codec.thaw(self._result)
             if context and self._watcher and (error is None or isinstance(error, Exception)):
                 shown = None if error else caller.loop.run.codec.thaw(self._result)
                 self._watcher.returned(context, self.routine.action.name, shown, error)
-        except Exception as unreadable:
-            caller.fatal, error = (
-                caller.fatal or unreadable,
-                Halt(),
-            )  # the caller must not take it for a failure
+        except Exception as unreadable:  # the caller must not take this for a failure of the subtask
+            caller.fatal, error = caller.fatal or unreadable, Halt()
         if context and self._after != self._delivery.progress:
             self._after = self._delivery.progress
             if self.error is None:

@@ -11,7 +11,7 @@ from foldline.kernel.control import UNSET, Command, GraphBubbleUp, ParentCommand
 from foldline.kernel.decide import records
 from foldline.kernel.decide.steps import Outcome
 from foldline.kernel.driver import caching, delays, identity
-from foldline.kernel.driver.attempts import attempt, pause_before_retry, stems_from
+from foldline.kernel.driver.attempts import attempt, is_caused_by, pause_before_retry
 from foldline.kernel.driver.context import Context, LoopState, RunState
 from foldline.kernel.errors import (
     Abort,
@@ -31,11 +31,13 @@ from foldline.kernel.plan.reducing import BadWrite, with_writes
 from foldline.kernel.plan.writes import goto_of, read, result_of, routed, update_of
 from foldline.kernel.values import freeze_error, thaw_error
 
-TROUBLE = (LogError, ThreadBusy, ThreadErased)
+RUN_ERRORS = (LogError, ThreadBusy, ThreadErased)
 """Errors of the run itself. They are no failure of a node, and nothing more can be logged about them."""
 
 
 class TaskRunner(Struct, eq=False):
+    """Runs users' code for one task, and gives the events that the loop is to commit."""
+
     loop: LoopState
     task: Task
     supervisor: TaskGroup | None = None  # a task in a race has one, so that it can be given up
@@ -74,10 +76,10 @@ class TaskRunner(Struct, eq=False):
                 try:
                     completed = await self._attempt(acting, context, scope)
                 except Exception as error:
-                    then, pause = self._recourse(acting, error)
+                    then, pause = self._after_error(acting, error)
                     if then == "fail":
                         return self._failed(node, task, error)
-                    if not await self._start_over(error, then, pause):
+                    if not await self._prepare_retry(error, then, pause):
                         return Outcome(self.task, [])
                     task, cause = self.task, cause if handler else error
                     continue
@@ -128,7 +130,7 @@ class TaskRunner(Struct, eq=False):
         return e.NodeCompleted(task.id, writes, goto, not node.routers)
 
     async def _route(self, node: Node, task: Task, scope: Scope, unrouted: e.NodeCompleted | None) -> Outcome:
-        """A router sees its own node's writes. They are logged even if it fails or pauses."""
+        """Runs the routers. They see their node's writes, which are logged even if they fail or pause."""
         loop = self.loop
         plan, codec, steps_left = loop.plan, loop.run.codec, loop.last_step - scope.step
         goto: list[e.Target] = []
@@ -156,9 +158,10 @@ class TaskRunner(Struct, eq=False):
         return Outcome(task, [unrouted, *events] if unrouted else [*events], error)
 
     def _halted(self, node: Node, task: Task) -> Outcome:
+        """After Halt, the context says whether the task has failed, paused or been stopped."""
         context = self.context
         assert context is not None
-        if isinstance(context.fatal, TROUBLE):
+        if isinstance(context.fatal, RUN_ERRORS):
             raise context.fatal
         if context.fatal is not None:
             self.loop.fatal = context.fatal
@@ -190,15 +193,15 @@ class TaskRunner(Struct, eq=False):
     def _escaped(self, error: BaseException) -> str | None:
         """The effect whose sure failure this is, unless the node has once caught it and gone on."""
         failure = self.context and identity.open_failure(self.context)
-        return failure[1] if failure and stems_from(error, failure[0]) else None
+        return failure[1] if failure and is_caused_by(error, failure[0]) else None
 
-    def _recourse(self, node: Node, error: Exception) -> tuple[Literal["fail", "retry", "handle"], float]:
+    def _after_error(self, node: Node, error: Exception) -> tuple[Literal["fail", "retry", "handle"], float]:
         if isinstance(error, Abort):
             return "fail", 0
         pause = pause_before_retry(node.retry, error, self.task.failures + 1, self.loop.run.session.clock)
         return ("retry", pause) if pause is not None else ("handle" if node.handler else "fail", 0)
 
-    async def _start_over(self, error: Exception, then: Literal["retry", "handle"], pause: float) -> bool:
+    async def _prepare_retry(self, error: Exception, then: Literal["retry", "handle"], pause: float) -> bool:
         """Logs the failure and waits. False if the task is to stay open instead."""
         loop, session = self.loop, self.loop.run.session
         failed = e.NodeFailed(self.task.id, freeze_error(error), then, self._escaped(error))

@@ -8,7 +8,7 @@ from typing import Any
 from foldline.kernel.concurrency.executor import Executor
 from foldline.kernel.decide import effects as rules
 from foldline.kernel.decide.effects import Move, Policy
-from foldline.kernel.driver.context import EFFECT_KEY, Context, surroundings
+from foldline.kernel.driver.context import EFFECT_KEY, Context, wrappers_around
 from foldline.kernel.errors import LogUnavailable
 from foldline.kernel.log.transactions import RolledBack, Work
 from foldline.kernel.model.fold import Tx
@@ -19,18 +19,18 @@ Advance = Callable[[Tx], tuple[Move, Any]]
 
 
 async def transact(
-    executor: Executor, context: Context, policy: Policy, args: Any, advance: Advance, patience: float
+    executor: Executor, context: Context, policy: Policy, args: Any, advance: Advance, retry_seconds: float
 ) -> tuple[Move, Any, Exception | None]:
     """`advance`'s move and effect. With "call", the call has been made, and the third item is what it raised.
 
-    After a deadlock or a lost connection the function is run again, for up to `patience` seconds.
+    After a deadlock or a lost connection the function is run again, for up to `retry_seconds` seconds.
     """
     variables, clock, tries = contextvars.copy_context(), context.loop.run.session.clock, 0
 
     def call(connection: Any, key: str) -> Any:
         positional, keywords = context.thaw(args)
         EFFECT_KEY.set(key)
-        with surroundings(context, "effect", policy.name):
+        with wrappers_around(context, "effect", policy.name):
             return freeze(policy.function(connection, *positional, **keywords))
 
     def write(effect: Effect, connection: Any) -> Stored:
@@ -71,7 +71,7 @@ async def transact(
             move, effect = await context.submit(executor, fail, freeze_error(error), final)
             return move, effect, error if move == "call" else None
         since = since or clock.now()
-        if clock.now() - since >= patience * 1e6:
+        if clock.now() - since >= retry_seconds * 1e6:
             context.halt(fatal=LogUnavailable(f"transaction {policy.name} could not commit: {error}"))
         await executor.sleep(clock, pause * (1 + clock.chance()))
         pause = min(pause * 2, 0.5)

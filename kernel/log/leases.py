@@ -24,7 +24,7 @@ class Leases:
         self.lease = lease
         self.interval = min(lease / 4, 1.0)
         self.active: set[str] = set()
-        self.chores: list[Callable[[], object]] = []  # writes that the heartbeat repeats until they succeed
+        self.pending_writes: list[Callable[[], object]] = []  # the heartbeat repeats each until it succeeds
         self.calls: list[str] = []  # labels of effects whose calls run on past their timeouts
         self.suspended: set[str] = set()  # owners that wait for the reader of their stream
         self._skew, self._skew_at = 0, -_SKEW_HOLDS_FOR
@@ -33,28 +33,28 @@ class Leases:
         self._lock = threading.Lock()
         self._starting = threading.Lock()
         self._entered = False
-        self._heart: threading.Thread | None = None
+        self._heartbeat: threading.Thread | None = None
         self._closed = threading.Event()
 
     def new_owner(self) -> str:
         return f"{self.process}.{next(self._numbers)}"
 
     def enter(self, owner: str) -> bool:
-        """False if `start` must come before the owner claims anything. It never waits."""
+        """Registers an owner, without I/O. False if `start` must be called before it claims a thread."""
         with self._lock:
             self.active.add(owner)
             self._entered = True
-            return self._heart is not None or not self._backend.blocking  # nobody else sees such a log
+            return self._heartbeat is not None or not self._backend.blocking  # nobody else sees such a log
 
     def start(self) -> None:
-        """The lease is in the database before any claim that relies on it."""
+        """Writes the lease and starts the heartbeat. It must precede any claim that relies on the lease."""
         with self._starting:
-            if self._heart is None and self._backend.blocking:
+            if self._heartbeat is None and self._backend.blocking:
                 self._backend.beat(self.process, self.lease)
-                heart = threading.Thread(target=self._beat, name="foldline-heart", daemon=True)
+                heartbeat = threading.Thread(target=self._beat, name="foldline-heartbeat", daemon=True)
                 with self._lock:
-                    heart.start()
-                    self._heart = heart
+                    heartbeat.start()
+                    self._heartbeat = heartbeat
 
     def leave(self, owner: str) -> None:
         self.active.discard(owner)
@@ -97,10 +97,10 @@ class Leases:
     def end_call(self, label: str) -> None:
         self.calls.remove(label)
         if self._backend.blocking and label not in self.calls:
-            self.chores.append(lambda: label in self.calls or self._backend.beat(label, 0))
+            self.pending_writes.append(lambda: label in self.calls or self._backend.beat(label, 0))
 
     def database_time(self, clock: Clock) -> int:
-        """A log in this process's memory has no clock of its own."""
+        """The time on the database's clock; for a log in memory, on this process's."""
         if not self._backend.blocking:
             return clock.now()
         while (lease := self._backend.lease(self.process)) is None:
@@ -121,22 +121,22 @@ class Leases:
 
     def close(self) -> None:
         self._closed.set()
-        if (heart := self._heart) is not None:
-            heart.join(timeout=self.lease)
+        if (heartbeat := self._heartbeat) is not None:
+            heartbeat.join(timeout=self.lease)
 
     def _beat(self) -> None:
         while not self._closed.wait(self.interval):
             with self._lock:
-                if not (self.active or self._entered or self.chores or self.calls):
-                    self._heart = None
+                if not (self.active or self._entered or self.pending_writes or self.calls):
+                    self._heartbeat = None
                     return
                 self._entered = False
             with contextlib.suppress(LogError):
                 self._backend.beat(self.process, self.lease)
                 for label in list(self.calls):
                     self._backend.beat(label, self.lease)
-                while self.chores:
-                    self.chores[0]()
-                    del self.chores[0]
+                while self.pending_writes:
+                    self.pending_writes[0]()
+                    del self.pending_writes[0]
         with contextlib.suppress(LogError):
             self._backend.beat(self.process, 0)

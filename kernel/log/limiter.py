@@ -110,8 +110,8 @@ class Limiter:
             if not self._store.closed:  # closing ends the lease, and so all permits
                 self._write()
         except LogError:
-            if self._write not in (chores := self._store.leases.chores):
-                chores.append(self._write)
+            if self._write not in (pending_writes := self._store.leases.pending_writes):
+                pending_writes.append(self._write)
 
     def _write(self) -> None:
         """Stores all changes so far. It can be repeated after a lost reply."""

@@ -45,5 +45,7 @@ def head_of(thread: Thread) -> Head:
         status = REMINDING if any(q.asked.remind for q in asking) else status if asking else ASLEEP
     elif status == "in_doubt":  # asking the provider again does not make a doubt younger
         since = max(doubt.at for doubt in thread.doubts())
-    wake = IN_QUEUE if thread.queued_at is not None else thread.since if thread.owes else wake_at(thread)
+    wake = (
+        IN_QUEUE if thread.queued_at is not None else thread.since if thread.has_outbox else wake_at(thread)
+    )
     return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, None, wake)

@@ -82,7 +82,7 @@ class Mailbox(ABC):
             request.value = request.error = None
         self._mailbox[:0] = again
 
-    def _blame(self, batch: list[Request], error: Exception) -> None:
+    def _isolate_failure(self, batch: list[Request], error: Exception) -> None:
         """One command caused this error. If the commit had several, each is tried alone."""
         if len(batch) == 1:
             raise error

@@ -157,7 +157,7 @@ class Session(Mailbox):
                 has_work = type(batch[-1].value) is Work
                 append = None if has_work else append_of(self._folded, tx, store.envelope, self._listed)
             except Exception as error:
-                self._blame(batch, error)
+                self._isolate_failure(batch, error)
                 return None
             if not inline and self._tx is None:
                 return self._append_later(store, tx, batch, append)
@@ -224,7 +224,7 @@ class Session(Mailbox):
             self._retry(batch, keep_failed=True)
             return
         except BaseException as error:
-            self._break(batch, error)
+            self._stop_committing(batch, error)
             raise
         if refusal is not None:
             self._refused(tx.thread.position - 1, refusal, batch)
@@ -244,7 +244,7 @@ class Session(Mailbox):
             try:
                 yield (sent := store.writer.queue(append))
             except BaseException as error:
-                self._break(batch, error)
+                self._stop_committing(batch, error)
                 raise
         if sent and sent.value is None and sent.error is None:
             self._append(store, tx, batch, append, sent)
@@ -291,7 +291,7 @@ class Session(Mailbox):
         refusal = transact(store, write, again)
         return tx, refusal
 
-    def _break(self, batch: list[Request], error: BaseException) -> None:
+    def _stop_committing(self, batch: list[Request], error: BaseException) -> None:
         """A fenced commit may or may not be stored, so no other may follow it."""
         deferred, self.deferred = self.deferred, None
         if deferred or _has_fenced(batch):
@@ -302,7 +302,7 @@ class Session(Mailbox):
         thread_id = self.thread.id
         if refusal is Refusal.CLAIMED:
             self._load()  # tasks go on, and must not see the refused intent
-            return self._blame(
+            return self._isolate_failure(
                 batch, KeyClaimed(f"another thread holds a key that thread {thread_id} claims")
             )
         self._refusals = self._refusals + 1 if position == self._refused_at else 0

@@ -383,9 +383,7 @@ class Resumed(Event, frozen=True):
     value: Stored = None
     actor: str | None = None
     comment: str | None = None
-    edited: bool = (
-        False  # the answerer also edited the state, so the answer holds if that changes the question
-    )
+    edited: bool = False  # the answerer also edited the state; the answer holds if that changes the question
 
 
 class AnswerUnused(Event, frozen=True):
@@ -492,8 +490,8 @@ class EffectEvent(Event, frozen=True):
 class EffectIntended(EffectEvent, frozen=True):
     args: Stored = None  # [args, kwargs], on the first attempt
     origin: str = ""  # tells apart effects of one name; never imported
-    business: bool = False
-    undoable: bool = False
+    business: bool = False  # its key is from `key=`, and is claimed across threads
+    undoable: bool = False  # it has a `compensate=`
     idempotent: bool = False
     deadline: int | None = None
     settles_at: int | None = None  # from when `reconcile`'s NOT_DONE counts

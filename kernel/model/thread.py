@@ -50,7 +50,7 @@ class Task(Struct, array_like=True, gc=False):
     state: Literal["open", "handling", "wrote", "done", "handled", "skipped"] = "open"
     writes: list[Write] | None = None
     goto: list[Target] | None = None
-    waits: list[str] | None = None
+    waits: list[str] | None = None  # while it is paused: the interrupts and doubts that it waits for
     failures: int = 0  # in a row, under its retry policy
     error: Stored = None
     index: int = 0  # of its Send, among those of the step
@@ -77,12 +77,12 @@ class Scope(Struct, array_like=True, gc=False):
 
     values: dict[str, Stored] = {}  # replaced, never changed in place
     tasks: dict[str, Task] = {}  # in the order in which their writes apply
-    visits: dict[str, int] = {}
+    visits: dict[str, int] = {}  # how often each node has run, in this run
     held: Held = {}
     last: list[str] = []  # the nodes of the step before
     step: int = -2
     checkpoint: int = 0
-    parent: int = 0
+    parent: int = 0  # the checkpoint before it
     at: int = 0
     source: str = "loop"  # what made the checkpoint
     opened: int = 0  # the checkpoint at which the open step was scheduled
@@ -90,7 +90,7 @@ class Scope(Struct, array_like=True, gc=False):
     call: str = ""  # the call that started this subgraph
     children: list[str] = []  # subgraphs that end with the open step
     breakpoint: str | None = None  # the id of the interrupt before the open step
-    preview: dict[str, Stored] | None = None
+    preview: dict[str, Stored] | None = None  # `values` with the writes of a paused step's finished tasks
     graph: str = ""  # the name of a subgraph
     visits_before: int = 0  # of all its nodes, when its present call began
     edit: tuple[Stored, Stored] | None = None  # the keys that the last edit under open questions changed
@@ -137,7 +137,7 @@ class Effect(Struct, array_like=True, gc=False):
     state: EffectState
     at: int  # of its last change
     args: Stored = None
-    origin: str = ""
+    origin: str = ""  # this field and the next four are as in EffectIntended
     business: bool = False
     undoable: bool = False
     undoes: str | None = None
@@ -148,14 +148,14 @@ class Effect(Struct, array_like=True, gc=False):
     deadline: int | None = None
     settles_at: int | None = None
     unsure: bool = False  # an earlier attempt is still in doubt
-    manual: bool = False
+    manual: bool = False  # only a person may settle its doubt
     reason: str | None = None  # for the doubt
     dispute: str | None = None
     disputed: int = 0  # the attempt that it is about
     result: Stored = None
     error: Stored = None
     order: int = 0  # among the thread's completions
-    shared_with: str | None = None
+    shared_with: str | None = None  # a thread that has reused its result
     undone_by: str | None = None
     copy: str | None = None  # the call that took over its outcome
     result_schema: Stored = None
@@ -223,6 +223,8 @@ class Parent(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Thread(Struct, array_like=True, gc=False):
+    """All that the log says of one thread. A snapshot is this, encoded."""
+
     id: str
     position: int = 0
     hash: bytes = b""
@@ -257,12 +259,12 @@ class Thread(Struct, array_like=True, gc=False):
     queued_at: int | None = None  # while it waits in the index of queues
     not_before: int = 0  # the end of the run's delay
 
-    scopes: dict[str, Scope] = {}
+    scopes: dict[str, Scope] = {}  # by path
     checkpoints: int = 0
-    questions: dict[str, Question] = {}
+    questions: dict[str, Question] = {}  # the open interrupts, by id
     answers: dict[str, Answer] = {}
     named: dict[str, str | None] = {}  # the id of the question with each name; None once there are several
-    recorded: dict[str, Stored] = {}
+    recorded: dict[str, Stored] = {}  # what `now()`, `uuid4()` and the like gave, by context and slot
     edits: int = 0
     # Per context, the slots of its @tasks and subgraphs in the open step, with each subgraph's input.
     calls: dict[str, dict[str, Stored]] = {}
@@ -278,7 +280,7 @@ class Thread(Struct, array_like=True, gc=False):
     unsettled: dict[str, None] = {}  # calls whose outcome is not final, in order
     disputes: int = 0
     completions: int = 0
-    asks: int = 0
+    asks: int = 0  # how often its doubts have been tried in vain
     ask_at: int | None = None  # when to try its doubts again
 
     signals: int = 0  # how many have come
@@ -291,7 +293,7 @@ class Thread(Struct, array_like=True, gc=False):
     to_cancel: dict[str, tuple[str, bool]] = {}  # children yet to be told: token, and whether to compensate
 
     @property
-    def owes(self) -> bool:
+    def has_outbox(self) -> bool:
         """Whether its parent has yet to be told of its end, or its children of its cancel."""
         return bool(self.to_cancel or (self.parent and self.parent.unreported))
 

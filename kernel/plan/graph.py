@@ -169,10 +169,10 @@ class Plan:
     def __post_init__(self) -> None:
         self.version = hashed(msgspec.json.encode(self.shape))[:12]
         self.declaration = Declaration(self.name, self.search, tuple(sorted(self.keys)))
-        self._study_nodes()
-        self._study_keys()
+        self._analyse_nodes()
+        self._analyse_keys()
 
-    def _study_nodes(self) -> None:
+    def _analyse_nodes(self) -> None:
         nodes, races = self.nodes.values(), [join for join in self.joins if join.any]
         self.places = {name: place for place, name in enumerate(self.nodes)}
         entries = {id(node.action) for node in nodes if node.subgraph}
@@ -187,7 +187,7 @@ class Plan:
         self.may_reach = {join: _upstream(join, drawn) for join in races}
         self.must_reach = {join: _upstream(join, plain) for join in races}
 
-    def _study_keys(self) -> None:
+    def _analyse_keys(self) -> None:
         keys = self.keys.items()
         self.whole = View(tuple(self.keys))
         self.reducers = {name: key.reducer for name, key in keys if key.reducer is not None}

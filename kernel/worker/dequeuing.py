@@ -21,12 +21,12 @@ from foldline.kernel.log.queues import (
     read_entry,
 )
 from foldline.kernel.model.quotas import UNLIMITED, Demand, Quota, Usage
-from foldline.kernel.worker.runner import Dequeued, Served
+from foldline.kernel.worker.runner import Dequeued, WorkerGraph
 from foldline.kernel.worker.versions import needs_newer_code
 
 T = TypeVar("T")
 V = TypeVar("V")
-Skip = Callable[[Served], Iterable[str]]
+Skip = Callable[[WorkerGraph], Iterable[str]]
 """Gives the ids of a graph's threads that are to be passed over."""
 
 FRESH_FOR = 0.1
@@ -39,7 +39,7 @@ _MOST_REMEMBERED = 4096
 class _Source(NamedTuple):
     """Where one graph's runs are read in this pass."""
 
-    graph: Served
+    graph: WorkerGraph
     pages: Pages
 
 
@@ -57,7 +57,7 @@ class _QueueFull(Exception):
 class QueueReader:
     """Reads the queues of some graphs on one log. Its cost does not depend on how many runs are queued."""
 
-    def __init__(self, graphs: Sequence[Served]) -> None:
+    def __init__(self, graphs: Sequence[WorkerGraph]) -> None:
         self.graphs, self._store = graphs, graphs[0].event_store
         self.found = True  # whether the last pass saw any run that these graphs may take
         self.served_at = float("-inf")  # when it last gave a run, on the monotonic clock
@@ -67,10 +67,10 @@ class QueueReader:
         self._overrides: Mapping[str, Sequence[int]] = {}
         self._overrides_at = self._read_at = float("-inf")
         self._queues: dict[str, list[tuple[_Source, bytes]]] = {}
-        self._skipped: dict[Served, set[str]] = {}  # all that were skipped or given since the pages were read
+        self._skipped: dict[WorkerGraph, set[str]] = {}  # skipped or given since the pages were read
 
-    def take(self, most: int, skip: Skip, spread: int = 1, *, alone: bool = False) -> list[Dequeued]:
-        """Runs that their queues admit now. Each is drawn from among the first `spread` of its line.
+    def take(self, most: int, skip: Skip, window: int = 1, *, alone: bool = False) -> list[Dequeued]:
+        """Runs that their queues admit now. Each is drawn from among the first `window` of its line.
 
         A worker that seems to be `alone` goes on with the pages that it has just read, while they give runs.
         """
@@ -83,9 +83,9 @@ class QueueReader:
         self._read_at, self._skipped = time.monotonic(), {graph: set[str]() for graph in self.graphs}
         self._queues = self._groups()
         self.found = bool(self._queues)
-        return self._take(most, skip, spread, False)
+        return self._take(most, skip, window, False)
 
-    def _take(self, most: int, skip: Skip, spread: int, guess: bool) -> list[Dequeued]:
+    def _take(self, most: int, skip: Skip, window: int, guess: bool) -> list[Dequeued]:
         queues = self._queues
         for graph, skipped in self._skipped.items():
             skipped.update(skip(graph))
@@ -93,7 +93,7 @@ class QueueReader:
             self._overrides = self._store.look(OVERRIDES, lambda thread: thread.notes.copy())
             self._overrides_at = time.monotonic()
         names = sorted(queues, key=self._last_turn)
-        chosen = list(islice(_in_turns(self._admissible(name, spread, guess) for name in names), most))
+        chosen = list(islice(_round_robin(self._admissible(name, window, guess) for name in names), most))
         permits: dict[bytes, Permit | None] = {}
         try:
             for name in names:
@@ -125,13 +125,13 @@ class QueueReader:
             self._store.backend.beat(left_mark(group), seconds)
             _remember(self._marked, group, time.monotonic())
 
-    def _admissible(self, name: str, spread: int, guess: bool) -> Iterator[_Candidate]:
+    def _admissible(self, name: str, window: int, guess: bool) -> Iterator[_Candidate]:
         """The queue's runs in order, as far as its limits would admit them all."""
         usage: Usage | None = None  # read when the first limit is met
 
         def admitted(source: _Source, line: bytes) -> Iterator[_Candidate]:
             nonlocal usage
-            for key, value in self._shuffled(source.pages.rows(line), spread):
+            for key, value in self._shuffled(source.pages.rows(line), window):
                 entry = read_entry(self._store.envelope, value)
                 if entry.thread_id in self._skipped[source.graph]:
                     continue
@@ -166,7 +166,7 @@ class QueueReader:
                 heapq.merge(*(levels(*each) for each in self._queues[name]), key=priority), priority
             ):
                 ordered = sorted(equal, key=lambda pair: self._last_turn(pair[0]))
-                yield from _in_turns(_in_turns(lines(source, level) for level, source in ordered))
+                yield from _round_robin(_round_robin(lines(source, level) for level, source in ordered))
         except _QueueFull:
             return
 
@@ -199,7 +199,7 @@ def _remember(recent: dict[T, V], key: T, value: V) -> None:
         del recent[next(iter(recent))]
 
 
-def _in_turns(sources: Iterable[Iterator[T]]) -> Iterator[T]:
+def _round_robin(sources: Iterable[Iterator[T]]) -> Iterator[T]:
     """One item of each source, round after round. A source is not opened before its turn."""
     while True:
         left = []

@@ -15,7 +15,7 @@ from foldline.kernel.log.event_store import EventStore
 from foldline.kernel.log.port import Head
 from foldline.kernel.worker.dequeuing import FRESH_FOR, QueueReader
 from foldline.kernel.worker.polling import orphans
-from foldline.kernel.worker.runner import Dequeued, Runner, Served, Turn
+from foldline.kernel.worker.runner import Dequeued, Pickup, Runner, WorkerGraph
 
 logger = logging.getLogger("foldline.worker")
 
@@ -25,7 +25,7 @@ and a far or overloaded one seldom."""
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _PAGE = 32
-_WIDEST_SPREAD = 256
+_WIDEST_WINDOW = 256
 
 
 class Ticker(Protocol):
@@ -41,7 +41,7 @@ class Ticker(Protocol):
 class Backlog:
     """One graph's work, as last read from the log."""
 
-    def __init__(self, graph: Served, ticker: Ticker) -> None:
+    def __init__(self, graph: WorkerGraph, ticker: Ticker) -> None:
         self.graph = graph
         self.ticker = ticker
         self.heads: deque[Head] = deque()
@@ -57,8 +57,8 @@ class Dispatcher:
         self._free = self._slots = concurrency
         self._runner = runner
         self._woken = Future()
-        self._ended: deque[tuple[Backlog, str, Turn]] = deque()
-        self._spread = 1  # among how many of the earliest threads the next is drawn; it grows with rivals
+        self._ended: deque[tuple[Backlog, str, Pickup]] = deque()
+        self._window = 1  # among how many of the earliest threads the next is drawn; it grows with rivals
         self._poll_cost = 0.0
         self._outages: set[Backlog] = set()
         self._backlog_of = {backlog.graph: backlog for backlog in backlogs}
@@ -66,7 +66,7 @@ class Dispatcher:
             store: QueueReader([graph for graph in self._backlog_of if graph.event_store is store])
             for store in dict.fromkeys(graph.event_store for graph in self._backlog_of)
         }
-        self._rounds = self._turns = 0
+        self._rounds = self._pickups = 0
 
     def stop(self) -> None:
         """Takes no lock, so a signal handler may call it."""
@@ -111,7 +111,7 @@ class Dispatcher:
                         with_retry(backlog.ticker.fire, began[backlog])
                         backlog.swept_at = backlog.polled_at = float("-inf")
                     with_retry(self._refill, backlog)
-                if not (started := self._hand_out(patient=True)) and idle:
+                if not (started := self._hand_out(with_retry=True)) and idle:
                     break
                 if self._free < self._slots:
                     self._wait(_LONGEST_PAUSE)
@@ -122,7 +122,7 @@ class Dispatcher:
         finally:
             self.stop()
         self._wait_for_slots()
-        return self._turns
+        return self._pickups
 
     def _wait(self, seconds: float) -> None:
         """Less, if a slot is freed, the log has news or the worker is stopped."""
@@ -145,8 +145,8 @@ class Dispatcher:
                 event_store.backend.listen(_LONGEST_PAUSE)
             except LogError:  # the next poll reports it
                 time.sleep(_LONGEST_PAUSE)
-            if self._spread > 1:  # all workers hear at once; the one that waits least goes first
-                time.sleep(event_store.clock.chance() * min(self._spread / 1000, _SHORTEST_PAUSE))
+            if self._window > 1:  # all workers hear at once; the one that waits least goes first
+                time.sleep(event_store.clock.chance() * min(self._window / 1000, _SHORTEST_PAUSE))
             self._woken.resolve()
 
     def _look(self, backlog: Backlog) -> float:
@@ -190,7 +190,7 @@ class Dispatcher:
         backlog.polled_at = time.monotonic()
         taken, now, began = self._taken(backlog), event_store.clock.now(), time.perf_counter()
         self._readers[event_store].found = True  # so its queues are polled as often
-        limit = len(taken) + max(_PAGE, self._spread)
+        limit = len(taken) + max(_PAGE, self._window)
         for head in event_store.backend.due(graph.plan.name, now + int(pause * 1e6), limit):
             if head.wake_at is not None and head.wake_at > now:
                 pause = min(pause, (head.wake_at - now) / 1e6 + 0.001)
@@ -205,16 +205,16 @@ class Dispatcher:
     def _taken(self, backlog: Backlog) -> set[str]:
         return backlog.running | self._runner.backing_off(backlog.graph)
 
-    def _hand_out(self, *, patient: bool = False) -> int:
+    def _hand_out(self, *, with_retry: bool = False) -> int:
         """Queues get half of the free slots if other threads are due too. Among those, graphs take turns."""
         self._rounds += 1
         rivals = any(backlog.heads for backlog in self._backlogs)
-        started = self._dequeue((self._free + self._rounds % 2) // 2 if rivals else self._free, patient)
+        started = self._dequeue((self._free + self._rounds % 2) // 2 if rivals else self._free, with_retry)
         while self._free and self.serving and any(backlog.heads for backlog in self._backlogs):
             self._backlogs.rotate(-1)
             backlog = self._backlogs[-1]
             if backlog.heads:
-                among = min(self._spread, len(backlog.heads))
+                among = min(self._window, len(backlog.heads))
                 index = int(backlog.graph.event_store.clock.chance() * among) if among > 1 else 0
                 head = backlog.heads[index]
                 del backlog.heads[index]
@@ -223,8 +223,8 @@ class Dispatcher:
                     self._start(backlog, head, None)
         return started
 
-    def _dequeue(self, most: int, patient: bool) -> int:
-        """Unless `patient`, a log that is down is passed over; the next poll reports it."""
+    def _dequeue(self, most: int, with_retry: bool) -> int:
+        """Unless `with_retry`, a log that is down is passed over; the next poll reports it."""
         started = 0
         for event_store, reader in sorted(self._readers.items(), key=lambda pair: pair[1].served_at):
             if started < most and reader.found and self.serving:
@@ -232,13 +232,13 @@ class Dispatcher:
                     reader.take,
                     most - started,
                     self._skipped,
-                    min(self._spread, _PAGE),
-                    alone=self._spread == 1,
+                    min(self._window, _PAGE),
+                    alone=self._window == 1,
                 )
                 try:
-                    runs = event_store.with_retry(take) if patient else take()
+                    runs = event_store.with_retry(take) if with_retry else take()
                 except LogError:
-                    if patient:
+                    if with_retry:
                         raise
                     continue
                 for run in runs:
@@ -253,7 +253,7 @@ class Dispatcher:
             for limiter in list(event_store.limiters.values()):
                 limiter.flush_soon()
 
-    def _skipped(self, graph: Served) -> set[str]:
+    def _skipped(self, graph: WorkerGraph) -> set[str]:
         return self._taken(self._backlog_of[graph])
 
     def _start(self, backlog: Backlog, head: Head, dequeued: Dequeued | None) -> None:
@@ -262,24 +262,24 @@ class Dispatcher:
         in_thread(partial(self._fill_slot, backlog, head, dequeued))
 
     def _fill_slot(self, backlog: Backlog, head: Head, dequeued: Dequeued | None) -> None:
-        turn = Turn.TAKEN
+        pickup = Pickup.TAKEN
         try:
-            turn = self._runner.attend(backlog.graph, head, dequeued)
+            pickup = self._runner.pick_up(backlog.graph, head, dequeued)
         finally:
-            self._ended.append((backlog, head.thread_id, turn))
+            self._ended.append((backlog, head.thread_id, pickup))
             self._woken.resolve()
 
     def _collect(self) -> None:
         while self._ended:
-            backlog, thread_id, turn = self._ended.popleft()
+            backlog, thread_id, pickup = self._ended.popleft()
             backlog.running.remove(thread_id)
             self._free += 1
-            self._turns += turn is not Turn.QUEUED
-            if turn is Turn.LOST:  # the rest of the page is as stale
-                self._spread = min(self._spread * 2 + _PAGE, _WIDEST_SPREAD)
+            self._pickups += pickup is not Pickup.QUEUED
+            if pickup is Pickup.LOST:  # the rest of the page is as stale
+                self._window = min(self._window * 2 + _PAGE, _WIDEST_WINDOW)
                 backlog.heads = deque(head for head in backlog.heads if head.owner)
             else:
-                self._spread = max(self._spread - 1, 1)
+                self._window = max(self._window - 1, 1)
 
 
 def repeat(check: Callable[[], object], dispatcher: Dispatcher) -> None:

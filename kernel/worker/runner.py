@@ -47,12 +47,12 @@ from foldline.kernel.worker.versions import needs_newer_code
 logger = logging.getLogger("foldline.worker")
 
 _MOST_TAKEOVERS = 3
-"""Without progress. From the second on the thread runs alone, so the later deaths are its own doing."""
+"""Takeovers without progress before a thread is parked. From the second on, it is in quarantine."""
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 30.0
 
 
-class Served(Protocol):
+class WorkerGraph(Protocol):
     """A compiled graph, as a worker needs it."""
 
     plan: Plan
@@ -68,13 +68,15 @@ class Served(Protocol):
 class Dequeued(NamedTuple):
     """A run that its queue has admitted. Of the head, the status and the times are not known."""
 
-    graph: Served
+    graph: WorkerGraph
     head: Head
     key: bytes  # in the index of queues
     permit: Permit | None
 
 
-class Turn(enum.Enum):
+class Pickup(enum.Enum):
+    """What came of a worker's try to run a thread."""
+
     TAKEN = enum.auto()
     LOST = enum.auto()  # another worker came first
     QUEUED = enum.auto()  # it waits for its queue, or for newer code
@@ -94,20 +96,20 @@ class Backoff:
 
 
 class Runner:
-    """One for each process or worker. Any number of threads may call `attend` at once."""
+    """One for each process or worker. Any number of threads may call `pick_up` at once."""
 
     executor: Executor = BLOCKING
-    complete: Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine of the host to its end
+    complete: Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine of the executor to its end
 
-    def __init__(self, *, patient: bool = True) -> None:
-        """A patient one leaves a thread that this code cannot run to other workers, for one lease."""
+    def __init__(self, *, waits_for_deploy: bool = True) -> None:
+        """With `waits_for_deploy`, a thread that this code cannot run is left to others for one lease."""
         self.control = RunControl()
         self.complete = finish
-        self._patient = patient
+        self._waits_for_deploy = waits_for_deploy
         self._quarantine = Quarantine()
-        self._backoffs: dict[tuple[Served, str], Backoff] = {}
+        self._backoffs: dict[tuple[WorkerGraph, str], Backoff] = {}
 
-    def backing_off(self, graph: Served) -> set[str]:
+    def backing_off(self, graph: WorkerGraph) -> set[str]:
         """The threads that should not be tried just now."""
         now, found = time.monotonic(), set()
         for key, backoff in self._backoffs.copy().items():
@@ -117,19 +119,19 @@ class Runner:
                 found.add(key[1])
         return found
 
-    def attend(self, graph: Served, head: Head, dequeued: Dequeued | None = None) -> Turn:
+    def pick_up(self, graph: WorkerGraph, head: Head, dequeued: Dequeued | None = None) -> Pickup:
         """Runs a thread that is due, orphaned or dequeued as far as it goes."""
         try:
-            return self._attend(graph, head, dequeued)
+            return self._pick_up(graph, head, dequeued)
         except Exception as error:
             logger.error("thread %s is left for later: %s", head.thread_id, describe_error(error))
             self._back_off(graph, head)
-            return Turn.TAKEN
+            return Pickup.TAKEN
         finally:
             if dequeued and dequeued.permit:
                 dequeued.permit.release(write=False)  # the caller may fill the slot in the same write
 
-    def _attend(self, graph: Served, head: Head, dequeued: Dequeued | None) -> Turn:
+    def _pick_up(self, graph: WorkerGraph, head: Head, dequeued: Dequeued | None) -> Pickup:
         run, first = None, True
         cause: BaseException | None = None
         try:
@@ -140,7 +142,7 @@ class Runner:
                 raise _parked(crashed)
             with self._quarantine.entered(self.control, alone=crashed.crashes > 0) as admit_others:
                 if self.control.drain_requested:
-                    return Turn.TAKEN
+                    return Pickup.TAKEN
                 run = graph.resumption(head.thread_id, self.executor, self.control, head)
                 found = run.session.thread
                 if found.position < head.position:  # the cache has dropped it
@@ -151,9 +153,9 @@ class Runner:
                     run.session.close()
                     return _missed(graph.event_store, head, dequeued)
                 if not dequeued and (event := _reason_to_queue(graph, found)):
-                    owes = found.owes
+                    has_outbox = found.has_outbox
                     run.session.close()
-                    return self._queue(graph, head, event, owes) if first else Turn.LOST
+                    return self._queue(graph, head, event, has_outbox) if first else Pickup.LOST
                 if dequeued and dequeued.permit:
                     run.loop.settings.wrappers += (_on_node(dequeued.permit.begin),)
                 if crashed.crashes:
@@ -164,7 +166,7 @@ class Runner:
                 self.complete(run.execute())
         except (ThreadBusy, ThreadErased, GraphDrained) as error:
             if run is None or error is not run.loop.progress.error:
-                return Turn.TAKEN if isinstance(error, GraphDrained) else Turn.LOST
+                return Pickup.TAKEN if isinstance(error, GraphDrained) else Pickup.LOST
             cause = error
         except (LogUnavailable, NewerFormat):
             raise
@@ -172,44 +174,46 @@ class Runner:
             cause, is_outcome = error, isinstance(error, EffectInDoubt | RunCancelled)
             if run is None or not (is_outcome or error is run.loop.progress.error):
                 self._give_up(graph, head, run, error, dequeued)
-                return Turn.TAKEN
+                return Pickup.TAKEN
         assert run is not None
         thread = run.session.thread
-        if run.obstacle is not None:
-            logger.warning("thread %s waits: %s", thread.id, describe_error(run.obstacle))
+        if run.pause_error is not None:
+            logger.warning("thread %s waits: %s", thread.id, describe_error(run.pause_error))
         wake = wake_at(thread)
         if stalled := thread.position == head.position or (wake is not None and wake <= thread.since):
             self._back_off(graph, head)
         else:
             self._backoffs.pop((graph, thread.id), None)
         if cause is not None:
-            _tell_of(thread, cause)
+            _log_failure(thread, cause)
         elif not stalled:
             logger.info("thread %s is %s", thread.id, thread.status)
-        return Turn.TAKEN if first and run.claimed else Turn.LOST
+        return Pickup.TAKEN if first and run.claimed else Pickup.LOST
 
-    def _queue(self, graph: Served, head: Head, event: QueueEntered | RunLeft, owes: bool) -> Turn:
+    def _queue(
+        self, graph: WorkerGraph, head: Head, event: QueueEntered | RunLeft, has_outbox: bool
+    ) -> Pickup:
         entered = edit(graph.event_store, head.thread_id, queues.enter, head.position, event)
         if entered and type(event) is RunLeft:
             logger.warning("thread %s is left to a worker with newer code", head.thread_id)
-        if owes:  # that needs no slot and no code
+        if has_outbox:  # that needs no slot and no code
             relay(graph.event_store, head.thread_id)
         elif not (entered or head.owner):
             self._back_off(graph, head)
-        return Turn.QUEUED
+        return Pickup.QUEUED
 
-    def _back_off(self, graph: Served, head: Head) -> Backoff:
+    def _back_off(self, graph: WorkerGraph, head: Head) -> Backoff:
         backoff = self._backoffs.setdefault((graph, head.thread_id), Backoff())
         backoff.extend()
         return backoff
 
     def _give_up(
-        self, graph: Served, head: Head, run: Run | None, error: BaseException, dequeued: Dequeued | None
+        self, graph: WorkerGraph, head: Head, run: Run | None, error: BaseException, dequeued: Dequeued | None
     ) -> None:
         """The thread is still due, and trying it again would end the same way."""
         event_store, backoff = graph.event_store, self._back_off(graph, head)
         # During a deploy, a worker with other code may be able to read and run it.
-        if self._patient and isinstance(error, UnknownNode | LogError):
+        if self._waits_for_deploy and isinstance(error, UnknownNode | LogError):
             deadline = backoff.began + event_store.lease
             if time.monotonic() < deadline:
                 backoff.until = min(backoff.until, deadline)
@@ -225,17 +229,17 @@ class Runner:
             logger.error("thread %s is parked: %s", head.thread_id, describe_error(error))
 
 
-def _reason_to_queue(graph: Served, thread: Thread) -> QueueEntered | RunLeft | None:
+def _reason_to_queue(graph: WorkerGraph, thread: Thread) -> QueueEntered | RunLeft | None:
     if not thread.ended and needs_newer_code(graph.event_store, graph.plan, thread):
         return RunLeft(graph.plan.declared_version, graph.plan.version)
     return QueueEntered() if thread.queue or thread.queued_at is not None else None
 
 
-def _missed(event_store: EventStore, head: Head, dequeued: Dequeued | None) -> Turn:
+def _missed(event_store: EventStore, head: Head, dequeued: Dequeued | None) -> Pickup:
     """The thread has moved on. If that has not changed its record in the queue, the record is wrong."""
     if dequeued and event_store.with_retry(event_store.backend.get_records, [dequeued.key]):
         repair_queue_record(event_store, head.thread_id, dequeued.key)
-    return Turn.LOST
+    return Pickup.LOST
 
 
 def _loaded(event_store: EventStore, head: Head) -> Thread:
@@ -247,17 +251,17 @@ def _loaded(event_store: EventStore, head: Head) -> Thread:
     return thread
 
 
-def _tell_of(thread: Thread, error: BaseException) -> None:
+def _log_failure(thread: Thread, error: BaseException) -> None:
     cause = (type(error), error, _beyond_kernel(error.__traceback__)) if thread.status == "failed" else None
     logger.warning("thread %s is %s: %s", thread.id, thread.status, describe_error(error), exc_info=cause)
 
 
 def _beyond_kernel(trace: TracebackType | None) -> TracebackType | None:
     """From the application's first frame on; all of it if there is none."""
-    backoff = trace
-    while backoff and backoff.tb_frame.f_globals.get("__name__", "").startswith("foldline."):
-        backoff = backoff.tb_next
-    return backoff or trace
+    rest = trace
+    while rest and rest.tb_frame.f_globals.get("__name__", "").startswith("foldline."):
+        rest = rest.tb_next
+    return rest or trace
 
 
 def _on_node(then: Callable[[], object]) -> Callable[..., AbstractContextManager[object]]:

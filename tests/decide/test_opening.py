@@ -55,7 +55,7 @@ def test_an_edit_with_an_answer_is_the_answerers_own_unless_another_came_first(e
 
 
 def test_a_worker_leaves_a_thread_that_is_not_due():
-    assert opened(Given(*WAITING), "continue", attended=False) == ([], "report")
+    assert opened(Given(*WAITING), "continue", interactive=False) == ([], "report")
 
 
 def test_an_answer_counts_once():

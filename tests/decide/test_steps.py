@@ -2,9 +2,10 @@ import pytest
 from decide.history import AT_PAY, AT_REVIEW, PAY, PLAN, REVIEW, Given
 
 from foldline import GraphRecursionError
-from foldline.kernel.decide.steps import Circumstances, Outcome, after_ledger, finish
+from foldline.kernel.decide.steps import CallerState, Outcome, after_ledger, finish, tasks_after
 from foldline.kernel.model import Task
 from foldline.kernel.model import events as e
+from foldline.kernel.patches import Set
 from foldline.kernel.plan import EXACT
 from foldline.kernel.plan.step_end import StepEnd, Stop
 
@@ -12,9 +13,9 @@ USUAL = {"path": "", "codec": EXACT, "last_step": 10, "recursion_limit": 10}
 TO_PAY, TO_THE_END = StepEnd({}, e.StepEnded(["pay"])), StepEnd({}, e.StepEnded([]))
 
 
-def finished(given, task, events, end=StepEnd(), **circumstances):  # noqa: B008
+def finished(given, task, events, end=StepEnd(), **caller_state):  # noqa: B008
     outcome = Outcome(Task(task, task.partition(":")[0]), events)
-    return given.when(finish, PLAN, [outcome], end, Circumstances(**USUAL | circumstances))
+    return given.when(finish, PLAN, [outcome], end, CallerState(**USUAL | caller_state))
 
 
 def test_a_step_ends_in_the_commit_of_its_last_task_and_gives_the_next_tasks():
@@ -75,3 +76,16 @@ def test_the_recursion_limit_fails_the_run():
     events, progress = finished(Given(*AT_REVIEW), REVIEW, [e.NodeCompleted(REVIEW)], TO_PAY, last_step=0)
     assert [type(event) for event in events[1:]] == [e.StepEnded, e.RunFailed, e.Released]
     assert (progress.verdict, type(progress.error)) == ("failed", GraphRecursionError)
+
+
+def test_without_users_code_the_rule_works_out_the_end_of_the_step_itself():
+    events, progress = finished(Given(*AT_REVIEW), REVIEW, [e.NodeCompleted(REVIEW)], None)
+    assert (events[1:], [task.id for task in progress.tasks]) == ([TO_PAY.event], [PAY])
+
+
+def test_foreseeing_the_outcomes_changes_nothing_in_the_thread():
+    scope = Given(*AT_REVIEW).thread.scopes[""]
+    outcome = Outcome(scope.tasks[REVIEW], [e.NodeCompleted(REVIEW, [("amount", Set(5))], ["pay"])])
+    (task,) = tasks_after(scope, "", [outcome])
+    assert (task.state, task.writes, task.goto) == ("done", [("amount", 5, False)], ["pay"])
+    assert scope.tasks == {REVIEW: Task(REVIEW, "review")}

@@ -136,7 +136,7 @@ class Shop:
         self.clients[number] = self._client()
         self.kills += 1
 
-    def attend(self):
+    def pick_up(self):
         """What a person does: answers, and settles doubts once no call can still be on its way."""
         for each in list(self.log.threads("in_doubt")):
             for call in self.log.thread(each.thread_id).effects:
@@ -160,7 +160,7 @@ class Shop:
         self.provider.do("closing")
 
         def finished():
-            self.attend()
+            self.pick_up()
             assert not self.provider.done("surprise")
             return not any(map(self.log.counts().get, OPEN))
 

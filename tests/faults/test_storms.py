@@ -30,7 +30,7 @@ def storm(provider, fork, request):
                 time.sleep(chance.random() * 0.05)  # to any point of an order
                 fault(shop, chance)
                 if number % 10 == 9:
-                    shop.attend()
+                    shop.pick_up()
             shop.await_progress(8)
             figures = shop.close()
         print(f"\n{request.node.name}: {times} faults, {figures}")

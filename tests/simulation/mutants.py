@@ -13,7 +13,7 @@ from foldline.deploys._dry_run import _DryRun
 from foldline.kernel.decide import edits, effects, interrupts, keys, matching, records, runs
 from foldline.kernel.decide.matching import Unmet
 from foldline.kernel.driver import arguments, identity
-from foldline.kernel.driver.effects import EffectRunner
+from foldline.kernel.driver.effect_runner import EffectRunner
 from foldline.kernel.driver.subgraphs import Subrun
 from foldline.kernel.errors import AlreadyAnswered
 from foldline.kernel.log import appends

@@ -58,7 +58,7 @@ class People:
         end = clock.now() + _LONGEST
         while not self.witness.violation:
             self.news.clear()
-            wakes = [wake for thread_id in self.program.threads if (wake := self._attend(thread_id))]
+            wakes = [wake for thread_id in self.program.threads if (wake := self._pick_up(thread_id))]
             if self._actions > _MOST_ACTIONS or clock.now() > end:
                 self.witness.fail("progress", "the threads never come to rest")
             if not (wakes or self._acting.total() or self.world.provider.in_flight.total()):
@@ -68,7 +68,7 @@ class People:
             self.news.wait(min([max(wake - clock.now(), 1000) / 1e6 for wake in wakes], default=0.3))
             clock.sleep(self.random.random() * 0.03)
 
-    def _attend(self, thread_id):
+    def _pick_up(self, thread_id):
         """Starts whatever the thread asks for, and gives the time at which to look again."""
         world = self.world
         thread, head = self.witness.threads.get(thread_id), world.database.head(thread_id)

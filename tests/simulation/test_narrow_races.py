@@ -62,7 +62,7 @@ def test_a_caller_waits_for_a_lost_log_only_once_and_the_release_follows():
     )
     del event_store.backend.append
     assert sandbox.log.thread("t").status == "running"
-    event_store.leases.chores.pop()()
+    event_store.leases.pending_writes.pop()()
     assert sandbox.log.thread("t").status == "ready"
 
 
