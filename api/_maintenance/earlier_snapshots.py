@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import msgspec
 
-from foldline.kernel.log import EventStore, Folded, appends, earlier_snapshots
+from foldline.kernel.log import EventStore, Folded, earlier_snapshots
 from foldline.kernel.model import Thread
 
 Records = dict[bytes, bytes | None]
@@ -35,8 +35,7 @@ def remade(event_store: EventStore, thread_id: str) -> Iterator[Records]:
     changes, size = deletions(event_store, thread_id), 0
     for commit in event_store.commits(thread_id):
         deque(envelope.replay(folded.thread, [commit]), 0)
-        folded.tail_size += len(commit.body)
-        if folded.tail_size > appends.SNAPSHOT_AFTER and folded.wants_snapshot(len(commit.body)):
+        if folded.add_commit(len(commit.body)):
             _, kept = earlier_snapshots.take(folded, envelope)
             changes, size = changes | kept, size + len(kept) * folded.snapshot_size
         if size > _BYTES_AT_ONCE:

@@ -1,6 +1,6 @@
 """Storage: the backend port, a thread's session, the writer, the cache of folds, and leases."""
 
-from foldline.kernel.log import appends, earlier_snapshots, history, queues, search
+from foldline.kernel.log import earlier_snapshots, history, queues, search
 from foldline.kernel.log.batching import edit_shared
 from foldline.kernel.log.cache import Folded
 from foldline.kernel.log.commits import (
@@ -87,7 +87,6 @@ __all__ = [
     "Session",
     "Tail",
     "Update",
-    "appends",
     "chained",
     "commit",
     "count_of",

@@ -10,9 +10,6 @@ from foldline.kernel.model.events import Batch, Erased
 from foldline.kernel.model.fold import Tx, close_commit
 from foldline.kernel.model.index import index_changes
 
-SNAPSHOT_AFTER = 4096
-"""Bytes of commits, below which no snapshot is worth taking."""
-
 Listed = tuple[str, str | None, str, bytes | None]
 """A thread's status, owner, graph and key in the index of queues, before a commit."""
 
@@ -34,9 +31,8 @@ def append_of(folded: Folded, tx: Tx, envelope: Envelope, listed: Listed) -> App
         records = {**records, **search.changes(before.row if before else None, folded.indexed.row)}
     if queued or thread.queued_at is not None:
         records, reindex = {**records, **queue_records(thread, envelope, queued)}, True
-    folded.tail_size += len(body)
     snapshot = None
-    if folded.tail_size > SNAPSHOT_AFTER and folded.wants_snapshot(len(body)):
+    if folded.add_commit(len(body)):
         snapshot, kept = earlier_snapshots.take(folded, envelope)
         records = {**records, **kept}
     return Append(

@@ -8,6 +8,9 @@ from foldline.kernel.log.commits import Envelope
 from foldline.kernel.log.search import Indexed
 from foldline.kernel.model.thread import Thread
 
+SNAPSHOT_AFTER = 4096
+"""Bytes of commits, below which no snapshot is worth taking."""
+
 _LARGE_COMMIT = 2**16
 _MAX_THREADS, _MAX_BYTES = 128, 32 * 2**20
 
@@ -27,11 +30,15 @@ class Folded(Struct, gc=False):
         """The stored bytes that a load would read."""
         return self.snapshot_size + self.tail_size
 
-    def wants_snapshot(self, size: int) -> bool:
-        """After a commit of this size. Snapshots wait for as many bytes as they take, so the work is linear.
+    def add_commit(self, size: int) -> bool:
+        """Counts a commit of this size, and says whether a snapshot is due.
 
-        A large commit opens as quickly as a snapshot of it would, so it is not stored again at once.
+        Snapshots wait for as many bytes as they take, so the work is linear. A large commit opens as
+        quickly as a snapshot of it would, so it is not stored again at once.
         """
+        self.tail_size += size
+        if self.tail_size <= SNAPSHOT_AFTER:
+            return False
         if size > self.largest:
             self.largest = size
         spared = 2 * self.largest if self.largest > _LARGE_COMMIT else 0

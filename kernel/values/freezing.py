@@ -9,7 +9,6 @@ from typing import Any, Final
 from msgspec.msgpack import Ext
 
 from foldline.kernel.errors import FoldlineError, LimitExceeded, UnstorableValue
-from foldline.kernel.values.bulk import in_bulk
 from foldline.kernel.values.classes import layout_of
 from foldline.kernel.values.form import (
     ATOMS,
@@ -178,7 +177,7 @@ class _Walk:
             self.size += len(encode(value))
         except (OverflowError, UnicodeEncodeError):
             return None
-        return value.copy() if levels == 1 else in_bulk(copy_plain, value)
+        return value.copy() if levels == 1 else copy_plain(value)
 
     def _by_column(self, items: list[Any], depth: int) -> Stored:
         """Instances of one class, frozen a field at a time so that the loops run in C; else None."""

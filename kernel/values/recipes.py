@@ -15,7 +15,6 @@ from typing import Any, Final
 import msgspec
 from msgspec.msgpack import Ext
 
-from foldline.kernel.values.bulk import in_bulk
 from foldline.kernel.values.classes import find_layout, layout_of
 from foldline.kernel.values.form import TYPE, Code, Stored, encode, unpack
 from foldline.kernel.values.layouts import CONVERTED, Converted, Model
@@ -142,7 +141,7 @@ class Recipes:
     def copy(self) -> list[Any]:
         if self._pays:
             with suppress(Exception):  # thawing says what is wrong
-                return [*in_bulk(partial(_copier.visit, shape=self._shape), self.templates)]
+                return [*_copier.visit(self.templates, self._shape)]
         copies: list[Any] = thaw_strictly(self._items)
         return copies
 

@@ -7,7 +7,6 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from foldline.kernel.errors import LogDamaged, UnavailableValue
-from foldline.kernel.values.bulk import in_bulk
 from foldline.kernel.values.classes import TOLERANT, build_instance, build_instances
 from foldline.kernel.values.form import ATOMS, Code, Stored, copy_plain, damaged, encode
 from foldline.kernel.values.standard import BY_CODE
@@ -45,10 +44,10 @@ def thaw_strictly(stored: Stored) -> Any:
         return stored.copy()
     if cls is list and _only_extensions(map(type, stored)):
         if len(stored) > 1 and _only_instances(map(_code, stored)):
-            return in_bulk(_build_all, stored)
+            return _build_all(stored)
     else:
         try:
-            return in_bulk(copy_plain, stored)
+            return copy_plain(stored)
         except TypeError:
             pass
     if len(stored) >= _BULK:

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import enum
-import gc
 import math
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta, timezone
@@ -15,9 +14,9 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.msgpack import Ext, encode
+from msgspec.msgpack import encode
 
-from foldline import LimitExceeded, LogDamaged, UnstorableValue
+from foldline import LimitExceeded, UnstorableValue
 from foldline.kernel.patches import apply, diff
 from foldline.kernel.values import CopyCache, LazyCopy, freeze, thaw
 
@@ -281,15 +280,3 @@ def test_plain_rows_are_stored_as_each_of_them_is():
         for odd in (cell, {"cell": cell}):
             rows = [*({"a": n, "b": [n]} for n in range(15)), odd]
             assert encode(freeze(rows)) == encode([*map(freeze, rows)])
-
-
-@pytest.mark.parametrize("enabled", [True, False])
-def test_a_large_copy_leaves_the_garbage_collector_as_it_was(enabled):
-    (gc.enable if enabled else gc.disable)()
-    try:
-        read_often([{"n": [n]} for n in range(1000)])
-        with pytest.raises(LogDamaged):
-            thaw([Ext(1, b"")] * 1000)
-        assert gc.isenabled() == enabled
-    finally:
-        gc.enable()

@@ -15,7 +15,7 @@ from greenlet import getcurrent
 
 import foldline
 from foldline import START, Log, RetryPolicy, StateGraph, Worker, receive, spawn
-from foldline.kernel.log import appends, moments
+from foldline.kernel.log import cache, moments
 from foldline.kernel.model import events as e
 from foldline.testing import Fault
 from foldline.testing.processes import Killed, Process
@@ -311,7 +311,7 @@ class World:
         return self.require(False, "progress", threads)
 
     def run(self):
-        with patch.object(appends, "SNAPSHOT_AFTER", self.random.choice([0, 500, 4096])):
+        with patch.object(cache, "SNAPSHOT_AFTER", self.random.choice([0, 500, 4096])):
             return run_to_end(self, self._live)
 
 

@@ -11,7 +11,7 @@ from flows import chain, thread
 
 import foldline
 from foldline import Command, Log, Worker
-from foldline.kernel.log import appends
+from foldline.kernel.log import cache
 from foldline.testing import Fault
 from foldline.testing.processes import Killed, Process
 from simulation import world
@@ -176,7 +176,7 @@ class World:
         return self.require(False, "progress", seen)
 
     def run(self):
-        with patch.object(appends, "SNAPSHOT_AFTER", self.random.choice([0, 500, 4096])):
+        with patch.object(cache, "SNAPSHOT_AFTER", self.random.choice([0, 500, 4096])):
             return run_to_end(self, self._live)
 
 

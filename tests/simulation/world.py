@@ -5,7 +5,7 @@ import functools
 import random
 
 from foldline import Log, LogUnavailable
-from foldline.kernel.log import appends
+from foldline.kernel.log import cache
 from foldline.testing import Fault
 from foldline.testing.faults import KINDS
 from foldline.testing.processes import Database, Killed, Process
@@ -115,7 +115,7 @@ class World:
         return self.machines[index]
 
     def run(self, expected=None):
-        usual, appends.SNAPSHOT_AFTER = appends.SNAPSHOT_AFTER, self._snapshot_after
+        usual, cache.SNAPSHOT_AFTER = cache.SNAPSHOT_AFTER, self._snapshot_after
         try:
             self.clock.spawn(lambda: self._live(expected))
             self.clock.run(until=lambda: self.witness.violation)
@@ -124,7 +124,7 @@ class World:
                     "progress", f"{len(self.clock.strands)} threads spin, or wait for each other"
                 )
         finally:
-            appends.SNAPSHOT_AFTER = usual
+            cache.SNAPSHOT_AFTER = usual
             for machine in self.machines:
                 machine.kill()
             self.clock.close()
