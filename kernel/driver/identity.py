@@ -203,6 +203,13 @@ def has_concurrent_flows(context: Context, owner: Context | None = None) -> bool
     return False
 
 
+def _waits_under(owner: Context | None, context: Context) -> list[str]:
+    """What the contexts from this one up to `owner`, or else all around it, have paused for."""
+    lineage = context.lineage()
+    within = lineage[: lineage.index(owner) + 1] if owner else lineage
+    return [wait for outer in within for wait in outer.waits]
+
+
 async def _poll(context: Context, executor: Executor, look: Callable[[float], T | None]) -> T:
     """Until `look` has an answer. It is given the time waited so far, in grace periods."""
     waited, run = 0.0, context.loop.run
@@ -244,7 +251,7 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
         return False
 
     def look(waited: float) -> list[Effect] | None:
-        in_the_way, undecided = list[Effect](), False
+        in_the_way, undecided = list[tuple[Effect, list[str]]](), False
         for unmet, owner, suspect in _levels(context):
             if not unmet.effects:
                 continue
@@ -264,14 +271,14 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
                         return [unmet.effects.pop(effect.id)]
                 elif equal:  # it takes the record after one period, so the others must wait for longer
                     unmet.wanted.add(effect.id)
-                in_the_way.append(effect)
+                in_the_way.append((effect, _waits_under(owner, context)))
                 undecided |= is_concurrent and waited < 1 + (effect.id in unmet.wanted)
         if undecided or not in_the_way:
             return None if undecided else []
-        # A sibling that has paused may come to the record once it goes on.
-        if waits := tuple([wait for outer in context.lineage() for wait in outer.waits]):
-            raise _Paused(waits)
-        if (other := in_the_way[0]).name == name:
+        # Code that has paused under a record's owner may come to that record once it goes on.
+        if (other := next((effect for effect, waits in in_the_way if not waits), None)) is None:
+            raise _Paused(tuple(in_the_way[-1][1]))
+        if other.name == name:
             _conflict(
                 context, f"calls {name} with other arguments than it did before (key {other.key}). {_ADVICE}"
             )

@@ -145,3 +145,27 @@ def test_a_call_in_doubt_that_a_deploy_moves_stays_in_doubt_until_it_is_resolved
     flat.run(moved)
     flat.assert_done("sent" if happened else "sent again", [])
     assert len(sent) == 2 - happened
+
+
+def test_check_sees_a_conflict_inside_a_task_whose_sibling_has_paused(memory):
+    paid = []
+    charge = effect(lambda row: paid.append(row), name="charge")
+
+    def deploy(row):
+        @task
+        def settle():
+            time.sleep(0.03)
+            charge(row)
+            interrupt("close?")
+
+        def pay_all(state):
+            for future in [settle(), task(lambda: interrupt("also?"), name="ask")()]:
+                future.exception()
+
+        return chain(memory, pay_all)
+
+    deploy("A").invoke({}, thread())
+    assert check(deploy("A")).ok
+    [stranded] = check(deploy("B")).stranded
+    assert "calls charge with other arguments" in stranded.problems[0]
+    assert paid == ["A"]
