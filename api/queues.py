@@ -52,6 +52,13 @@ class Queue:
         object.__setattr__(self, "quota", quota_of(self.concurrency, self.per_key, self.rate))
 
 
+def queue_or_name(name: str, concurrency: int | None, per_key: int | None, rate: str | None) -> Queue | str:
+    """Without limits, only its name, which stands for the limits that were last declared."""
+    if (concurrency, per_key, rate) == (None, None, None):
+        return name
+    return Queue(name, concurrency=concurrency, per_key=per_key, rate=rate)
+
+
 @dataclass(frozen=True, slots=True)
 class QueueStatus:
     name: str

@@ -23,7 +23,7 @@ from foldline.cli.output import (
     table,
 )
 from foldline.kernel.errors import InvalidArgument
-from foldline.queues import Queue
+from foldline.queues import Queue, queue_or_name
 
 if TYPE_CHECKING:
     from foldline.deploys import Changes
@@ -38,12 +38,11 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what would ch
 def queue_of(
     name: str | None, concurrency: int | None, per_key: int | None, rate: str | None
 ) -> Queue | str | None:
-    """Without limits, only its name."""
-    if (concurrency, per_key, rate) == (None, None, None):
-        return name
-    if name is None:
+    if name is not None:
+        return queue_or_name(name, concurrency, per_key, rate)
+    if (concurrency, per_key, rate) != (None, None, None):
         raise InvalidArgument("--concurrency, --per-key and --rate are the limits of a --queue")
-    return Queue(name, concurrency=concurrency, per_key=per_key, rate=rate)
+    return None
 
 
 def queues(url: LogUrl = None, json: AsJson = False) -> None:

@@ -26,7 +26,7 @@ from foldline.kernel.errors import (
 from foldline.kernel.log import public
 from foldline.kernel.model import Thread, checked_thread_id
 from foldline.kernel.values import Stored, freeze, thaw
-from foldline.queues import Queue
+from foldline.queues import Queue, queue_or_name
 from foldline.web.operations import operation
 from foldline.web.problems import FieldsRefused, problem_response
 from foldline.web.service import Call
@@ -51,9 +51,7 @@ class QueueSpec(Struct, kw_only=True, forbid_unknown_fields=True):
     rate: str | None = None
 
     def queue(self) -> Queue | str:
-        if (self.concurrency, self.per_key, self.rate) == (None, None, None):
-            return self.name
-        return Queue(self.name, concurrency=self.concurrency, per_key=self.per_key, rate=self.rate)
+        return queue_or_name(self.name, self.concurrency, self.per_key, self.rate)
 
 
 class Start(Signed, kw_only=True):
