@@ -21,9 +21,9 @@ def prefix_of(thread_id: str) -> bytes:
     return INDEX + b"p" + blake2b(thread_id.encode(), digest_size=HASH_BYTES).digest()
 
 
-def key_before(prefix: bytes, checkpoint: int) -> bytes:
-    """All records from this key on precede the checkpoint, the nearest first."""
-    return prefix + (2**40 - 1 - checkpoint // SPACING).to_bytes(5)
+def key_at(prefix: bytes, checkpoint: int) -> bytes:
+    """The key of the first snapshot number past the checkpoint. Earlier ones follow it, nearest first."""
+    return prefix + (2**40 - 1 - (checkpoint // SPACING + 1)).to_bytes(5)
 
 
 def take(folded: Folded, envelope: Envelope) -> tuple[bytes | None, dict[bytes, bytes | None]]:
@@ -35,7 +35,7 @@ def take(folded: Folded, envelope: Envelope) -> tuple[bytes | None, dict[bytes, 
     stride = max(1 << needed.bit_length(), SPACING)  # a power of two, so that all writers agree on it
     if thread.checkpoints // stride == before // stride:
         return snapshot, {}
-    key = key_before(prefix_of(thread.id), thread.checkpoints + SPACING)
+    key = key_at(prefix_of(thread.id), thread.checkpoints)
     return snapshot, {key: bytes(envelope.padding) + b"\1" + snapshot}
 
 
@@ -46,4 +46,4 @@ def restore(envelope: Envelope, thread_id: str, record: bytes) -> Thread | None:
 def deletions(thread_id: str, checkpoints: int) -> dict[bytes, bytes | None]:
     """Of all that a thread with so many checkpoints may have."""
     prefix = prefix_of(thread_id)
-    return {key_before(prefix, n + SPACING): None for n in range(SPACING, checkpoints + 1, SPACING)}
+    return {key_at(prefix, n): None for n in range(SPACING, checkpoints + 1, SPACING)}

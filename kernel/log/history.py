@@ -27,7 +27,7 @@ def start_before(event_store: EventStore, thread_id: str, checkpoint: int) -> tu
     if latest.thread.checkpoints < checkpoint or not latest.thread.position:
         return latest.thread, tail
     prefix = earlier_snapshots.prefix_of(thread_id)
-    after = earlier_snapshots.key_before(prefix, max(checkpoint, 0) + earlier_snapshots.SPACING)
+    after = earlier_snapshots.key_at(prefix, max(checkpoint, 0))
     for _, record in event_store.with_retry(event_store.backend.scan_records, prefix, after, 1):
         if thread := earlier_snapshots.restore(event_store.envelope, thread_id, record):
             return thread, event_store.commits(thread_id, thread.position)
