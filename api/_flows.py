@@ -13,10 +13,17 @@ from types import FrameType
 from typing import Any
 
 from foldline.kernel.concurrency import flow, running_loop
-from foldline.kernel.driver import Context, note_traits, take, take_slot, traits_at, traits_of, unmet_of
+from foldline.kernel.driver import (
+    Context,
+    Traits,
+    note_traits,
+    take,
+    take_slot,
+    traits_at,
+    traits_of,
+    unmet_of,
+)
 from foldline.kernel.model import call_id, hashed
-
-Traits = dict[str, str]
 
 
 def take_own_slot(context: Context, content: str) -> str:

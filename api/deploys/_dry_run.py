@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from foldline.deploys._offline import OfflineRun
 from foldline.kernel.concurrency import Executor, flow
-from foldline.kernel.driver import GRACE, Context, Loop, Settings, has_concurrent_flows
+from foldline.kernel.driver import GRACE, Context, Loop, Settings, has_concurrent_flows, next_pause
 from foldline.kernel.errors import EffectConflict, FoldlineError
 from foldline.kernel.log import EventStore
 from foldline.kernel.model import (
@@ -90,7 +90,7 @@ class _DryRun(OfflineRun):
     async def stopping_at_call(self, context: Context, executor: Executor) -> None:
         """That ends the node, but concurrent calls may yet come to their records or to a conflict."""
         assert self.event_store is not None
-        thread, callers, waited = context.thread, [*context.lineage()], 0.0
+        thread, callers, waited = context.thread, context.lineage(), 0.0
         unmet = self.unmet.get(_outermost(thread, context.id), set())
         # Its callers ask their questions after this call, or else in no fixed order.
         later = {
@@ -105,7 +105,7 @@ class _DryRun(OfflineRun):
             and waited < GRACE + 1
             and has_concurrent_flows(context, callers[-1])
         ):
-            await executor.sleep(self.event_store.clock, pause := min(max(waited, 0.001), 0.25))
+            await executor.sleep(self.event_store.clock, pause := next_pause(waited))
             waited += pause
 
     def starting(self, context: Context, kind: str, name: str) -> None:

@@ -254,7 +254,7 @@ def succeeded(
     thread = tx.thread
     if _is_open(effect, attempt) or (effect.idempotent and effect.id in thread.unsettled):
         if problem is None:
-            tx.emit(e.EffectCompleted(effect.task, effect.slot, effect.key, attempt, result))
+            tx.emit(e.EffectCompleted(*ref(effect, attempt), result))
         else:
             tx.emit(e.EffectInDoubt(*ref(effect, attempt), problem, manual=True))
     elif not (_happened(effect) and (effect.attempt == attempt or effect.idempotent)):

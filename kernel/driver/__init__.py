@@ -6,7 +6,7 @@ import asyncio, so they load only when they are asked for.
 """
 
 from foldline.kernel.driver import caching, children, commands, registry, signals
-from foldline.kernel.driver.arguments import digest_if_storable, traits_of
+from foldline.kernel.driver.arguments import Traits, digest_if_storable, traits_of
 from foldline.kernel.driver.attempts import attempt, note_progress
 from foldline.kernel.driver.commands import require_idle
 from foldline.kernel.driver.context import (
@@ -19,7 +19,7 @@ from foldline.kernel.driver.context import (
     StreamClosed,
     current,
 )
-from foldline.kernel.driver.delivery import GRACE
+from foldline.kernel.driver.delivery import GRACE, next_pause
 from foldline.kernel.driver.effect_runner import stored_verdict
 from foldline.kernel.driver.effects import call_effect, keep_effects
 from foldline.kernel.driver.identity import (
@@ -54,6 +54,7 @@ __all__ = [
     "Settings",
     "StreamClosed",
     "Subrun",
+    "Traits",
     "ask",
     "attempt",
     "caching",
@@ -65,6 +66,7 @@ __all__ = [
     "futures",
     "has_concurrent_flows",
     "keep_effects",
+    "next_pause",
     "note_progress",
     "note_traits",
     "recorded",

@@ -17,6 +17,11 @@ GRACE = 5.0
 """Seconds to wait for a node that runs again to come to a record, before concluding that it will not."""
 
 
+def next_pause(waited: float) -> float:
+    """Seconds to sleep between polls during a grace period: as long again as so far, within bounds."""
+    return min(max(waited, 0.001), 0.25)
+
+
 class Delivery:
     def __init__(self) -> None:
         self.progress = 0

@@ -77,12 +77,9 @@ class EffectRunner:
                     asked, backed_off, only_doubts, self.run.active, skew, unlimited or bool(self._admission)
                 )
                 if policy.transactional:
-                    advance, retry_seconds = (
-                        partial(self._advance, caller=caller),
-                        self.event_store.retry_seconds,
-                    )
+                    advance = partial(self._advance, caller=caller)
                     move, effect, self.error = await transactions.transact(
-                        executor, context, policy, self.call.args, advance, retry_seconds
+                        executor, context, policy, self.call.args, advance, self.event_store.retry_seconds
                     )
                 else:
                     move, effect = await context.submit(executor, self._advance, caller)

@@ -220,7 +220,7 @@ async def _poll(context: Context, executor: Executor, look: Callable[[float], T 
         with run.lock:
             if (answer := look(waited / delivery.GRACE)) is not None:
                 return answer
-        pause = min(max(waited, 0.001), 0.25)
+        pause = delivery.next_pause(waited)
         await executor.sleep(clock, pause)
         waited += pause
 

@@ -114,7 +114,7 @@ class Loop(LoopState):
         if plan.has_races:  # which outcomes count is decided first, since the reducers need to know
             await self._record(outcomes, last=True)
             outcomes = ()
-        if self.parent and self.parent.cancelled:
+        if self.orphaned:
             self.progress = DRAINED
             return
         self._note_abnormal_ends(outcomes)

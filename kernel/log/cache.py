@@ -64,7 +64,7 @@ class FoldCache:
         """Removes the entry, since the taker will change it."""
         with self._lock:
             if (folded := self._entries.pop(thread_id, None)) is not None:
-                self._bytes -= folded.snapshot_size + folded.tail_size
+                self._bytes -= folded.size
         return folded
 
     def keep(self, folded: Folded) -> None:
@@ -72,8 +72,8 @@ class FoldCache:
         with self._lock:
             dropped = entries.pop(folded.thread.id, None)
             entries[folded.thread.id] = folded
-            self._bytes += folded.snapshot_size + folded.tail_size
+            self._bytes += folded.size
             while dropped or len(entries) > _MAX_THREADS or self._bytes > _MAX_BYTES:
                 dropped = dropped or entries.pop(next(iter(entries)))
-                self._bytes -= dropped.snapshot_size + dropped.tail_size
+                self._bytes -= dropped.size
                 dropped = None

@@ -188,7 +188,7 @@ class Session(Mailbox):
                 request.error = error
                 if len(tx.events) > start or phase is GUESSED:
                     return None
-            if len(batch) > 1 and request is not batch[-1]:
+            if request is not batch[-1]:
                 size += len(encode(tx.events[start:])) if store else 0
                 last = request.alone or type(request.value) is Work
                 if last or size > _MAX_SHARED_BYTES or thread.owner != owner:
