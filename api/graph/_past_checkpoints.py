@@ -6,7 +6,7 @@ which share all that their steps left unchanged.
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import compress, dropwhile
+from itertools import compress
 from operator import is_not
 from sys import getsizeof
 from typing import Final
@@ -85,8 +85,7 @@ class _Fold:
 
     def checkpoints(self, path: str, first: int = 0) -> Iterator[Checkpoint]:
         first = max(first, self._thread.checkpoints + 1)
-        moments = folding(self._event_store, self._thread, self._counted())
-        moments = dropwhile(lambda moment: moment[0].checkpoints < first, moments)
+        moments = folding(self._event_store, self._thread, self._counted(), since=first)
         return (checkpoint for checkpoint in checkpoints.history(moments, path) if checkpoint.id >= first)
 
     def _counted(self) -> Iterator[Commit]:

@@ -175,9 +175,16 @@ class Envelope:
         raise _damaged(commit, "does not match its hash")
 
     def replay(
-        self, thread: Thread, commits: Iterable[Commit], seen_as: Callable[[Event], Event] | None = None
+        self,
+        thread: Thread,
+        commits: Iterable[Commit],
+        seen_as: Callable[[Event], Event] | None = None,
+        since: int = 0,
     ) -> Iterator[tuple[Commit, Batch, int]]:
-        """Folds the commits into the thread, pausing after each event with its index in the batch."""
+        """Folds the commits into the thread, pausing after each event with its index in the batch.
+
+        It does not pause until the thread has reached the checkpoint `since`.
+        """
         for commit in commits:
             batch = self.checked(thread, commit)
             for index, event in enumerate(batch.events):
@@ -185,7 +192,8 @@ class Envelope:
                     fold(thread, seen_as(event) if seen_as else event, batch.at)
                 except (AttributeError, LookupError, TypeError, ValueError, LogDamaged) as error:
                     raise _damaged(commit, f"does not fit the commits before it ({error!r})") from error
-                yield commit, batch, index
+                if thread.checkpoints >= since:
+                    yield commit, batch, index
             close_commit(thread, commit.position, commit.hash, batch.at)
 
 

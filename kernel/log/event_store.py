@@ -151,9 +151,12 @@ class EventStore:
         if len(self.uncommitted) > _MOST_UNCOMMITTED:
             self.uncommitted.popitem(last=False)
 
-    def commits(self, thread_id: str, after: int = 0) -> Iterator[Commit]:
+    def commits(self, thread_id: str, after: int = 0, *, likely_last: int = 0) -> Iterator[Commit]:
+        """All past a position. A page ends near `likely_last`, where the caller expects to stop."""
         limit = FIRST_PAGE
         while True:
+            if after < likely_last:
+                limit = min(limit, likely_last - after + FIRST_PAGE // 2)
             page = self.with_retry(self.backend.read, thread_id, after, limit)
             yield from page
             if len(page) < limit:

@@ -1,6 +1,7 @@
 """Looking back: a thread's stream, folded again from its first commit or from a snapshot."""
 
 from collections.abc import Callable, Iterable, Iterator
+from math import ceil
 
 from msgspec.structs import replace
 
@@ -28,10 +29,12 @@ def start_before(event_store: EventStore, thread_id: str, checkpoint: int) -> tu
         return latest.thread, tail
     prefix = earlier_snapshots.prefix_of(thread_id)
     after = earlier_snapshots.key_at(prefix, max(checkpoint, 0))
-    for _, record in event_store.with_retry(event_store.backend.scan_records, prefix, after, 1):
-        if thread := earlier_snapshots.restore(event_store.envelope, thread_id, record):
-            return thread, event_store.commits(thread_id, thread.position)
-    return Thread(thread_id), event_store.commits(thread_id)
+    found = event_store.with_retry(event_store.backend.scan_records, prefix, after, 1)
+    thread = earlier_snapshots.restore(event_store.envelope, thread_id, found[0][1]) if found else None
+    thread = thread or Thread(thread_id)
+    commits_each = latest.thread.position / max(latest.thread.checkpoints, 1)
+    needed = ceil((checkpoint + 1 - thread.checkpoints) * commits_each)  # the next checkpoint ends its step
+    return thread, event_store.commits(thread_id, thread.position, likely_last=thread.position + needed)
 
 
 def folding(
@@ -39,8 +42,9 @@ def folding(
     thread: Thread,
     commits: Iterable[Commit],
     seen_as: Callable[[e.Event], e.Event] | None = None,
+    since: int = 0,
 ) -> Iterator[Moment]:
-    for _, batch, index in event_store.envelope.replay(thread, commits, seen_as):
+    for _, batch, index in event_store.envelope.replay(thread, commits, seen_as, since):
         yield thread, batch, batch.events[index]
 
 

@@ -119,3 +119,10 @@ def test_an_imported_thread_gets_them_from_a_rebuild(tmp_path):
         log.import_(file)
         assert not kept(log)
         assert log.rebuild().ok and kept(log) == kept(source)
+
+
+def test_the_first_look_at_a_past_checkpoint_reads_little_beyond_it():
+    with connect("memory:") as log:
+        graph = counted(log)
+        log.event_store.backend.put_records(dict.fromkeys(kept(log)))  # so that it is folded from the start
+        assert commits_read(log, lambda: graph.get_state(at(200))) < 230
