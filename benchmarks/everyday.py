@@ -118,6 +118,37 @@ def pydantic_state(lib, saver):
     return runner(lib, builder, saver, {"lines": lines}, lambda out: out["n"] == STEPS)
 
 
+class Address(pydantic.BaseModel):
+    street: str
+    city: str
+
+
+class Customer(pydantic.BaseModel):
+    name: str
+    address: Address
+    tags: list[str]
+
+
+class Directory(pydantic.BaseModel):
+    n: int = 0
+    customers: list[Customer] = []
+
+
+def nested_models(lib, saver, size=200):
+    """Each model holds another and a list. The node reads them all, and changes none."""
+    customers = [
+        Customer(name=f"customer {n}", address=Address(street=f"{n} High St", city="Leeds"), tags=["a", "b"])
+        for n in range(size)
+    ]
+
+    def step(directory):
+        return {"n": directory.n + all(each.address.city == "Leeds" for each in directory.customers)}
+
+    builder = lib.StateGraph(Directory).add_node(step).add_edge(lib.START, "step")
+    builder.add_conditional_edges("step", lambda directory: "step" if directory.n < STEPS else lib.END)
+    return runner(lib, builder, saver, {"customers": customers}, lambda out: out["n"] == STEPS)
+
+
 def whole_state(lib, saver):
     rows = [{"id": n, "text": str(n)} for n in range(2000)]
     builder = looping(lib, Counter, lambda state: {**state, "n": state["n"] + 1}, STEPS)

@@ -136,6 +136,7 @@ WORK = [
     ("Ten `@task`s in a row", ALL, alone(everyday.tasks)),
     ("An agent that calls five tools in turn", (*ALL, REMOTE), alone(everyday.agent)),
     ("20 steps on a pydantic state with 200 models", ALL, alone(everyday.pydantic_state)),
+    ("The same with 200 nested models", ALL, alone(everyday.nested_models)),
     ("20 steps that return all of a state of 2,000 rows", ALL, alone(everyday.whole_state)),
     ("20 steps that change 500 records in place and return all", ALL, alone(everyday.in_place)),
     (
