@@ -117,7 +117,7 @@ class _Subscription(Subscription[ApplicationRecorder]):
         self._stopped = threading.Event()
         self._notifications: Iterator[Notification] = (
             _notification(event_store, cursor, commit)
-            for cursor, commit in feed.followed(event_store, gt or 0, self._stopped)
+            for cursor, commit in feed.commits(event_store, gt or 0, follow=True, stop=self._stopped)
             if is_public(commit) and (not topics or _TOPIC in topics)
         )
 
