@@ -11,12 +11,11 @@ from foldline._maintenance.reports import Progress, counted
 from foldline._versions import live_threads
 from foldline.graph._compiled import CompiledStateGraph
 from foldline.kernel.decide import queues, runs
-from foldline.kernel.driver import require_idle
+from foldline.kernel.driver import require_idle, use_code
 from foldline.kernel.errors import LogError
 from foldline.kernel.log import edit
 from foldline.kernel.model import Thread, Tx
 from foldline.kernel.model import events as e
-from foldline.kernel.plan import migration
 from foldline.kernel.values import describe_error
 from foldline.kernel.worker import needs_newer_code
 from foldline.worker import served
@@ -68,16 +67,19 @@ def migrate_state(
     """
     actor, comment = signed(actor, comment)
 
+    def with_signature(event: e.Event) -> e.Event:
+        """The fold reads neither actor nor comment, so an event can get them after it was emitted."""
+        if type(event) is not e.StateUpdated:
+            return event
+        return replace(event, actor=actor, comment=": ".join(filter(None, (event.comment, comment))))
+
     def migrate(tx: Tx) -> None:
-        thread, plan = tx.thread, graph.plan
         require_idle(tx, graph.event_store)
-        runs.require_version(plan, thread)
-        runs.require_existing(thread)
-        for event in migration(plan, thread):
-            if type(event) is e.StateUpdated:
-                event = replace(event, actor=actor, comment=": ".join(filter(None, (event.comment, comment))))
-            tx.emit(event)
-        runs.use_graph(tx, plan)
+        runs.require_version(graph.plan, tx.thread)
+        runs.require_existing(tx.thread)
+        first = len(tx.events)
+        use_code(tx, graph.plan)
+        tx.events[first:] = map(with_signature, tx.events[first:])
 
     def is_behind(thread: Thread) -> bool:
         return thread.state_version < max(graph.plan.migrations, default=0)
