@@ -85,11 +85,11 @@ def _current(records: Page) -> Entry | None:
     return None
 
 
-def _garbage(records: Page) -> Page:
-    """Those of an item's records that belong to no live version."""
-    if (entry := _current(records)) is None:
+def _garbage(records: Page, current: Entry | None) -> Page:
+    """Those of an item's records that do not belong to its current version."""
+    if current is None:
         return records
-    return [record for record in records if not record[0].startswith(entry.version.body_key)]
+    return [record for record in records if not record[0].startswith(current.version.body_key)]
 
 
 def _index_keys(version: Version, value: Stored) -> list[bytes]:
@@ -238,8 +238,9 @@ class Records:
         expired, resume = 0, b""
         garbage: Changes = {}
         for count, item in enumerate(self._items(ITEMS, after), 1):
-            expired += _current(item) is None
-            garbage |= self._deletions(_garbage(item))
+            current = _current(item)
+            expired += current is None
+            garbage |= self._deletions(_garbage(item, current))
             if count == _LARGEST_PAGE:
                 resume = ITEMS + version_of(item[0][0]).name + b"\xff"
                 break
@@ -319,7 +320,7 @@ class Records:
         """Given items' records after a write. Of two writers that did not see each other, one sees both."""
         for name, records in written.items():
             if len(records) > 1:
-                self._put(self._deletions(_garbage(records)))
+                self._put(self._deletions(_garbage(records, _current(records))))
             elif self._backend.blocking:
                 self._remember(name, records)
 
