@@ -9,9 +9,13 @@ large state. So its bytecode is read. Any use of the parameter but these means t
 The value of a key is followed further, also through variables. If it is only used as `value[-n]` or
 `value[-n:]`, or measured, just the end of the list is copied. If it is also indexed, appended to or
 returned under a key, each item is copied when it is asked for.
+
+A library may also find a variable by name in its caller's frame, as pandas does in `query("id in @ids")`.
+Bytecode does not show that, so a variable is whole if anything suggests it.
 """
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from operator import itemgetter
 from types import CodeType, FunctionType, MethodType
@@ -28,8 +32,9 @@ Tail = Callable[[list[Any]], list[Any]]
 """Gives the end of a stored list."""
 
 _REFLECTION = frozenset(
-    {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_getframe", "currentframe"}
+    {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_getframe", "currentframe", "f_locals"}
 )
+_EVALUATORS = frozenset({"query", "evaluate", "sql"})  # of pandas, numexpr and DuckDB
 # How much of a value is needed: a number of last items, or one of these.
 _LENGTH, _BY_INDEX, _ALL = 0, 2**62, 2**63
 
@@ -88,6 +93,8 @@ def _reads_of(code: CodeType, place: int, as_attributes: bool, own_len: bool) ->
     if (state := code.co_varnames[place]) in code.co_cellvars:
         return None
     flow, needs, hands_on = _Flow(code, own_len), dict[str, set[int]](), False
+    if not as_attributes and flow.may_be_looked_up(state):  # a model has all its fields in any case
+        return None
     for load in flow.mentions(state):
         name, argument = flow.at(load + 1)[0]
         if flow.ops[load].name != "LOAD_FAST" or (as_attributes and name != "LOAD_ATTR"):
@@ -113,7 +120,14 @@ def _reads_of(code: CodeType, place: int, as_attributes: bool, own_len: bool) ->
 class _Flow(Bytecode):
     def __init__(self, code: CodeType, own_len: bool) -> None:
         super().__init__(code)
-        self._own_len = own_len
+        self._own_len, self._evaluates = own_len, not _EVALUATORS.isdisjoint(code.co_names)
+
+    def may_be_looked_up(self, variable: str) -> bool:
+        """Whether the function may hand a library some text that names the variable. Alone, it is a key."""
+        texts = (op.argument for op in self.ops if op.name == "LOAD_CONST" and type(op.argument) is str)
+        return self._evaluates or any(
+            text != variable and variable in re.findall(r"\w+", text) for text in texts
+        )
 
     def key_of(self, load: int) -> tuple[str, set[int]] | None:
         """The key that is looked up in the state loaded here, and how much of its value is needed."""
@@ -139,7 +153,9 @@ class _Flow(Bytecode):
         if name != "STORE_FAST":
             return {self._need_in_place(first, end)}
         loads = [place for place in self.mentions(variable) if self.ops[place].name != "STORE_FAST"]
-        return {self._need_in_place(place, place) for place in loads} or {1}
+        if not loads or self.may_be_looked_up(variable):
+            return {_ALL}
+        return {self._need_in_place(place, place) for place in loads}
 
     def _need_in_place(self, first: int, end: int) -> int:
         match self.at(end + 1):

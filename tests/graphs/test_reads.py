@@ -7,6 +7,7 @@ import re
 import warnings
 from typing import Annotated, Any, TypedDict
 
+import pandas as pd
 import pytest
 from flows import thread
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
@@ -136,6 +137,38 @@ def test_a_node_gives_what_it_would_on_the_whole_state(memory, node, copied):
     graph.invoke(state, thread())
     assert copied in (None, "".join(opened))
     assert graph.get_state(thread()).values == expected
+
+
+FRAME = pd.DataFrame({"id": [1, 2, 3, 4]})
+FILTER = "id in @ids"
+select = FRAME.query
+
+
+def names_it_in_a_text(state):
+    ids = state["rows"]
+    return {"out": len(select("id in @ids")) if ids else 0}
+
+
+def has_the_text_elsewhere(state):
+    ids = state["rows"]
+    return {"out": len(FRAME.query(FILTER)) if ids else 0}
+
+
+def seems_not_to_use_it(state):
+    ids = state["rows"]  # noqa: F841
+    return {"out": len(select(FILTER))}
+
+
+def names_the_state(state):
+    return {"out": len(select("id in @state.get('rows')"))}
+
+
+@pytest.mark.parametrize(
+    "node", [names_it_in_a_text, has_the_text_elsewhere, seems_not_to_use_it, names_the_state]
+)
+def test_a_library_that_looks_a_variable_up_by_name_finds_all_of_it(memory, node):
+    graph = StateGraph(State).add_node("node", node).add_edge(START, "node").compile(memory)
+    assert graph.invoke({"rows": [1, 2, 3]}, thread())["out"] == 3
 
 
 LONG = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
