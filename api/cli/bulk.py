@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
-from foldline.cli.filters import Status, filter_of
+from foldline.cli.filters import Chosen, declare_parameters, with_filter_options
 from foldline.cli.opening import open_log
-from foldline.cli.options import ErrorText, GraphName, OlderThan, QueueName, Where
 from foldline.cli.output import Code, note, print_json, progress_bar, quantity, say, status, table
 from foldline.kernel.errors import InvalidArgument, LogUnavailable
 
@@ -26,12 +25,7 @@ _ONLY_FOR_ONE = ("request", "with_others", "create")
 
 def _added_options(
     *,
-    only: Status = None,
-    graph: GraphName = None,
-    older_than: OlderThan = None,
-    where: Where = None,
-    error: ErrorText = None,
-    queue: QueueName = None,
+    chosen: Chosen,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With a filter: only show the plan.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With a filter: do not ask.")] = False,
 ) -> None:
@@ -43,8 +37,7 @@ def with_filter(name: str, command: Callable[..., None]) -> Callable[..., None]:
     arguments = [each for each in own if isinstance(get_args(each.annotation)[1], typer.models.ArgumentInfo)]
 
     @wraps(command)
-    def either(*, dry_run: bool, yes: bool, **options: Any) -> None:
-        chosen = filter_of(*map(options.pop, ("only", "graph", "older_than", "where", "error", "queue")))
+    def either(*, chosen: Chosen, dry_run: bool, yes: bool, **options: Any) -> None:
         if chosen:
             words = [word for each in arguments if (word := options.pop(each.name)) is not None]
             return _run(name, chosen, words, options, dry_run, yes)
@@ -58,16 +51,14 @@ def with_filter(name: str, command: Callable[..., None]) -> Callable[..., None]:
         return command(**options)
 
     optional = [each.replace(default=None) if each in arguments else each for each in own]
-    parameters = [*optional, *inspect.signature(_added_options).parameters.values()]
-    either.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    either.__annotations__ = {each.name: each.annotation for each in parameters}
+    declare_parameters(either, [*optional, *inspect.signature(_added_options).parameters.values()])
     either.__doc__ = (
         f"{inspect.getdoc(command)}\n\nWith a filter in place of THREAD, it acts on all that match."
     )
-    return either
+    return with_filter_options(either)
 
 
-def _run(name: str, chosen: Options, words: list[str], options: Options, dry_run: bool, yes: bool) -> None:
+def _run(name: str, chosen: Chosen, words: list[str], options: Options, dry_run: bool, yes: bool) -> None:
     usage, json = _USAGE[name].split(), options["json"]
     for word in words[:1] if options.get("text") else words:  # unknown options are let through, for -5
         if re.match("--?[A-Za-z]", word):

@@ -1,13 +1,19 @@
 """The options that choose threads, as arguments of `Log.threads`."""
 
+import inspect
 import re
-from datetime import timedelta
+from collections.abc import Callable
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
+from foldline.cli.options import ErrorText, GraphName, OlderThan, QueueName, Where
 from foldline.kernel.errors import InvalidArgument
 from foldline.kernel.model import STATUSES
+
+Chosen = dict[str, Any]
+"""The filter's options that were given, as keyword arguments of `Log.threads`."""
 
 _TEST = re.compile(r"\s*([^\s<>=!{\[\"'`]+)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", re.DOTALL)
 _OPERATORS = {"=": "$in", "==": "$in", "!=": "$nin", ">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
@@ -24,15 +30,37 @@ Status = Annotated[
 ]
 
 
-def filter_of(
-    status: str | None,
-    graph: str | None,
-    older_than: timedelta | None,
-    where: list[str] | None,
-    error: str | None,
-    queue: str | None,
-) -> dict[str, Any]:
-    """Only the options that were given."""
+def with_filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the filter's options in the place of the command's keyword parameter `chosen`."""
+    added = inspect.signature(_chosen).parameters
+
+    @wraps(command)
+    def filtered(**options: Any) -> None:
+        chosen = _chosen(**{name: options.pop(name) for name in added})
+        command(chosen=chosen, **options)
+
+    own = inspect.signature(command).parameters
+    place, parameters = list(own).index("chosen"), list(own.values())
+    parameters[place : place + 1] = added.values()
+    declare_parameters(filtered, parameters)
+    return filtered
+
+
+def declare_parameters(command: Callable[..., None], parameters: list[inspect.Parameter]) -> None:
+    """Typer reads both the signature and the annotations."""
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+
+
+def _chosen(
+    *,
+    status: Status = None,
+    graph: GraphName = None,
+    older_than: OlderThan = None,
+    where: Where = None,
+    error: ErrorText = None,
+    queue: QueueName = None,
+) -> Chosen:
     given = {
         "status": status and status.strip().lower().replace("-", "_").replace(" ", "_"),
         "graph": graph,

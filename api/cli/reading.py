@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from foldline.cli.filters import Status, filter_of
+from foldline.cli.filters import Chosen, with_filter_options
 from foldline.cli.opening import existing_thread, open_log
-from foldline.cli.options import MAX_COUNT, AsJson, ErrorText, GraphName, LogUrl, OlderThan, QueueName, Where
+from foldline.cli.options import MAX_COUNT, AsJson, LogUrl
 from foldline.cli.output import note, print_json, print_json_array, span, status, table, write
 from foldline.kernel.errors import InvalidArgument, LogError, NotFound
 from foldline.kernel.model import END, START, nodes_along
@@ -18,13 +18,10 @@ from foldline.log import Log
 from foldline.projections.diagram import mermaid
 
 
+@with_filter_options
 def list_(
-    only: Status = None,
-    graph: GraphName = None,
-    older_than: OlderThan = None,
-    where: Where = None,
-    error: ErrorText = None,
-    queue: QueueName = None,
+    *,
+    chosen: Chosen,
     count: Annotated[bool, typer.Option("--count", help="Print how many have each status.")] = False,
     limit: Annotated[
         int, typer.Option("--limit", "-n", min=0, max=MAX_COUNT, metavar="N", help="0 lists all.")
@@ -36,7 +33,6 @@ def list_(
     json: AsJson = False,
 ) -> None:
     """List threads, the latest change of status first."""
-    chosen = filter_of(only, graph, older_than, where, error, queue)
     with open_log(url) as log:
         if count:
             _print_counts(log.counts(**chosen), json)

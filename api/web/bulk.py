@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct
+from msgspec.structs import asdict
 
 from foldline._inputs.choices import shown_as
 from foldline._search.coverage import indexed_keys
@@ -75,16 +76,8 @@ def _action(call: Call, body: Bulk) -> Action:
             raise InvalidArgument(f'{body.action} takes no "{field}"')
     if body.action == "signal" and body.comment is not None:
         raise InvalidArgument('signal takes no "comment"')
-    chosen, (actor, comment), name = body.filter, body.by(call), body.name or ""
-    selection = call.log.select(
-        chosen.status,
-        chosen.graph,
-        chosen.older_than,
-        where=chosen.where,
-        error=chosen.error,
-        queue=chosen.queue,
-    )
-    subject = selection.subject
+    (actor, comment), name = body.by(call), body.name or ""
+    subject = call.log.select(**asdict(body.filter)).subject
     match body.action:
         case "retry":
             return Retry(*subject, actor, comment)

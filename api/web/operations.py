@@ -26,6 +26,7 @@ class Operation:
     path: str
     function: Callable[..., Any]
     parameters: type[msgspec.Struct]
+    query: type[msgspec.Struct] | None  # gathers some of the parameters
     body: type[msgspec.Struct] | None
     result: Any
     status: int
@@ -45,6 +46,8 @@ class Operation:
         except msgspec.ValidationError as error:
             raise HTTPException(422, f"the parameters do not fit: {error}") from None
         arguments = msgspec.structs.asdict(given)
+        if self.query is not None:
+            arguments["query"] = self.query(*map(arguments.pop, self.query.__struct_fields__))
         if self.body is not None:
             try:
                 arguments["body"] = msgspec.json.decode(body.decode("utf-8-sig") or "{}", type=self.body)
@@ -61,19 +64,28 @@ OPERATIONS: list[Operation] = []
 def operation(
     method: str, path: str, *, status: int = 200, media_type: str = "application/json"
 ) -> Callable[[F], F]:
-    """The function takes the call, then parameters of the path and the query, and perhaps a `body`."""
+    """The function takes the call, then parameters of the path and the query, and perhaps a `body`.
+
+    Parameters that several operations share are the fields of a Struct, which it takes as `query`.
+    """
 
     def define(function: F) -> F:
         hints = get_type_hints(function, include_extras=True)
         _, *rest = inspect.signature(function).parameters.values()
-        fields = [
-            (p.name, hints[p.name], msgspec.NODEFAULT if p.default is p.empty else p.default)
-            for p in rest
-            if p.name != "body"
-        ]
+        fields: list[tuple[str, Any, Any]] = []
+        for p in rest:
+            if p.name == "query":
+                fields += [(f.name, f.type, f.default) for f in msgspec.structs.fields(hints["query"])]
+            elif p.name != "body":
+                fields.append(
+                    (p.name, hints[p.name], msgspec.NODEFAULT if p.default is p.empty else p.default)
+                )
         parameters = msgspec.defstruct(function.__name__, fields, kw_only=True, forbid_unknown_fields=True)
-        body, result = hints.get("body"), hints["return"] if media_type == "application/json" else str
-        OPERATIONS.append(Operation(method, path, function, parameters, body, result, status, media_type))
+        query, body = hints.get("query"), hints.get("body")
+        result = hints["return"] if media_type == "application/json" else str
+        OPERATIONS.append(
+            Operation(method, path, function, parameters, query, body, result, status, media_type)
+        )
         return function
 
     return define

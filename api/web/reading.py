@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 from starlette.responses import Response
 
 from foldline._inputs.json_text import where_from_json
@@ -51,6 +52,22 @@ Where = Annotated[str | None, Meta(description='A JSON object of indexed keys: {
 ErrorText = Annotated[str | None, Meta(description="A part of the error's type or message.")]
 QueueName = Annotated[str | None, Meta(description="Only the unfinished runs of this queue.")]
 Room = Annotated[int, Meta(ge=1000, lt=2**40, description="With `brief`, the bytes per value.")]
+
+
+class ThreadQuery(Struct):
+    """The parameters that choose threads."""
+
+    status: Status | None = None
+    graph: str | None = None
+    older_than: OlderThan = None
+    where: Where = None
+    error: ErrorText = None
+    queue: QueueName = None
+
+    def given(self) -> dict[str, Any]:
+        """As keyword arguments of `Log.threads`."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return given if self.where is None else given | {"where": where_from_json(self.where)}
 
 
 class Session(Struct):
@@ -103,10 +120,6 @@ def event_of(entry: AuditEvent, short: bool) -> Event:
     return event
 
 
-def _where(text: str | None) -> dict[str, Any] | None:
-    return None if text is None else where_from_json(text)
-
-
 def _graph(name: str | None) -> str | None:
     return None if name is None else checked_id(name, "graph name")
 
@@ -119,25 +132,17 @@ def get_session(call: Call) -> Session:
 
 
 @operation("GET", "/api/counts")
-def count_threads(
-    call: Call,
-    status: Status | None = None,
-    graph: str | None = None,
-    older_than: OlderThan = None,
-    where: Where = None,
-    error: ErrorText = None,
-    queue: QueueName = None,
-    most: Most | None = None,
-) -> dict[str, int]:
+def count_threads(call: Call, query: ThreadQuery, most: Most | None = None) -> dict[str, int]:
     """How many threads have each status.
 
     With a filter, they are counted by reading their list; `most` ends each count at that number.
     """
-    matching = Filter(call.log.event_store, status, graph, older_than, _where(where), error, queue)
+    chosen = query.given()
+    matching = Filter(call.log.event_store, **chosen)
     if most is None or matching.is_empty:
         return matching.counts()
-    if where is None and error is None and queue is None and status is None:
-        lists = {each: call.log.threads(each, graph, older_than) for each in STATUSES}
+    if chosen.keys() <= {"graph", "older_than"}:
+        lists = {each: call.log.threads(each, **chosen) for each in STATUSES}
         return {each: sum(1 for _ in islice(threads, most)) for each, threads in lists.items()}
     return {each: min(count, most) for each, count in matching.counts().items()}
 
@@ -153,32 +158,14 @@ def search_ids(call: Call, text: str, after: After = None, limit: Limit = 100) -
 
 @operation("GET", "/api/threads")
 def list_threads(
-    call: Call,
-    status: Status | None = None,
-    graph: str | None = None,
-    older_than: OlderThan = None,
-    where: Where = None,
-    error: ErrorText = None,
-    queue: QueueName = None,
-    newest_first: bool = False,
-    after: After = None,
-    limit: Limit = 100,
+    call: Call, query: ThreadQuery, newest_first: bool = False, after: After = None, limit: Limit = 100
 ) -> Threads:
     """Threads by how long they have had their status, longest first."""
     last = None
     if after:
         since, thread_id = decode_cursor(after)
         last = ThreadSummary(thread_id, "", "", moment(since), None)
-    threads = call.log.threads(
-        status,
-        graph,
-        older_than,
-        where=_where(where),
-        error=error,
-        queue=queue,
-        newest_first=newest_first,
-        after=last,
-    )
+    threads = call.log.threads(**query.given(), newest_first=newest_first, after=last)
     page = list(islice(threads, limit))
     more = next(threads, None) is not None
     return Threads(page, encode_cursor(micros_at(page[-1].since), page[-1].thread_id) if more else None)
