@@ -398,7 +398,8 @@ class SqlBackend(Migratable, Generic[S]):
     def scan_records(
         self, prefix: bytes, after: bytes, limit: int, before: bytes | None = None
     ) -> Sequence[tuple[bytes, bytes]]:
-        return list(self._keyed_rows(self._sql.scan_records, (*key_range(prefix, after, before), limit)))
+        low, high = key_range(prefix, after, before)
+        return list(self._keyed_rows(self._sql.scan_records, (self._blob(low), self._blob(high), limit)))
 
     def scan_keys(self, scans: Sequence[Scan]) -> Sequence[Sequence[bytes]]:
         bounds: list[Any] = []
