@@ -70,7 +70,7 @@ class Tracing:
             self._identify(call, run)
             if status := run.session.thread.status:
                 call.span.set_attribute("foldline.status", status)
-            self._end(call.span, error, paused=error is None and bool(run.questions))
+            self._end(call.span, error, paused=not (error or run.past) and bool(run.session.thread.questions))
 
     @contextmanager
     def _code(self, kind: str, name: str, context: Context) -> Iterator[None]:

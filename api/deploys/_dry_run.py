@@ -18,6 +18,7 @@ from foldline.kernel.model import (
     ROOT,
     Thread,
     call_id,
+    close_question,
     enclosing,
     node_of,
     path_of,
@@ -52,8 +53,9 @@ class _DryRun(OfflineRun):
         }
         for context, record in _records(thread):
             self.unmet.setdefault(_outermost(thread, context), set()).add(record)
+        thread.step_index = None
         for scope in thread.scopes.values():
-            thread.questions.pop(scope.breakpoint or "", None)
+            close_question(thread, scope.breakpoint or "")
             for task in scope.tasks.values():
                 if task.state not in FINISHED and _outermost(thread, task.id) not in self.unmet:
                     task.state, task.writes = "skipped", None

@@ -123,7 +123,7 @@ class ChunkWatcher:
         if self._loop.parent is not None:
             return
         if scope.preview is not None and self._output_view.sees(scope.tasks.values()):
-            self._values(scope.preview)
+            self._values(scope.current)
         if any(question.asked.kind == "breakpoint" for question in thread.questions.values()):
             stop = (
                 [thread.questions[scope.breakpoint]]

@@ -109,6 +109,7 @@ class TracedPlan(Plan):
         except BaseException as error:
             finish(reported.__aexit__(type(error), error, error.__traceback__))
             raise
+        run.read_output()
         finish(reported.__aexit__(None, None, None))
 
     async def _start(self, blocks: bool, input: Any) -> None:

@@ -158,4 +158,5 @@ def _fire(graph: CompiledStateGraph, now: int) -> int | None:
 def _work(graph: CompiledStateGraph, thread_id: str) -> Any:
     run = graph.resumption(thread_id, BLOCKING)
     finish(run.execute())
+    run.read_output()
     return graph._output(run)

@@ -1,6 +1,7 @@
 """Answers and deadlines. Each interrupt is closed once, by whichever of them is logged first."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from foldline.kernel.decide import votes
@@ -151,9 +152,10 @@ def breakpoint(thread: Thread, path: str, node: str, value: Stored = None) -> e.
 
 
 def expire(tx: Tx) -> None:
-    for asked in [question.asked for question in tx.thread.questions.values()]:
-        if asked.deadline is not None and asked.deadline <= tx.now and not tx.thread.has_come(asked):
-            tx.emit(e.InterruptExpired(asked.task, asked.id))
+    thread = tx.thread
+    for _, id in thread.by_deadline[: bisect_left(thread.by_deadline, (tx.now + 1,))]:
+        if not thread.has_come(asked := thread.questions[id].asked):
+            tx.emit(e.InterruptExpired(asked.task, id))
 
 
 def pass_stops(tx: Tx, actor: str | None, comment: str | None) -> None:

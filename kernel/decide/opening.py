@@ -29,6 +29,7 @@ class Opening(Struct, frozen=True):
     run: tuple[int, str, int | None] | None = None  # see Settings.run
     call: str | None = None  # see Claimed.call
     roles: tuple[str, ...] = ()  # the actor's
+    streams: bool = False  # it needs to see the questions that it closes
 
 
 class Opened(Struct, frozen=True):
@@ -81,7 +82,7 @@ def open_thread(tx: Tx, plan: Plan, call: Opening, dead: str | None, check: inte
         return Opened("start")
     if edited and thread.undo is not None:
         raise ThreadBlocked(f"the run of thread {thread.id} was cancelled; give it new input instead")
-    asked = thread.questions.copy()
+    asked = thread.questions.copy() if call.streams else {}
     for event in answers:
         tx.emit(event)
     revisits = call.interactive and not duplicate and (call.kind != "command" or edited)
@@ -90,7 +91,7 @@ def open_thread(tx: Tx, plan: Plan, call: Opening, dead: str | None, check: inte
         # A duplicate of the first request must not pass a breakpoint that a person has yet to look at.
         if call.interactive and not duplicate and (answers or revisits):
             interrupts.pass_stops(tx, *call.who)
-    answered = tuple([asked[id] for id in asked if id not in thread.questions])
+    answered = tuple([asked[id] for id in asked if id not in thread.questions]) if asked else ()
     return Opened(
         "edit" if edited else "run", thread.undo is not None and not duplicate, revisits, None, answered
     )

@@ -16,6 +16,7 @@ from foldline.kernel.model.ids import ROOT, START
 from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread
 from foldline.kernel.plan import races
 from foldline.kernel.plan.graph import Codec, Plan
+from foldline.kernel.plan.reducing import still_holds
 from foldline.kernel.plan.step_end import StepEnd, end_of_step
 from foldline.kernel.values import freeze_error
 
@@ -66,7 +67,7 @@ def runnable(plan: Plan, thread: Thread, path: str, revisits: bool, tried: Conta
     if scope.breakpoint in thread.questions:
         return []
     tasks = []
-    for task in scope.tasks.values():
+    for task in scope.tasks.values() if revisits else thread.awake(path):
         if (waits := task.waits) is None:
             if task.state not in FINISHED:
                 tasks.append(task)
@@ -121,8 +122,10 @@ def finish(
     if thread.undo is not None or thread.disputes:
         return Progress("stopped", error)
     scope, ended = thread.scopes[path], None
-    end = end or end_of_step(plan, caller.codec, scope, path, scope.tasks.values())
-    if thread.questions and not path:  # a subgraph's deadline wakes the task that calls it
+    if end is None:
+        end = _while_blocked(plan, thread) if thread.step_index and not path else None
+        end = end or end_of_step(plan, caller.codec, scope, path, scope.tasks.values())
+    if thread.by_deadline and not path:  # a subgraph's deadline wakes the task that calls it
         interrupts.expire(tx)
     held_up = error or caller.escaped or not scope.tasks or (thread.unsettled and thread.doubts(path))
     if end.event is not None and not held_up:
@@ -140,11 +143,21 @@ def finish(
     if verdict is not None:
         if error and not path and thread.failure is None:
             tx.emit(e.RunFailed(freeze_error(error)))
-        if end.changes is not None and not (end.refusal and held_up) and written(scope):
+        if end.changes is not None and not (end.refusal and held_up) and written(thread.awake(path)):
             tx.emit(e.StepPaused(end.changes, path))
         if not path:
             verdict = _end_call(tx, verdict, caller.tried)
     return Progress(verdict, error, ended)
+
+
+def _while_blocked(plan: Plan, thread: Thread) -> StepEnd | None:
+    """How a step with blocked tasks stands, if that follows from the few tasks that have just run."""
+    if not thread.has_blocked_tasks():
+        return None
+    if not (tasks := written(thread.awake(ROOT))):
+        return StepEnd()
+    preview = thread.scopes[ROOT].preview
+    return StepEnd(preview.copy()) if preview and still_holds(plan, preview, tasks) else None
 
 
 def _verdict(

@@ -42,7 +42,7 @@ from foldline.kernel.values import Stored
 
 
 class Run(RunState):
-    """When `execute` has returned, `values` and `questions` are what the caller is shown."""
+    """When `execute` has returned, `values` and `questions` are what an interactive caller is shown."""
 
     values: dict[str, Stored]
     questions: list[Question]
@@ -137,6 +137,8 @@ class Run(RunState):
         loop, store, dead = self.loop, self.event_store, None
         executor, settings = loop.executor, loop.settings
         asked = opening.opening_of(loop.plan, settings, self.input, self.owner, store is not None)
+        if loop.watcher:
+            asked = replace(asked, streams=True)
         if store is not None:
             if not self._announced:
                 await self.io(executor, self._announce, store)
@@ -239,6 +241,12 @@ class Run(RunState):
                 raise GraphDrained(control.drain_reason)
         if self.pause_error is not None and progress.verdict == "paused" and loop.settings.interactive:
             raise self.pause_error
+        if loop.settings.interactive:
+            self.read_output()
+
+    def read_output(self) -> None:
+        """Sets `values` and `questions`. A worker is not made to pay for that, as a step may have many."""
+        thread = self.past or self.session.thread
         self.values = thread.scopes[ROOT].current
         self.questions = [] if thread is self.past else list(thread.questions.values())
 

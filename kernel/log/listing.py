@@ -40,9 +40,8 @@ def head_of(thread: Thread) -> Head:
     if thread.owner:
         return Head(thread.id, thread.position, thread.hash, status, thread.graph, since, thread.owner)
     if status == "waiting":  # since its oldest open question, however often it has been run meanwhile
-        asking = [question for question in thread.questions.values() if question.takes_answer]
-        since = min([question.at for question in asking or thread.questions.values()] or [since])
-        status = REMINDING if any(q.asked.remind for q in asking) else status if asking else ASLEEP
+        asks_nobody, since, _ = thread.by_age[0] if thread.by_age else (True, since, "")
+        status = ASLEEP if asks_nobody else REMINDING if thread.reminders else status
     elif status == "in_doubt":  # asking the provider again does not make a doubt younger
         since = max(doubt.at for doubt in thread.doubts())
     wake = (

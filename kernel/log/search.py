@@ -112,13 +112,17 @@ def indexed(thread: Thread, secret: bytes, before: Indexed | None = None) -> Ind
     """The thread as the index should have it. Terms are made again only if a value was replaced."""
     if not (thread.search and thread.scopes):
         return Indexed(None, [])
-    state, head = state_of(thread), head_of(thread)
-    sources = [thread.graph, thread.search, state.get(WHOLE)]
-    sources += [state.get(key, state.get(key.partition(".")[0])) for key in thread.search]
+    scope, head = thread.scopes[ROOT], head_of(thread)
+    sources: list[Stored] = [thread.graph, thread.search, scope.preview]
+    if scope.preview is None:
+        state = state_of(thread)
+        sources += [state.get(key, state.get(key.partition(".")[0])) for key in (WHOLE, *thread.search)]
+    else:  # the state is worked out from the paused step's tasks, which may be many
+        sources.append(scope.values)
     if before and before.row and all(map(is_, sources, before.sources)):
         found = before.row.terms
     else:
-        found = terms_by_field(thread.graph, thread.search, state, secret)
+        found = terms_by_field(thread.graph, thread.search, state_of(thread), secret)
     return Indexed(Row(thread.id, head.status, head.graph, head.since, head.wake_at, found), sources)
 
 

@@ -4,6 +4,7 @@ from foldline.kernel.model import events
 from foldline.kernel.model.events import Batch, Erased, Interrupted
 from foldline.kernel.model.fold import Tx, close_commit
 from foldline.kernel.model.fold.children import end_of
+from foldline.kernel.model.fold.questions import close as close_question
 from foldline.kernel.model.fold.steps import take_input
 from foldline.kernel.model.ids import (
     END,
@@ -72,6 +73,7 @@ __all__ = [
     "checked_id",
     "checked_thread_id",
     "close_commit",
+    "close_question",
     "enclosing",
     "end_of",
     "events",

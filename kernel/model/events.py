@@ -339,6 +339,7 @@ class Forked(Event, frozen=True):
 # Interrupts
 
 InterruptKind = Literal["question", "breakpoint", "sleep", "key", "signal", "child", "backoff", "limit"]
+ANSWERABLE = ("question", "breakpoint")
 DELAYS = ("backoff", "limit")
 """Timers before an attempt. No code asks for them, so they are no record that a node must come to again."""
 

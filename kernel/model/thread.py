@@ -1,14 +1,17 @@
 """What a thread's events fold to, and the status that follows from it. Only the fold changes these."""
 
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, get_args
 
 from msgspec import Struct
 
 from foldline.kernel.model.events import (
+    ANSWERABLE,
     DELAYS,
     AttemptFailed,
     CallCompleted,
     CallFailed,
+    Changes,
     ChildSpawned,
     End,
     Held,
@@ -30,6 +33,7 @@ from foldline.kernel.model.ids import (
     sends_of,
     task_of,
 )
+from foldline.kernel.patches import MISSING, apply
 from foldline.kernel.values import Stored, digest
 
 Status = Literal[
@@ -54,6 +58,7 @@ class Task(Struct, array_like=True, gc=False):
     failures: int = 0  # in a row, under its retry policy
     error: Stored = None
     index: int = 0  # of its Send, among those of the step
+    previewed: bool = False  # whether the scope's `preview` covers its writes
 
 
 FINISHED = frozenset({"done", "handled", "skipped"})
@@ -69,7 +74,7 @@ class Question(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def takes_answer(self) -> bool:
-        return self.asked.kind in ("question", "breakpoint")
+        return self.asked.kind in ANSWERABLE
 
 
 class Scope(Struct, array_like=True, gc=False):
@@ -90,7 +95,7 @@ class Scope(Struct, array_like=True, gc=False):
     call: str = ""  # the call that started this subgraph
     children: list[str] = []  # subgraphs that end with the open step
     breakpoint: str | None = None  # the id of the interrupt before the open step
-    preview: dict[str, Stored] | None = None  # `values` with the writes of a paused step's finished tasks
+    preview: Changes | None = None  # what the writes so far of a paused step come to
     graph: str = ""  # the name of a subgraph
     visits_before: int = 0  # of all its nodes, when its present call began
     edit: tuple[Stored, Stored] | None = None  # the keys that the last edit under open questions changed
@@ -98,7 +103,19 @@ class Scope(Struct, array_like=True, gc=False):
 
     @property
     def current(self) -> dict[str, Stored]:
-        return self.values if self.preview is None else self.preview
+        """The values, with the writes of a paused step."""
+        if self.preview is None:
+            return self.values
+        return after_writes(self.values, [t for t in self.tasks.values() if t.previewed], self.preview)
+
+
+class StepIndex(Struct, array_like=True, gc=False):
+    """Of the outermost graph's open step, once each of its tasks has finished or paused for questions."""
+
+    awake: dict[str, int]  # the tasks that may have changed or may run, each with its place in the step
+    waiters: dict[str, dict[str, int]] = {}  # by open question, the tasks to wake when it closes
+    finished: int = 0  # how many have, apart from those in `awake`
+    nodes: dict[str, dict[str, None]] = {}  # that the step has needed, by the nodes that lead to their graph
 
 
 EffectState = Literal[
@@ -262,6 +279,10 @@ class Thread(Struct, array_like=True, gc=False):
     scopes: dict[str, Scope] = {}  # by path
     checkpoints: int = 0
     questions: dict[str, Question] = {}  # the open interrupts, by id
+    by_age: list[tuple[bool, int, str]] = []  # sorted: whether it takes no answer, its time, its id
+    by_deadline: list[tuple[int, str]] = []  # sorted; only those that have one
+    reminders: int = 0  # how many of them send reminders
+    step_index: StepIndex | None = None
     answers: dict[str, Answer] = {}
     named: dict[str, str | None] = {}  # the id of the question with each name; None once there are several
     recorded: dict[str, Stored] = {}  # what `now()`, `uuid4()` and the like gave, by context and slot
@@ -330,19 +351,62 @@ class Thread(Struct, array_like=True, gc=False):
             return task.state not in FINISHED
         return not all(map(self.is_open, task.waits))
 
+    def awake(self, path: str) -> Collection[Task]:
+        """The tasks of the open step, in order, less those that the index shows to be finished or blocked."""
+        tasks, index = self.scopes[path].tasks, self.step_index
+        if path or index is None:
+            return tasks.values()
+        return [tasks[id] for id in sorted(index.awake, key=index.awake.__getitem__)]
+
+    def has_blocked_tasks(self) -> bool:
+        """Whether the index shows tasks that cannot run before one of their questions closes."""
+        index = self.step_index
+        return index is not None and index.finished + len(index.awake) < len(self.scopes[""].tasks)
+
     def can_move(self) -> bool:
         """Whether running the graph now would get anywhere."""
         scope = self.scopes.get("")
         if scope is None or self.ended or self.stopping or scope.breakpoint in self.questions:
             return False
-        if self.answers and self.questions:  # among many paused tasks, look first at the last one answered
-            asker = task_of(self.answers[next(reversed(self.answers))].task.partition("|")[0])
-            if asker in scope.tasks and self.is_runnable(scope.tasks[asker]):
+        ids = self.step_index.awake if self.step_index else scope.tasks
+        finished = not self.has_blocked_tasks()
+        for id in ids:
+            if self.is_runnable(task := scope.tasks[id]):
                 return True
-        tasks = scope.tasks.values()
-        return any(map(self.is_runnable, tasks)) or (
-            all(task.state in FINISHED for task in tasks) and not self.doubts()
-        )
+            finished = finished and task.state in FINISHED
+        return finished and not self.doubts()
+
+
+def after_writes(values: dict[str, Stored], tasks: Iterable[Task], changes: Changes) -> dict[str, Stored]:
+    new = values.copy()
+    for task in tasks:
+        for key, value, _ in task.writes or ():
+            if key not in changes:
+                new[key] = value
+            elif changes[key] == "append":
+                if new[key] is values[key]:
+                    new[key] = [*values[key]]
+                new[key] += value
+            elif changes[key] == "merge":
+                if new[key] is values[key]:
+                    new[key] = {**values[key]}
+                new[key] |= value
+    for key in changes:
+        if not isinstance(change := changes[key], str):
+            new[key] = apply(values.get(key, MISSING), change)
+        elif change == "clear":
+            del new[key]
+    return new
+
+
+def nodes_needed(scope: Scope | None, tasks: Iterable[Task]) -> Iterator[str]:
+    """The nodes that a graph must have for the scope's joins and these tasks to go on."""
+    for join, sources in scope.held.items() if scope else ():
+        yield from (join.partition(":")[0], *sources)
+    for task in tasks:
+        yield task.node
+        if task.state in FINISHED or task.state == "wrote":
+            yield from (to if isinstance(to, str) else to.node for to in task.goto or ())
 
 
 def start_of(input: Stored, visits_before: int, path: str) -> Start:
@@ -415,7 +479,7 @@ def wake_at(thread: Thread) -> int | None:
         return None
     if status == "in_doubt" and thread.can_move():
         return thread.since
-    times = [] if thread.stopping else [question.asked.deadline for question in thread.questions.values()]
-    if status == "in_doubt":
-        times.append(thread.ask_at)
-    return min(known) if (known := [time for time in times if time is not None]) else None
+    deadline = thread.by_deadline[0][0] if thread.by_deadline and not thread.stopping else None
+    if status == "in_doubt" and thread.ask_at is not None:
+        return thread.ask_at if deadline is None else min(deadline, thread.ask_at)
+    return deadline

@@ -1,6 +1,6 @@
 """A compiled graph as the kernel sees it: checked, and with all of its signatures already read."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import msgspec
 
 from foldline.kernel.control import CachePolicy, RetryPolicy, TimeoutPolicy
 from foldline.kernel.model.ids import START, hashed, nodes_along
-from foldline.kernel.model.thread import FINISHED, Scope, Thread
+from foldline.kernel.model.thread import Thread, nodes_needed
 from foldline.kernel.patches import Patch, Set, diff
 from foldline.kernel.plan.reducers import is_known, reducer_kind
 from foldline.kernel.values import Stored, Upgrade, freeze, thaw, thaw_strictly
@@ -222,22 +222,20 @@ class Plan:
 
     def missing(self, thread: Thread) -> list[str]:
         """Nodes that the thread needs in order to go on, and that this graph does not have."""
+        index = None if thread.owner else thread.step_index  # it is brought up to date at a release
+        if index and not self._lacks(index.nodes.items()):
+            return []
+        scopes = [(path, scope) for path, scope in thread.scopes.items() if scope.tasks]
+        return self._lacks([(path, nodes_needed(scope, scope.tasks.values())) for path, scope in scopes])
+
+    def _lacks(self, needed: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
         absent: set[str] = set()
-        for path, scope in thread.scopes.items():
-            if scope.tasks and (plan := self.at(path) if path else self):
-                for name in _needed(scope):
+        for path, names in needed:
+            if plan := self.at(path) if path else self:
+                for name in names:
                     if name not in plan.nodes and name != START:
                         absent.add("/".join([*nodes_along(path), name]))
         return sorted(absent)
-
-
-def _needed(scope: Scope) -> Iterator[str]:
-    for join, sources in scope.held.items():
-        yield from (join.partition(":")[0], *sources)
-    for task in scope.tasks.values():
-        yield task.node
-        if task.state in FINISHED or task.state == "wrote":
-            yield from (to if isinstance(to, str) else to.node for to in task.goto or ())
 
 
 def _upstream(join: Join, edges: list[tuple[str, str]]) -> set[str]:

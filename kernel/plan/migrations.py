@@ -19,7 +19,7 @@ def migration(plan: Plan, thread: Thread) -> list[e.Event]:
         return []
     # Writes that are logged and not yet applied are in the old schema, so they go in first: the input
     # always, and those of finished tasks if the migration changes a key that they wrote.
-    early = [*pending_input(scope), *written(scope)]
+    early = [*pending_input(scope), *written(scope.tasks.values())]
     old = applied(plan, EXACT, scope.values, early) if early else scope.values
     new = _migrated(plan, thread, old, targets)
     keys = {key for task in early for key, _, _ in task.writes or ()}

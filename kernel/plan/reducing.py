@@ -2,14 +2,13 @@
 
 from collections.abc import Container, Iterable, Mapping
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 from foldline.kernel import patches
 from foldline.kernel.errors import InvalidUpdateError
 from foldline.kernel.model.events import Changes
-from foldline.kernel.model.fold.steps import after_writes
 from foldline.kernel.model.ids import START
-from foldline.kernel.model.thread import Task, Write
+from foldline.kernel.model.thread import Task, Write, after_writes
 from foldline.kernel.patches import MISSING, Append, Set
 from foldline.kernel.plan import reducers
 from foldline.kernel.plan.evolving import stored_value
@@ -18,6 +17,9 @@ from foldline.kernel.values import Stored, same
 
 Written = list[tuple[Task, Stored, bool]]
 """The writes to one key, in order: by whom, what, and whether it passes by the reducer."""
+
+_EXTENDS: dict[str | None, type] = {"append": list, "merge": dict}
+"""The kinds of reducer that the fold applies by itself, and to what."""
 
 
 class BadWrite(Exception):
@@ -48,10 +50,8 @@ def _reduced(plan: Plan, codec: Codec, values: Mapping[str, Stored], written: di
     changes: Changes = {}
     for name, writes in written.items():
         old, reducer = values.get(name, MISSING), plan.reducers[name]
-        if type(old) is list and plan.reducer_kinds[name] == "append" and _all_plain(list, writes):
-            changes[name] = "append"
-        elif type(old) is dict and plan.reducer_kinds[name] == "merge" and _all_plain(dict, writes):
-            changes[name] = "merge"
+        if type(old) is _EXTENDS.get(kind := plan.reducer_kinds[name]) and _all_plain(type(old), writes):
+            changes[name] = cast(Any, kind)
         elif type(old) is list and (added := _added(reducer, codec, old, writes)) is not None:
             changes[name] = "append" if _all_plain(list, writes) else Append(added)
         elif reducer is not reducers.replace or any(write[2] for write in writes):
@@ -63,6 +63,17 @@ def _reduced(plan: Plan, codec: Codec, values: Mapping[str, Stored], written: di
                 patch = patches.diff(old, new)
                 changes[name] = "append" if _appends(old, patch, writes) else patch
     return changes
+
+
+def still_holds(plan: Plan, changes: Changes, tasks: Iterable[Task]) -> bool:
+    """Whether a step's changes stay the same with these tasks' writes, since they only append or merge."""
+    return all(
+        (kind := plan.reducer_kinds.get(name)) in _EXTENDS
+        and changes.get(name) == kind
+        and _all_plain(_EXTENDS[kind], [(task, value, overwrites)])
+        for task in tasks
+        for name, value, overwrites in task.writes or ()
+    )
 
 
 def with_writes(

@@ -8,9 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from foldline.kernel.model import events as e
-from foldline.kernel.model.fold.steps import after_writes
-from foldline.kernel.model.ids import START
-from foldline.kernel.model.thread import FINISHED, Scope, Task
+from foldline.kernel.model.fold.steps import written
+from foldline.kernel.model.thread import FINISHED, Scope, Task, after_writes
 from foldline.kernel.plan.graph import Breakpoints, Codec, Plan
 from foldline.kernel.plan.joins import successors
 from foldline.kernel.plan.reducing import BadWrite, changes_of
@@ -52,9 +51,9 @@ def end_of_step(plan: Plan, codec: Codec, scope: Scope, path: str, tasks: Collec
 def preview_of(
     plan: Plan, codec: Codec, values: dict[str, Stored], tasks: Iterable[Task]
 ) -> e.Changes | None:
-    if written := [task for task in tasks if task.writes and task.node != START]:
+    if writers := written(tasks):
         with suppress(BadWrite):  # the step's end will report it
-            return changes_of(plan, codec, values, written)
+            return changes_of(plan, codec, values, writers)
     return None
 
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from foldline.kernel.control import Command, ParentCommand
 from foldline.kernel.errors import InvalidUpdateError
 from foldline.kernel.model import events as e
-from foldline.kernel.model.fold.steps import after_writes, resolved
+from foldline.kernel.model.fold.steps import resolved
 from foldline.kernel.model.ids import START
-from foldline.kernel.model.thread import FINISHED, Scope, Task
+from foldline.kernel.model.thread import FINISHED, Scope, Task, after_writes
 from foldline.kernel.patches import MISSING, Set
 from foldline.kernel.plan import joins
 from foldline.kernel.plan.graph import Codec, Plan

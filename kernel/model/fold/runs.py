@@ -1,14 +1,14 @@
-"""Folds of owners, runs, interrupts and what tasks record."""
+"""Folds of owners, runs and what tasks record."""
 
 from msgspec.structs import replace
 
 from foldline.kernel.model import events as e
-from foldline.kernel.model.fold import children, signals
+from foldline.kernel.model.fold import children, questions, signals, step_index
 from foldline.kernel.model.fold.effects import keep, plan_reconciliation
 from foldline.kernel.model.fold.steps import scope_at, take_input, withdraw_step
 from foldline.kernel.model.fold.table import folds
 from foldline.kernel.model.ids import ROOT, call_id, path_of, task_of
-from foldline.kernel.model.thread import Answer, Question, Request, Scope, Thread, Undo, question_of
+from foldline.kernel.model.thread import Request, Thread, Undo
 
 
 @folds
@@ -40,6 +40,8 @@ def released(thread: Thread, event: e.Released, at: int) -> None:
     thread.crashes = 0
     if thread.unsettled or thread.asks:
         plan_reconciliation(thread, at)
+    if thread.questions:
+        step_index.update(thread)
 
 
 @folds
@@ -131,7 +133,7 @@ def _begin_undo(thread: Thread, undo: Undo) -> None:
     thread.undo = undo
     thread.queue, thread.queued_at, thread.not_before = None, None, 0  # undoing waits for nothing
     thread.ended = thread.failure = None
-    thread.questions = {}
+    questions.close_all(thread)
     children.cancel_children(thread, undo.compensates)
 
 
@@ -172,64 +174,3 @@ def call_delivered(thread: Thread, event: e.CallDelivered, at: int) -> None:
 @folds
 def call_failed(thread: Thread, event: e.CallFailed, at: int) -> None:
     thread.results[call_id(event.task, event.slot)] = event
-
-
-@folds
-def interrupted(thread: Thread, event: e.Interrupted, at: int) -> None:
-    scope = thread.scopes.get(path_of(event.task)) or Scope()
-    if before := question_of(thread, event.id):
-        question = replace(before, asked=event, edits=thread.edits)
-    elif event.replaces and (old := question_of(thread, event.replaces)):
-        wasted = event.replaces in thread.answers and old.edits == thread.edits
-        question = Question(event, at, thread.edits, old.asked, old.wasted + 1 if wasted else 0)
-    else:
-        question = Question(event, at, thread.edits)
-    if event.kind == "breakpoint":
-        scope.breakpoint = event.id
-    elif event.kind in e.DELAYS:
-        thread.delayed.setdefault(event.id, at)
-    else:
-        asked = scope.asked.setdefault(event.task, {})
-        if event.policy and event.id in asked:  # one that was withdrawn, and is now shown again
-            question = replace(question, votes=asked[event.id].votes)
-        asked[event.id] = question
-    if event.name is not None:
-        only = thread.named.get(event.name, event.id)
-        is_refusal = only and event.note and not event.replaces  # a validator has it asked again, unchanged
-        thread.named[event.name] = event.id if only == event.id or is_refusal else None
-    if event.id in thread.answers:  # this is the form that the answerer's own edit gave it
-        thread.answers[event.id] = replace(thread.answers[event.id], edits=None)
-    else:
-        thread.questions[event.id] = question
-
-
-@folds
-def voted(thread: Thread, event: e.Voted, at: int) -> None:
-    question = thread.questions[event.id]
-    thread.questions[event.id] = question = replace(question, votes=(*question.votes, event))
-    if scope := thread.scopes.get(path_of(event.task)):
-        scope.asked.setdefault(event.task, {})[event.id] = question
-
-
-@folds
-def resumed(thread: Thread, event: e.Resumed, at: int) -> None:
-    votes = thread.questions.pop(event.id).votes
-    edits = thread.edits + 1 if event.edited else None
-    thread.answers[event.id] = Answer(event.value, event.actor, False, event.task, edits, votes=votes)
-
-
-@folds
-def interrupt_expired(thread: Thread, event: e.InterruptExpired, at: int) -> None:
-    question = thread.questions.pop(event.id)
-    if question.asked.kind not in e.DELAYS:
-        thread.answers[event.id] = Answer(None, None, True, event.task, votes=question.votes)
-
-
-@folds
-def answer_unused(thread: Thread, event: e.AnswerUnused, at: int) -> None:
-    thread.answers[event.id] = replace(thread.answers[event.id], unused=True)
-
-
-@folds
-def answer_used(thread: Thread, event: e.AnswerUsed, at: int) -> None:
-    thread.answers[event.id] = replace(thread.answers[event.id], unused=False)

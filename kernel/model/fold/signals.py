@@ -5,6 +5,7 @@ thread when that task's writes are applied. If they never are, it goes back to t
 from collections.abc import Iterable
 
 from foldline.kernel.model import events as e
+from foldline.kernel.model.fold import questions
 from foldline.kernel.model.fold.table import folds
 from foldline.kernel.model.ids import ROOT, path_of, task_of
 from foldline.kernel.model.thread import Scope, Thread
@@ -19,7 +20,7 @@ def signalled(thread: Thread, event: e.Signalled, at: int) -> None:
 @folds
 def signal_received(thread: Thread, event: e.SignalReceived, at: int) -> None:
     thread.received.setdefault(event.task, {})[event.slot] = thread.inbox.pop(event.number)
-    thread.questions.pop(event.wait or "", None)
+    questions.close(thread, event.wait or "")
 
 
 @folds

@@ -1,13 +1,14 @@
 """Folds of tasks, steps and checkpoints."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from foldline.kernel.model import events as e
-from foldline.kernel.model.fold import signals
+from foldline.kernel.model.fold import questions, signals
 from foldline.kernel.model.fold.effects import void
 from foldline.kernel.model.fold.table import folds
 from foldline.kernel.model.ids import ROOT, START, call_id, id_of_task, path_of
-from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread, Write, visits_in
+from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread, Write, after_writes, visits_in
 from foldline.kernel.patches import MISSING, Overwrite, Set, apply
 from foldline.kernel.values import Stored
 
@@ -20,28 +21,6 @@ def resolved(values: dict[str, Stored], writes: e.Writes) -> list[Write]:
         else:
             whole.append((key, apply(values.get(key, MISSING), patch), type(patch) is Overwrite))
     return whole
-
-
-def after_writes(values: dict[str, Stored], tasks: Iterable[Task], changes: e.Changes) -> dict[str, Stored]:
-    new = values.copy()
-    for task in tasks:
-        for key, value, _ in task.writes or ():
-            if key not in changes:
-                new[key] = value
-            elif changes[key] == "append":
-                if new[key] is values[key]:
-                    new[key] = [*values[key]]
-                new[key] += value
-            elif changes[key] == "merge":
-                if new[key] is values[key]:
-                    new[key] = {**values[key]}
-                new[key] |= value
-    for key in changes:
-        if not isinstance(change := changes[key], str):
-            new[key] = apply(values.get(key, MISSING), change)
-        elif change == "clear":
-            del new[key]
-    return new
 
 
 def mark_checkpoint(thread: Thread, scope: Scope, at: int, source: str) -> int:
@@ -63,10 +42,10 @@ def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
     if path and thread.questions:
         waits = [wait for task in scope.tasks.values() for wait in task.waits or ()]
         for id in (scope.breakpoint or "", *waits):
-            thread.questions.pop(id, None)
+            questions.close(thread, id)
     elif not path and (thread.questions or thread.calls or thread.results or thread.delayed):
-        thread.questions, thread.calls, thread.results = {}, {}, {}
-        thread.retries, thread.delayed = {}, {}
+        questions.close_all(thread)
+        thread.calls, thread.results, thread.retries, thread.delayed = {}, {}, {}, {}
     if thread.received:
         signals.withdraw(thread, path)
     if scope.asked or scope.edit:
@@ -120,12 +99,20 @@ def take_input(thread: Thread, path: str, writes: e.Writes, defaults: dict[str, 
 
 def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
     """The task, which has run again: questions that it no longer waits for are withdrawn."""
-    task = thread.scopes[id.rpartition("|")[0]].tasks[id]
+    task = thread.scopes[path := id.rpartition("|")[0]].tasks[id]
+    if thread.step_index and not (path or id in thread.step_index.awake):
+        thread.step_index = None  # it was run without a reason that the index knows
     if task.waits is not None:
         for wait in set(task.waits).difference(waits) if waits else task.waits:
-            thread.questions.pop(wait, None)
+            questions.close(thread, wait)
     task.waits = waits
     return task
+
+
+def _drop_writes(thread: Thread, task: Task, state: Literal["open", "skipped"]) -> None:
+    if task.previewed:
+        thread.scopes[path_of(task.id)].preview = thread.step_index = None
+    task.state, task.writes, task.goto, task.previewed = state, None, None, False
 
 
 def _forget_calls(thread: Thread, tasks: Iterable[str]) -> None:
@@ -175,14 +162,14 @@ def node_routed(thread: Thread, event: e.NodeRouted, at: int) -> None:
 def node_failed(thread: Thread, event: e.NodeFailed, at: int) -> None:
     path = path_of(event.task)
     task = thread.scopes[path].tasks[event.task]
-    task.waits = None
+    task.waits = thread.step_index = None
     task.failures = task.failures + 1 if event.then == "retry" else 0
     if task.state != "handling":  # a handler is always told the node's own error
         task.error = event.error
     if event.then == "handle":
         task.state = "handling"
     elif event.then == "rewrite" and task.node != START:
-        task.state, task.writes, task.goto = "open", None, None
+        _drop_writes(thread, task, "open")
     if path == ROOT and event.then in ("fail", "rewrite") and thread.undo is None:
         thread.failure = event.error
     if event.escaped:
@@ -213,7 +200,7 @@ def node_paused(thread: Thread, event: e.NodePaused, at: int) -> None:
 @folds
 def node_skipped(thread: Thread, event: e.NodeSkipped, at: int) -> None:
     task = _task(thread, event.task)
-    task.state, task.writes, task.goto = "skipped", None, None
+    _drop_writes(thread, task, "skipped")
     if task.error is not None and thread.failure == task.error:
         thread.failure = None
 
@@ -243,12 +230,13 @@ def step_ended(thread: Thread, event: e.StepEnded, at: int) -> None:
 
 @folds
 def step_paused(thread: Thread, event: e.StepPaused, at: int) -> None:
-    scope = thread.scopes[event.path]
-    scope.preview = after_writes(scope.values, written(scope), event.changes)
+    thread.scopes[event.path].preview = event.changes
+    for task in written(thread.awake(event.path)):
+        task.previewed = True
 
 
-def written(scope: Scope) -> list[Task]:
-    return [task for task in scope.tasks.values() if task.writes and task.node != START]
+def written(tasks: Iterable[Task]) -> list[Task]:
+    return [task for task in tasks if task.writes and task.node != START]
 
 
 @folds
@@ -256,6 +244,7 @@ def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
     scope = thread.scopes.setdefault(event.path, Scope(step=-1))
     before, scope.values = scope.values, after_writes(scope.values, (), event.patch)
     thread.edits += 1
+    thread.step_index = None
     if event.next is None:
         old, new = ({key: values.get(key) for key in event.patch} for values in (before, scope.values))
         scope.edit = (old, new) if any(task.waits for task in scope.tasks.values()) else None

@@ -1,0 +1,113 @@
+"""A step with many paused tasks has an index. With or without it, a thread must go the same way."""
+
+import operator
+import random
+from contextlib import suppress
+from typing import Annotated, TypedDict
+
+import pytest
+from faults.marks import in_memory
+from flows import thread
+
+import foldline
+from foldline import START, Command, FoldlineError, Send, StateGraph, UnknownNode, Worker, interrupt, receive
+from foldline.kernel.model.fold import step_index
+from foldline.testing import VirtualClock
+
+KINDS = ("one", "two", "timed", "silent", "merged", "summed", "flaky", "signalled", "nested", "routed")
+
+
+class Output(TypedDict, total=False):
+    seen: Annotated[list, operator.add]
+
+
+class State(Output, total=False):
+    by_number: Annotated[dict, operator.or_]
+    total: Annotated[int, operator.add]
+    note: str
+    n: int
+
+
+def reviews(log, kinds, ran, inner="ask"):
+    def node(kind):
+        def run(state):
+            n = state["n"]
+            ran.append(n)
+            if kind == "signalled":
+                return {"seen": [receive(f"s{n}").value]}
+            answer = interrupt(n, **({"timeout": 100 + n * 37 % 50, "default": 0} if kind == "timed" else {}))
+            if kind == "two":
+                answer += interrupt(-n)
+            if kind == "flaky" and ran.count(n) < 3:
+                raise ValueError(n)
+            writes = {"silent": {}, "merged": {"by_number": {str(n % 2): n}}, "summed": {"total": n}}
+            return writes.get(kind, {"seen": [[n, answer]]})
+
+        return run
+
+    builder = StateGraph(State)
+    subgraph = StateGraph(State, output_schema=Output).add_node(inner, node("two")).add_edge(START, inner)
+    for kind in KINDS:
+        builder.add_node(kind, subgraph.compile() if kind == "nested" else node(kind))
+    builder.add_conditional_edges("routed", lambda state: interrupt("where?") and foldline.END)
+    builder.add_conditional_edges(START, lambda state: [Send(k, {"n": n}) for n, k in enumerate(kinds, 1)])
+    return builder.compile(log, search=["total"])
+
+
+def story(seed):
+    """All that a caller sees while the questions of a random step are closed in a random order."""
+    chance, told, ran = random.Random(seed), [], []
+    kinds = chance.choices(chance.sample(KINDS, chance.randint(1, 5)), k=chance.randint(2, 9))
+    with foldline.connect("memory:") as log:
+        clock = log.event_store.clock = VirtualClock()
+        graph = reviews(log, kinds, ran)
+        worker, config = Worker(graph), {**thread(), "max_concurrency": 1}
+        graph.invoke({}, config)
+        while len(told) < 80 and (now := log.thread("t")).status != "done":
+            asked = sorted(now.interrupts, key=lambda each: repr(each.value))
+            snapshot, found = graph.get_state(config), log.threads(where={"total": {"$gt": 0}})
+            told.append((now.status, [each.value for each in asked], snapshot.values, len([*found]), [*ran]))
+            ids = [each.id for each in asked] or ["none"]
+            with suppress(FoldlineError, ValueError):
+                chance.choice(
+                    [
+                        *[lambda ids=ids: log.answer("t", chance.choice(ids), 1)] * 5,
+                        *[worker.run_due] * 4,
+                        lambda ids=ids: graph.invoke(Command(resume={chance.choice(ids): 2}), config),
+                        lambda: graph.invoke(None, config),
+                        lambda: graph.update_state(config, {"note": str(len(told))}),
+                        lambda: log.signal("t", f"s{chance.randint(1, len(kinds))}", "hello"),
+                        lambda: clock.advance(40),
+                    ]
+                )()
+        assert log.verify().ok
+    return told
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_index_of_a_step_changes_nothing_that_a_caller_sees(seed, monkeypatch):
+    indexed = story(seed)
+    monkeypatch.setattr(step_index, "update", lambda thread: None)
+    assert indexed == story(seed)
+
+
+@in_memory
+def test_an_answer_wakes_only_its_own_task(log):
+    graph = reviews(log, ["one", "nested", "one", "merged"], ran := [])
+    asked = {each.value: each.id for each in graph.invoke({}, thread())["__interrupt__"]}
+    for n, left in (3, 3), (1, 2):
+        log.answer("t", asked[n], "yes")
+        assert len(log.event_store.load("t").thread.awake("")) == 1
+        ran.clear()
+        Worker(graph).run_due()
+        assert (ran, len(log.thread("t").interrupts)) == ([n], left)
+    assert graph.get_state(thread()).values["seen"] == [[1, "yes"], [3, "yes"]]
+
+
+@in_memory
+def test_code_that_lacks_a_node_of_any_paused_task_is_refused(log):
+    kinds = ["one", "nested", "one"]
+    first = reviews(log, kinds, []).invoke({}, thread())["__interrupt__"][0]
+    with pytest.raises(UnknownNode, match="nested/ask"):
+        reviews(log, kinds, [], inner="renamed").invoke(Command(resume={first.id: 1}), thread())
+    assert len(log.thread("t").interrupts) == 3
