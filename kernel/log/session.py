@@ -168,8 +168,8 @@ class Session(Mailbox):
         """Runs the rules, so the fold is then ahead of the log. None if it must be loaded again."""
         folded, phase, store = self._folded, self.phase, self._store
         thread, owning = folded.thread, phase is OWNING and self._lost is None
-        if thread.search and store and not folded.indexed:
-            folded.indexed = search.indexed(thread, store.envelope.index_secret)
+        if thread.search:
+            self._note_indexed()
         self.phase = MOVES[self.phase]["decide"]
         tx, owner, size = self.transaction(thread, self.clock.now()), thread.owner, 0
         queued = None if thread.queued_at is None else key_in_queue(thread)
@@ -194,6 +194,11 @@ class Session(Mailbox):
                 if last or size > _MAX_SHARED_BYTES or thread.owner != owner:
                     self._cut_after(batch, request)
         return tx
+
+    def _note_indexed(self) -> None:
+        """What the search index has of the thread, before the fold gets ahead of the log."""
+        if self._store and not self._folded.indexed and self._folded.thread.search:
+            self._folded.indexed = search.indexed(self._folded.thread, self._store.envelope.index_secret)
 
     def _append(
         self,
@@ -328,6 +333,7 @@ class Session(Mailbox):
             self._lost = self._lost or _lost(folded.thread)
         else:
             if self.deferred:
+                self._note_indexed()
                 self.deferred.fold_into(folded.thread)
             self.thread, self.stored_signals = folded.thread, folded.thread.signals
 
@@ -359,7 +365,7 @@ def edit(
     store: EventStore, thread_id: str, rule: Callable[Concatenate[Tx, P], T], *args: P.args, **_: P.kwargs
 ) -> T:
     """One command in a session of its own."""
-    session = Session(store, thread_id)
+    session = Session(store, thread_id, contended=True)
     try:
         return commit(session, rule, *args, **_)
     finally:

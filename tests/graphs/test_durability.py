@@ -77,3 +77,12 @@ def test_a_fault_at_any_point_repeats_no_call(kind):
     run(clean := Sandbox())
     for at in range(len(clean.points)):
         run(Sandbox([Fault(at, kind)]))
+
+
+def test_the_search_index_follows_waiting_steps_after_another_writer_got_in(memory):
+    builder = StateGraph(State).add_node("pay", lambda state: {"value": "paid"})
+    builder.add_node("ship", lambda state: memory.signal("t", "ping") and None)
+    graph = builder.add_edge(START, "pay").add_edge("pay", "ship").compile(memory, search=["value"])
+    graph.invoke({"value": "new"}, thread(), durability="exit")
+    assert [len([*memory.threads(where={"value": value})]) for value in ("new", "paid")] == [0, 1]
+    assert memory.verify().ok
