@@ -62,7 +62,8 @@ def schedule(
     if graph.plan.bare is None:  # an entrypoint takes any value
         _try_input(graph.plan, input)
     times = _recurrence(cron, every, at, timezone)
-    entry = ticker.Entry(graph.name, name, times, catch_up, freeze(input), _logged(config))
+    schema = ticker.schema_of(graph.plan)
+    entry = ticker.Entry(graph.name, name, times, catch_up, freeze(input), _logged(config), schema)
     edit(graph.event_store, ticker.thread_of(graph.name), ticker.declare, entry)
 
 

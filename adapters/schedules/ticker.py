@@ -21,6 +21,7 @@ from foldline.kernel.errors import LogDamaged, LogUnavailable, RequestConflict, 
 from foldline.kernel.log import edit
 from foldline.kernel.model import SYSTEM, Thread, Tx, hashed, request_label
 from foldline.kernel.model import events as e
+from foldline.kernel.plan import Plan
 from foldline.kernel.values import Stored, describe_error, same, thaw
 from foldline.kernel.worker import Backoff, WorkerGraph
 
@@ -46,9 +47,26 @@ class Entry(msgspec.Struct, frozen=True):
     catch_up: CatchUp
     input: Stored
     config: Stored
+    schema: int | None = None  # the `schema_of` the code that declared it; None if that was not logged
 
     def noted(self) -> dict[str, Stored]:
         return msgspec.structs.asdict(self) | {"times": msgspec.to_builtins(self.times)}
+
+
+def schema_of(plan: Plan) -> int:
+    """The version at which the graph's state last changed."""
+    return max(plan.migrations, default=0)
+
+
+def misfit(entry: Entry, plan: Plan) -> str | None:
+    """Why this code cannot take the schedule's input. A migration needs a whole state, which that is not."""
+    if entry.schema is None or schema_of(plan) <= entry.schema <= plan.declared_version:
+        return None
+    when, version = ("after", entry.schema) if entry.schema > schema_of(plan) else ("before", schema_of(plan))
+    return (
+        f"the input of schedule {entry.name} was declared {when} the state's migration to version {version}, "
+        f"and this code is version {plan.declared_version}. Declare the schedule again"
+    )
 
 
 def thread_of(graph: str) -> str:
@@ -208,5 +226,7 @@ class Ticker:
                 )
             if head.status not in ("done", "cancelled", "erased"):
                 raise ThreadBusy(head.thread_id)
+        if why := misfit(entry, self._graph.plan):
+            raise ThreadBlocked(why)
         with suppress(RequestConflict):  # another worker started it, before the input was changed
             self._graph.start(thaw(entry.input), config)

@@ -6,10 +6,10 @@ import pytest
 from command import foldline as command
 from command import foldline_json
 from faults.processes import until
-from flows import Crash, chain, thread
+from flows import Crash, State, chain, thread
 
 import foldline
-from foldline import FoldlineError, interrupt
+from foldline import START, FoldlineError, StateGraph, interrupt
 from foldline.func import entrypoint
 from foldline.schedules import schedules
 from foldline.testing import Sandbox, VirtualClock, crash_everywhere
@@ -183,6 +183,29 @@ def test_a_tick_that_cannot_start_shows_why_and_holds_up_no_other(memory, report
     assert [each.error and "was erased" in each.error for each in schedules(memory)] == [True, None]
     report.graph.schedule("broken", {}, every=60)
     assert (report.fired(), schedules(memory)[0].error) == (["00:01"], None)
+
+
+def test_an_input_from_the_other_side_of_a_migration_starts_no_run(memory, clock):
+    ran = []
+
+    def code(version, migrations=()):
+        builder = StateGraph(State).add_node("node", lambda state: ran.append(state["n"]))
+        migrations = {to: lambda state: {"n": state["n"] * 100} for to in migrations}
+        return builder.add_edge(START, "node").compile(memory, version=version, migrations=migrations)
+
+    def tick(graph):
+        clock.advance(60)
+        Worker(graph).run_due()
+        return schedules(memory)[0].error
+
+    code(1).schedule("rent", {"n": 9}, every=60, catch_up="all")
+    assert tick(code(2)) is None
+    assert "declared before the state's migration to version 3" in tick(code(3, [3]))
+    code(3, [3]).schedule("rent", {"n": 900}, every=60, catch_up="all")
+    assert "declared after the state's migration to version 3" in tick(code(2))
+    assert ran == [9]
+    assert tick(code(4)) is None
+    assert ran == [9, 900, 900, 900]
 
 
 def test_the_schedules_stay_quick_to_open(memory, report, clock):
