@@ -4,9 +4,9 @@ from collections.abc import Callable
 from itertools import chain
 
 from foldline._maintenance.erasing_damaged import erase_damaged
-from foldline._maintenance.families import Who, erase_family
+from foldline._maintenance.families import Check, Who, cancelling_parent, erase_family, member_of
 from foldline._maintenance.reports import Erasure
-from foldline.kernel.decide import no_thread
+from foldline.kernel.decide import no_thread, to_undo
 from foldline.kernel.errors import LogDamaged, NotFound, ThreadBlocked
 from foldline.kernel.log import EventStore
 from foldline.kernel.model import Thread, request_label, reuse_label, whole_index
@@ -47,7 +47,7 @@ def erase_request(
                 "pass with_others=True or --with-others"
             )
 
-    found = []
+    found, require_no_open_calls = [], open_calls_check(event_store, force)
     for thread_id in candidates:
         try:
             thread = event_store.load(thread_id).thread
@@ -64,8 +64,7 @@ def erase_request(
         erased = thread.erased and (request_id == thread_id or request_label(request_id) in thread.forgotten)
         if erased or request_id in _requests(thread):
             require(thread)
-            if not force:  # checked for all threads before the first is erased
-                require_no_open_calls(thread)
+            require_no_open_calls(thread)  # for all threads, before the first is erased
             found.append(thread_id)
     if not found:
         raise NotFound(f"the log has no request {request_id}")
@@ -74,16 +73,36 @@ def erase_request(
 
 def delete_thread(event_store: EventStore, thread_id: str, force: bool) -> None:
     """Erases the thread, if there is one, and frees its id."""
+    erase_family(event_store, thread_id, open_calls_check(event_store, force), (None, None), reusable=True)
+
+
+def open_calls_check(event_store: EventStore, force: bool) -> Check:
+    """Refuses a thread that holds the only record from which a run could be finished or compensated."""
+    known: dict[str, str | None] = {}  # so that a long chain of children is walked once
+
+    def unfinished_ancestor(thread: Thread) -> str | None:
+        member = member_of(thread)
+        while member.id not in known:
+            parent = cancelling_parent(event_store, member)
+            if parent is None or not parent.is_finished:
+                known[member.id] = parent.id if parent else None
+            else:
+                member = parent
+        return known.setdefault(thread.id, known[member.id])
 
     def check(thread: Thread) -> None:
-        if not force:
-            require_no_open_calls(thread)
+        _require_no_open_calls(thread)
+        if (made := to_undo(thread)) and (ancestor := unfinished_ancestor(thread)):
+            raise ThreadBlocked(
+                f"thread {thread.id} has made the call {made[0].name} (key {made[0].key}) for thread "
+                f"{ancestor}, which is unfinished and may have to undo it. "
+                f"Let {ancestor} finish, or cancel it, before you erase it. {_FORCE}"
+            )
 
-    erase_family(event_store, thread_id, check, (None, None), reusable=True)
+    return (lambda thread: None) if force else check
 
 
-def require_no_open_calls(thread: Thread) -> None:
-    """Erasing would destroy the only record from which the run could be finished or compensated."""
+def _require_no_open_calls(thread: Thread) -> None:
     for effect in thread.effects.values():
         made = effect.state == "completed" and effect.run == thread.run and effect.undoes is None
         if effect.unknown or (made and not thread.ended):
@@ -111,11 +130,11 @@ def _erase(
     event_store: EventStore, thread_ids: list[str], who: Who, require: Callable[[Thread], None], force: bool
 ) -> Erasure:
     claims: set[str] = set()
+    require_no_open_calls = open_calls_check(event_store, force)
 
     def check(thread: Thread) -> None:
         require(thread)
-        if not force:
-            require_no_open_calls(thread)
+        require_no_open_calls(thread)
         claims.update(whole_index(thread)[1])
 
     def damaged(thread_id: str) -> None:

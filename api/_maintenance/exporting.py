@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from foldline._maintenance import jsonl, scan
 from foldline._maintenance.chains import IMPORTING, Chain
+from foldline._maintenance.families import family_of
 from foldline._maintenance.log_identity import IDENTITY
 from foldline._maintenance.reports import Exported, Progress, counted
 from foldline._maintenance.rewrapping import relinked, rewrapped
@@ -31,7 +32,7 @@ def export(
 ) -> Exported:
     if isinstance(threads, str):
         raise InvalidArgument(f"threads= takes a list of ids: write [{threads!r}]")
-    chosen = None if threads is None else list(dict.fromkeys(map(checked_thread_id, threads)))
+    chosen = None if threads is None else _with_children(event_store, map(checked_thread_id, threads))
     with scan.scratch_database() as scratch, writing(event_store, path, decrypt=decrypt) as writer:
         if chosen is None:
             writer.records(b"", progress)
@@ -45,6 +46,15 @@ def export(
     return Exported(
         tally.threads, tally.commits, tally.records, bool(event_store.envelope.cipher) and not decrypt
     )
+
+
+def _with_children(event_store: EventStore, thread_ids: Iterable[str]) -> list[str]:
+    """A parent that is imported without its children would wait for ever, and could not undo their calls."""
+    found = dict.fromkeys(thread_ids)
+    for thread_id in [*found]:
+        _, *children = family_of(event_store, thread_id, lambda thread: None, damaged_too=True)
+        found |= dict.fromkeys(filter(event_store.head, children))  # one may not have started yet
+    return [*found]
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Erasing a thread together with all that it has spawned. Whatever erases goes through `erase_family`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from foldline.kernel.decide import children, runs
 from foldline.kernel.errors import LogDamaged
@@ -11,6 +13,34 @@ from foldline.kernel.model import events as e
 
 Who = tuple[str | None, str | None]
 Check = Callable[[Thread], object]
+
+
+class Member(NamedTuple):
+    """A thread, and its link to its parent."""
+
+    id: str
+    is_finished: bool
+    link: e.ParentLinked | None
+
+
+def member_of(thread: Thread) -> Member:
+    return Member(thread.id, bool(thread.ended), thread.parent.link if thread.parent else None)
+
+
+def cancelling_parent(store: EventStore, member: Member) -> Member | None:
+    """The thread's parent, if a cancel of the parent's latest run would undo the thread's effects too."""
+    if (link := member.link) is None:
+        return None
+
+    def if_cancelling(parent: Thread) -> Member | None:
+        child = parent.children.get(member.id)
+        if not (child and child.spawned.token == link.token and child.follows(parent.run)):
+            return None
+        return member_of(parent) if parent.undo is None or member.id in parent.to_cancel else None
+
+    with suppress(LogDamaged):  # a damaged thread cannot be cancelled
+        return store.look(link.thread, if_cancelling)
+    return None
 
 
 def family_of(

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from foldline._maintenance import scan
 from foldline._maintenance.exporting import FilePath, writing
-from foldline._maintenance.families import Who, erase_family, family_of
+from foldline._maintenance.families import Who, cancelling_parent, erase_family, family_of, member_of
 from foldline._maintenance.reports import Progress, Pruned, counted
+from foldline.kernel.decide import to_undo
 from foldline.kernel.log import SHAPES, EventStore
 from foldline.kernel.model import Thread
 
@@ -19,7 +20,18 @@ _AT_ONCE = 32  # erasures that share a transaction
 
 
 class _Kept(Exception):
-    """A thread of the family is unfinished, or has changed since it was archived."""
+    """A thread of the family is still needed, or has changed since it was archived."""
+
+
+def _unneeded_family(event_store: EventStore, root: str) -> list[str]:
+    """Raises if one of them is unfinished, or has an effect that a cancel of the root's parent would undo."""
+    parent = cancelling_parent(event_store, event_store.look(root, member_of))
+
+    def check(thread: Thread) -> None:
+        if thread.status not in _FINISHED or thread.has_outbox or (parent and to_undo(thread)):
+            raise _Kept
+
+    return [*family_of(event_store, root, check)]
 
 
 def prune(
@@ -34,10 +46,6 @@ def prune(
     heads = chain.from_iterable(event_store.heads(status, graph=graph, before=before) for status in _FINISHED)
     if (first := next(heads, None)) is None:
         return report
-
-    def is_finished(thread: Thread) -> None:
-        if thread.status not in _FINISHED or thread.has_outbox:
-            raise _Kept
 
     def erase(row: tuple[str, str]) -> list[str]:
         positions = json.loads(row[1])
@@ -66,7 +74,7 @@ def prune(
             writer.records(SHAPES, None)
             for head in counted(chain([first], heads), progress, "Archiving"):
                 try:  # children go with their parent, whatever their age
-                    root, *rest = family_of(event_store, head.thread_id, is_finished)
+                    root, *rest = _unneeded_family(event_store, head.thread_id)
                 except _Kept:
                     continue
                 if position := archived(root, before):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from foldline._inputs.signatures import signed
-from foldline._maintenance.erasing import erase_thread, require_no_open_calls
+from foldline._maintenance.erasing import erase_thread, open_calls_check
 from foldline._maintenance.families import family_of
 from foldline._search.filters import Filter
 from foldline.adapters.schedules import ticker
@@ -32,7 +32,7 @@ class Erase(Action):
     def preview(self, thread: Thread) -> Target | None:
         if thread.erased:
             return None
-        check = (lambda _: None) if self._force else require_no_open_calls
+        check = open_calls_check(self.event_store, self._force)
         _, *children = family_of(self.event_store, thread.id, check, damaged_too=True)
         change = f"erase, with its children {', '.join(children):.200}" if children else "erase"
         return self.target(thread, change, tuple(children))

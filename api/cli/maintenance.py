@@ -78,7 +78,9 @@ def export(
     file: Annotated[Path, typer.Argument(help="A new file, such as orders.jsonl.")],
     threads: Annotated[
         list[str] | None,
-        typer.Option("--thread", metavar="THREAD", help="Only this thread; may be repeated."),
+        typer.Option(
+            "--thread", metavar="THREAD", help="Only this thread and its children; may be repeated."
+        ),
     ] = None,
     decrypt: Annotated[
         bool, typer.Option("--decrypt", help="Write an encrypted log's data in the clear.")

@@ -17,6 +17,7 @@ from foldline import (
     OutsideRun,
     StateConflict,
     StateGraph,
+    ThreadBlocked,
     ThreadErased,
     ThreadFailed,
     Worker,
@@ -193,8 +194,75 @@ def test_a_cancel_reaches_all_descendants_but_those_that_are_kept(log, family, b
 @pytest.mark.parametrize("erase", ["erase", "erase_request", "delete_thread"])
 @in_memory
 def test_an_erasure_reaches_all_descendants(log, family, erase):
-    getattr(log, erase)("t")
+    with pytest.raises(ThreadBlocked, match=r"thread finished has made the call ship .* for thread t,"):
+        getattr(log, erase)("t")
+    assert "erased" not in statuses(log).values()
+    getattr(log, erase)("t", force=True)
     assert set(statuses(log).values()) == {"erased"} and len(statuses(log)) == 5
+
+
+@pytest.fixture
+def paid(log):
+    """A waiting parent, whose finished child has paid through a child of its own."""
+    refunds = []
+    pay = effect(lambda: 5, name="pay", compensate=refunds.append)
+    paying = chain(log, lambda state: {"n": pay()}, name="paying")
+    middle = chain(log, lambda state: spawn(paying, {}, thread_id="payment").result(), name="middle")
+    doubling = chain(log, double, name="doubling")
+
+    def parent(state):
+        spawn(middle, {}, thread_id="middle").result()
+        spawn(doubling, {"n": 1}, thread_id="plain").result()
+        if receive("go").value == "keep":
+            foldline.keep_effects()
+            receive("go")
+
+    graph = chain(log, parent)
+    graph.start({}, thread())
+    worker = Worker(graph, middle, paying, doubling)
+    worker.run_due()
+    return worker, refunds
+
+
+@in_memory
+@pytest.mark.parametrize("child", ["middle", "payment"])
+@pytest.mark.parametrize("then", ["finish", "keep", "cancel", "stop"])
+def test_a_call_that_an_unfinished_ancestor_may_undo_is_not_erased(log, paid, child, then):
+    worker, _ = paid
+    with pytest.raises(ThreadBlocked, match="for thread t, which is unfinished"):
+        log.erase(child)
+    assert [each.id for each in log.select(graph="paying").plan_erase().refused] == ["payment"]
+    if then in ("cancel", "stop"):
+        log.cancel("t", compensate=then == "cancel")
+    else:
+        log.signal("t", "go", then)
+    worker.run_due()
+    assert "payment" in log.erase(child).threads
+
+
+@in_memory
+@pytest.mark.parametrize("parent", ["waiting", "done"])
+def test_pruning_leaves_a_child_whose_call_its_parent_may_undo(log, paid, tmp_path, parent):
+    worker, refunds = paid
+    if parent == "done":
+        log.signal("t", "go")
+        worker.run_due()
+    for name in ("middle", "paying", "doubling"):
+        log.prune(0, tmp_path / f"{name}.jsonl", graph=name)
+    assert [id for id, status in statuses(log).items() if status == "erased"] == ["plain"]
+    log.cancel("t")
+    worker.run_due()
+    assert refunds == [5]
+    assert log.prune(0, tmp_path / "rest.jsonl").erased == 3
+
+
+@in_memory
+def test_a_parent_is_exported_with_its_descendants(log, family, tmp_path):
+    assert log.export(tmp_path / "middle.jsonl", threads=["middle", "grandchild"]).threads == 2
+    log.export(tmp_path / "t.jsonl", threads=["t"])
+    with foldline.connect("memory:") as other:
+        other.import_(tmp_path / "t.jsonl")
+        assert statuses(other) == statuses(log)
 
 
 @in_memory
