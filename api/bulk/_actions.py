@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from foldline._answering import answer_rule
@@ -85,6 +86,14 @@ class Cancel(RuleAction):
     def decide(self, tx: Tx) -> None:
         commands.evict_if_dead(tx, self.event_store)
         runs.cancel(tx, *self._who, self._compensate)
+
+    def preview(self, thread: Thread) -> Target | None:
+        target = super().preview(thread)  # which cancels this copy of the thread
+        if target is None or not thread.to_cancel:
+            return target
+        verb = "cancel and undo" if self._compensate else "stop"
+        children = f"{', '.join(thread.to_cancel):.200}"
+        return replace(target, change=f"{target.change}; also {verb} its children {children}")
 
 
 class Answer(RuleAction):

@@ -156,6 +156,25 @@ def test_cancel_shows_what_it_undoes_and_spares_finished_runs_unless_they_are_na
     assert ids(sqlite.select("done").plan_cancel().targets) == ["finished"]
 
 
+def test_cancel_shows_the_children_that_it_reaches(sqlite):
+    child = paying(sqlite, [])
+
+    def parent(order):
+        spawn(child, {}, thread_id="paid").result()
+        spawn(child, {"then": "ask"}, thread_id="open")
+        spawn(child, {}, thread_id="kept", on_cancel="keep")
+        receive("go")
+
+    graph = graph_of(sqlite, parent, "parent")
+    run(graph, "order")
+    foldline.Worker(graph, child).run_due()
+    plans = (sqlite.select(graph="parent").plan_cancel(compensate=each) for each in (True, False))
+    assert [plan.targets[0].change for plan in plans] == [
+        "cancel; also cancel and undo its children paid, open",
+        "cancel; also stop its children open",
+    ]
+
+
 def test_erasing_a_customer_reaches_children_signals_schedules_and_the_index(sqlite):
     log, who = sqlite, "ann@example.org"
 
