@@ -23,6 +23,7 @@ from foldline.graph._runnable import LikeRunnable
 from foldline.graph._running import RunnableGraph
 from foldline.graph._schemas import json_schema_of
 from foldline.graph._time_travel import TimeTravel
+from foldline.graph._widening import CodeRead
 from foldline.kernel.concurrency import Executor, async_executor
 from foldline.kernel.control import Command, Duration, RunControl, micros, seconds
 from foldline.kernel.driver import Run, caching, commands
@@ -49,6 +50,7 @@ class CompiledStateGraph(RunnableGraph[StateT, ContextT, InputT, OutputT], TimeT
     """A graph that can run, as `StateGraph.compile` gives it."""
 
     builder: "StateGraph[StateT, ContextT, InputT, OutputT]"
+    _code_read: CodeRead = ()
 
     def with_config(self, config: Config | None = None, **entries: Any) -> Self:
         """A copy whose calls start from this config."""

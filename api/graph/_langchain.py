@@ -9,6 +9,7 @@ from typing import Any
 
 from foldline._task_config import TASK_ID, TRACED, runnable_config
 from foldline.config import config_of
+from foldline.graph._widening import current_plan
 from foldline.kernel.concurrency import Executor
 from foldline.kernel.driver import CURRENT, EFFECT_KEY, Run, Settings, Subrun
 from foldline.kernel.plan import Plan
@@ -51,7 +52,7 @@ def plan_for(graph: Any, settings: Settings, own: Mapping[str, Any]) -> Plan:
 
     `own` is the config of this call, without that of a parent graph.
     """
-    plan: Plan = graph.plan
+    plan = current_plan(graph)
     callbacks = settings.config.get("callbacks")
     if callbacks is None and "langchain_core" not in sys.modules:
         return plan

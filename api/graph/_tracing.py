@@ -17,6 +17,7 @@ from foldline.config import config_of
 from foldline.constants import TAG_HIDDEN
 from foldline.graph._output_views import OutputView
 from foldline.graph._parts import TracePolicy
+from foldline.graph._widening import widened
 from foldline.kernel.concurrency import finish
 from foldline.kernel.driver import Context, Run, Subrun
 from foldline.kernel.plan import WHOLE, Action, Node, Plan
@@ -29,7 +30,7 @@ Report = Callable[[bool, Context, Any, Work], Awaitable[Any]]
 
 
 def _reporting(action: Action, report: Report) -> Action:
-    """The action inside `report`. It is given every key, since a trace shows its whole input."""
+    """The action inside `report`."""
 
     async def run(blocks: bool, function: Callable[..., Any], input: Any) -> Any:
         context = running("a traced function")
@@ -45,7 +46,7 @@ def _reporting(action: Action, report: Report) -> Action:
         action.name,
         call and (lambda input: finish(run(True, call, input))),
         acall and partial(run, False, acall),
-        replace(action.view, reads=None, unseen=frozenset(), indexed=frozenset(), tails={}),
+        action.view,
     )
 
 
@@ -83,6 +84,7 @@ class TracedPlan(Plan):
     def __init__(
         self, plan: Plan, config: Mapping[str, Any], policies: Mapping[str, TracePolicy | None]
     ) -> None:
+        plan = widened(plan)  # a trace shows each function's whole input
         for name in Plan.__dataclass_fields__:
             setattr(self, name, getattr(plan, name))
         self._config, self._policies = config, policies
@@ -144,10 +146,7 @@ class TracedPlan(Plan):
             for router in node.routers
         )
         handler = node.handler and replace(node.handler, action=reporting(node.handler))
-        read = (key for router in routers for key in router.action.view.keys if key in self.reducers)
-        return replace(
-            node, action=reporting(node), routers=routers, routed_by=frozenset(read), handler=handler
-        )
+        return replace(node, action=reporting(node), routers=routers, handler=handler)
 
     async def _start_node(self, blocks: bool, context: Context, name: str, input: Any) -> ChainRun:
         await self._end_node(blocks, context.task.id)  # an earlier attempt, whose result was refused

@@ -15,6 +15,7 @@ from foldline.graph._planning import plan_of
 from foldline.graph._runnable import register_if_loaded
 from foldline.graph._schemas import schema_of
 from foldline.graph._searched import searched_keys
+from foldline.graph._widening import code_of
 from foldline.kernel.control import CachePolicy, Duration, RetryPolicy, TimeoutPolicy, retry_policies
 from foldline.kernel.errors import InvalidArgument, InvalidGraph
 from foldline.kernel.model import END, START, checked_id
@@ -259,7 +260,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
             plan, checkpointer, store, cache, self.context_schema, interrupt_before, interrupt_after
         )
-        graph.builder, graph.debug = self, debug
+        graph.builder, graph.debug, graph._code_read = self, debug, code_of(self._draft)
         if plan.search and isinstance(checkpointer, Log):
             checkpointer.event_store.compiled.add(plan.declaration)
         return graph

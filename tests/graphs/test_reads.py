@@ -171,6 +171,30 @@ def test_a_library_that_looks_a_variable_up_by_name_finds_all_of_it(memory, node
     assert graph.invoke({"rows": [1, 2, 3]}, thread())["out"] == 3
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_code_that_is_reloaded_after_compiling_gets_what_it_now_reads(memory, nested):
+    class Reduced(State, total=False):
+        added: Annotated[list, operator.add]
+
+    def node(state):
+        return {"out": state["rows"][-1]}
+
+    def router(state):
+        return END
+
+    builder = StateGraph(Reduced).add_node(node).add_node("then", lambda state: {"n": -1})
+    builder.add_edge(START, "node").add_conditional_edges("node", router)
+    if nested:
+        builder = StateGraph(Reduced).add_node("inner", builder.compile()).add_edge(START, "inner")
+    graph, state = builder.compile(memory), {"rows": [1, 2, 3], "n": 100, "added": [1]}
+    assert graph.invoke(state, thread("before"))["out"] == 3
+    # This is what IPython's %autoreload does.
+    node.__code__ = (lambda s: {"out": sum(s["rows"]) + s.get("n", 0), "added": [2]}).__code__
+    router.__code__ = (lambda s: "then" if s.get("added") == [1, 2] else END).__code__
+    after = graph.invoke(state, thread("after"))
+    assert (after["out"], after["n"]) == (106, -1)
+
+
 LONG = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
