@@ -1,6 +1,7 @@
 """Looking back: a thread's stream, folded again from its first commit or from a snapshot."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import dropwhile
 from math import ceil
 
 from msgspec.structs import replace
@@ -49,7 +50,7 @@ def folding(
 
 
 def fork_at(event_store: EventStore, thread_id: str, checkpoint: int) -> e.Forked:
-    for thread, _, _ in folding(event_store, *start_before(event_store, thread_id, checkpoint)):
+    for thread, batch, event in folding(event_store, *start_before(event_store, thread_id, checkpoint)):
         if thread.checkpoints >= checkpoint:
             if any(scope.checkpoint == checkpoint for scope in thread.scopes.values()):
                 positions = {path: position_of(scope) for path, scope in thread.scopes.items()}
@@ -60,11 +61,20 @@ def fork_at(event_store: EventStore, thread_id: str, checkpoint: int) -> e.Forke
                     thread.config,
                     thread.calls,
                     thread.results,
-                    state_version=thread.state_version,
+                    state_version=max(thread.state_version, _migrated_to(batch, event)),
                 )
                 return _with_signals(event_store, thread, fork)
             break
     raise NotFound(f"thread {thread_id} has no checkpoint {checkpoint}")
+
+
+def _migrated_to(batch: e.Batch, event: e.Event) -> int:
+    """The version to which this event migrated the state, or 0. It is logged just after the new state."""
+    if type(event) is not e.StateUpdated:
+        return 0
+    _, *later = dropwhile(lambda each: each is not event, batch.events)
+    following = next((each for each in later if type(each) is not e.StepPaused), None)
+    return following.version if type(following) is e.GraphUsed else 0
 
 
 def _with_signals(event_store: EventStore, then: Thread, fork: e.Forked) -> e.Forked:

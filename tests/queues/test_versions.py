@@ -298,6 +298,22 @@ def test_queued_input_finished_threads_and_forks_are_migrated_and_new_threads_ar
     assert new.invoke(None, earlier)["cents"] == 200
 
 
+@pytest.mark.parametrize("sibling", [None, {"notes": ["side"]}, {"amount": 2.0}])
+@pytest.mark.parametrize("edit", [False, True])
+def test_a_fork_from_any_checkpoint_is_migrated_exactly_once(memory, sibling, edit):
+    def times_100(state):
+        return {**state, "cents": round(state.get("amount", 0) * 100), "amount": 0}
+
+    in_dollars(memory, sibling).invoke({"amount": 2.0}, thread("t"))
+    new = in_cents(memory, times_100)
+    new.invoke(Command(resume="yes"), thread("t"))
+    history = list(new.get_state_history(thread("t")))
+    assert [state.metadata["source"] for state in history] == ["loop", "update", "loop", "input"]
+    for state in history[1:]:
+        start = new.update_state(state.config, {"notes": ["edited"]}) if edit else state.config
+        assert new.invoke(None, start)["cents"] == 200
+
+
 def test_a_migration_that_fails_changes_nothing(memory):
     in_dollars(memory).invoke({"amount": 1.5}, thread("t"))
     broken = in_cents(memory, lambda state: None)
