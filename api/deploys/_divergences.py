@@ -6,7 +6,7 @@ from foldline.deploys._replayer import Divergence, Replayer
 from foldline.kernel.decide import alike
 from foldline.kernel.model import ROOT, Scope, Task, call_id, nodes_along, path_of, task_of
 from foldline.kernel.model import events as e
-from foldline.kernel.plan import Plan
+from foldline.kernel.plan import Plan, is_handle
 from foldline.kernel.values import Stored
 
 
@@ -99,8 +99,12 @@ def _of_step(plan: Plan, logged: Scope, today: Scope) -> Iterator[Divergence]:
 def _changed(
     before: Mapping[str, Stored], after: Mapping[str, Stored]
 ) -> Iterator[tuple[str, Stored, Stored]]:
+    def agree(then: Stored, now: Stored) -> bool:
+        """A value that is not stored leaves a random handle, which says only that it was written."""
+        return alike(then, now) or (is_handle(then) and is_handle(now))
+
     keys = [
-        k for k in {**before, **after} if k not in before or k not in after or not alike(before[k], after[k])
+        k for k in {**before, **after} if k not in before or k not in after or not agree(before[k], after[k])
     ]
     if keys:
         then, now = ({key: values[key] for key in keys if key in values} for values in (before, after))

@@ -17,6 +17,7 @@ from foldline.kernel.plan.graph import (
     View,
     run_codec,
 )
+from foldline.kernel.plan.handles import is_handle
 from foldline.kernel.plan.joins import triggers
 from foldline.kernel.plan.migrations import migration
 from foldline.kernel.plan.reducers import append, merge, replace
@@ -37,6 +38,7 @@ __all__ = [
     "Router",
     "View",
     "append",
+    "is_handle",
     "merge",
     "migration",
     "preview_of",

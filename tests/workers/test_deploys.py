@@ -2,7 +2,7 @@ import asyncio
 import gc
 import itertools
 from contextlib import suppress
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import pytest
 from command import foldline as command
@@ -11,6 +11,7 @@ from flows import Declined, State, chain, side_by_side, thread
 
 import foldline
 from foldline import END, START, Command, EffectInDoubt, NotFound, Send, StateGraph, effect, interrupt
+from foldline.channels import UntrackedValue
 from foldline.deploys import check, replay
 from foldline.func import entrypoint, task
 from foldline.worker import Worker
@@ -242,6 +243,25 @@ def test_replay_passes_a_subgraphs_breakpoint_and_agrees_on_a_refused_key(memory
             graph.invoke(None, thread(n))
         assert replay(graph, str(n)).difference is None
     assert (memory.thread("1").status, memory.thread("2").status) == ("done", "failed")
+
+
+def test_replay_compares_values_that_are_not_stored_only_by_whether_they_are_written(memory):
+    class Connected(TypedDict, total=False):
+        client: Annotated[object, UntrackedValue]
+
+    class Inner(TypedDict, total=False):
+        cursor: object
+
+    inner = StateGraph(Inner).add_node("open", lambda state: {"cursor": object()}).add_edge(START, "open")
+
+    def graph(node):
+        builder = StateGraph(Connected).add_sequence([("connect", node), ("inner", inner.compile(False))])
+        return builder.add_edge(START, "connect").compile(memory)
+
+    connecting = graph(lambda state: {"client": object()})
+    connecting.invoke({}, thread())
+    assert replay(connecting, "t").ok
+    assert replay(graph(lambda state: {}), "t").difference.what == "writes client otherwise"
 
 
 def test_replay_runs_no_task(memory):
