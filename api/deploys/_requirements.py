@@ -23,7 +23,11 @@ def misread(plan: Plan, thread: Thread) -> Iterator[str]:
     """Stored values that the thread will read again, and that today's classes would drop or refuse."""
     for path, scope in thread.scopes.items():
         inner = plan.at(path)
-        values = {key: value for key, value in scope.values.items() if value not in ([], {}, None)}
+        pending = (write[:2] for task in scope.tasks.values() for write in task.writes or ())
+        dropped = (write for write in pending if inner and write[0] not in inner.keys)
+        values = {
+            key: value for key, value in (*dropped, *scope.values.items()) if value not in ([], {}, None)
+        }
         yield from schema_losses(inner, values) if inner else losses(values, "the state")
         for task in scope.tasks.values():
             where = f"a record of node {task.node}"

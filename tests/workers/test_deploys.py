@@ -48,6 +48,24 @@ def test_check_finds_threads_at_a_node_that_is_gone_unless_it_was_renamed(memory
     assert memory.thread("waits").values["value"] == "yes"
 
 
+def test_check_finds_a_dropped_key_in_writes_that_are_not_yet_applied(memory):
+    class Narrow(TypedDict, total=False):
+        seen: list
+
+    def graph(schema):
+        builder = StateGraph(schema).add_node("ask", lambda state: interrupt("?"))
+        builder.add_node("side", lambda state: {"value": "x"})
+        return builder.add_edge(START, "ask").add_edge(START, "side").compile(memory)
+
+    graph(State).start({"n": 5}, thread("queued"))
+    graph(State).invoke({}, thread("waiting"))
+    assert check(graph(State)).ok
+    assert {each.thread_id: each.problems for each in check(graph(Narrow)).stranded} == {
+        name: [f"the state no longer has the key {key!r}, so its value would be dropped"]
+        for name, key in [("queued", "n"), ("waiting", "value")]
+    }
+
+
 def test_check_looks_into_subgraphs(memory):
     def around(inner):
         return StateGraph(State).add_node("sub", inner).add_edge(START, "sub").compile(checkpointer=memory)
