@@ -64,7 +64,7 @@ class TaskFunction(Generic[P, T]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]:
         routine = self._routine if TRACED.get() is None else self._traced_routine
-        return cast(TaskFuture[T], subtasks.submit(routine, (args, kwargs)))
+        return cast("TaskFuture[T]", subtasks.submit(routine, (args, kwargs)))
 
     @functools.cached_property
     def _traced_routine(self) -> subtasks.Routine:

@@ -140,7 +140,7 @@ class EffectRunner:
         self.run.tried.discard(intended.id)
         if timeout is None and self.executor.blocks:
             return await self._send(intended, admission)
-        leases, label = self.event_store.leases, key_label(intended.key)
+        leases = self.event_store.leases
         job = self.executor.spawn(self._send(intended, admission))
         try:
             await self.executor.wait(job, timeout)
@@ -149,8 +149,8 @@ class EffectRunner:
             raise
         finally:
             if overdue := not job.done:  # it runs on, and its result will still settle the doubt
-                leases.calls.append(label)
-                job.on_done(lambda: leases.end_call(label))
+                leases.calls.append(label := key_label(intended.key))
+                job.on_done(partial(leases.end_call, label))
         if not overdue:
             return job.result()  # type: ignore[no-any-return]
         if self.policy.reconcile:

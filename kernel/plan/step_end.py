@@ -42,10 +42,14 @@ def end_of_step(plan: Plan, codec: Codec, scope: Scope, path: str, tasks: Collec
     try:
         changes = changes_of(plan, codec, scope.values, tasks)
     except BadWrite as bad:
-        others = [task for task in tasks if task.id != bad.task.id]
-        return StepEnd(preview_of(plan, codec, scope.values, others), refusal=bad)
+        return _refused(plan, codec, scope, tasks, bad)
     names, held = successors(plan, tasks, scope.held)
     return StepEnd(changes, e.StepEnded(names, changes, path, held))
+
+
+def _refused(plan: Plan, codec: Codec, scope: Scope, tasks: Iterable[Task], bad: BadWrite) -> StepEnd:
+    others = [task for task in tasks if task.id != bad.task.id]
+    return StepEnd(preview_of(plan, codec, scope.values, others), refusal=bad)
 
 
 def preview_of(
