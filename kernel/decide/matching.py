@@ -197,6 +197,10 @@ def _words(value: Any) -> set[str]:
 def same_question(logged: e.Interrupted, asked: e.Interrupted) -> bool:
     if (logged.kind, logged.name, logged.policy) != (asked.kind, asked.name, asked.policy):
         return False
-    if not alike(logged.choices, asked.choices):
+    if _as_set(logged.choices) != _as_set(asked.choices):
         return False
     return logged.key == asked.key if logged.key and asked.key else alike(logged.value, asked.value)
+
+
+def _as_set(choices: list[Stored] | None) -> set[str] | None:
+    return None if choices is None else {*map(digest, choices)}
