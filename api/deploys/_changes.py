@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from foldline._async_forms import async_form
 from foldline._inputs.signatures import signed
 from foldline._maintenance.reports import Progress, counted
@@ -15,7 +13,6 @@ from foldline.kernel.driver import require_idle, use_code
 from foldline.kernel.errors import LogError
 from foldline.kernel.log import edit
 from foldline.kernel.model import Thread, Tx
-from foldline.kernel.model import events as e
 from foldline.kernel.values import describe_error
 from foldline.kernel.worker import needs_newer_code
 from foldline.worker import served
@@ -65,21 +62,13 @@ def migrate_state(
 
     With `dry_run` it tries them on a copy of each state, and writes nothing.
     """
-    actor, comment = signed(actor, comment)
-
-    def with_signature(event: e.Event) -> e.Event:
-        """The fold reads neither actor nor comment, so an event can get them after it was emitted."""
-        if type(event) is not e.StateUpdated:
-            return event
-        return replace(event, actor=actor, comment=": ".join(filter(None, (event.comment, comment))))
+    who = signed(actor, comment)
 
     def migrate(tx: Tx) -> None:
         require_idle(tx, graph.event_store)
         runs.require_version(graph.plan, tx.thread)
         runs.require_existing(tx.thread)
-        first = len(tx.events)
-        use_code(tx, graph.plan)
-        tx.events[first:] = map(with_signature, tx.events[first:])
+        use_code(tx, graph.plan, who)
 
     def is_behind(thread: Thread) -> bool:
         return thread.state_version < max(graph.plan.migrations, default=0)

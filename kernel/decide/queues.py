@@ -27,7 +27,7 @@ def enter(tx: Tx, position: int, event: e.QueueEntered | e.RunLeft) -> bool:
 def hand_back(tx: Tx, actor: str | None, comment: str | None) -> None:
     thread = tx.thread
     runs.require_existing(thread)
-    if thread.ended:
+    if thread.ended and not thread.least_version:
         raise StateConflict(f"thread {thread.id} is {thread.status}, so it has no run to hand back")
     if thread.version is not None:
         tx.emit(e.HandedBack(actor, comment))

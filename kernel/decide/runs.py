@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from foldline.kernel.decide import effects
 from foldline.kernel.errors import (
     NotFound,
@@ -27,6 +29,10 @@ def no_thread(thread_id: str) -> NotFound:
 
 def busy(thread_id: str) -> ThreadBusy:
     return ThreadBusy(f"thread {thread_id} is being run by another caller; try again later")
+
+
+def waits_for_worker(thread_id: str) -> ThreadBusy:
+    return ThreadBusy(f"thread {thread_id} has a run that was started and waits for a worker")
 
 
 def require_unerased(thread: Thread) -> None:
@@ -64,11 +70,32 @@ def require_withdrawable(thread: Thread, what: str, path: str = ROOT) -> None:
 
 def require_nothing_to_undo(thread: Thread, what: str) -> None:
     """Refuses to replace a run with effects to undo: a cancel of the next would not reach them."""
-    if thread.effects and not thread.ended and (made := effects.to_undo(thread)):
+    if not thread.ended and (made := _undoable(thread)):
         raise ThreadBlocked(
-            f"thread {thread.id} cannot take {what}: its run is unfinished, and may have to undo the effect "
-            f"{made[0].name} (key {made[0].key}). Continue it with invoke(None, config), or cancel it"
+            f"thread {thread.id} cannot take {what}: its run is unfinished, and may have to undo {made}. "
+            "Continue it with invoke(None, config), or cancel it"
         )
+
+
+def _undoable(thread: Thread) -> str | None:
+    """Names something that a cancel of the run would undo. A child counts, whatever it has done."""
+    if thread.effects and (made := effects.to_undo(thread)):
+        return f"the effect {made[0].name} (key {made[0].key})"
+    for id, child in thread.children.items():
+        if child.follows(thread.run) and not (child.end and child.end.status in ("cancelled", "erased")):
+            return f"its child {id}"
+    return None
+
+
+def _require_free_of_parent(thread: Thread, link: e.ParentLinked) -> None:
+    """A parent's result and its cancel are of the child's first run."""
+    if not thread.ended:
+        why = "waits for the end of its run. Continue or cancel that"
+    elif link.on_cancel == "cancel" and (made := _undoable(thread)):
+        why = f"may have to undo {made}. Use another thread id"
+    else:
+        return
+    raise ThreadBlocked(f"thread {thread.id} cannot take new input: its parent {link.thread} {why}")
 
 
 def made_in_open_step(thread: Thread, path: str) -> str | None:
@@ -105,7 +132,11 @@ def use_graph(tx: Tx, plan: Plan) -> None:
         or thread.graph != plan.name
         or not thread.version == version <= thread.state_version
     ):
-        tx.emit(e.GraphUsed(plan.name, plan.version, version))
+        tx.emit(e.GraphUsed(plan.name, plan.version, version, max(plan.migrations) if plan.migrations else 0))
+    if thread.parent and not thread.parent.final:
+        link = replace(thread.parent.link, output=[*plan.output.keys], bare=plan.bare)
+        if link != thread.parent.link:  # a deploy has changed the graph's output
+            tx.emit(link)
     if plan.search:
         index_by(tx, plan.search)
 
@@ -116,16 +147,29 @@ def index_by(tx: Tx, keys: Sequence[str]) -> None:
         tx.emit(e.SearchDeclared(sorted({*had, *keys})))
 
 
-def require_startable(thread: Thread) -> None:
+def require_startable(plan: Plan, thread: Thread) -> None:
     if thread.scopes:
         require_withdrawable(thread, "new input")
         require_nothing_to_undo(thread, "new input")
+        if thread.parent and thread.run == 1:
+            _require_free_of_parent(thread, thread.parent.link)
+        if not thread.spawned.keys().isdisjoint(thread.scopes[ROOT].tasks):
+            raise ThreadBlocked(
+                f"thread {thread.id} cannot take new input: its open step has spawned a child. "
+                "Continue it with invoke(None, config), or cancel it"
+            )
+        if thread.least_version > plan.declared_version and thread.graph == plan.name:
+            raise ThreadBlocked(
+                f"thread {thread.id} cannot take new input from version {plan.declared_version} of graph "
+                f"{plan.name}: its state is in the schema of version {thread.least_version}. "
+                f"After a rollback, use: foldline hand-back --thread {thread.id}"
+            )
         if thread.status == "ready" and thread.scopes[ROOT].source == "input":
-            raise ThreadBusy(f"thread {thread.id} has a run that was started and waits for a worker")
+            raise waits_for_worker(thread.id)
 
 
 def start(tx: Tx, plan: Plan, event: e.RunStarted) -> None:
-    require_startable(tx.thread)
+    require_startable(plan, tx.thread)
     use_graph(tx, plan)
     tx.emit(event)
 

@@ -88,7 +88,9 @@ async def _start(context: Context, starts: list[Start]) -> None:
     trace = context.thread.notes.get(TRACE)
     for plan, spawned, event in starts:
         store.save_plan(plan)
-        link = e.ParentLinked(context.thread.id, spawned.token, [*plan.output.keys], plan.bare)
+        link = e.ParentLinked(
+            context.thread.id, spawned.token, [*plan.output.keys], plan.bare, spawned.on_cancel
+        )
         if arguments.setdefault(spawned.thread, (plan, link, event, trace))[1] != link:
             raise StateConflict(f"{context.where} spawns two threads with the id {spawned.thread}")
     for id, request in edit_each(store, children.start, arguments, likely_new=True).items():

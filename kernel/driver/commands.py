@@ -49,8 +49,11 @@ def start(
         if runs.is_duplicate(thread, *request):
             return False
         require_idle(tx, event_store)
-        if thread.scopes and not thread.ended and "schedule" in settings.logged.get("configurable", ()):
-            raise runs.busy(thread.id)  # a tick never replaces an unfinished run
+        if thread.scopes and not thread.ended:
+            if "schedule" in settings.logged.get("configurable", ()):
+                raise runs.busy(thread.id)  # a tick never replaces an unfinished run
+            if thread.status in ("ready", "running"):  # the latter if its process has died
+                raise runs.waits_for_worker(thread.id)
         opening.start_run(tx, plan, EXACT, settings, input, request)
         scope = thread.scopes[ROOT]
         applied(plan, EXACT, scope.values, list(scope.tasks.values()))  # refuses bad input now

@@ -64,16 +64,16 @@ def opening_of(plan: Plan, settings: Settings, input: Any, owner: str, logged: b
     return replace(opening, resume=freeze(input.resume), roles=settings.roles)
 
 
-def use_code(tx: Tx, plan: Plan) -> None:
+def use_code(tx: Tx, plan: Plan, who: Signature = (None, None)) -> None:
     """Logs that this code advances the thread, and migrates its state first if the code is newer."""
     if plan.migrations:
-        tx.emit_all(migration(plan, tx.thread))
+        tx.emit_all(migration(plan, tx.thread, who))
     runs.use_graph(tx, plan)
 
 
 def start_run(tx: Tx, plan: Plan, codec: Codec, settings: Settings, input: Any, request: Request) -> None:
     if scopes := tx.thread.scopes:
-        runs.require_startable(tx.thread)  # before a migration applies any pending input
+        runs.require_startable(plan, tx.thread)  # before a migration applies any pending input
         use_code(tx, plan)
     writes, defaults = input_of(plan, codec, scopes[ROOT].values if scopes else {}, input)
     runs.start(

@@ -30,7 +30,7 @@ def relay(store: EventStore, thread_id: str, outbox: Outbox | None = None) -> No
 
     def cancel(tx: Tx, parent: str, token: str, compensate: bool) -> bool:
         children.prevent_start(tx, token)
-        if children.is_child(tx.thread, token):
+        if children.is_child(tx.thread, token) and tx.thread.run == 1:  # a later run is not the parent's
             evict_if_dead(tx, store)
             with suppress(StateConflict):  # it has been cancelled in another way
                 runs.cancel(tx, None, f"its parent {parent} was cancelled", compensate)

@@ -46,6 +46,7 @@ class GraphUsed(Event, frozen=True):
     graph: str
     shape: str
     version: int = 0  # as declared with `compile(version=)`
+    migration: int = 0  # the highest version that the code has a migration to
 
 
 class SearchDeclared(Event, frozen=True):
@@ -466,12 +467,13 @@ class ChildrenCancelled(Event, frozen=True):
 
 
 class ParentLinked(Event, frozen=True):
-    """A child's first event."""
+    """A child's first event. It is logged again if a deploy changes the graph's output."""
 
     thread: str
     token: str
     output: list[str]  # the keys of the state that the parent is given
     bare: str | None = None  # or the one key whose value it is given
+    on_cancel: OnCancel = "cancel"
 
 
 class EndReported(Event, frozen=True):

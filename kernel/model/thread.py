@@ -253,6 +253,7 @@ class Thread(Struct, array_like=True, gc=False):
     shape_at: int = 0  # since when it has this shape
     version: int | None = 0  # of the code that last advanced it; None once it has been handed back
     state_version: int = 0  # the highest version that its state has been migrated to
+    least_version: int = 0  # of code that knows its state's schema, until it is handed back
     owner: str | None = None
     caller: str | None = None  # the last owner's entry in `invocations`
     crashes: int = 0  # takeovers since it last made progress

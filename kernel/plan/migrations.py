@@ -7,11 +7,11 @@ from foldline.kernel.model.ids import ROOT
 from foldline.kernel.model.thread import Thread
 from foldline.kernel.plan.graph import EXACT, WHOLE, Plan
 from foldline.kernel.plan.step_end import preview_of
-from foldline.kernel.plan.updates import applied, patch_between, pending_input
+from foldline.kernel.plan.updates import Signature, applied, patch_between, pending_input
 from foldline.kernel.values import Stored, freeze, same, thaw
 
 
-def migration(plan: Plan, thread: Thread) -> list[e.Event]:
+def migration(plan: Plan, thread: Thread, who: Signature = (None, None)) -> list[e.Event]:
     """The events that migrate the state, if any is due. The open step keeps its tasks and questions."""
     since = thread.state_version
     targets = [version for version in plan.migrations if version > since]
@@ -29,8 +29,8 @@ def migration(plan: Plan, thread: Thread) -> list[e.Event]:
         e.NodeCompleted(task.id, [], task.goto or [], routed=task.state in ("done", "handled"))
         for task in early
     ]
-    comment = f"migrated from version {since} to {targets[-1]}"
-    events.append(e.StateUpdated(patch_between(EXACT, scope.values, new), comment=comment))
+    comment = ": ".join(filter(None, (f"migrated from version {since} to {targets[-1]}", who[1])))
+    events.append(e.StateUpdated(patch_between(EXACT, scope.values, new), actor=who[0], comment=comment))
     if not early and (changes := preview_of(plan, EXACT, new, scope.tasks.values())) is not None:
         events.append(e.StepPaused(changes))
     return events

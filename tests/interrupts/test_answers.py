@@ -142,3 +142,22 @@ def test_a_withdrawn_or_cancelled_question_takes_no_answer(log):
     log.cancel("t")
     with pytest.raises(InvalidAnswer, match="cancelled"):
         log.answer("t", new, "approved")
+
+
+@in_memory
+def test_the_order_of_choices_is_no_change(log):
+    choices = ["approve", "reject"]
+    graph = chain(log, lambda state: {"value": interrupt("Pay?", choices=choices)})
+    graph.invoke({}, thread())
+    choices.reverse()  # as a set may be in the next process
+    assert graph.invoke(Command(resume="approve"), thread())["value"] == "approve"
+
+
+@in_memory
+def test_start_does_not_replace_a_run_that_has_been_answered(log):
+    graph = chain(log, lambda state: {"value": interrupt("Pay?", name="pay")})
+    graph.invoke({}, thread())
+    log.answer("t", "pay", "yes")
+    with pytest.raises(ThreadBusy, match="waits for a worker"):
+        graph.start({}, thread())
+    assert graph.invoke(None, thread())["value"] == "yes"

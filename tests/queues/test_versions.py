@@ -325,3 +325,13 @@ def test_a_migration_that_fails_changes_nothing(memory):
     memory.retry("t")
     Worker(in_cents(memory)).run_due()
     assert memory.thread("t").values["cents"] == 150
+
+
+def test_older_code_gives_no_input_to_a_migrated_state_until_it_is_handed_back(memory):
+    old, new = in_dollars(memory), in_cents(memory)
+    new.invoke({"cents": 500}, thread("t"))
+    new.invoke(Command(resume="yes"), thread("t"))
+    with pytest.raises(ThreadBlocked, match="schema of version 2"):
+        old.start({"amount": 7.0}, thread("t"))
+    memory.hand_back("t")
+    assert old.invoke({"amount": 7.0}, thread("t"))["amount"] == 7.0

@@ -47,7 +47,7 @@ def children_cancelled(thread: Thread, event: e.ChildrenCancelled, at: int) -> N
 
 @folds
 def parent_linked(thread: Thread, event: e.ParentLinked, at: int) -> None:
-    thread.parent = Parent(event)
+    thread.parent = replace(thread.parent, link=event) if thread.parent else Parent(event)
 
 
 def note_end(thread: Thread, parent: Parent) -> None:

@@ -27,7 +27,7 @@ def run_delayed(thread: Thread, event: e.RunDelayed, at: int) -> None:
 
 @folds
 def handed_back(thread: Thread, event: e.HandedBack, at: int) -> None:
-    thread.version = None
+    thread.version, thread.least_version = None, 0
     if thread.queue is None:
         thread.queued_at = None
 

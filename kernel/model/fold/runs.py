@@ -15,6 +15,8 @@ from foldline.kernel.model.thread import Request, Thread, Undo
 def graph_used(thread: Thread, event: e.GraphUsed, at: int) -> None:
     thread.graph, thread.shape, thread.shape_at = event.graph, event.shape, at
     thread.version, thread.state_version = event.version, max(thread.state_version, event.version)
+    if event.migration > thread.least_version:
+        thread.least_version = event.migration
     thread.seed = thread.seed or f"{at}.{thread.position}"
 
 
