@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from foldline.deploys._replayer import Divergence, Replayer
+from foldline.graph._nesting import plan_at
 from foldline.kernel.decide import alike
 from foldline.kernel.model import ROOT, Scope, Task, call_id, nodes_along, path_of, task_of
 from foldline.kernel.model import events as e
@@ -23,7 +24,7 @@ def divergences(run: Replayer) -> Iterator[Divergence]:
         elif "skipped" in (task.state, logged.tasks[id].state):
             raced |= task.state != logged.tasks[id].state
         else:
-            yield from _of_task(plan.at(path_of(id)), logged.tasks[id], task)
+            yield from _of_task(plan_at(plan, path_of(id), [task.node]), logged.tasks[id], task)
     if raced:
         return
     yield from _omissions(run)

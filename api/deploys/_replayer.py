@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from foldline.deploys._offline import OfflineRun
 from foldline.deploys._segments import Asked, Outcomes, Segment
+from foldline.graph._nesting import plan_at
 from foldline.kernel.decide import same_question
 from foldline.kernel.driver import Context, Settings
 from foldline.kernel.errors import EffectConflict, FoldlineError
@@ -77,7 +78,7 @@ class Replayer(OfflineRun):
 
     def _as_logged(self, path: str, node: str) -> str:
         """A renamed node of a subgraph must run under the name that its records have."""
-        plan = self.loop.plan.at(path) if path else None
+        plan = plan_at(self.loop.plan, path, [node]) if path else None
         if plan is None or (path, node) in self._nodes:
             return node
         names = (name for name, known in plan.nodes.items() if known.name == node)

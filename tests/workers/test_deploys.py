@@ -282,6 +282,18 @@ def test_replay_compares_values_that_are_not_stored_only_by_whether_they_are_wri
     assert replay(graph(lambda state: {}), "t").difference.what == "writes client otherwise"
 
 
+def test_replay_follows_a_renamed_node_in_a_subgraph_that_a_node_calls(memory):
+    charge = effect(lambda: 5, name="charge")
+
+    def graph(name, **options):
+        builder = StateGraph(State).add_node(name, lambda state: {"n": charge()}, **options)
+        inner = builder.add_conditional_edges(START, lambda state: name).compile()
+        return chain(memory, lambda state: inner.invoke({}))
+
+    graph("pay").invoke({}, thread())
+    assert replay(graph("settle", renamed_from="pay"), "t").ok
+
+
 def test_replay_runs_no_task(memory):
     @task
     def fetch(n):
