@@ -1,12 +1,13 @@
 """What a live thread needs in order to go on, and today's code does not have."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
-from foldline.kernel.decide import to_undo
+from foldline.kernel.decide import Policy, to_undo
 from foldline.kernel.driver import registry
 from foldline.kernel.model import FINISHED, Effect, Thread
 from foldline.kernel.plan import Plan, schema_losses
-from foldline.kernel.values import losses
+from foldline.kernel.values import losses, signature_of
 
 
 def lacks(plan: Plan, thread: Thread) -> Iterator[str]:
@@ -61,6 +62,19 @@ def _lack(plan: Plan, effect: Effect, why: str, option: str | None) -> Iterator[
         problem = "this code defines several effects of that name"
     elif getattr(found[0], option) is None:
         problem = f"it no longer has its {option}="
+    elif option == "compensate" and (misfit := _misfit(found[0].compensate, effect)):
+        problem = f"its compensate= no longer takes the logged arguments: {misfit}"
     else:
         return
     yield f"effect {effect.name} (key {effect.key}) {why}, but {problem}"
+
+
+def _misfit(undo: Policy | None, effect: Effect) -> str | None:
+    args, kwargs = effect.args
+    with suppress(ValueError):  # some built-in functions have no signature
+        try:
+            if undo:  # a transaction gets its connection before the result
+                signature_of(undo.function).bind(*[None] * (1 + undo.transactional), *args, **kwargs)
+        except TypeError as error:
+            return str(error)
+    return None

@@ -99,6 +99,22 @@ def test_check_finds_effects_that_a_live_thread_still_needs(memory, then, now, f
     assert [problem in found for found in problems] == ([True] if problem else [])
 
 
+@pytest.mark.parametrize("decorator", [effect, foldline.transaction])
+def test_check_finds_a_compensation_that_no_longer_takes_the_logged_arguments(fresh_url, decorator):
+    name, db = f"charge{next(NUMBERS)}", "db, " if decorator is foldline.transaction else ""
+
+    def deploy(parameters):
+        undo = eval(f"lambda {db}result, {parameters}: None")
+        charge = decorator(eval(f"lambda {db}{parameters}: None"), name=name, compensate=undo)
+        return chain(log, named("pay", lambda state: charge(5)), named("ask", lambda state: interrupt("?")))
+
+    with foldline.connect(fresh_url("sqlite")) as log:
+        deploy("amount").invoke({}, thread())
+        assert check(deploy("amount, currency='EUR'")).ok
+        [stranded] = check(deploy("amount, currency")).stranded
+    assert "no longer takes the logged arguments: missing a required argument" in stranded.problems[0]
+
+
 def orders(log, calls, *, fee=0, limit=100, prompt="ok?", pays=True, mails=False, label="paid", node="pay"):
     @effect(compensate=lambda receipt, amount: calls.append("refund"))
     def charge(amount):
