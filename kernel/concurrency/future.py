@@ -6,7 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from foldline.kernel.structs import often_changed
 
+
+@often_changed
 class Future(Struct, kw_only=True, eq=False):
     """An outcome that any thread may supply, once. `Executor.wait` waits for it."""
 

@@ -28,6 +28,7 @@ from foldline.kernel.log.session import KeyClaimed, Session
 from foldline.kernel.model import events as e
 from foldline.kernel.model.thread import Question, Scope, Task, Thread
 from foldline.kernel.plan.graph import Codec, Plan
+from foldline.kernel.structs import often_changed
 from foldline.kernel.values import CopyCache, Stored
 
 
@@ -200,6 +201,7 @@ class Subtasks(Struct):
     groups: dict[Limit, TaskGroup] = {}
 
 
+@often_changed
 class Context(Struct, eq=False, weakref=True):
     """One attempt of a node, router, error handler or subtask: what its user code can reach of the run."""
 

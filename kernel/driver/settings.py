@@ -8,12 +8,14 @@ from msgspec import Struct
 
 from foldline.kernel.control import RunControl
 from foldline.kernel.plan.graph import Breakpoints
+from foldline.kernel.structs import often_changed
 from foldline.kernel.values import Stored
 
 Wrapper = Callable[[str, str, Any], AbstractContextManager[object]]
 """Surrounds user code; see `Probe.around`."""
 
 
+@often_changed
 class Settings(Struct):
     thread_id: str = ""
     request_id: str | None = None

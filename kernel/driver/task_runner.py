@@ -29,12 +29,14 @@ from foldline.kernel.model.thread import Scope, Task
 from foldline.kernel.plan.graph import Node
 from foldline.kernel.plan.reducing import BadWrite, with_writes
 from foldline.kernel.plan.writes import goto_of, read, result_of, routed, update_of
+from foldline.kernel.structs import often_changed
 from foldline.kernel.values import freeze_error, thaw_error
 
 RUN_ERRORS = (LogError, ThreadBusy, ThreadErased)
 """Errors of the run itself. They are no failure of a node, and nothing more can be logged about them."""
 
 
+@often_changed
 class TaskRunner(Struct, eq=False):
     """Runs users' code for one task, and gives the events that the loop is to commit."""
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from foldline.kernel.log.commits import Envelope
 from foldline.kernel.log.search import Indexed
 from foldline.kernel.model.thread import Thread
+from foldline.kernel.structs import often_changed
 
 SNAPSHOT_AFTER = 4096
 """Bytes of commits, below which no snapshot is worth taking."""
@@ -15,6 +16,7 @@ _LARGE_COMMIT = 2**16
 _MAX_THREADS, _MAX_BYTES = 128, 32 * 2**20
 
 
+@often_changed
 class Folded(Struct, gc=False):
     """A thread with the stored sizes that decide on its next snapshot."""
 

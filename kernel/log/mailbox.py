@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from foldline.kernel.concurrency.future import Future, drive
+from foldline.kernel.structs import often_changed
 
 Rule = Callable[..., Any]
 """Takes a Tx and a command's arguments, emits events and returns a result. It may be run more than once."""
 
 
+@often_changed
 class Request(Future, eq=False):
     """A command in the mailbox. It resolves to the rule's result once the rule's events are durable."""
 

@@ -34,6 +34,7 @@ from foldline.kernel.model.ids import (
     task_of,
 )
 from foldline.kernel.patches import MISSING, apply
+from foldline.kernel.structs import often_changed
 from foldline.kernel.values import Stored, digest
 
 Status = Literal[
@@ -45,6 +46,7 @@ Write = tuple[str, Stored, bool]
 """A key, a value, and whether it passes by the reducer."""
 
 
+@often_changed
 class Task(Struct, array_like=True, gc=False):
     """One visit of one node. It is `open` until it has run, `wrote` until its router has, then `done`."""
 
@@ -77,6 +79,7 @@ class Question(Struct, frozen=True, array_like=True, gc=False):
         return self.asked.kind in ANSWERABLE
 
 
+@often_changed
 class Scope(Struct, array_like=True, gc=False):
     """The graph, or one subgraph: its last checkpoint and its open step."""
 
@@ -142,6 +145,7 @@ class Start(Struct, frozen=True, array_like=True, gc=False):
     path: str
 
 
+@often_changed
 class Effect(Struct, array_like=True, gc=False):
     """One call in the ledger. The fold changes only copies of it. `decide/effects.py` has its moves."""
 
@@ -239,6 +243,7 @@ class Parent(Struct, frozen=True, array_like=True, gc=False):
     final: bool = False  # the child was done or cancelled, so no later end is reported
 
 
+@often_changed
 class Thread(Struct, array_like=True, gc=False):
     """All that the log says of one thread. A snapshot is this, encoded."""
 
