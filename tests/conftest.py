@@ -100,3 +100,12 @@ def log(log_url):
 
     with foldline.connect(log_url) as opened:
         yield opened
+
+
+@pytest.fixture
+def memory():
+    """A log for what does not depend on the database."""
+    import foldline
+
+    with foldline.connect("memory:") as log:
+        yield log

@@ -32,11 +32,3 @@ def agree():
         return ours
 
     return run
-
-
-@pytest.fixture
-def memory():
-    import foldline
-
-    with foldline.connect("memory:") as log:
-        yield log

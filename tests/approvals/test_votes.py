@@ -23,12 +23,6 @@ from foldline import (
 from foldline.testing import Sandbox, crash_everywhere
 
 
-@pytest.fixture
-def memory():
-    with foldline.connect("memory:") as log:
-        yield log
-
-
 @pytest.fixture(params=["vote", "resume"])
 def way(request):
     return request.param

@@ -28,12 +28,6 @@ def refusal(response):
     return response.status_code, response.json()["error"]
 
 
-@pytest.fixture
-def memory():
-    with foldline.connect("memory:") as log:
-        yield log
-
-
 def test_a_personal_token_votes_under_its_own_name_and_roles_until_it_is_revoked(log):
     purchase = Purchase(log).ask()
     secrets = [log.tokens.create(name, roles=["finance"], actor="admin") for name in ("li", "LI", "bo")]

@@ -1,16 +1,8 @@
 import pytest
 
-import foldline
-
 pytest.register_assert_rewrite("identity.apps")
 
 from identity.apps import App  # noqa: E402
-
-
-@pytest.fixture
-def memory():
-    with foldline.connect("memory:") as log:
-        yield log
 
 
 @pytest.fixture(params=["sync", "async", "worker"])

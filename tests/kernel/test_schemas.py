@@ -13,7 +13,6 @@ import pytest
 from flows import chain, thread
 from typing_extensions import ReadOnly, TypeAliasType, TypedDict
 
-import foldline
 from foldline import (
     START,
     Command,
@@ -31,12 +30,6 @@ from foldline.kernel.values import freeze
 T = TypeVar("T")
 Log = TypeAliasType("Log", Annotated[list, operator.add])
 Listed = TypeAliasType("Listed", Annotated[list[T], operator.add], type_params=(T,))
-
-
-@pytest.fixture
-def memory():
-    with foldline.connect("memory:") as log:
-        yield log
 
 
 def graph_of(schema, log, *nodes):

@@ -18,12 +18,6 @@ from foldline.adapters.webhook import payload
 DAY, SECRET = 86400, "4111-1111"
 
 
-@pytest.fixture
-def memory():
-    with foldline.connect("memory:") as log:
-        yield log
-
-
 def skip(log, seconds):
     now = log.event_store.clock.now
     log.event_store.clock.now = lambda: now() + seconds * 10**6

@@ -40,12 +40,6 @@ def indexed(log):
     return log.event_store.backend.count_records(queues.QUEUED)
 
 
-@pytest.fixture
-def memory():
-    with foldline.connect("memory:") as log:
-        yield log
-
-
 def test_higher_priority_goes_first_and_equals_in_order(log):
     ran = []
     graph = graph_of(log, ran.append)

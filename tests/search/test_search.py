@@ -31,12 +31,6 @@ class Customer:
     tags: list
 
 
-@pytest.fixture
-def memory():
-    with foldline.connect("memory:") as log:
-        yield log
-
-
 def index_of(log):
     return {key: body for key, body in log.event_store.records(search.INDEX) if key[:2] in (b"xe", b"xr")}
 

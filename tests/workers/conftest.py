@@ -1,14 +1,7 @@
 import pytest
 
-import foldline
 from foldline.testing import VirtualClock
 from workers.depot import Depot
-
-
-@pytest.fixture
-def memory():
-    with foldline.connect("memory:") as log:
-        yield log
 
 
 @pytest.fixture
