@@ -97,9 +97,14 @@ def callers_of(function: Callable[..., Any], policy: Policy) -> tuple[Callable[.
 
 
 def _is_method(function: Any) -> bool:
+    return _positional_names(function)[:1] in (("self",), ("cls",))
+
+
+def _positional_names(function: Any) -> tuple[str, ...]:
     with suppress(ValueError):  # some built-in functions do not tell
-        return next(iter(signature_of(function).parameters), None) in ("self", "cls")
-    return False
+        parameters = signature_of(function).parameters.values()
+        return tuple(each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD)
+    return ()
 
 
 def _bound(policy: Policy, client: object) -> Policy:
@@ -114,7 +119,11 @@ def _bound(policy: Policy, client: object) -> Policy:
             "another process could not call its compensate=. Make that a function that does not take self"
         )
     return replace(
-        policy, function=bind(policy.function), key=bind(policy.key), reconcile=bind(policy.reconcile)
+        policy,
+        function=bind(policy.function),
+        key=bind(policy.key),
+        reconcile=bind(policy.reconcile),
+        parameters=policy.parameters[1:],
     )
 
 
@@ -174,6 +183,7 @@ def policy_of(function: Callable[..., Any], options: Options) -> Policy:
         compensate=None if undo is None else _compensation(undo, span, fails_on),
         returns=ResultType(function),
         quota=None if quota == UNLIMITED else quota,
+        parameters=_positional_names(function),
     )
 
 

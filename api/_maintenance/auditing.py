@@ -16,7 +16,7 @@ from foldline.kernel.model import events as e
 from foldline.projections.audit import AuditEvent, UnusedAnswers, concerns, trail
 
 _VALUES: dict[type[e.Event], dict[str, object]] = {
-    e.RunStarted: {"writes": []},
+    e.RunStarted: {"writes": [], "changes": None},
     e.SubgraphStarted: {"writes": []},
     e.NodeCompleted: {"writes": []},
     e.StepEnded: {"changes": {}},

@@ -6,7 +6,7 @@ from contextlib import suppress
 from foldline.kernel.decide import Policy, to_undo
 from foldline.kernel.driver import registry
 from foldline.kernel.model import FINISHED, Effect, Thread
-from foldline.kernel.plan import Plan, schema_losses
+from foldline.kernel.plan import Plan, reduced_otherwise, schema_losses
 from foldline.kernel.values import losses, signature_of
 
 
@@ -30,6 +30,8 @@ def misread(plan: Plan, thread: Thread) -> Iterator[str]:
             key: value for key, value in (*dropped, *scope.values.items()) if value not in ([], {}, None)
         }
         yield from schema_losses(inner, values) if inner else losses(values, "the state")
+        for key in reduced_otherwise(inner, scope) if inner else ():
+            yield f"its open step has written {key!r}, whose reducer has changed. Add a migration"
         for task in scope.tasks.values():
             where = f"a record of node {task.node}"
             effects = (thread.effects[call] for call in thread.under.get(task.id, ()))
@@ -62,15 +64,15 @@ def _lack(plan: Plan, effect: Effect, why: str, option: str | None) -> Iterator[
         problem = "this code defines several effects of that name"
     elif getattr(found[0], option) is None:
         problem = f"it no longer has its {option}="
-    elif option == "compensate" and (misfit := _misfit(found[0].compensate, effect)):
+    elif option == "compensate" and (misfit := _misfit(found[0], effect)):
         problem = f"its compensate= no longer takes the logged arguments: {misfit}"
     else:
         return
     yield f"effect {effect.name} (key {effect.key}) {why}, but {problem}"
 
 
-def _misfit(undo: Policy | None, effect: Effect) -> str | None:
-    args, kwargs = effect.args
+def _misfit(policy: Policy, effect: Effect) -> str | None:
+    undo, (args, kwargs) = policy.compensate, policy.arguments_of(effect)
     with suppress(ValueError):  # some built-in functions have no signature
         try:
             if undo:  # a transaction gets its connection before the result

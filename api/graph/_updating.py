@@ -12,8 +12,8 @@ from foldline.kernel.driver import (
     RunState,
     Settings,
     attempt,
+    new_run,
     require_idle,
-    start_run,
     use_code,
 )
 from foldline.kernel.errors import InvalidArgument, InvalidUpdateError, NotFound
@@ -90,7 +90,7 @@ def _superstep(
     elif alone and name == END and values is None:
         edits.replace_step(tx, updates.replacement(plan, EXACT, scope, path, (), who))
     elif alone and name == INPUT and path == ROOT:
-        start_run(tx, plan, EXACT, settings, values, (None, None))
+        runs.start(tx, plan, new_run(tx, plan, EXACT, settings, values, (None, None)))
     elif alone and name == COPY:
         if path not in thread.scopes:
             raise InvalidUpdateError(f"thread {thread.id} has no checkpoint to copy")

@@ -18,6 +18,7 @@ the effect as disputed, in whatever state it is, and that stops the thread until
 
 import shlex
 from collections.abc import Callable, Container
+from itertools import takewhile
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -74,6 +75,17 @@ class Policy(Struct, frozen=True, eq=False, weakref=True):
     returns: ResultType | None = None
     quota: Quota | None = None
     transactional: bool = False  # `function` takes a connection first; see driver/transactions.py
+    parameters: tuple[str, ...] = ()  # the names of the arguments that are logged by position
+
+    def arguments_of(self, effect: Effect) -> Stored:
+        """Its logged arguments as today's function takes them: by name, if a deploy has moved a parameter."""
+        args, kwargs = effect.args
+        names = [name for name in self.parameters if name in effect.names or name not in ("self", "cls")]
+        if all(name not in names or names.index(name) == place for place, name in enumerate(effect.names)):
+            return effect.args
+        named = dict(zip(effect.names, args, strict=False))
+        first = [named.pop(name) for name in takewhile(named.__contains__, names)]
+        return [first + args[len(effect.names) :], kwargs | named]
 
     @property
     def attempts(self) -> RetryPolicy:
@@ -191,6 +203,7 @@ def _intent(policy: Policy, seen: Effect | None, call: Call, now: int, skew: int
     deadline = None if policy.timeout is None else now + micros(policy.timeout)
     # A compensation is given the effect's result, which may have been corrected since its last attempt.
     first = seen is None or seen.args is None or bool(call.undoes and not same(seen.args, call.args))
+    passed_again = policy.compensate or policy.reconcile or policy.idempotent
     return e.EffectIntended(
         call.task,
         call.slot,
@@ -206,6 +219,7 @@ def _intent(policy: Policy, seen: Effect | None, call: Call, now: int, skew: int
         undoes=call.undoes if first else None,
         last=policy.idempotent and (seen.tries if seen else 0) + 1 >= policy.attempts.max_attempts,
         transaction=policy.transactional,
+        names=[*policy.parameters[: len(call.args[0])]] if first and passed_again else [],
     )
 
 

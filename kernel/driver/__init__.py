@@ -33,7 +33,7 @@ from foldline.kernel.driver.identity import (
 )
 from foldline.kernel.driver.interrupts import ask
 from foldline.kernel.driver.loop import Loop
-from foldline.kernel.driver.opening import start_run, use_code
+from foldline.kernel.driver.opening import new_run, use_code
 from foldline.kernel.driver.other_threads import NestedRun
 from foldline.kernel.driver.relaying import relay
 from foldline.kernel.driver.run import Run
@@ -66,6 +66,7 @@ __all__ = [
     "futures",
     "has_concurrent_flows",
     "keep_effects",
+    "new_run",
     "next_pause",
     "note_progress",
     "note_traits",
@@ -74,7 +75,6 @@ __all__ = [
     "relay",
     "require_idle",
     "signals",
-    "start_run",
     "stored_verdict",
     "subtasks",
     "take",

@@ -18,10 +18,9 @@ from foldline.kernel.log.readonly import REPLAYING
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import resolved
-from foldline.kernel.model.ids import MAX_ID, START, TRACE, call_id, hashed
-from foldline.kernel.model.thread import Task
+from foldline.kernel.model.ids import MAX_ID, TRACE, call_id, hashed
 from foldline.kernel.plan.graph import EXACT, Plan
-from foldline.kernel.plan.updates import applied, input_of
+from foldline.kernel.plan.updates import input_of, reduced_input
 from foldline.kernel.values import Stored, digest
 
 Start = tuple[Plan, e.ChildSpawned, e.RunStarted]
@@ -39,16 +38,16 @@ def spawn(context: Context, plan: Plan, input: Any, thread_id: str | None, on_ca
     signals.share_session(context)
     if known and known.spawned.token != token:
         raise StateConflict(f"{context.where} cannot spawn {id}: its thread has a child of that id already")
-    if known is None:
-        applied(plan, EXACT, defaults, [Task("", START, None, "wrote", resolved(defaults, writes))])
-        if thread.spawned:
-            finish(identity.require_no_other_child(context, BLOCKING, plan.name))
+    event = e.RunStarted(writes, thread.request or thread.id, None, defaults, thread.config)
+    if not (known and known.started):
+        event = reduced_input(plan, {}, event)
+    if known is None and thread.spawned:
+        finish(identity.require_no_other_child(context, BLOCKING, plan.name))
     identity.keep_caught_failures(context)
     for outer in context.lineage():
         outer.failure = None
     if not (known and known.started):
         spawned = e.ChildSpawned(context.id, slot, id, plan.name, token, on_cancel)
-        event = e.RunStarted(writes, thread.request or thread.id, None, defaults, thread.config)
         with wrappers_around(context, "spawn", plan.name):
             run.session.note(children.spawn, spawned)
         with run.lock:

@@ -13,7 +13,7 @@ from foldline.kernel.model.events import QueueAssigned
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import ROOT, key_label
 from foldline.kernel.plan.graph import EXACT, Plan
-from foldline.kernel.plan.updates import applied
+from foldline.kernel.plan.updates import reduced_input
 
 
 def evict_if_dead(tx: Tx, event_store: EventStore) -> None:
@@ -54,9 +54,8 @@ def start(
                 raise runs.busy(thread.id)  # a tick never replaces an unfinished run
             if thread.status in ("ready", "running"):  # the latter if its process has died
                 raise runs.waits_for_worker(thread.id)
-        opening.start_run(tx, plan, EXACT, settings, input, request)
-        scope = thread.scopes[ROOT]
-        applied(plan, EXACT, scope.values, list(scope.tasks.values()))  # refuses bad input now
+        event = opening.new_run(tx, plan, EXACT, settings, input, request)
+        runs.start(tx, plan, reduced_input(plan, thread.scopes[ROOT].values if thread.scopes else {}, event))
         queues.assign(tx, queue, delay)
         return True
 

@@ -56,8 +56,9 @@ async def settle_doubts(loop: LoopState) -> None:
     for effect in run.session.thread.doubts():
         if effect.dispute is None and effect.id not in run.tried:
             with suppress(CompensationFailed):  # without its code, it is left to a person
-                call = Call(effect.id, effect.task, effect.slot, effect.key, effect.args, effect.undoes)
-                await _settle(_runner(loop, _policy(loop, effect), call), only_doubts=True)
+                args = (policy := _policy(loop, effect)).arguments_of(effect)
+                call = Call(effect.id, effect.task, effect.slot, effect.key, args, effect.undoes)
+                await _settle(_runner(loop, policy, call), only_doubts=True)
         run.tried.add(effect.id)
 
 
@@ -72,7 +73,7 @@ async def compensate(loop: LoopState) -> None:
 async def _undo(loop: LoopState, effect: Effect) -> bool:
     """False if it was stopped."""
     policy = _undoing(loop, effect)
-    args, kwargs = effect.args
+    args, kwargs = _policy(loop, effect).arguments_of(effect)
     earlier = effect.undone_by and loop.run.session.thread.effects[effect.undone_by]
     slot = earlier.slot if earlier else f"{policy.name}#undo-{effect.order}#0"
     result = effect.result

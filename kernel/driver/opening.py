@@ -17,7 +17,7 @@ from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import ROOT, checked_id
 from foldline.kernel.model.thread import Scope
 from foldline.kernel.plan.graph import Codec, Plan
-from foldline.kernel.plan.migrations import migration
+from foldline.kernel.plan.migrations import migration, renamed_writes
 from foldline.kernel.plan.updates import Signature, amendment, as_task, input_of
 from foldline.kernel.plan.writes import pairs_of
 from foldline.kernel.values import digest, freeze
@@ -65,20 +65,23 @@ def opening_of(plan: Plan, settings: Settings, input: Any, owner: str, logged: b
 
 
 def use_code(tx: Tx, plan: Plan, who: Signature = (None, None)) -> None:
-    """Logs that this code advances the thread, and migrates its state first if the code is newer."""
+    """Logs that this code advances the thread, and first brings its state to the code's schema."""
     if plan.migrations:
         tx.emit_all(migration(plan, tx.thread, who))
+    if plan.has_aliases:
+        tx.emit_all(renamed_writes(plan, tx.thread))
     runs.use_graph(tx, plan)
 
 
-def start_run(tx: Tx, plan: Plan, codec: Codec, settings: Settings, input: Any, request: Request) -> None:
+def new_run(
+    tx: Tx, plan: Plan, codec: Codec, settings: Settings, input: Any, request: Request
+) -> e.RunStarted:
+    """The event for `runs.start`. The state of an earlier run is brought to this code's schema."""
     if scopes := tx.thread.scopes:
         runs.require_startable(plan, tx.thread)  # before a migration applies any pending input
         use_code(tx, plan)
     writes, defaults = input_of(plan, codec, scopes[ROOT].values if scopes else {}, input)
-    runs.start(
-        tx, plan, e.RunStarted(writes, *request, defaults, settings.logged, settings.actor, settings.comment)
-    )
+    return e.RunStarted(writes, *request, defaults, settings.logged, settings.actor, settings.comment)
 
 
 def edit_state(tx: Tx, plan: Plan, codec: Codec, given: Command[Any], who: Signature) -> None:

@@ -186,7 +186,8 @@ class Run(RunState):
         if opened.then in ("wait", "report"):
             return opened, Progress("done") if opened.then == "report" else GO_ON, []
         if opened.then == "start":
-            opening.start_run(tx, loop.plan, self.codec, loop.settings, self.input, asked.request)
+            event = opening.new_run(tx, loop.plan, self.codec, loop.settings, self.input, asked.request)
+            runs.start(tx, loop.plan, event)
         else:
             opening.use_code(tx, loop.plan)
         if opened.then == "edit":

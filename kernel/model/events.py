@@ -96,6 +96,7 @@ class RunStarted(Event, frozen=True):
     config: dict[str, Stored] = {}
     actor: str | None = None
     comment: str | None = None
+    changes: Changes | None = None  # what the reducers make of input that is left to a worker, for migrations
 
 
 class RunCompleted(Event, frozen=True):
@@ -501,6 +502,7 @@ class EffectIntended(EffectEvent, frozen=True):
     undoes: str | None = None  # the call that this one compensates
     last: bool = False  # `retry` allows no attempt after this one
     transaction: bool = False  # its outcome and its rows are in the same commit
+    names: list[str] = []  # of the positional `args`, if they may be passed again outside the node
 
 
 Witness = Literal["caller", "reconcile", "person", "retry"]

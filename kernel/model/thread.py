@@ -1,6 +1,6 @@
 """What a thread's events fold to, and the status that follows from it. Only the fold changes these."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -61,6 +61,7 @@ class Task(Struct, array_like=True, gc=False):
     error: Stored = None
     index: int = 0  # of its Send, among those of the step
     previewed: bool = False  # whether the scope's `preview` covers its writes
+    changes: Changes | None = None  # for START: as in RunStarted
 
 
 FINISHED = frozenset({"done", "handled", "skipped"})
@@ -182,6 +183,7 @@ class Effect(Struct, array_like=True, gc=False):
     result_schema: Stored = None
     resolved_by: str | None = None  # the person whose verdict stands; empty if they gave no name
     kept: bool = False  # it was undoable, until `keep_effects` or a cancel without compensation
+    names: Sequence[str] = ()  # as in EffectIntended
 
     @property
     def name(self) -> str:

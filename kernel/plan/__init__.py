@@ -19,7 +19,7 @@ from foldline.kernel.plan.graph import (
 )
 from foldline.kernel.plan.handles import is_handle
 from foldline.kernel.plan.joins import triggers
-from foldline.kernel.plan.migrations import migration
+from foldline.kernel.plan.migrations import migration, reduced_otherwise
 from foldline.kernel.plan.reducers import append, merge, replace
 from foldline.kernel.plan.step_end import preview_of
 from foldline.kernel.plan.writes import read, routed, state_after, update_of
@@ -43,6 +43,7 @@ __all__ = [
     "migration",
     "preview_of",
     "read",
+    "reduced_otherwise",
     "replace",
     "routed",
     "run_codec",

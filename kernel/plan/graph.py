@@ -160,6 +160,7 @@ class Plan:
     reducer_kinds: dict[str, str | None] = field(init=False)
     has_users_reducers: bool = field(init=False)
     aliases: dict[str, str] = field(init=False)  # today's key for each former name
+    has_aliases: bool = field(init=False)  # here or in a subgraph
     evolving: frozenset[str] = field(init=False)  # keys with aliases or upgrades
     unwritten: dict[str, Callable[[], Any]] = field(init=False)  # what a key reads as until it is written
     initials: dict[str, Callable[[], Any]] = field(init=False)  # those that are logged when a run starts
@@ -194,6 +195,8 @@ class Plan:
         self.reducer_kinds = {name: reducer_kind(reducer) for name, reducer in self.reducers.items()}
         self.has_users_reducers = not all(map(is_known, self.reducers.values()))
         self.aliases = {old: name for name, key in keys for old in key.aliases if old not in self.keys}
+        inner = (node.subgraph for node in self.nodes.values() if node.subgraph)
+        self.has_aliases = bool(self.aliases) or any(plan.has_aliases for plan in inner)
         self.evolving = frozenset(name for name, key in keys if key.aliases or key.upgrade)
         self.unwritten = {name: make for name, key in keys if (make := key.default or key.initial)}
         self.initials = {

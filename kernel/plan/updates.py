@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from foldline.kernel.control import Command, ParentCommand
 from foldline.kernel.errors import InvalidUpdateError
 from foldline.kernel.model import events as e
@@ -11,7 +13,7 @@ from foldline.kernel.model.ids import START
 from foldline.kernel.model.thread import FINISHED, Scope, Task, after_writes
 from foldline.kernel.patches import MISSING, Set
 from foldline.kernel.plan import joins
-from foldline.kernel.plan.graph import Codec, Plan
+from foldline.kernel.plan.graph import EXACT, Codec, Plan
 from foldline.kernel.plan.reducing import BadWrite, changes_of
 from foldline.kernel.plan.step_end import preview_of
 from foldline.kernel.plan.writes import pairs_of, result_of, writes_of
@@ -53,8 +55,19 @@ def as_task(plan: Plan, codec: Codec, values: dict[str, Stored], node: str, upda
 
 def applied(plan: Plan, codec: Codec, values: dict[str, Stored], tasks: Sequence[Task]) -> dict[str, Stored]:
     values = _defaults(plan, codec, values) | values
+    return after_writes(values, tasks, _changes(plan, codec, values, tasks))
+
+
+def reduced_input(plan: Plan, values: dict[str, Stored], event: e.RunStarted) -> e.RunStarted:
+    """For a run that is left to a worker. Input that the reducers refuse is refused now."""
+    values = event.defaults | values
+    start = Task("", START, None, "wrote", resolved(values, event.writes))
+    return replace(event, changes=_changes(plan, EXACT, values, [start]))
+
+
+def _changes(plan: Plan, codec: Codec, values: dict[str, Stored], tasks: Sequence[Task]) -> e.Changes:
     try:
-        return after_writes(values, tasks, changes_of(plan, codec, values, tasks))
+        return changes_of(plan, codec, values, tasks)
     except BadWrite as bad:
         raise bad.error from None
 

@@ -86,6 +86,7 @@ def intended(thread: Thread, event: e.EffectIntended, at: int) -> None:
     effect = replace(_of(thread, event, at))  # a copy
     if event.args is not None:
         effect.args, effect.origin, effect.undoes = event.args, event.origin, event.undoes
+        effect.names = event.names
     effect.unsure, effect.state, effect.at = effect.state == "in_doubt", "intended", at
     effect.key, effect.attempt, effect.tries = event.key, event.attempt, effect.tries + 1
     effect.business, effect.undoable, effect.idempotent = event.business, event.undoable, event.idempotent
@@ -195,7 +196,7 @@ def _link(thread: Thread, event: e.EffectReused | e.EffectFailed) -> None:
     if event.original:
         original, taker = thread.effects[event.original], thread.effects[call_id(event.task, event.slot)]
         _move(thread, original, original.at, copy=taker.id)
-        _move(thread, taker, taker.at, args=original.args, origin=original.origin)
+        _move(thread, taker, taker.at, args=original.args, origin=original.origin, names=original.names)
 
 
 @folds

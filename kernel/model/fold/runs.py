@@ -79,7 +79,8 @@ def run_started(thread: Thread, event: e.RunStarted, at: int) -> None:
     _enter_run(thread, thread.runs, event)
     if event.request is not None:
         thread.requests[event.request] = Request(thread.run, event.digest)
-    take_input(thread, ROOT, event.writes, event.defaults, at)
+    (start,) = take_input(thread, ROOT, event.writes, event.defaults, at).tasks.values()
+    start.changes = event.changes
 
 
 @folds

@@ -1,7 +1,6 @@
 """Folds of tasks, steps and checkpoints."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import questions, signals
@@ -109,10 +108,11 @@ def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
     return task
 
 
-def _drop_writes(thread: Thread, task: Task, state: Literal["open", "skipped"]) -> None:
+def _drop_writes(thread: Thread, task: Task) -> None:
     if task.previewed:
-        thread.scopes[path_of(task.id)].preview = thread.step_index = None
-    task.state, task.writes, task.goto, task.previewed = state, None, None, False
+        thread.scopes[path_of(task.id)].preview = None
+    thread.step_index = None
+    task.writes, task.goto, task.changes, task.previewed = None, None, None, False
 
 
 def _forget_calls(thread: Thread, tasks: Iterable[str]) -> None:
@@ -142,9 +142,11 @@ def node_completed(thread: Thread, event: e.NodeCompleted, at: int) -> None:
     task = scope.tasks[event.task]
     if task.waits is not None:
         _task(thread, event.task)
+    if task.writes:  # an edit or a deploy replaces them
+        _drop_writes(thread, task)
     task.writes = resolved(scope.values, event.writes)
     task.goto = event.goto
-    if task.state == "handling":
+    if task.state in ("handling", "handled"):
         task.state = "handled"
     else:
         task.state = "done" if event.routed else "wrote"
@@ -169,7 +171,8 @@ def node_failed(thread: Thread, event: e.NodeFailed, at: int) -> None:
     if event.then == "handle":
         task.state = "handling"
     elif event.then == "rewrite" and task.node != START:
-        _drop_writes(thread, task, "open")
+        _drop_writes(thread, task)
+        task.state = "open"
     if path == ROOT and event.then in ("fail", "rewrite") and thread.undo is None:
         thread.failure = event.error
     if event.escaped:
@@ -200,7 +203,8 @@ def node_paused(thread: Thread, event: e.NodePaused, at: int) -> None:
 @folds
 def node_skipped(thread: Thread, event: e.NodeSkipped, at: int) -> None:
     task = _task(thread, event.task)
-    _drop_writes(thread, task, "skipped")
+    _drop_writes(thread, task)
+    task.state = "skipped"
     if task.error is not None and thread.failure == task.error:
         thread.failure = None
 
