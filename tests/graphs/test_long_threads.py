@@ -16,7 +16,9 @@ def pick(state):
 
 def test_a_page_of_history_is_that_part_of_the_whole(memory, monkeypatch):
     graph, folded, from_start = chain(memory, ask), memory.event_store.commits, []
-    monkeypatch.setattr(memory.event_store, "commits", lambda *args: from_start.append(args) or folded(*args))
+    monkeypatch.setattr(
+        memory.event_store, "commits", lambda *args, **more: from_start.append(args) or folded(*args, **more)
+    )
     spared = 0
     for turn in range(30):
         graph.invoke({"n": turn}, thread())

@@ -114,7 +114,7 @@ def test_a_queue_is_paused_and_its_runs_are_listed(visit, log):
     confirm(page, "Pause")
     expect(panel(page, "Queues")).to_contain_text("Paused")
     page.get_by_role("link", name="reports").click()
-    expect(page.get_by_label("Queue")).to_have_value("reports")
+    expect(page.get_by_role("textbox", name="Queue")).to_have_value("reports")
     expect(page.locator("tbody tr")).to_have_count(24)
 
 
