@@ -35,7 +35,7 @@ def take_own_slot(context: Context, content: str) -> str:
 
     with context.loop.run.lock:
         unmet = unmet_of(context)
-        is_plain = is_main and not logged(next(unmet.free_slots(content)))
+        is_plain = is_main and not logged(unmet.free_slot(content))
         if not (is_plain or unmet.flows):
             unmet.flows = _Flows()
     flows: _Flows = unmet.flows
@@ -44,21 +44,22 @@ def take_own_slot(context: Context, content: str) -> str:
         return take_slot(context, content)
     base = stack[-1] if stack else None
     mine = flows.traits(base) if base else {}
+    others: list[Traits] = []
+
+    def fits(slot: str) -> bool:
+        if (traits := logged(slot)) is None or traits == mine:
+            return True
+        others.append(traits)
+        return False
+
     with context.loop.run.lock:
-        others = []
-        for traits in map(logged, unmet.free_slots(content)):
-            if traits is None or traits == mine:
-                break
-            others.append(traits)
-    if others and traits is None:  # this flow is new, or an argument of it has changed
+        is_new = logged(unmet.free_slot(content, fits)) is None
+    if others and is_new:  # this flow is new, or an argument of it has changed
         flows.look_around(base, others)
         mine = next((each for each in others if not flows.fits_a_rival_better(each, mine)), mine)
         if base and mine:
             flows.known[base] = mine
-    slot = take(
-        context,
-        lambda unmet: next(each for each in unmet.free_slots(content) if logged(each) in (None, mine)),
-    )
+    slot = take(context, lambda unmet: unmet.free_slot(content, fits))
     if mine and logged(slot) is None:
         note_traits(context, slot, mine)
     return slot

@@ -103,7 +103,7 @@ class _Async(Executor):
         job, loop = Job(), asyncio.get_running_loop()
         task = loop.create_task(job.run(work))
         _running.add(task)
-        task.add_done_callback(_running.discard)
+        job.on_done(functools.partial(_running.discard, task))
         job.cancel = lambda: call_soon(loop, task.cancel)  # queued behind the task's first step
         return job
 

@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 from foldline.kernel.concurrency.clock import Clock
 from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.pool import in_thread
+from foldline.kernel.structs import often_changed
 
 T = TypeVar("T")
 Sync = Callable[..., Any] | None
 Async = Callable[..., Awaitable[Any]] | None
 
 
+@often_changed
 class Job(Future, kw_only=True, eq=False):
     """A coroutine that runs beside its starter."""
 

@@ -13,6 +13,7 @@ MAX_THREADS = 32
 """The default bound for work that needs a thread for each job."""
 
 Work = Callable[[], Coroutine[Any, Any, Any]]
+_Admitted = tuple["TaskGroup", Job, Work, contextvars.Context]
 
 
 class Limit:
@@ -46,7 +47,7 @@ class TaskGroup:
             self.limit.waiting[self] = None
             admitted = self._admit()
         if admitted:
-            self._start(*admitted)
+            TaskGroup._start(*admitted)
         return job
 
     async def collect(self, timeout: float | None = None) -> tuple[list[Job], bool]:
@@ -70,7 +71,7 @@ class TaskGroup:
         for job in list(self._running):
             job.cancel()
 
-    def _admit(self) -> tuple["TaskGroup", Job, Work, contextvars.Context] | None:
+    def _admit(self) -> _Admitted | None:
         """Takes the next job, if it may start now. The limit's lock is held."""
         limit = self.limit
         if not self._queued or (limit.running >= limit.size and (self._running or not self._nested)):
@@ -82,7 +83,7 @@ class TaskGroup:
         self._running.add(job)
         return self, job, work, variables
 
-    def _release(self, job: Job) -> tuple["TaskGroup", Job, Work, contextvars.Context] | None:
+    def _release(self, job: Job) -> _Admitted | None:
         """Ends a job, and gives the one that takes its place."""
         limit = self.limit
         with limit.lock:
@@ -93,21 +94,21 @@ class TaskGroup:
         self.wake()
         return admitted
 
-    @staticmethod
-    def _start(group: "TaskGroup", job: Job, work: Work, variables: contextvars.Context) -> None:
-        async def in_one_thread() -> None:
-            admitted: Any = group, job, work, variables
-            while admitted:
-                owner, current, start, its_variables = admitted
-                its_variables.run(finish, current.run(start()))
-                admitted = owner._release(current)
-
-        async def in_one_task() -> None:
-            await job.run(work())
-            if admitted := group._release(job):
-                group._start(*admitted)
-
-        if group.executor.blocks:
-            group.executor.spawn(in_one_thread())
+    def _start(self, job: Job, work: Work, variables: contextvars.Context) -> None:
+        if self.executor.blocks:
+            self.executor.spawn(_in_one_thread((self, job, work, variables)))
         else:
-            job.cancel = variables.run(group.executor.spawn, in_one_task()).cancel
+            job.cancel = variables.run(self.executor.spawn, self._in_one_task(job, work)).cancel
+
+    async def _in_one_task(self, job: Job, work: Work) -> None:
+        await job.run(work())
+        if admitted := self._release(job):
+            TaskGroup._start(*admitted)
+
+
+async def _in_one_thread(admitted: _Admitted | None) -> None:
+    """The thread goes on with each job that takes the place of its last."""
+    while admitted:
+        group, job, work, variables = admitted
+        variables.run(finish, job.run(work()))
+        admitted = group._release(job)

@@ -6,8 +6,7 @@ when the attempt makes a new call is how a changed program, or changed data, sho
 """
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Callable
 from typing import Any
 
 from foldline.kernel.model import events as e
@@ -49,15 +48,19 @@ class Unmet:
         self._first_free: dict[str, int] = {}
         self.graphs: dict[str, object] = {}  # for each kept state that the attempt has used, whose it is
 
-    def free_slots(self, content: str) -> Iterator[str]:
-        """The slots for equal calls that this attempt has not taken, in order."""
-        first = self._first_free.get(content, 0)
-        for number in count(first):
-            if (slot := f"{content}#{number}") in self._taken:
-                if number == first:
-                    first = self._first_free[content] = first + 1
-            elif not (self._foreign and call_id(self.context, slot) in self._foreign):
-                yield slot
+    def free_slot(self, content: str, fits: Callable[[str], bool] | None = None) -> str:
+        """The first slot for an equal call that this attempt has not taken, and that `fits`."""
+        number = self._first_free.get(content, 0)
+        while (slot := f"{content}#{number}") in self._taken:
+            number = self._first_free[content] = number + 1
+        while (
+            slot in self._taken
+            or (self._foreign and call_id(self.context, slot) in self._foreign)
+            or (fits and not fits(slot))
+        ):
+            number += 1
+            slot = f"{content}#{number}"
+        return slot
 
     def has_taken(self, slot: str) -> bool:
         return slot in self._taken
@@ -65,14 +68,15 @@ class Unmet:
     def take(self, thread: Thread, slot: str) -> dict[str, Effect]:
         """Marks a record as met. Gives the effects that this accounts for."""
         self._taken.add(slot)
+        call = call_id(self.context, slot)
         if self.calls:
             self.calls.get(name_of(slot), {}).pop(slot, None)
         if self.children:
-            for child in thread.spawned.get(call_id(self.context, slot), ()):
+            for child in thread.spawned.get(call, ()):
                 self.children.pop(child, None)
-        call = call_id(self.context, slot)
-        if call not in thread.effects and call not in thread.under:
-            return {}
+        return self._meet(thread, call) if call in thread.effects or call in thread.under else {}
+
+    def _meet(self, thread: Thread, call: str) -> dict[str, Effect]:
         ids = (id for id in (call, *thread.under.get(call, ())) if id not in self._foreign)
         met = {id: thread.effects[id] for id in ids if id in thread.effects}
         for id in met:

@@ -188,11 +188,9 @@ def _time_left(policy: TimeoutPolicy, context: Context, name: str, began: float)
 
 def note_progress(context: Context, sign: str = "progress") -> None:
     """Puts off idle timeouts. A subtask's progress counts for its callers too."""
-    now = time.monotonic()
-    for each in context.lineage():
-        setattr(each, sign, now)
-        if not each.depth:
-            return
+    setattr(context, sign, time.monotonic())
+    if context.depth and context.parent:
+        note_progress(context.parent, sign)
 
 
 class _TimedOut(BaseException):

@@ -44,8 +44,7 @@ def spawn(context: Context, plan: Plan, input: Any, thread_id: str | None, on_ca
     if known is None and thread.spawned:
         finish(identity.require_no_other_child(context, BLOCKING, plan.name))
     identity.keep_caught_failures(context)
-    for outer in context.lineage():
-        outer.failure = None
+    context.forget_failures()
     if not (known and known.started):
         spawned = e.ChildSpawned(context.id, slot, id, plan.name, token, on_cancel)
         with wrappers_around(context, "spawn", plan.name):

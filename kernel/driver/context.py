@@ -264,6 +264,12 @@ class Context(Struct, eq=False, weakref=True):
             context = context.parent
         return self.loop.run.cancelled
 
+    def forget_failures(self) -> None:
+        """It goes on to a call, so no earlier failure is on its way out of it, or out of its callers."""
+        self.failure = None
+        if self.parent:
+            self.parent.forget_failures()
+
     def halt(self, waits: Iterable[str] = (), fatal: BaseException | None = None) -> NoReturn:
         """With neither waits nor an error, the task just stops, and stays open."""
         self.halted, waits = True, tuple(waits)

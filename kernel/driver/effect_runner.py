@@ -43,10 +43,10 @@ class EffectRunner:
 
     def __init__(self, executor: Executor, context: Context, policy: Policy, call: Call) -> None:
         self.executor, self.context, self.policy, self.call = executor, context, policy, call
-        self.run, self._seed = context.loop.run, context.thread.seed
-        assert self.run.event_store is not None
-        self.event_store = self.run.event_store
-        self.run.policies[call.id] = policy
+        self.run = run = context.loop.run
+        assert run.event_store is not None
+        self.event_store, self._seed = run.event_store, run.session.thread.seed
+        run.policies[call.id] = policy
 
     def failure(self, effect: Effect) -> Exception:
         """The first run is given the exception as the log has it, so that a replay takes the same branch."""

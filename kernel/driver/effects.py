@@ -36,8 +36,7 @@ async def call_effect(
     traits = None if client is None else arguments.traits_of({"self": client})
     slot = identity.take_slot(context, f"{policy.name}#{digest(stored)[:16]}", traits)
     identity.keep_caught_failures(context)
-    for outer in context.lineage():
-        outer.failure = None
+    context.forget_failures()
     id, ended = call_id(context.id, slot), Future()
     context.busy.append(ended)
     try:

@@ -7,7 +7,8 @@ that has moved, or none can be, or the run stops with EffectConflict before anyt
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from operator import methodcaller
 from typing import Any, NoReturn, TypeVar
 
 from foldline.kernel.concurrency.executor import Executor, flow
@@ -69,27 +70,26 @@ def take(context: Context, choose: Callable[[Unmet], str]) -> str:
 def take_slot(context: Context, content: str, traits: Traits | None = None) -> str:
     """The slot of the first equal call that is not yet taken, or else a new one."""
     if not traits:
-        return take(context, lambda unmet: next(unmet.free_slots(content)))
-    slot = take(context, lambda unmet: _slot_by_traits(context, unmet.free_slots(content), traits))
+        return take(context, methodcaller("free_slot", content))
+    slot = take(context, partial(_slot_by_traits, context, content, traits))
     if traits_at(context, slot) is None:
         note_traits(context, slot, traits)
     return slot
 
 
-def _slot_by_traits(context: Context, slots: Iterator[str], traits: Traits) -> str:
+def _slot_by_traits(context: Context, content: str, traits: Traits, unmet: Unmet) -> str:
     passed: list[tuple[str, Traits]] = []
-    for slot in slots:
-        if (logged := traits_at(context, slot)) is None:
-            break
-        if arguments.fits(logged, traits):
-            return slot
+
+    def fits(slot: str) -> bool:
+        if (logged := traits_at(context, slot)) is None or arguments.fits(logged, traits):
+            return True
         passed.append((slot, logged))
-    same_client = all(logged == passed[0][1] for _, logged in passed)
-    return (
-        passed[0][0]
-        if passed and same_client and arguments.fits(passed[0][1], traits, strictly=False)
-        else slot
-    )
+        return False
+
+    slot = unmet.free_slot(content, fits)
+    if passed and traits_at(context, slot) is None and all(logged == passed[0][1] for _, logged in passed):
+        return passed[0][0] if arguments.fits(passed[0][1], traits, strictly=False) else slot
+    return slot
 
 
 def traits_at(context: Context, slot: str) -> Traits | None:

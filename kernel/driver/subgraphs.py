@@ -93,7 +93,7 @@ class Subrun:
             start = start_of(self._given, visits, path)
             return earlier.path == path if self._is_node and not kept else earlier == start
 
-        slot = found or next(filter(is_free, unmet.free_slots(f"{_NAME}#{self._digest}")))
+        slot = found or unmet.free_slot(f"{_NAME}#{self._digest}", is_free)
         self._path = kept or self._path_of(slot)
         return slot
 

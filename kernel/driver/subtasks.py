@@ -8,11 +8,12 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Any
 
 from foldline.kernel.concurrency.asyncio_executor import call_soon
-from foldline.kernel.concurrency.executor import Executor, finish, flow, running_loop
+from foldline.kernel.concurrency.executor import Executor, Job, finish, flow, running_loop
 from foldline.kernel.concurrency.executors import BLOCKING, async_executor
 from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.task_group import MAX_THREADS, Limit, TaskGroup
@@ -64,6 +65,11 @@ def submit(routine: Routine, given: Arguments, key: str | None = None) -> Thread
     return Subtask(caller, caller.subtasks, routine, given, key).future
 
 
+def _pass_on_cancel(job: Job, future: Any) -> None:
+    if future.cancelled():
+        job.cancel()
+
+
 class Subtask:
     error: BaseException | None = None
     context: Context | None = None  # of its latest attempt; None if its outcome is replayed
@@ -87,7 +93,8 @@ class Subtask:
             self._replay(ended)
             return
         self._is_new = self.slot not in thread.calls.get(caller.id, ())
-        has_namesakes = caller.unmet is not None and bool(caller.unmet.calls.get(name_of(self.slot)))
+        unmet = caller.unmet.calls if caller.unmet else None
+        has_namesakes = bool(unmet and unmet.get(name_of(self.slot)))
         self._may_conflict = self._is_new and has_namesakes and key is None and caller.loop.run.codec.exact
         self._caught = identity.handed_down(caller)
         if self._is_new and not self._may_conflict:
@@ -101,7 +108,7 @@ class Subtask:
             return
         job = self._group(siblings).spawn(self._run)
         if self._event_loop:
-            self.future.add_done_callback(lambda future: future.cancelled() and job.cancel())
+            self.future.add_done_callback(partial(_pass_on_cancel, job))
 
     @property
     def what(self) -> str:
@@ -110,24 +117,31 @@ class Subtask:
     def _identify(self, given: Arguments, key: str | None) -> None:
         """A logged subtask gets copies: what it changed in its arguments would be missing on a replay."""
         args, kwargs = given
-        logged = self.caller.loop.run.event_store is not None
-        copies: dict[Any, Any] = {}
-        parts: list[object] = []
         self._opaque: dict[Any, Any] = {}
-        for name, value in (*enumerate(args), *sorted(kwargs.items())):
-            try:
-                part = digest(stored := freeze(value))[:16]
-            except UnstorableValue:
-                part, copies[name] = "", value
-                self._opaque |= {name: value} if logged else {}
-            else:
-                copies[name] = thaw(stored) if logged else value
-            parts.append(part if type(name) is int else (name, part))
-        self.arguments = (*copies.values(),)[: len(args)], kwargs and {name: copies[name] for name in kwargs}
+        parts: list[object] = []
+        copies, named = [], dict(kwargs)
+        for place, value in enumerate(args):
+            part, copy = self._argument(place, value)
+            parts.append(part)
+            copies.append(copy)
+        for name in sorted(kwargs) if kwargs else ():
+            part, named[name] = self._argument(name, kwargs[name])
+            parts.append((name, part))
+        self.arguments = tuple(copies), named
         self._traits = self._opaque and arguments.traits_of(self._opaque)
         content = f"@{self.routine.action.name}#{(hashed(*parts) if key is None else hashed(key))[:16]}"
         self.slot = identity.take_slot(self.caller, content, self._traits)
         self.id = call_id(self.caller.id, self.slot)
+
+    def _argument(self, name: int | str, value: Any) -> tuple[str, Any]:
+        """Its digest, and what the function is given."""
+        logged = self.caller.loop.run.event_store is not None
+        try:
+            part = digest(stored := freeze(value))[:16]
+        except UnstorableValue:
+            self._opaque |= {name: value} if logged else {}
+            return "", value
+        return part, thaw(stored) if logged else value
 
     def _replay(self, ended: e.CallCompleted | e.CallFailed) -> None:
         self._replayed = True
@@ -201,7 +215,7 @@ class Subtask:
             return
         # It does not wait for the commit, so its place is free, and results that come together share one.
         request = run.session.send(records.end_call, (event,), True, self.executor.blocks)
-        request.on_done(lambda: self._committed(request))
+        request.on_done(partial(self._committed, request))
 
     def _hand_back_unmet(self) -> list[str]:
         """Effects that it no longer makes may have moved to its caller."""

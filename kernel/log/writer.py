@@ -11,6 +11,7 @@ from foldline.kernel.concurrency.future import Future
 from foldline.kernel.concurrency.pool import in_thread
 from foldline.kernel.errors import LogError, LogUnavailable
 from foldline.kernel.log.port import Append, Backend, Refusal
+from foldline.kernel.structs import often_changed
 
 _MAX_APPENDS, _MAX_BYTES = 256, 4 * 2**20
 _SMALL_BATCH = 3
@@ -18,6 +19,7 @@ _SPACING = 0.0004
 """Seconds for which appends should gather before the next write begins."""
 
 
+@often_changed
 class _Write(Future, eq=False):
     """Its value is the backend's answer: None, or a Refusal."""
 

@@ -42,10 +42,9 @@ def index_changes(thread: Thread, events: Iterable[e.Event]) -> IndexChanges:
             if type(event) in _KEY_MOVES and thread.effects[call_id(event.task, event.slot)].business:
                 keys.append(event.key)
     if not keys:
-        return sorted(set(labels)) if labels else (), (), ()
-    claims = [key_label(key) for key in sorted(set(keys)) if key in thread.keys]
-    releases = [key_label(key) for key in sorted(set(keys)) if key not in thread.keys]
-    return sorted(set(labels)), claims, releases
+        return sorted(set(labels)) if len(labels) > 1 else labels, (), ()
+    held = thread.keys.keys() & keys
+    return sorted(set(labels)), [*map(key_label, sorted(held))], [*map(key_label, sorted({*keys} - held))]
 
 
 def whole_index(thread: Thread) -> tuple[list[str], list[str]]:

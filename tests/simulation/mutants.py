@@ -114,11 +114,10 @@ def a_business_key_is_free_within_its_thread(real, thread, call, active):
     return True
 
 
-@mutant(Unmet, "free_slots", "same ending")
-def equal_calls_share_one_record(real, unmet, content):
-    return (
-        iter([f"{content}#0"]) if content[0] not in "@=" and content[:6] != "graph#" else real(unmet, content)
-    )
+@mutant(Unmet, "free_slot", "same ending")
+def equal_calls_share_one_record(real, unmet, content, *fits):
+    is_effect = content[0] not in "@=" and content[:6] != "graph#"
+    return f"{content}#0" if is_effect else real(unmet, content, *fits)
 
 
 @mutant(records, "note", "errors")
