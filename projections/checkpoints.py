@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from foldline.kernel.model import Question, Task, Thread, Write, inside, path_of
+from foldline.kernel.model import Question, Task, Thread, Write, path_of
 from foldline.kernel.model import events as e
 from foldline.kernel.values import Stored
 
@@ -60,7 +60,7 @@ def latest(thread: Thread, path: str, *, preview: bool = True) -> Checkpoint | N
         return None
     checkpoint = _checkpoint(thread, path, scope.current if preview else scope.values)
     for task in scope.tasks.values():
-        if questions := [thread.questions[wait] for wait in task.waits or () if wait in thread.questions]:
+        if questions := thread.asked_by(task):
             checkpoint.questions[task.id] = questions
     if scope.breakpoint is not None and scope.breakpoint in thread.questions:
         checkpoint.questions[""] = [thread.questions[scope.breakpoint]]
@@ -85,9 +85,9 @@ def history(moments: Iterable[tuple[Thread, e.Batch, e.Event]], path: str) -> It
                     current.tasks = {id: _as_edited(task, results) for id, task in current.tasks.items()}
                 yield current
             current, newest = _checkpoint(thread, path, scope.values), scope.checkpoint
-        elif current and type(event) is e.NodePaused and event.task.startswith(inside(path)):
-            asked = [thread.questions[wait] for wait in event.waits if wait in thread.questions]
-            if asked and event.task in current.tasks:
+        elif current and scope and type(event) is e.NodePaused and event.task in current.tasks:
+            asked = thread.asked_by(scope.tasks[event.task])
+            if asked:
                 current.questions[event.task] = asked
     if current is not None:
         yield current

@@ -33,7 +33,7 @@ class Outcomes:
                 if event.then in ("fail", "rewrite"):
                     self.tasks[task.id] = replace(task, state="open", error=event.error)
             elif task.waits is not None:
-                asked = (thread.questions[id].asked for id in task.waits if id in thread.questions)
+                asked = (question.asked for question in thread.asked_by(task))
                 if all(question.kind not in ("key", "breakpoint") for question in asked):  # else not its code
                     self.tasks[task.id] = replace(task, error=None)
                     for wait in task.waits:

@@ -265,8 +265,7 @@ class ChunkWatcher:
 
     def _pause(self, thread: Thread, scope: Scope, task: Task) -> None:
         self._paused.add(task.id)
-        questions = [thread.questions[wait] for wait in task.waits or () if wait in thread.questions]
-        if interrupts := interrupts_of(questions, self._loop.run.codec.for_readers()):
+        if interrupts := interrupts_of(thread.asked_by(task), self._loop.run.codec.for_readers()):
             self._interrupted(scope, interrupts)
             self._result(task.id, self._name(task), asked=interrupts)
 

@@ -1,6 +1,7 @@
 """The end of a step, and whether a graph goes on after it."""
 
 from collections.abc import Collection, Container, Iterable, Sequence
+from itertools import count
 from typing import Literal
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from foldline.kernel.errors import GraphRecursionError
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import written
-from foldline.kernel.model.ids import ROOT, START
+from foldline.kernel.model.ids import ROOT, START, path_of
 from foldline.kernel.model.thread import FINISHED, Scope, Task, Thread
 from foldline.kernel.plan import races
 from foldline.kernel.plan.graph import Codec, Plan
@@ -83,8 +84,27 @@ def runnable(plan: Plan, thread: Thread, path: str, revisits: bool, tried: Conta
 def record(tx: Tx, outcomes: Iterable[Outcome]) -> None:
     for outcome in outcomes:
         for event in outcome.events:
-            if type(event) is not e.RunAborted or tx.thread.undo is None:
+            if type(event) is e.NodePaused:
+                tx.emit(_shortened(tx.thread, event))
+            elif type(event) is not e.RunAborted or tx.thread.undo is None:
                 tx.emit(event)
+
+
+def _shortened(thread: Thread, pause: e.NodePaused) -> e.NodePaused:
+    """Refers to the task's last pause. Else each answer to one of many questions would log all the others."""
+    before = thread.scopes[path_of(pause.task)].tasks[pause.task].waits
+    if not before:
+        return pause
+    places: dict[object, int] = dict(zip(before, count()))
+    waits: list[str | tuple[int, int]] = []
+    for wait in pause.waits:
+        if (place := places.get(wait)) is None:
+            waits.append(wait)
+        elif waits and isinstance(last := waits[-1], tuple) and last[1] == place:
+            waits[-1] = last[0], place + 1
+        else:
+            waits.append((place, place + 1))
+    return e.NodePaused(pause.task, waits)
 
 
 def tasks_after(scope: Scope, path: str, outcomes: Sequence[Outcome]) -> Collection[Task]:

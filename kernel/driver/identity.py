@@ -165,11 +165,9 @@ def _levels(context: Context) -> Iterator[tuple[Unmet, Context | None, bool]]:
     for outer in context.lineage():
         unmet, loop, thread = unmet_of(outer), outer.loop, outer.thread
         yield unmet, outer, outer is context or unmet.diverged
-        if outer.depth or loop.path not in thread.scopes:
-            continue
-        visit = sends_of(outer.task.id)
-        if visit in thread.under or visit in thread.spawned or outer.task.sent:
-            dropped = loop.dropped.get(visit) or of_dropped_tasks(thread, loop.scope, outer.task.id)
+        if not outer.depth and (scope := thread.scopes.get(loop.path)) and scope.redone:
+            visit = sends_of(outer.task.id)
+            dropped = loop.dropped.get(visit) or of_dropped_tasks(thread, scope, outer.task.id)
             yield loop.dropped.setdefault(visit, dropped), None, True
 
 

@@ -2,6 +2,7 @@
 goes last, with a default. An event is stored as an array of its name and its fields.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -195,8 +196,10 @@ class NodeFailed(Event, frozen=True):
 
 
 class NodePaused(Event, frozen=True):
+    """The task runs again when one of its waits closes: an interrupt, or a call in doubt."""
+
     task: str
-    waits: list[str]  # interrupts and calls in doubt; the task runs again when one of them closes
+    waits: Sequence[str | tuple[int, int]]  # an id, or a slice of those that it waited for before
 
 
 class NodeSkipped(Event, frozen=True):

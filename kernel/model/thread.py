@@ -104,6 +104,7 @@ class Scope(Struct, array_like=True, gc=False):
     visits_before: int = 0  # of all its nodes, when its present call began
     edit: tuple[Stored, Stored] | None = None  # the keys that the last edit under open questions changed
     asked: dict[str, dict[str, Question]] = {}  # in the open step, open or not: by context, then by id
+    redone: bool = False  # the open step may have had other tasks before, which left effects or children
 
     @property
     def current(self) -> dict[str, Stored]:
@@ -343,6 +344,10 @@ class Thread(Struct, array_like=True, gc=False):
         effects = (self.effects[call] for call in list(self.unsettled))  # a task may commit meanwhile
         return [effect for effect in effects if effect.unknown and effect.task.startswith(inside(path))]
 
+    def asked_by(self, task: Task) -> list[Question]:
+        """The open questions that it waits for."""
+        return [self.questions[wait] for wait in task.waits or () if wait in self.questions]
+
     def is_open(self, wait: str) -> bool:
         if (question := self.questions.get(wait)) is not None:
             return not self.has_come(question.asked)
@@ -353,6 +358,11 @@ class Thread(Struct, array_like=True, gc=False):
         if wait.kind == "child":
             return (child := self.children.get(wait.value["child"])) is not None and child.end is not None
         return wait.kind == "signal" and any(signal.fits(wait) for signal in list(self.inbox.values()))
+
+    def has_visited(self, task_id: str) -> bool:
+        """Whether any task of the same visit of its node has made an effect or spawned a child."""
+        sends = sends_of(task_id)
+        return any(id in self.under or id in self.spawned for id in (sends, sends[:-1]))
 
     def is_runnable(self, task: Task) -> bool:
         if task.waits is None:

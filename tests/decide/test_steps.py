@@ -36,6 +36,13 @@ def test_a_pause_releases_the_thread():
     assert (events, progress.verdict) == ([e.NodePaused(REVIEW, ["q"]), e.Released()], "paused")
 
 
+def test_a_pause_refers_to_the_waits_that_the_task_had_before():
+    given = Given(*AT_REVIEW, *(e.Interrupted(REVIEW, id) for id in "abcdx"), e.NodePaused(REVIEW, [*"abcd"]))
+    events, _ = finished(given, REVIEW, [e.NodePaused(REVIEW, [*"abxd"])])
+    assert events[0] == e.NodePaused(REVIEW, [(0, 2), "x", (3, 4)])
+    assert (given.thread.scopes[""].tasks[REVIEW].waits, [*given.thread.questions]) == ([*"abxd"], [*"abdx"])
+
+
 def test_a_question_that_was_answered_before_its_pause_is_logged_keeps_the_run_going():
     given = Given(*AT_REVIEW, e.Interrupted(REVIEW, "q"), e.Resumed(REVIEW, "q", "yes"))
     events, progress = finished(given, REVIEW, [e.NodePaused(REVIEW, ["q"])])

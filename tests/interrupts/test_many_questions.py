@@ -111,3 +111,33 @@ def test_code_that_lacks_a_node_of_any_paused_task_is_refused(log):
     with pytest.raises(UnknownNode, match="nested/ask"):
         reviews(log, kinds, [], inner="renamed").invoke(Command(resume={first.id: 1}), thread())
     assert len(log.thread("t").interrupts) == 3
+
+
+def _ask(state):
+    return {"seen": [interrupt(state["n"])]}
+
+
+def _ask_in_a_subgraph(count):
+    builder = StateGraph(State).add_node(_ask)
+    builder.add_conditional_edges(START, lambda state: [Send("_ask", {"n": n}) for n in range(count)])
+    return builder.compile()
+
+
+def _ask_in_tasks(count):
+    ask = foldline.task(_ask)
+    return lambda state: {"seen": [f.result()["seen"][0] for f in [ask({"n": n}) for n in range(count)]]}
+
+
+@pytest.mark.parametrize("node", [_ask_in_a_subgraph, _ask_in_tasks])
+def test_an_answer_does_not_log_the_other_questions_of_its_node_again(memory, node):
+    graph = StateGraph(State).add_node("node", node(200)).add_edge(START, "node").compile(memory)
+    asked = {each.value: each.id for each in graph.invoke({}, thread())["__interrupt__"]}
+    first = memory.event_store.head("t").position
+    for n in (120, 0, 199, 7):
+        graph.invoke(Command(resume={asked.pop(n): n}), thread())
+        for shown in graph.get_state(thread()), next(graph.get_state_history(thread())):
+            assert {each.value: each.id for each in shown.tasks[0].interrupts} == asked
+    assert sum(len(commit.body) for commit in memory.event_store.commits("t", first)) < 4 * 1000
+    assert memory.verify().ok
+    out = graph.invoke(Command(resume={id: n for n, id in asked.items()}), thread())
+    assert out["seen"] == [*range(200)]

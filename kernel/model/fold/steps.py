@@ -62,10 +62,10 @@ def _open_step(
 ) -> None:
     withdraw_step(thread, path, scope)
     scope.opened = mark_checkpoint(thread, scope, at, source)
-    _schedule(path, scope, targets)
+    _schedule(thread, path, scope, targets)
 
 
-def _schedule(path: str, scope: Scope, targets: Iterable[e.Target], sends: int = 0) -> None:
+def _schedule(thread: Thread, path: str, scope: Scope, targets: Iterable[e.Target], sends: int = 0) -> None:
     tasks, visits = scope.tasks, scope.visits
     equals: dict[str, int] = {}
     for target in targets:
@@ -80,6 +80,8 @@ def _schedule(path: str, scope: Scope, targets: Iterable[e.Target], sends: int =
             id = f"{first}-{equals[first]}"
         tasks[id] = Task(id, node, target, index=sends)
         sends += 1
+    if thread.under or thread.spawned:
+        scope.redone = any(map(thread.has_visited, tasks))
 
 
 def take_input(thread: Thread, path: str, writes: e.Writes, defaults: dict[str, Stored], at: int) -> Scope:
@@ -195,7 +197,10 @@ def attempt_failed(thread: Thread, event: e.AttemptFailed, at: int) -> None:
 
 @folds
 def node_paused(thread: Thread, event: e.NodePaused, at: int) -> None:
-    task = _task(thread, event.task, event.waits)
+    before, waits = thread.scopes[path_of(event.task)].tasks[event.task].waits or [], list[str]()
+    for wait in event.waits:
+        waits += [wait] if isinstance(wait, str) else before[slice(*wait)]
+    task = _task(thread, event.task, waits)
     if task.state != "handling":
         task.error = None
 
@@ -256,7 +261,8 @@ def state_updated(thread: Thread, event: e.StateUpdated, at: int) -> None:
         mark_checkpoint(thread, scope, at, event.source)
         scope.parent = parent
         if event.added:
-            _schedule(event.path, scope, event.added, sum(t.sent is not None for t in scope.tasks.values()))
+            sends = sum(task.sent is not None for task in scope.tasks.values())
+            _schedule(thread, event.path, scope, event.added, sends)
             thread.ended = None
         elif not thread.scopes[ROOT].tasks:
             thread.ended = thread.ended or "done"
@@ -321,4 +327,5 @@ def scope_at(position: e.Position, opened: int) -> Scope:
         children=position.children.copy(),
         graph=position.graph,
         parent=position.parent,
+        redone=True,
     )
