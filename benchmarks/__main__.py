@@ -20,6 +20,7 @@ SUITES = [
     "queues",
     "logs",
     "storage",
+    "growth",
     "interfaces",
     "features",
     "scale",

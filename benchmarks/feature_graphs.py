@@ -61,13 +61,14 @@ def listening(log):
     return builder.add_edge(START, "node").add_edge("node", "node").compile(log, name="listening")
 
 
-def voting(log):
-    def node(state):
-        approval(state["n"], role="finance", quorum=1000)
-
+def fanned_out(node, name, log=None):
     builder = StateGraph(State).add_node("node", node)
     builder.add_conditional_edges(START, lambda state: [Send("node", {"n": n}) for n in range(state["n"])])
-    return builder.compile(log, name="voting")
+    return builder.compile(log, name=name)
+
+
+def vote(state):
+    approval(state["n"], role="finance", quorum=1000)
 
 
 def second_version(log=None):

@@ -118,7 +118,7 @@ def results(log, n):
 
 
 def voting(log, n):
-    [id] = invoked(graphs.voting(log), [{"n": n}])
+    [id] = invoked(graphs.fanned_out(graphs.vote, "voting", log), [{"n": n}])
     for number, question in enumerate(itertools.cycle(log.thread(id).interrupts)):
         token = log.tokens.create(voter := f"voter-{number}", roles=["finance"])
         yield Forms(
