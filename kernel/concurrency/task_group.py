@@ -4,10 +4,12 @@ import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from foldline.kernel.concurrency.executor import Executor, Job, finish
 from foldline.kernel.concurrency.future import Future
+from foldline.kernel.concurrency.pool import in_thread
 
 MAX_THREADS = 32
 """The default bound for work that needs a thread for each job."""
@@ -96,7 +98,7 @@ class TaskGroup:
 
     def _start(self, job: Job, work: Work, variables: contextvars.Context) -> None:
         if self.executor.blocks:
-            self.executor.spawn(_in_one_thread((self, job, work, variables)))
+            in_thread(partial(_in_one_thread, (self, job, work, variables)))
         else:
             job.cancel = variables.run(self.executor.spawn, self._in_one_task(job, work)).cancel
 
@@ -106,7 +108,7 @@ class TaskGroup:
             TaskGroup._start(*admitted)
 
 
-async def _in_one_thread(admitted: _Admitted | None) -> None:
+def _in_one_thread(admitted: _Admitted | None) -> None:
     """The thread goes on with each job that takes the place of its last."""
     while admitted:
         group, job, work, variables = admitted

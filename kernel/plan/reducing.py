@@ -93,11 +93,14 @@ def with_writes(
             reduced.append(write)
         else:
             seen[write[0]] = write[1]
-    if not reduced:
-        return seen
-    own = (Task(task.id, task.node, writes=reduced),)
-    changes = changes_of(plan, codec, seen, own)
-    return after_writes(seen, own, {name: changes[name] for name in changes if name in reducing})
+    return _after(plan, codec, seen, Task(task.id, task.node, writes=reduced), reducing) if reduced else seen
+
+
+def _after(
+    plan: Plan, codec: Codec, values: dict[str, Stored], task: Task, keys: Container[str]
+) -> dict[str, Stored]:
+    changes = changes_of(plan, codec, values, (task,))
+    return after_writes(values, (task,), {name: changes[name] for name in changes if name in keys})
 
 
 def _first_value(plan: Plan, name: str, codec: Codec, values: Mapping[str, Stored], writer: Task) -> Stored:

@@ -209,14 +209,18 @@ def routed(plan: Plan, codec: Codec, node: Node, router: Router, chosen: Any) ->
         if name in plan.nodes and name != START:
             return [plan.nodes[name].name]
     who = f"router {router.action.name} after {node.name}"
-    if (paths := router.paths) is not None:
-        choices = chosen if isinstance(chosen, list | tuple) else (chosen,)
-        for choice in choices:
-            if not isinstance(choice, Send) and not (isinstance(choice, Hashable) and choice in paths):
-                _require_ported(choice, f"a target of {who}")
-                raise UnknownNode(f"{who} returned {choice!r}, which is not in its path map: {list(paths)}")
-        chosen = [choice if isinstance(choice, Send) else paths[choice] for choice in choices]
-    return targets_of(plan, codec, chosen, who)
+    return targets_of(
+        plan, codec, chosen if router.paths is None else _mapped(router.paths, chosen, who), who
+    )
+
+
+def _mapped(paths: Mapping[Hashable, str], chosen: Any, who: str) -> list[str | Send]:
+    choices = chosen if isinstance(chosen, list | tuple) else (chosen,)
+    for choice in choices:
+        if not isinstance(choice, Send) and not (isinstance(choice, Hashable) and choice in paths):
+            _require_ported(choice, f"a target of {who}")
+            raise UnknownNode(f"{who} returned {choice!r}, which is not in its path map: {list(paths)}")
+    return [choice if isinstance(choice, Send) else paths[choice] for choice in choices]
 
 
 def result_of(
