@@ -160,6 +160,7 @@ def _stage(segment: Segment) -> Thread:
         checkpoints=segment.checkpoints,
         under=segment.under,
         starts=segment.starts,
+        has_copies=ledger.has_copies,
         calls=segment.calls,
         children=segment.children.copy(),
         spawned={outer: [*ids] for outer, ids in ledger.spawned.items() if task_of(outer) in tasks},

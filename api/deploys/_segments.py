@@ -35,10 +35,11 @@ class Outcomes:
             elif task.waits is not None:
                 asked = (question.asked for question in thread.asked_by(task))
                 if all(question.kind not in ("key", "breakpoint") for question in asked):  # else not its code
-                    self.tasks[task.id] = replace(task, error=None)
-                    for wait in task.waits:
+                    waits = [*thread.expanded(task.waits)]
+                    self.tasks[task.id] = replace(task, error=None, waits=waits)
+                    for wait in waits:
                         self._waiters[wait].append(task.id)
-                    if not all(map(thread.is_open, task.waits)):
+                    if not all(map(thread.is_open, waits)):
                         del self.tasks[task.id]
             elif task.state != "wrote":
                 self.tasks[task.id] = replace(task, error=None)
@@ -146,7 +147,7 @@ class Segment:
 
 
 def _unpaused(scope: Scope) -> Scope:
-    tasks = {id: replace(task, waits=None, failures=0) for id, task in scope.tasks.items()}
+    tasks = {id: replace(task, waits=None, waited=None, failures=0) for id, task in scope.tasks.items()}
     return replace(
         scope,
         tasks=tasks,

@@ -283,7 +283,8 @@ class ChunkWatcher:
         if self._answered:
             asked = thread.questions | self._answered
             for task in checkpoint.tasks.values():
-                checkpoint.questions[task.id] = [asked[wait] for wait in task.waits or () if wait in asked]
+                waits = dict.fromkeys(thread.expanded(task.waits or ()))
+                checkpoint.questions[task.id] = [asked[wait] for wait in waits if wait in asked]
 
         def payload(stream: Stream) -> dict[str, Any]:
             snapshot = snapshots.snapshot_of(loop.plan, thread.id, checkpoint, by_name=True)

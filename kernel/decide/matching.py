@@ -7,6 +7,7 @@ when the attempt makes a new call is how a changed program, or changed data, sho
 
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from foldline.kernel.model import events as e
@@ -21,14 +22,12 @@ DIVERGED = "diverged"
 
 class Unmet:
     def __init__(self, thread: Thread, scope: Scope | None, context: str) -> None:
-        self.context = context
-        self.effects = _made(thread, context) if context in thread.under else {}
-        """At any depth. Those under a call are handed to that call when it is met."""
+        self.context, self._thread, self._logged = context, thread, len(thread.under.get(context, ()))
         self._foreign: set[str] = set()  # left here by another call of this subgraph, before a fork
-        if scope and scope.call and context in thread.under:
+        if not self._logged:
+            self.effects = {}
+        elif scope and scope.call and scope.redone:
             self._foreign = {*thread.under[context]}.difference(thread.under.get(scope.call, ()))
-            for id in self._foreign:
-                self.effects.pop(id, None)
         self.children = dict.fromkeys(thread.spawned[context]) if context in thread.spawned else {}
         self.calls: dict[str, dict[str, Stored]] = {}
         """@tasks, subgraphs and other threads: by name, then by slot."""
@@ -48,6 +47,12 @@ class Unmet:
         self._first_free: dict[str, int] = {}
         self.graphs: dict[str, object] = {}  # for each kept state that the attempt has used, whose it is
 
+    @cached_property
+    def effects(self) -> dict[str, Effect]:
+        """At any depth. Those under a call are handed to that call when it is met."""
+        logged = self._thread.under[self.context][: self._logged]
+        return _made(self._thread, [id for id in logged if id not in self._foreign])
+
     def free_slot(self, content: str, fits: Callable[[str], bool] | None = None) -> str:
         """The first slot for an equal call that this attempt has not taken, and that `fits`."""
         number = self._first_free.get(content, 0)
@@ -66,7 +71,7 @@ class Unmet:
         return slot in self._taken
 
     def take(self, thread: Thread, slot: str) -> dict[str, Effect]:
-        """Marks a record as met. Gives the effects that this accounts for."""
+        """Marks a record as met. Gives the effects that this accounts for, if any may have a copy."""
         self._taken.add(slot)
         call = call_id(self.context, slot)
         if self.calls:
@@ -77,6 +82,9 @@ class Unmet:
         return self._meet(thread, call) if call in thread.effects or call in thread.under else {}
 
     def _meet(self, thread: Thread, call: str) -> dict[str, Effect]:
+        if not thread.has_copies and thread.under.get(call, ()) == thread.under.get(self.context):
+            self.effects = {}  # as when a node is a subgraph: its many effects need not be listed
+            return {}
         ids = (id for id in (call, *thread.under.get(call, ())) if id not in self._foreign)
         met = {id: thread.effects[id] for id in ids if id in thread.effects}
         for id in met:
@@ -142,7 +150,7 @@ def of_dropped_tasks(thread: Thread, scope: Scope, task_id: str) -> Unmet:
     """Effects of this visit of a node, made by Sends that a fork or an edit has since replaced."""
     sends = sends_of(task_id)
     unmet = Unmet(thread, None, sends)
-    unmet.effects |= _made(thread, sends[:-1])
+    unmet.effects |= _made(thread, [*thread.under.get(sends[:-1], ())])
     for task in scope.tasks if unmet.effects else ():
         for id in thread.under.get(task, ()):
             unmet.effects.pop(id, None)
@@ -153,9 +161,9 @@ def of_dropped_tasks(thread: Thread, scope: Scope, task_id: str) -> Unmet:
     return unmet
 
 
-def _made(thread: Thread, context: str) -> dict[str, Effect]:
+def _made(thread: Thread, ids: list[str]) -> dict[str, Effect]:
     """Of an effect and the one that took over its result, only the latter is listed."""
-    effects = (thread.effects[id] for id in list(thread.under.get(context, ())))
+    effects = map(thread.effects.__getitem__, ids)
     return {effect.id: effect for effect in effects if effect.state not in NOT_MADE and not effect.copy}
 
 

@@ -43,7 +43,7 @@ def give_back(tx: Tx, context: str, slot: str, waits: tuple[str, ...] = ()) -> N
     """With `waits`, only if one of them would take it."""
     thread = tx.thread
     signal = thread.received.get(context, {}).get(slot)
-    asked = (thread.questions[id].asked for id in waits if id in thread.questions)
+    asked = (thread.questions[id].asked for id in thread.expanded(waits) if id in thread.questions)
     if signal and (not waits or any(map(signal.fits, asked))):
         tx.emit(e.SignalReturned(context, slot, signal.number, signal.name))
 

@@ -143,7 +143,7 @@ def finish(
         return Progress("stopped", error)
     scope, ended = thread.scopes[path], None
     if end is None:
-        end = _while_blocked(plan, thread) if thread.step_index and not path else None
+        end = _while_blocked(plan, thread, path) if thread.step_index else None
         end = end or end_of_step(plan, caller.codec, scope, path, scope.tasks.values())
     if thread.by_deadline and not path:  # a subgraph's deadline wakes the task that calls it
         interrupts.expire(tx)
@@ -170,13 +170,13 @@ def finish(
     return Progress(verdict, error, ended)
 
 
-def _while_blocked(plan: Plan, thread: Thread) -> StepEnd | None:
+def _while_blocked(plan: Plan, thread: Thread, path: str) -> StepEnd | None:
     """How a step with blocked tasks stands, if that follows from the few tasks that have just run."""
-    if not thread.has_blocked_tasks():
+    if not thread.has_blocked_tasks(path):
         return None
-    if not (tasks := written(thread.awake(ROOT))):
+    if not (tasks := written(thread.awake(path))):
         return StepEnd()
-    preview = thread.scopes[ROOT].preview
+    preview = thread.scopes[path].preview
     return StepEnd(preview.copy()) if preview and still_holds(plan, preview, tasks) else None
 
 

@@ -38,7 +38,7 @@ def unmet_of(context: Context) -> Unmet:
         if context.parent and context.parent.unmet and context.parent.unmet.copied:
             unmet.add_copies(thread, context.parent.unmet.copied)
         # A node's routers and its handler account for their own records.
-        if (unmet.effects or unmet.children) and context.id == task.id:
+        if context.id == task.id and (task.id in thread.under or unmet.children):
             routers = context.loop.plan.nodes[task.node].routers
             for slot in ("handler", *(router.suffix[1:] for router in routers)):
                 unmet.take(thread, slot)
@@ -289,7 +289,7 @@ async def earlier_call(context: Context, executor: Executor, name: str, slot: st
     try:
         return next(iter(await _poll(context, executor, look)), None)
     except _Paused as paused:
-        context.halt(paused.waits)
+        context.halt(context.thread.expanded(paused.waits))
 
 
 async def require_no_other_call(

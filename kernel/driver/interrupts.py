@@ -90,6 +90,6 @@ def _in_replaced_calls(context: Context, asked: e.Interrupted) -> list[Question]
     """Earlier forms of the question in a subgraph call that was replaced by one with other input."""
     diverged = [each for each in context.lineage() if each.unmet and each.unmet.diverged]
     waited = diverged[-1].task.waits if diverged else None
-    waits = (id for id in waited or () if id not in context.loop.run.answers_used)
+    waits = (id for id in context.thread.expanded(waited or ()) if id not in context.loop.run.answers_used)
     found = filter(None, (question_of(context.thread, id) for id in waits if id in context.thread.answers))
     return [old for old in found if (old.asked.kind, old.asked.name) == (asked.kind, asked.name)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from foldline.kernel.concurrency.executor import Executor, flow
@@ -22,8 +22,8 @@ from foldline.kernel.errors import FoldlineError, GraphDrained, InvalidArgument,
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import resolved
-from foldline.kernel.model.ids import START, call_id
-from foldline.kernel.model.thread import Question, Scope, start_of, visits_in
+from foldline.kernel.model.ids import START, call_id, route_to, step_id
+from foldline.kernel.model.thread import Question, Scope, Thread, start_of, visits_in
 from foldline.kernel.plan import handles
 from foldline.kernel.plan.graph import Plan
 from foldline.kernel.plan.step_end import StepEnd
@@ -145,8 +145,14 @@ class Subrun:
 
     def _is_this_graph(self, scope: Scope) -> bool:
         """A deploy may have changed some of its nodes, but not its name and all of them."""
-        nodes = {*scope.visits, *(task.node for task in scope.tasks.values())} - {START}
-        return scope.graph in ("", self._plan.name) and not (nodes and nodes.isdisjoint(self._plan.nodes))
+        if scope.graph not in ("", self._plan.name):
+            return False
+        has_nodes = False
+        for node in chain(scope.visits, (task.node for task in scope.tasks.values())):
+            if node != START and node in self._plan.nodes:
+                return True
+            has_nodes |= node != START
+        return not has_nodes
 
     def _path_of(self, slot: str) -> str:
         return self._context.id if slot == _FIRST else f"{self._context.id}|{slot.removeprefix(_NAME)}"
@@ -202,7 +208,7 @@ class Subrun:
         context, loop, plan = self._context, self.loop, self._plan
         scope = context.thread.scopes.get(loop.path) or Scope()
         if scope.call == self._id and self._slot in context.thread.calls.get(context.id, ()):
-            if missing := sorted({task.node for task in scope.tasks.values()} - plan.nodes.keys() - {START}):
+            if missing := _missing_nodes(plan, context.thread, loop.path):
                 raise UnknownNode(
                     f"the subgraph in {context.where} stands at {missing}, which it no longer has"
                 )
@@ -251,11 +257,26 @@ class Subrun:
         elif (escape := loop.escape) is not None:
             raise escape
         elif progress.verdict == "paused":
-            waits = [wait for task in scope.tasks.values() for wait in task.waits or ()]
-            stops = [scope.breakpoint] if scope.breakpoint in thread.questions and scope.breakpoint else []
-            context.halt([*waits, *stops, *(doubt.id for doubt in thread.doubts(loop.path))])
+            context.halt(_waits_for(thread, loop.path))
         elif control and control.drain_reason and control is not context.loop.settings.control:
             raise GraphDrained(control.drain_reason)
         else:
             loop.run.abort = loop.run.abort or progress.error
             context.halt()
+
+
+def _missing_nodes(plan: Plan, thread: Thread, path: str) -> list[str]:
+    index = thread.step_index
+    if index and path in index.awake and index.nodes[route_to(path)].keys() <= plan.nodes.keys():
+        return []
+    return sorted({task.node for task in thread.scopes[path].tasks.values()} - plan.nodes.keys() - {START})
+
+
+def _waits_for(thread: Thread, path: str) -> list[str]:
+    """What the caller of a paused subgraph waits for. Doubts are named, as each call tries them once."""
+    scope = thread.scopes[path]
+    doubts = [wait for task in thread.awake(path) for wait in task.waits or () if wait in thread.unsettled]
+    doubts += (doubt.id for doubt in thread.doubts(path))
+    if scope.breakpoint and scope.breakpoint in thread.questions:
+        return [scope.breakpoint, *doubts]
+    return [step_id(path, scope.opened), *doubts] if scope.tasks else doubts

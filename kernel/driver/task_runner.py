@@ -63,8 +63,11 @@ class TaskRunner(Struct, eq=False):
     async def run(self) -> Outcome:
         """Attempts the node, and then its error handler, until one of them succeeds or may try no more."""
         loop, task = self.loop, self.task
-        node, waited = loop.plan.nodes[task.node], task.waits
-        scope = loop.run.session.thread.scopes[loop.path]
+        node, thread = loop.plan.nodes[task.node], loop.run.session.thread
+        scope, waited = (
+            thread.scopes[loop.path],
+            task.waits and [*thread.expanded(task.waits, only_awake=True)],
+        )
         cause = began = completed = None
         try:
             while task.state != "wrote":
@@ -139,7 +142,7 @@ class TaskRunner(Struct, eq=False):
         try:
             values = with_writes(plan, codec, scope.values, task, task.writes or (), node.routed_by)
         except BadWrite as bad:
-            failed = e.NodeFailed(task.id, freeze_error(bad.error), "rewrite")
+            failed = e.NodeFailed(task.id, freeze_error(bad.error), "rewrite", keeps_waits=True)
             return Outcome(task, [*filter(None, [unrouted]), failed], bad.error)
         try:
             for router in node.routers:
@@ -183,7 +186,7 @@ class TaskRunner(Struct, eq=False):
         if escaped and self.loop.parent and self.context and self.context.failure:
             self.loop.failures += (self.context.failure,)  # the subgraph's caller may yet catch it
             escaped = None
-        events: list[e.Event] = [e.NodeFailed(task.id, stored, "fail", escaped)]
+        events: list[e.Event] = [e.NodeFailed(task.id, stored, "fail", escaped, keeps_waits=True)]
         _note_place(error, node.name, self.loop.run.session.thread.id)
         if self.loop.run.event_store is not None:
             if isinstance(error, Abort):
@@ -206,7 +209,7 @@ class TaskRunner(Struct, eq=False):
     async def _prepare_retry(self, error: Exception, then: Literal["retry", "handle"], pause: float) -> bool:
         """Logs the failure and waits. False if the task is to stay open instead."""
         loop, session = self.loop, self.loop.run.session
-        failed = e.NodeFailed(self.task.id, freeze_error(error), then, self._escaped(error))
+        failed = e.NodeFailed(self.task.id, freeze_error(error), then, self._escaped(error), keeps_waits=True)
 
         def log_failure(tx: Tx) -> None:
             if not loop.orphaned:

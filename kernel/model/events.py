@@ -193,10 +193,11 @@ class NodeFailed(Event, frozen=True):
     error: Stored
     then: Literal["fail", "retry", "handle", "rewrite"] = "fail"  # rewrite: a reducer refused its writes
     escaped: str | None = None  # the call whose sure failure this is, and which may be made anew
+    keeps_waits: bool = False  # the task's next outcome withdraws them; format 1 left them open
 
 
 class NodePaused(Event, frozen=True):
-    """The task runs again when one of its waits closes: an interrupt, or a call in doubt."""
+    """The task runs again when one of its waits closes: an interrupt, a call in doubt or a subgraph."""
 
     task: str
     waits: Sequence[str | tuple[int, int]]  # an id, or a slice of those that it waited for before

@@ -110,6 +110,11 @@ def nodes_along(path: str) -> list[str]:
     return [part.partition(":")[0] for part in path.split("|") if part and part[0] != "#"]
 
 
+def route_to(path: str) -> str:
+    """What the paths of all subgraphs that are called through the same nodes have in common."""
+    return "|".join(nodes_along(path))
+
+
 def is_kept_within(path: str, outer: str) -> bool:
     """Whether a subgraph keeps its state at this path, which names no task, somewhere inside `outer`."""
     nodes, above = nodes_along(path), nodes_along(outer)
@@ -119,6 +124,11 @@ def is_kept_within(path: str, outer: str) -> bool:
 def inside(path: str) -> str:
     """What the id of every task at or below this path begins with."""
     return f"{path}|" if path else ""
+
+
+def step_id(path: str, opened: int) -> str:
+    """Of a subgraph's step, by the checkpoint that opened it. The subgraph's caller waits for this."""
+    return f"{path}|{opened}"
 
 
 def call_id(task_id: str, slot: str) -> str:

@@ -24,6 +24,7 @@ from foldline.kernel.model.events import (
     Voted,
 )
 from foldline.kernel.model.ids import (
+    ROOT,
     START,
     SYSTEM,
     enclosing,
@@ -31,6 +32,7 @@ from foldline.kernel.model.ids import (
     name_of,
     path_of,
     sends_of,
+    step_id,
     task_of,
 )
 from foldline.kernel.patches import MISSING, apply
@@ -56,12 +58,13 @@ class Task(Struct, array_like=True, gc=False):
     state: Literal["open", "handling", "wrote", "done", "handled", "skipped"] = "open"
     writes: list[Write] | None = None
     goto: list[Target] | None = None
-    waits: list[str] | None = None  # while it is paused: the interrupts and doubts that it waits for
+    waits: list[str] | None = None  # while it is paused: interrupts, doubts and steps of subgraphs
     failures: int = 0  # in a row, under its retry policy
     error: Stored = None
     index: int = 0  # of its Send, among those of the step
     previewed: bool = False  # whether the scope's `preview` covers its writes
     changes: Changes | None = None  # for START: as in RunStarted
+    waited: list[str] | None = None  # its waits before it failed
 
 
 FINISHED = frozenset({"done", "handled", "skipped"})
@@ -115,12 +118,12 @@ class Scope(Struct, array_like=True, gc=False):
 
 
 class StepIndex(Struct, array_like=True, gc=False):
-    """Of the outermost graph's open step, once each of its tasks has finished or paused for questions."""
+    """Of the open steps, once each of their tasks has finished or paused for questions."""
 
-    awake: dict[str, int]  # the tasks that may have changed or may run, each with its place in the step
-    waiters: dict[str, dict[str, int]] = {}  # by open question, the tasks to wake when it closes
-    finished: int = 0  # how many have, apart from those in `awake`
-    nodes: dict[str, dict[str, None]] = {}  # that the step has needed, by the nodes that lead to their graph
+    awake: dict[str, dict[str, int]] = {}  # by path, the tasks that may have changed or may run, and places
+    finished: dict[str, int] = {}  # by path, how many have, apart from those in `awake`
+    waiters: dict[str, dict[str, int]] = {}  # the tasks to wake with a question, or with a subgraph's tasks
+    nodes: dict[str, dict[str, None]] = {}  # that the steps have needed, by the `route_to` their graph
 
 
 EffectState = Literal[
@@ -309,6 +312,7 @@ class Thread(Struct, array_like=True, gc=False):
     keys: dict[str, str] = {}  # the business keys that this thread holds, and by which call
     unsettled: dict[str, None] = {}  # calls whose outcome is not final, in order
     disputes: int = 0
+    has_copies: bool = False  # whether any effect has a `copy`
     completions: int = 0
     asks: int = 0  # how often its doubts have been tried in vain
     ask_at: int | None = None  # when to try its doubts again
@@ -346,11 +350,28 @@ class Thread(Struct, array_like=True, gc=False):
 
     def asked_by(self, task: Task) -> list[Question]:
         """The open questions that it waits for."""
-        return [self.questions[wait] for wait in task.waits or () if wait in self.questions]
+        waits = dict.fromkeys(self.expanded(task.waits)) if task.waits else ()
+        return [self.questions[wait] for wait in waits if wait in self.questions]
+
+    def subgraph_at(self, wait: str) -> str | None:
+        """The subgraph's path, if this is the `step_id` of its open step."""
+        scope = self.scopes.get(path := path_of(wait))
+        return path if path and scope and wait == step_id(path, scope.opened) else None
+
+    def expanded(self, waits: Iterable[str], *, only_awake: bool = False) -> Iterator[str]:
+        """The waits, with those of a subgraph's tasks in the place of its step."""
+        for wait in waits:
+            if path := self.subgraph_at(wait):
+                for task in self.awake(path) if only_awake else self.scopes[path].tasks.values():
+                    yield from self.expanded(task.waits or (), only_awake=only_awake)
+            else:
+                yield wait
 
     def is_open(self, wait: str) -> bool:
         if (question := self.questions.get(wait)) is not None:
             return not self.has_come(question.asked)
+        if path := self.subgraph_at(wait):
+            return not self.can_move(path)
         return wait in self.unsettled and self.effects[wait].unknown
 
     def has_come(self, wait: Interrupted) -> bool:
@@ -372,27 +393,28 @@ class Thread(Struct, array_like=True, gc=False):
     def awake(self, path: str) -> Collection[Task]:
         """The tasks of the open step, in order, less those that the index shows to be finished or blocked."""
         tasks, index = self.scopes[path].tasks, self.step_index
-        if path or index is None:
+        if index is None or path not in index.awake:
             return tasks.values()
-        return [tasks[id] for id in sorted(index.awake, key=index.awake.__getitem__)]
+        places = index.awake[path]
+        return [tasks[id] for id in sorted(places, key=places.__getitem__)]
 
-    def has_blocked_tasks(self) -> bool:
+    def has_blocked_tasks(self, path: str) -> bool:
         """Whether the index shows tasks that cannot run before one of their questions closes."""
-        index = self.step_index
-        return index is not None and index.finished + len(index.awake) < len(self.scopes[""].tasks)
+        if (index := self.step_index) is None or path not in index.awake:
+            return False
+        return index.finished[path] + len(index.awake[path]) < len(self.scopes[path].tasks)
 
-    def can_move(self) -> bool:
+    def can_move(self, path: str = ROOT) -> bool:
         """Whether running the graph now would get anywhere."""
-        scope = self.scopes.get("")
+        scope = self.scopes.get(path)
         if scope is None or self.ended or self.stopping or scope.breakpoint in self.questions:
             return False
-        ids = self.step_index.awake if self.step_index else scope.tasks
-        finished = not self.has_blocked_tasks()
-        for id in ids:
-            if self.is_runnable(task := scope.tasks[id]):
+        finished = not self.has_blocked_tasks(path)
+        for task in self.awake(path):
+            if self.is_runnable(task):
                 return True
             finished = finished and task.state in FINISHED
-        return finished and not self.doubts()
+        return finished and not self.doubts(path)
 
 
 def after_writes(values: dict[str, Stored], tasks: Iterable[Task], changes: Changes) -> dict[str, Stored]:

@@ -28,7 +28,9 @@ class State(Output, total=False):
     n: int
 
 
-def reviews(log, kinds, ran, inner="ask"):
+def reviews(log, kinds, ran, inner="ask", depth=0):
+    """A task of each kind, side by side in a graph that lies under `depth` others."""
+
     def node(kind):
         def run(state):
             n = state["n"]
@@ -51,22 +53,39 @@ def reviews(log, kinds, ran, inner="ask"):
         builder.add_node(kind, subgraph.compile() if kind == "nested" else node(kind))
     builder.add_conditional_edges("routed", lambda state: interrupt("where?") and foldline.END)
     builder.add_conditional_edges(START, lambda state: [Send(k, {"n": n}) for n, k in enumerate(kinds, 1)])
+    for level in range(depth):
+        below, builder = builder.compile(), StateGraph(State)
+        builder.add_node("below", (lambda state, below=below: below.invoke(state)) if level else below)
+        builder.add_edge(START, "below")
     return builder.compile(log, search=["total"])
 
 
-def story(seed):
+def seen_in(snapshot):
+    tasks = [
+        ([each.value for each in task.interrupts], hasattr(task.state, "tasks") and seen_in(task.state))
+        for task in snapshot.tasks
+    ]
+    return snapshot.values, tasks
+
+
+def story(seed, depth):
     """All that a caller sees while the questions of a random step are closed in a random order."""
     chance, told, ran = random.Random(seed), [], []
     kinds = chance.choices(chance.sample(KINDS, chance.randint(1, 5)), k=chance.randint(2, 9))
     with foldline.connect("memory:") as log:
         clock = log.event_store.clock = VirtualClock()
-        graph = reviews(log, kinds, ran)
+        graph = reviews(log, kinds, ran, depth=depth)
         worker, config = Worker(graph), {**thread(), "max_concurrency": 1}
         graph.invoke({}, config)
         while len(told) < 80 and (now := log.thread("t")).status != "done":
             asked = sorted(now.interrupts, key=lambda each: repr(each.value))
-            snapshot, found = graph.get_state(config), log.threads(where={"total": {"$gt": 0}})
-            told.append((now.status, [each.value for each in asked], snapshot.values, len([*found]), [*ran]))
+            snapshot, found = (
+                graph.get_state(config, subgraphs=True),
+                log.threads(where={"total": {"$gt": 0}}),
+            )
+            told.append(
+                (now.status, [each.value for each in asked], seen_in(snapshot), len([*found]), [*ran])
+            )
             ids = [each.id for each in asked] or ["none"]
             with suppress(FoldlineError, ValueError):
                 chance.choice(
@@ -84,24 +103,30 @@ def story(seed):
     return told
 
 
+@pytest.mark.parametrize("depth", range(3))
 @pytest.mark.parametrize("seed", range(60))
-def test_the_index_of_a_step_changes_nothing_that_a_caller_sees(seed, monkeypatch):
-    indexed = story(seed)
+def test_the_index_of_a_step_changes_nothing_that_a_caller_sees(seed, depth, monkeypatch):
+    indexed = story(seed, depth)
     monkeypatch.setattr(step_index, "update", lambda thread: None)
-    assert indexed == story(seed)
+    assert indexed == story(seed, depth)
 
 
 @in_memory
-def test_an_answer_wakes_only_its_own_task(log):
-    graph = reviews(log, ["one", "nested", "one", "merged"], ran := [])
+@pytest.mark.parametrize("depth", range(3))
+def test_an_answer_wakes_only_its_own_task(log, depth):
+    graph = reviews(log, ["one", "nested", "one", "merged"], ran := [], depth=depth)
     asked = {each.value: each.id for each in graph.invoke({}, thread())["__interrupt__"]}
     for n, left in (3, 3), (1, 2):
         log.answer("t", asked[n], "yes")
-        assert len(log.event_store.load("t").thread.awake("")) == 1
+        folded = log.event_store.load("t").thread
+        assert [len(folded.awake(path)) for path in folded.scopes] == [1] * (depth + 1) + [0]
         ran.clear()
         Worker(graph).run_due()
         assert (ran, len(log.thread("t").interrupts)) == ([n], left)
-    assert graph.get_state(thread()).values["seen"] == [[1, "yes"], [3, "yes"]]
+    snapshot = graph.get_state(thread(), subgraphs=True)
+    for _ in range(depth):
+        snapshot = snapshot.tasks[0].state
+    assert snapshot.values["seen"] == [[1, "yes"], [3, "yes"]]
 
 
 @in_memory
@@ -141,3 +166,25 @@ def test_an_answer_does_not_log_the_other_questions_of_its_node_again(memory, no
     assert memory.verify().ok
     out = graph.invoke(Command(resume={id: n for n, id in asked.items()}), thread())
     assert out["seen"] == [*range(200)]
+
+
+@pytest.mark.parametrize("depth", range(3))
+def test_a_question_that_a_retry_no_longer_asks_is_withdrawn(memory, depth):
+    attempts, ask = [], foldline.task(_ask)
+
+    def node(state):
+        attempts.append(state)
+        if len(attempts) == 2:
+            raise ConnectionError
+        if len(attempts) == 3:
+            interrupt(3)
+        for each in [ask({"n": 1}), ask({"n": 2})]:
+            each.result()
+
+    builder = StateGraph(State).add_node(node, retry_policy=foldline.RetryPolicy(initial_interval=0.001))
+    for _ in range(depth):
+        builder = StateGraph(State).add_node("node", builder.add_edge(START, "node").compile())
+    graph = builder.add_edge(START, "node").compile(memory)
+    first, _ = graph.invoke({}, thread())["__interrupt__"]
+    graph.invoke(Command(resume={first.id: "yes"}), thread())
+    assert [each.value for each in memory.thread("t").interrupts] == [3]

@@ -196,6 +196,7 @@ def _link(thread: Thread, event: e.EffectReused | e.EffectFailed) -> None:
     if event.original:
         original, taker = thread.effects[event.original], thread.effects[call_id(event.task, event.slot)]
         _move(thread, original, original.at, copy=taker.id)
+        thread.has_copies = True
         _move(thread, taker, taker.at, args=original.args, origin=original.origin, names=original.names)
 
 

@@ -1,13 +1,14 @@
 """Folds of interrupts and their answers. Only `put` and `close` change the open ones."""
 
 from bisect import bisect_left, insort
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from foldline.kernel.model import events as e
 from foldline.kernel.model.fold.table import folds
-from foldline.kernel.model.ids import path_of
-from foldline.kernel.model.thread import Answer, Question, Scope, Thread, question_of
+from foldline.kernel.model.ids import inside, path_of
+from foldline.kernel.model.thread import Answer, Question, Scope, StepIndex, Thread, question_of
 
 
 def put(thread: Thread, question: Question) -> None:
@@ -29,8 +30,24 @@ def close(thread: Thread, id: str) -> None:
         _unlist(thread, question)
         if not thread.questions:
             thread.step_index = None
-        elif index := thread.step_index:
-            index.awake |= index.waiters.pop(id, {})
+        elif thread.step_index:
+            _wake(thread.step_index, id)
+
+
+def _wake(index: StepIndex, cause: str) -> None:
+    for id, place in index.waiters.pop(cause, {}).items():
+        index.awake[path := path_of(id)][id] = place
+        _wake(index, inside(path))
+
+
+def withdraw(thread: Thread, waits: Iterable[str]) -> None:
+    """Closes these questions, and all that the tasks of these subgraphs' steps wait for."""
+    for wait in waits:
+        if path := thread.subgraph_at(wait):
+            for task in thread.scopes[path].tasks.values():
+                withdraw(thread, task.waits or task.waited or ())
+        else:
+            close(thread, wait)
 
 
 def close_all(thread: Thread) -> None:

@@ -39,9 +39,11 @@ def withdraw_step(thread: Thread, path: str, scope: Scope) -> None:
             withdraw_step(thread, child, thread.scopes.pop(child))
         scope.children = []
     if path and thread.questions:
-        waits = [wait for task in scope.tasks.values() for wait in task.waits or ()]
-        for id in (scope.breakpoint or "", *waits):
-            questions.close(thread, id)
+        questions.close(thread, scope.breakpoint or "")
+        for task in scope.tasks.values():
+            questions.withdraw(thread, task.waits or task.waited or ())
+        if thread.step_index:
+            thread.step_index.awake.pop(path, None)
     elif not path and (thread.questions or thread.calls or thread.results or thread.delayed):
         questions.close_all(thread)
         thread.calls, thread.results, thread.retries, thread.delayed = {}, {}, {}, {}
@@ -101,12 +103,11 @@ def take_input(thread: Thread, path: str, writes: e.Writes, defaults: dict[str, 
 def _task(thread: Thread, id: str, waits: list[str] | None = None) -> Task:
     """The task, which has run again: questions that it no longer waits for are withdrawn."""
     task = thread.scopes[path := id.rpartition("|")[0]].tasks[id]
-    if thread.step_index and not (path or id in thread.step_index.awake):
+    if thread.step_index and id not in thread.step_index.awake.get(path, (id,)):
         thread.step_index = None  # it was run without a reason that the index knows
-    if task.waits is not None:
-        for wait in set(task.waits).difference(waits) if waits else task.waits:
-            questions.close(thread, wait)
-    task.waits = waits
+    if before := task.waits or task.waited:
+        questions.withdraw(thread, set(before).difference(waits) if waits else before)
+    task.waits, task.waited = waits, None
     return task
 
 
@@ -142,7 +143,7 @@ def subgraph_started(thread: Thread, event: e.SubgraphStarted, at: int) -> None:
 def node_completed(thread: Thread, event: e.NodeCompleted, at: int) -> None:
     scope = thread.scopes[event.task.rpartition("|")[0]]
     task = scope.tasks[event.task]
-    if task.waits is not None:
+    if task.waits is not None or task.waited:
         _task(thread, event.task)
     if task.writes:  # an edit or a deploy replaces them
         _drop_writes(thread, task)
@@ -166,6 +167,8 @@ def node_routed(thread: Thread, event: e.NodeRouted, at: int) -> None:
 def node_failed(thread: Thread, event: e.NodeFailed, at: int) -> None:
     path = path_of(event.task)
     task = thread.scopes[path].tasks[event.task]
+    if event.keeps_waits:
+        task.waited = task.waits or task.waited
     task.waits = thread.step_index = None
     task.failures = task.failures + 1 if event.then == "retry" else 0
     if task.state != "handling":  # a handler is always told the node's own error
