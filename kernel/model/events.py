@@ -181,6 +181,7 @@ class NodeCompleted(Event, frozen=True):
     writes: Writes = []
     goto: list[Target] = []
     routed: bool = True  # False: its router has yet to succeed
+    restated: bool = False  # the same writes for a new schema: the task has not run, and waits as before
 
 
 class NodeRouted(Event, frozen=True):

@@ -96,7 +96,7 @@ def renamed_writes(plan: Plan, thread: Thread) -> list[e.Event]:
 
 def _rewritten(task: Task, writes: list[Write]) -> e.NodeCompleted:
     patches: e.Writes = [(key, Overwrite(v) if overwrites else Set(v)) for key, v, overwrites in writes]
-    return e.NodeCompleted(task.id, patches, task.goto or [], routed=task.state in FINISHED)
+    return e.NodeCompleted(task.id, patches, task.goto or [], routed=task.state in FINISHED, restated=True)
 
 
 def _migrated(plan: Plan, thread: Thread, old: dict[str, Stored], targets: list[int]) -> dict[str, Stored]:

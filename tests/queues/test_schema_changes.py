@@ -8,6 +8,7 @@ import pytest
 from flows import chain, thread
 
 from foldline import END, START, Command, InvalidUpdateError, StateGraph, Worker, check, effect, interrupt
+from foldline.deploys import migrate_state
 
 
 class Amount(TypedDict, total=False):
@@ -113,3 +114,21 @@ def test_a_refund_gets_its_arguments_after_the_parameters_have_changed(memory, c
     new = effect(charge, name="charge", compensate=effect(refund, name="refund"))
     Worker(chain(memory, lambda state: new("unused", 0))).run_due()
     assert [each.result for each in memory.thread("t").effects if each.name == "refund"] == [("o-1", 5)]
+
+
+@RENAMED
+@pytest.mark.parametrize("eagerly", [False, True])
+def test_a_routers_question_stays_open_when_its_nodes_write_is_migrated(
+    memory, schema, options, expected, eagerly
+):
+    def build(schema, write, **options):
+        builder = StateGraph(schema).add_node("only", lambda state: write).add_edge(START, "only")
+        return builder.add_conditional_edges("only", lambda state: interrupt("?")).compile(memory, **options)
+
+    (question,) = build(Amount, {"amount": 2}).invoke({"amount": 3}, thread())["__interrupt__"]
+    new = build(schema, {"amount": 2}, **options)
+    if eagerly:
+        migrate_state(new)
+        assert memory.thread("t").status == "waiting"
+        assert [each.id for each in new.get_state(thread()).interrupts] == [question.id]
+    assert new.invoke(Command(resume={question.id: END}), thread()) == expected

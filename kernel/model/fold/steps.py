@@ -143,7 +143,7 @@ def subgraph_started(thread: Thread, event: e.SubgraphStarted, at: int) -> None:
 def node_completed(thread: Thread, event: e.NodeCompleted, at: int) -> None:
     scope = thread.scopes[event.task.rpartition("|")[0]]
     task = scope.tasks[event.task]
-    if task.waits is not None or task.waited:
+    if (task.waits is not None or task.waited) and not event.restated:
         _task(thread, event.task)
     if task.writes:  # an edit or a deploy replaces them
         _drop_writes(thread, task)
