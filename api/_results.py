@@ -99,7 +99,7 @@ def _end_of(thread: Thread) -> Seen:
         raise no_thread(thread.id)
     values = thread.scopes[ROOT].values if thread.scopes else {}
     bare = WHOLE if WHOLE in values else "output" if "__previous__" in values else None  # of an @entrypoint
-    return thread.status, end_of(thread, [*values], bare)
+    return thread.status, end_of(thread, e.Output([*values], bare))
 
 
 class _Waiter(Future, eq=False):

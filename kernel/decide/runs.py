@@ -19,6 +19,7 @@ from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.ids import ROOT, request_label
 from foldline.kernel.model.index import whole_index
 from foldline.kernel.model.thread import Thread
+from foldline.kernel.plan.evolving import output_of
 from foldline.kernel.plan.graph import Plan
 from foldline.kernel.values import Stored
 
@@ -134,7 +135,7 @@ def use_graph(tx: Tx, plan: Plan) -> None:
     ):
         tx.emit(e.GraphUsed(plan.name, plan.version, version, max(plan.migrations) if plan.migrations else 0))
     if thread.parent and not thread.parent.final:
-        link = replace(thread.parent.link, output=[*plan.output.keys], bare=plan.bare)
+        link = replace(thread.parent.link, output=output_of(plan))
         if link != thread.parent.link:  # a deploy has changed the graph's output
             tx.emit(link)
     if plan.search:

@@ -19,6 +19,7 @@ from foldline.kernel.model import events as e
 from foldline.kernel.model.fold import Tx
 from foldline.kernel.model.fold.steps import resolved
 from foldline.kernel.model.ids import MAX_ID, TRACE, call_id, hashed
+from foldline.kernel.plan.evolving import output_of
 from foldline.kernel.plan.graph import EXACT, Plan
 from foldline.kernel.plan.updates import input_of, reduced_input
 from foldline.kernel.values import Stored, digest
@@ -86,10 +87,8 @@ async def _start(context: Context, starts: list[Start]) -> None:
     trace = context.thread.notes.get(TRACE)
     for plan, spawned, event in starts:
         store.save_plan(plan)
-        link = e.ParentLinked(
-            context.thread.id, spawned.token, [*plan.output.keys], plan.bare, spawned.on_cancel
-        )
-        if arguments.setdefault(spawned.thread, (plan, link, event, trace))[1] != link:
+        link = e.ParentLinked(context.thread.id, spawned.token, output_of(plan), spawned.on_cancel)
+        if arguments.setdefault(spawned.thread, (plan, link, event, trace))[1].token != link.token:
             raise StateConflict(f"{context.where} spawns two threads with the id {spawned.thread}")
     for id, request in edit_each(store, children.start, arguments, likely_new=True).items():
         if request.error is None:

@@ -472,13 +472,21 @@ class ChildrenCancelled(Event, frozen=True):
     threads: list[str]
 
 
+class Output(Part, frozen=True):
+    """How a thread's result is read from its state."""
+
+    keys: list[str]
+    bare: str | None = None  # the one key whose value is the result, in place of a dict of `keys`
+    aliases: dict[str, str] = {}  # today's key for each former name
+    defaults: dict[str, Stored] = {}  # for keys that nothing has written
+
+
 class ParentLinked(Event, frozen=True):
     """A child's first event. It is logged again if a deploy changes the graph's output."""
 
     thread: str
     token: str
-    output: list[str]  # the keys of the state that the parent is given
-    bare: str | None = None  # or the one key whose value it is given
+    output: Output
     on_cancel: OnCancel = "cancel"
 
 

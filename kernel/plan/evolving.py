@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from foldline.kernel.model.events import Output
 from foldline.kernel.patches import MISSING
 from foldline.kernel.plan.graph import Codec, Plan
 from foldline.kernel.values import Stored, freeze, losses, thaw
@@ -29,6 +30,13 @@ def as_declared(
             if (new := upgrade(old, None)) is not old:
                 state[name] = freeze(new)
     return state
+
+
+def output_of(plan: Plan) -> Output:
+    """What a reader that has no graph must know to give the graph's output."""
+    keys = plan.output.keys
+    unlogged = (key for key in keys if key in plan.unwritten and key not in plan.initials)
+    return Output([*keys], plan.bare, plan.aliases, {key: freeze(plan.unwritten[key]()) for key in unlogged})
 
 
 def schema_losses(plan: Plan, values: Mapping[str, Stored]) -> list[str]:

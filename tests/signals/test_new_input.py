@@ -1,10 +1,12 @@
 """New input must not lose track of a child, nor take the place of the run that a parent has spawned."""
 
-from typing import TypedDict
+import operator
+from typing import Annotated, TypedDict
 
 import pytest
 from faults.marks import in_memory
 from flows import State, chain, thread
+from pydantic import BaseModel, Field
 
 from foldline import START, StateGraph, ThreadBlocked, Worker, effect, interrupt, spawn
 
@@ -83,4 +85,34 @@ def test_a_child_gives_the_output_of_the_code_that_ended_it(log):
     release(TypedDict("Before", {"n": int}))[0].invoke({}, thread())
     Worker(*release(State)).run_due()
     assert (log.result("t", 0)["n"], log.result("t", 0)["value"]) == (1, "T1")
+    assert log.verify().ok
+
+
+def test_a_child_gives_keys_that_were_renamed_or_never_written_as_its_graph_reads_them(log):
+    class Before(BaseModel):
+        amount: int = 0
+        value: str = ""
+
+    class After(BaseModel):
+        total: int = Field(0, alias="amount")
+        notes: Annotated[list, operator.add] = ["new"]
+        value: str = ""
+
+    def release(schema):
+        builder = StateGraph(schema).add_node("ship", lambda state: {"value": interrupt("Which?")})
+        child = builder.add_edge(START, "ship").compile(log, name="child")
+
+        def wait(state):
+            return {"value": spawn(child, {"amount": 7}, thread_id="k").result()}
+
+        return chain(log, wait, name="parent"), child
+
+    parent, child = release(Before)
+    parent.invoke({}, thread())
+    Worker(child).run_due()
+    log.answer("k", child.get_state(thread("k")).interrupts[0].id, "T1")
+    _, child = release(After)
+    Worker(parent, child).run_due()
+    output = {"total": 7, "notes": ["new"], "value": "T1"}
+    assert log.result("t", 0)["value"] == child.get_state(thread("k")).values == output
     assert log.verify().ok

@@ -52,13 +52,15 @@ def parent_linked(thread: Thread, event: e.ParentLinked, at: int) -> None:
 
 def note_end(thread: Thread, parent: Parent) -> None:
     """The status has changed. The end is kept until it is reported, whatever becomes of the thread."""
-    if not parent.final and (end := end_of(thread, parent.link.output, parent.link.bare)):
+    if not parent.final and (end := end_of(thread, parent.link.output)):
         thread.parent = Parent(parent.link, end, end.status != "failed")
 
 
-def end_of(thread: Thread, keys: list[str], bare: str | None) -> e.End | None:
+def end_of(thread: Thread, output: e.Output) -> e.End | None:
     if thread.status == "done":
-        values = thread.scopes[ROOT].values
+        stored, keys, bare = thread.scopes[ROOT].values, output.keys, output.bare
+        renamed = {key: stored[old] for old, key in reversed(output.aliases.items()) if old in stored}
+        values = output.defaults | renamed | stored
         return e.End("done", values.get(bare) if bare else {k: values[k] for k in keys if k in values})
     if thread.status == "failed":
         return e.End("failed", thread.failure)
