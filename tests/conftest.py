@@ -4,6 +4,7 @@ FOLDLINE_TEST_LOGS=memory,sqlite narrows the kinds. FOLDLINE_TEST_<KIND>_URL nam
 in place of one that the tests start.
 """
 
+import gc
 import os
 from contextlib import ExitStack
 from importlib import import_module
@@ -22,6 +23,12 @@ CHOSEN = os.environ.get("FOLDLINE_TEST_LOGS", "").replace(",", " ").split() or K
 if unknown := set(CHOSEN) - set(KNOWN):
     raise pytest.UsageError(f"FOLDLINE_TEST_LOGS names {sorted(unknown)}; the logs are {KNOWN}")
 KINDS = [kind for kind in CHOSEN if kind != "oracle" or os.environ.get("FOLDLINE_TEST_ORACLE_URL")]
+
+
+def pytest_collection_finish():
+    """Spares each full garbage collection the imported libraries and the collected tests."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
