@@ -15,6 +15,8 @@ from foldline.kernel.structs import often_changed
 
 _MAX_APPENDS, _MAX_BYTES = 256, 4 * 2**20
 _SMALL_BATCH = 3
+_FAR = 0.001
+"""Seconds that even the quickest write to a far server takes. A busy machine alone can make it 0.7 ms."""
 _SPACING = 0.0004
 """Seconds for which appends should gather before the next write begins."""
 
@@ -91,7 +93,7 @@ class Writer:
         if len(sizes) >= self._backend.parallel_writes:
             return False
         is_small = len(sizes) <= 1 and sum(sizes) <= _SMALL_BATCH
-        return is_small or len(sizes) * _SPACING <= min(self._durations.copy())
+        return is_small or max(_FAR, len(sizes) * _SPACING) <= min(self._durations.copy())
 
     def _serve_soon(self) -> None:
         if self._admit(token := object()):

@@ -1,9 +1,10 @@
 """Callers who commit at the same time, from threads and from an event loop."""
 
 import asyncio
+import itertools
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
@@ -12,6 +13,7 @@ from flows import State, chain, side_by_side, thread, types_of
 
 import foldline
 from foldline import START, Command, LogError, Send, StateGraph, effect, interrupt
+from foldline.kernel.log import writer
 
 CALLERS = 12
 
@@ -73,9 +75,15 @@ def test_callers_share_commits_and_each_gets_its_own_result(durable_url, monkeyp
     assert threading.main_thread() not in writers
 
 
-@pytest.mark.parametrize(("kind", "side_by_side"), [("sqlite", False), ("postgresql", True)])
-def test_a_far_server_gets_several_writes_at_once(fresh_url, monkeypatch, kind, side_by_side):
-    in_flight, widths = [], []
+@pytest.mark.parametrize(
+    ("kind", "round_trip", "side_by_side"),
+    [("sqlite", 0.003, False), ("postgresql", 0.003, True), ("postgresql", 0.0009, False)],
+)
+def test_only_a_far_server_gets_several_writes_at_once(
+    fresh_url, monkeypatch, kind, round_trip, side_by_side
+):
+    in_flight, widths, clocks = [], [], defaultdict(lambda: itertools.count(step=round_trip))
+    monkeypatch.setattr(writer, "perf_counter", lambda: next(clocks[threading.get_ident()]))
 
     def before(batch):
         in_flight.append(batch)
