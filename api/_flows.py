@@ -27,7 +27,7 @@ from foldline.kernel.model import call_id, hashed
 
 
 def take_own_slot(context: Context, content: str) -> str:
-    """The first free slot that this flow has made; or else the first that fits no other flow better."""
+    """The first free slot that this flow has made; or else the closest that fits no other flow better."""
     is_main, recorded = flow() == context.flow, context.thread.recorded
 
     def logged(slot: str) -> Traits | None:
@@ -56,6 +56,8 @@ def take_own_slot(context: Context, content: str) -> str:
         is_new = logged(unmet.free_slot(content, fits)) is None
     if others and is_new:  # this flow is new, or an argument of it has changed
         flows.look_around(base, others)
+        # The closest first, since a rival that has not started yet cannot claim its own.
+        others.sort(key=lambda each: len(each.items() & mine.items()), reverse=True)
         mine = next((each for each in others if not flows.fits_a_rival_better(each, mine)), mine)
         if base and mine:
             flows.known[base] = mine

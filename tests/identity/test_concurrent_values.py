@@ -114,6 +114,19 @@ def test_threads_of_a_pool(shop):
     shop.assert_replays(pay_rows)
 
 
+def test_threads_that_have_yet_to_start_keep_their_values_when_a_shared_argument_changes(shop):
+    def one(row, token):
+        return shop.pay(row)
+
+    async def pay_rows():
+        token = next(shop.attempts)
+        with ThreadPoolExecutor(1) as pool:
+            jobs = [pool.submit(copy_context().run, one, row, token) for row in shop.order]
+            return [job.result() for job in jobs]
+
+    shop.assert_replays(pay_rows)
+
+
 @pytest.mark.parametrize("order", ["ABC", "CBA"])
 def test_arguments_that_differ_in_each_attempt_or_cannot_be_logged(shop, order):
     async def one(row, token, done, loop):
