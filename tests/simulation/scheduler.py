@@ -70,12 +70,17 @@ class Scheduler(VirtualClock):
             raise greenlet.GreenletExit
         if timeout is not None:
             self.wake(getcurrent(), timeout)
+        # asyncio keeps the running loop and its task for each real thread, which all strands share.
         loop = asyncio._get_running_loop()
+        if task := loop and asyncio.current_task():
+            asyncio._leave_task(loop, task)
         asyncio._set_running_loop(None)
         try:
             self._hub.switch()
         finally:
             asyncio._set_running_loop(loop)
+            if task:
+                asyncio._enter_task(loop, task)
 
     def sleep(self, seconds):
         self.suspend(seconds)
