@@ -57,7 +57,7 @@ def take_own_slot(context: Context, content: str) -> str:
     if others and is_new:  # this flow is new, or an argument of it has changed
         flows.look_around(base, others)
         # The closest first, since a rival that has not started yet cannot claim its own.
-        others.sort(key=lambda each: len(each.items() & mine.items()), reverse=True)
+        others.sort(key=lambda each: _count_shared(each, mine), reverse=True)
         mine = next((each for each in others if not flows.fits_a_rival_better(each, mine)), mine)
         if base and mine:
             flows.known[base] = mine
@@ -106,9 +106,9 @@ class _Flows:
                 self._seen.add(frame)
 
     def fits_a_rival_better(self, logged: Traits, mine: Traits) -> bool:
-        shared = len(logged.items() & mine.items())
+        shared = _count_shared(logged, mine)
         rivals = (rival for trait in logged.items() - mine.items() for rival in self._rivals.get(trait, ()))
-        return any(len(logged.items() & rival.items()) > shared for rival in rivals)
+        return any(_count_shared(logged, rival) > shared for rival in rivals)
 
     def _arguments(self, frame: FrameType, prefix: str = "") -> Iterator[tuple[str, str]]:
         names, rest, keywords, values = inspect.getargvalues(frame)
@@ -126,6 +126,10 @@ class _Flows:
                 found = hashed(*sorted(traits_of({"": value}).items()))[:8]
             self._digests[id(value)] = value, found
         return self._digests[id(value)][1]
+
+
+def _count_shared(one: Traits, other: Traits) -> int:
+    return len(one.items() & other.items())
 
 
 def _stack(top: FrameType) -> list[FrameType]:
